@@ -1,0 +1,162 @@
+"""The state of a lake: what its commits add up to."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, fields
+from functools import cached_property
+from typing import Any
+
+from attnlake.store.errors import NameTakenError
+from attnlake.store.records import Capture, Change, Entry, Family, Key, Model, Part, Record, Slot, Source, Tag
+
+
+@dataclass
+class Catalog:
+    """A snapshot. Once handed out it never changes; `after` makes the next one."""
+
+    commits: int = 0
+    models: dict[str, Model] = field(default_factory=dict)
+    families: dict[str, Family] = field(default_factory=dict)
+    sources: dict[tuple[str, int], Source] = field(default_factory=dict)
+    captures: dict[str, Capture] = field(default_factory=dict)
+    keys: dict[Key, Entry] = field(default_factory=dict)
+    tags: dict[tuple[str, str, int, str], Tag] = field(default_factory=dict)
+    slots: dict[Slot, tuple[Part, ...]] = field(default_factory=dict)
+    retired: dict[str, float] = field(default_factory=dict)
+    """When each path that was once committed stopped being so."""
+    abandoned: set[str] = field(default_factory=set)
+
+    def after(self, changes: list[Change]) -> "Catalog":
+        contents = {f.name: getattr(self, f.name).copy() for f in fields(self) if f.name != "commits"}
+        catalog = Catalog(self.commits + len(changes), **contents)
+        for change in changes:
+            catalog.abandoned.update(change.abandon)
+            for record in change.drop:
+                catalog._apply(record, change.time, keep=False)
+            for record in change.put:
+                catalog._apply(record, change.time, keep=True)
+        return catalog
+
+    def _apply(self, record: Record, time: float, keep: bool) -> None:
+        if isinstance(record, Part):
+            # A new part evicts whatever it overlaps, so no history can yield a duplicate row.
+            parts = self.slots.get(record.slot, ())
+            gone = [p for p in parts if (set(p.covers) & set(record.covers) if keep else p == record)]
+            self.slots[record.slot] = (*(p for p in parts if p not in gone), *([record] if keep else []))
+            self.retired.update((part.path, time) for part in gone)
+            return
+        shelf = self._shelf(record)
+        old = shelf.get(record.id)
+        if isinstance(old, Capture) and old.tensors:
+            self.retired[old.tensors.folder] = time
+        if keep:
+            shelf[record.id] = record
+        else:
+            shelf.pop(record.id, None)
+
+    def _shelf(self, record: Record) -> dict[Any, Any]:
+        shelves: dict[str, dict[Any, Any]] = {
+            "model": self.models,
+            "family": self.families,
+            "source": self.sources,
+            "capture": self.captures,
+            "key": self.keys,
+            "tag": self.tags,
+        }
+        return shelves[record.type]
+
+    def stored(self, record: Record) -> Record | None:
+        """The record that the lake has under the same name."""
+        return None if isinstance(record, Part) else self._shelf(record).get(record.id)
+
+    @property
+    def parts(self) -> Iterator[Part]:
+        return (part for parts in self.slots.values() for part in parts)
+
+    @cached_property
+    def served(self) -> dict[str, list[Entry]]:
+        """The keys that each capture serves."""
+        entries: dict[str, list[Entry]] = defaultdict(list)
+        for entry in self.keys.values():
+            entries[entry.capture].append(entry)
+        return {capture: entries[capture] for capture in self.captures}
+
+    @property
+    def paths(self) -> set[str]:
+        """Every committed table file and tensor folder."""
+        folders = {capture.tensors.folder for capture in self.captures.values() if capture.tensors}
+        return folders | {part.path for part in self.parts}
+
+    def covered(self, slot: Slot, version: str | None = None) -> set[int]:
+        """What the slot holds, from the given version of its algorithm or from any."""
+        parts = self.slots.get(slot, ())
+        return {n for part in parts if version in (None, part.version) for n in part.covers}
+
+    def owns(self, slot: Slot) -> bool:
+        """Whether everything that the slot belongs to is in the lake."""
+        return (
+            (slot.capture is None or slot.capture in self.captures)
+            and (slot.model is None or slot.model in self.models)
+            and (slot.family is None or (slot.family, slot.realization) in self.sources)
+        )
+
+    def check_names(self, records: Iterable[Record]) -> None:
+        """Refuse any record that would give a name a second meaning."""
+        for record in records:
+            if (old := self.stored(record)) and (reason := _conflict(old, record)):
+                raise NameTakenError(reason)
+
+    def dependents(self, dropped: Iterable[Record], keep_sources: bool = False) -> list[Record]:
+        """The given records, with all that would be left dangling or unused without them."""
+        gone = list(dropped)
+        rest = self.after([Change(drop=tuple(gone))])
+        gone += [entry for entry in rest.keys.values() if entry.capture not in rest.captures]
+        kept = [entry for entry in rest.keys.values() if entry.capture in rest.captures]
+        runs = {entry.key[:3] for entry in kept}
+        ended = {record.key[:3] for record in gone if isinstance(record, Entry)} - runs
+        sources = set() if keep_sources else {run[1:] for run in ended} - {run[1:] for run in runs}
+        families = {source[0] for source in rest.sources if source not in sources}
+        captures, models = {entry.capture for entry in kept}, {run[0] for run in runs}
+        gone += [capture for capture in rest.captures.values() if capture.id not in captures]
+        gone += [source for source in rest.sources.values() if source.id in sources]
+        gone += [family for family in rest.families.values() if family.name not in families]
+        gone += [model for model in rest.models.values() if model.name not in models]
+        gone += [tag for tag in rest.tags.values() if tag.id[:3] not in runs]
+        rest = self.after([Change(drop=tuple(gone))])
+        return gone + [
+            part
+            for part in rest.parts
+            if not rest.owns(slot := part.slot)
+            or (slot.model and (slot.model, slot.family, slot.realization) not in runs)
+        ]
+
+
+def _conflict(old: Record, new: Record) -> str | None:
+    match old, new:
+        case Model(), Model() if old.meaning != new.meaning:
+            differences = "; ".join(
+                f"{setting} is {value or 'all'} there and {new.meaning[setting] or 'all'} here"
+                for setting, value in old.meaning.items()
+                if value != new.meaning[setting]
+            )
+            return (
+                f"The lake already has a model named {old.name!r} that differs from this one: {differences}. "
+                "Ingest this one under a name of its own with --label."
+            )
+        case Family(), Family() if old != new:
+            return (
+                f"The lake already has a family named {old.name!r} of another kind ({old.kind}, "
+                f"{old.channels} channels). Ingest this one under another name with --name."
+            )
+        case Source(), Source() if old.digest != new.digest:
+            return (
+                f"Realization {old.realization} of {old.family!r} is bound to other data ({old.origin}). "
+                "Ingest the new data under another name with --name, or drop the old with "
+                "`attnlake prune --remove --family`."
+            )
+        case Tag(), Tag() if old.value != new.value:
+            return (
+                f"{old.model}, {old.family}, realization {old.realization} is already tagged "
+                f"{old.name}={old.value}. Use another tag name, or --label for a separate run."
+            )
+    return None

@@ -1,0 +1,90 @@
+"""Writing: data goes under fresh names, and one commit makes it visible."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from attnlake.store import layout
+from attnlake.store.catalog import Catalog
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.lake import Lake
+from attnlake.store.records import Capture, Change, Entry, Family, Key, Model, Part, Record, Source
+from attnlake.store.tables import Rows, write_part
+
+
+class Draft:
+    """The uncommitted work of one writer. Get one from `drafting`."""
+
+    def __init__(self, lake: Lake) -> None:
+        self._lake = lake
+        self._parts: dict[tuple[int, tuple[int, ...]], Part] = {}
+        self.paths: set[str] = set()
+
+    def tensor_folder(self, key: Key) -> str:
+        return self._claim(layout.tensor_folder(key))
+
+    def commit(self, records: Iterable[Record] = (), rows: Iterable[Rows] = ()) -> Change:
+        """Add whichever of these the lake still lacks, all at once."""
+        offered, tables = list({(r.type, r.id): r for r in records}.values()), list(rows)
+        return self._lake.log.commit(lambda catalog: self._decide(catalog, offered, tables))
+
+    def _decide(self, catalog: Catalog, records: list[Record], tables: list[Rows]) -> Change:
+        if self.paths & catalog.abandoned:
+            raise AttnlakeError(
+                "This job stood still for so long that its unfinished files were reclaimed. Run it again."
+            )
+        catalog.check_names(records)
+        new = [record for record in records if _is_new(catalog, record)]
+        new += _revived(catalog, new)
+        future = catalog.after([Change(put=tuple(new))])
+        if any(isinstance(record, Entry) and record.capture not in future.captures for record in new):
+            raise AttnlakeError("A capture was removed while this job relied on it. Run the job again.")
+        for index, rows in enumerate(tables):
+            done = set() if rows.replace else catalog.covered(rows.slot, rows.version)
+            if future.owns(rows.slot) and (missing := tuple(n for n in rows.covers if n not in done)):
+                if (index, missing) not in self._parts:
+                    file = self._claim(layout.table_file(rows.slot.table))
+                    self._parts[index, missing] = write_part(self._lake.storage, file, rows, missing)
+                new.append(self._parts[index, missing])
+        if not new:
+            return Change()
+        # Names are repeated, so that one damaged commit cannot orphan all that came after it.
+        names = [catalog.stored(r) for r in records if isinstance(r, Model | Family | Source)]
+        return Change(put=(*filter(None, names), *new))
+
+    def _claim(self, path: str) -> str:
+        self.paths.add(path)
+        return path
+
+
+def _is_new(catalog: Catalog, record: Record) -> bool:
+    if isinstance(record, Capture) and (old := catalog.captures.get(record.id)):
+        return record.tensors is not None and (old.tensors is None or record.gini > old.gini)
+    return catalog.stored(record) is None
+
+
+def _revived(catalog: Catalog, new: list[Record]) -> list[Record]:
+    """The pruned keys of captures that get their tensors back, as ordinary keys again."""
+    ids = [record.id for record in new if isinstance(record, Capture) and record.id in catalog.captures]
+    return [Entry(key=entry.key, capture=id_) for id_ in ids for entry in catalog.served[id_] if entry.pruned]
+
+
+@contextmanager
+def drafting(lake: Lake) -> Iterator[Draft]:
+    """A draft whose files are deleted on the way out, except those that were committed."""
+    draft = Draft(lake)
+    try:
+        yield draft
+    except BaseException:
+        if not lake.storage.folder:
+            draft.paths.clear()  # An interrupted request may yet commit them.
+        raise
+    finally:
+        if draft.paths:
+            catalog = lake.catalog()
+            for path in draft.paths - catalog.paths - catalog.retired.keys():
+                lake.storage.remove(path)
+
+
+def commit(lake: Lake, records: Iterable[Record] = (), rows: Iterable[Rows] = ()) -> Change:
+    with drafting(lake) as draft:
+        return draft.commit(records, rows)

@@ -1,0 +1,137 @@
+"""A lake, as its readers see it."""
+
+import functools
+import json
+import os
+import uuid
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from attnlake.store import layout
+from attnlake.store.catalog import Catalog
+from attnlake.store.errors import AttnlakeError, abridge, suggest
+from attnlake.store.log import Log
+from attnlake.store.records import Capture, Key, Slot
+from attnlake.store.storage import open_storage
+from attnlake.store.tables import read_part
+
+if TYPE_CHECKING:
+    from attnlake.store.tensors import Array, TensorReader
+
+Location = str | os.PathLike[str]
+
+_HARMLESS = {layout.SCRATCH, ".DS_Store", "lost+found"}
+
+
+class Lake:
+    """A lake in a folder or at `s3://bucket/path`. Opening one never creates it; `Lake.create` does."""
+
+    def __init__(self, location: Location, *, must_exist: bool = True) -> None:
+        self.storage = open_storage(location)
+        self.log = Log(self.storage)
+        self.id = self._read_marker()
+        if self.id is None:
+            if must_exist:
+                raise AttnlakeError(
+                    f"There is no lake at {self.location}. "
+                    "Name one with --lake, or make one with `attnlake run` or `attnlake ingest`."
+                )
+            self._check_vacant()
+
+    @classmethod
+    def create(cls, location: Location) -> "Lake":
+        """Open the lake there, making it first if the place is new or empty."""
+        lake = cls(location, must_exist=False)
+        lake.prepare_to_write()
+        return lake
+
+    @property
+    def location(self) -> str:
+        return self.storage.location
+
+    def attention(self, model: str, family: str, realization: int, n: int, layer: int) -> "Array":
+        """The head-mean attention between a key's nodes: (n, n), causal, each row summing to 1."""
+        return self.tensors(self.capture(Key(model, family, realization, n))).attention(layer)[:n, :n].copy()
+
+    def hidden(self, model: str, family: str, realization: int, n: int, layer: int) -> "Array":
+        """The hidden states of a key's nodes as they enter the layer: (n, d)."""
+        return self.tensors(self.capture(Key(model, family, realization, n))).hidden(layer)[:n].copy()
+
+    def catalog(self) -> Catalog:
+        return self.log.read()
+
+    def capture(self, key: Key) -> Capture:
+        catalog = self.catalog()
+        if entry := catalog.keys.get(key):
+            return catalog.captures[entry.capture]
+        near = list(catalog.keys)
+        for index, field in enumerate(Key._fields):
+            choices = sorted({other[index] for other in near})
+            near = [other for other in near if other[index] == key[index]]
+            if not near:
+                break
+        hint = suggest(str(key[index]), map(str, choices)) if index < 2 else f"It has {abridge(choices, 20)}."
+        if field == "n":
+            hint += " `attnlake compute --lengths` adds shorter ones."
+        raise AttnlakeError(f"The lake has no key ({key}): no such {field}. {hint}")
+
+    def tensors(self, capture: Capture) -> "TensorReader":
+        from attnlake.store.tensors import TensorReader  # Zarr is slow to import, and SQL does not need it.
+
+        return TensorReader(self.storage, capture)
+
+    def rows(self, catalog: Catalog, slot: Slot) -> pl.DataFrame | None:
+        parts = catalog.slots.get(slot)
+        return pl.concat(read_part(self.storage, part) for part in parts) if parts else None
+
+    def prepare_to_write(self) -> None:
+        if self.id is None:
+            marker = {"format_version": layout.FORMAT_VERSION, "id": uuid.uuid4().hex}
+            self.storage.create(layout.MARKER, json.dumps(marker).encode() + b"\n")
+            self.id = self._read_marker()
+        if not self.storage.writable:
+            raise AttnlakeError(f"The lake at {self.location} is read-only. Work on a copy of it.")
+
+    def _read_marker(self) -> str | None:
+        data = self.storage.read(layout.MARKER)
+        if data is None:
+            return None
+        try:
+            marker = json.loads(data)
+            newer = marker["format_version"] > layout.FORMAT_VERSION
+        except (ValueError, KeyError, TypeError) as error:
+            raise AttnlakeError(
+                f"{self.storage.url(layout.MARKER)} is damaged, or is not attnlake's. If this is a lake, "
+                f'replace the file with {{"format_version": {layout.FORMAT_VERSION}}}.'
+            ) from error
+        if newer:
+            raise AttnlakeError(
+                f"The lake at {self.location} has format version {marker['format_version']}, and this "
+                f"attnlake reads up to {layout.FORMAT_VERSION}. Upgrade attnlake."
+            )
+        return str(marker.get("id", ""))
+
+    def _check_vacant(self) -> None:
+        if self.storage.folder and self.storage.folder.is_file():
+            raise AttnlakeError(f"{self.location} is a file. Give --lake a new or empty folder.")
+        others = sorted(set(self.storage.names("")) - _HARMLESS)
+        self.id = self._read_marker()  # Another process may just have made the lake.
+        if others and self.id is None:
+            raise AttnlakeError(
+                f"{self.location} is not a lake and holds other things ({abridge(others, 3)}). "
+                "Give --lake a new or empty folder."
+            )
+
+    def __reduce__(self) -> tuple[Callable[..., "Lake"], tuple[str, str | None]]:
+        return _reopen, (self.location, self.id)
+
+    def __repr__(self) -> str:
+        return f"Lake({self.location!r})"
+
+
+@functools.lru_cache(maxsize=4)
+def _reopen(location: str, _id: str | None) -> Lake:
+    """One object for each lake in a worker, so that a task reads only the commits since the last one."""
+    return Lake(location)

@@ -1,0 +1,115 @@
+"""Taking another lake in, a capture at a time."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import partial
+
+from attnlake.store.catalog import Catalog
+from attnlake.store.draft import Draft, commit, drafting
+from attnlake.store.errors import AttnlakeError, NameTakenError, abridge
+from attnlake.store.lake import Lake
+from attnlake.store.records import Capture, Entry, Part, Record, Source
+from attnlake.store.tables import USER_PREFIX, Rows, read_part
+from attnlake.store.tasks import Runner
+
+
+@dataclass(frozen=True)
+class Merged:
+    keys: int
+    """Keys that were new to the lake."""
+    skipped: tuple[tuple[str, int], ...]
+    """Built-in realizations whose states differ between the lakes, and whose keys were left behind."""
+
+    def __str__(self) -> str:
+        text = f"Added {self.keys:,} keys."
+        if self.skipped:
+            names = abridge(f"{family} {realization}" for family, realization in self.skipped)
+            text += (
+                f" Left out {names}: another CPU generated other states for them. "
+                "This lake keeps its own; ingest again here to capture what is missing on those."
+            )
+        return text
+
+
+def merge(lake: Lake, other: Lake, inputs_only: bool, runner: Runner) -> Merged:
+    if lake.location == other.location:
+        raise AttnlakeError("A lake cannot be merged into itself. Name the other lake.")
+    ours, theirs = lake.catalog(), other.catalog()
+    skipped = {
+        source.id
+        for source in theirs.sources.values()
+        if theirs.families[source.family].generated
+        and ours.sources.get(source.id, source).digest != source.digest
+    }
+    sources = [source for source in theirs.sources.values() if source.id not in skipped]
+    _check(ours, theirs, sources, inputs_only)
+    lake.prepare_to_write()
+    parts: dict[object, list[Part]] = defaultdict(list)
+    for part in theirs.parts:
+        parts[part.slot.capture or (part.slot.model, part.slot.family, part.slot.realization)].append(part)
+    for source in sources:
+        rows = _lacking(lake, other, parts[None, *source.id])
+        commit(lake, [theirs.families[source.family], source], rows)
+    if inputs_only:
+        return Merged(0, tuple(sorted(skipped)))
+    work = [
+        (capture, [e for e in theirs.served[capture.id] if e.key[1:3] not in skipped], parts[capture.id])
+        for capture in theirs.captures.values()
+    ]
+    keys = sum(runner.run("merge", partial(_merge_capture, lake, other, theirs), work, len(work)))
+    runs = {key[:3] for key in theirs.keys if key[1:3] not in skipped}
+    for run in sorted(runs):
+        commit(lake, rows=_lacking(lake, other, parts[run]))
+    commit(lake, [tag for tag in theirs.tags.values() if tag.id[:3] in runs])
+    return Merged(keys, tuple(sorted(skipped)))
+
+
+def _check(ours: Catalog, theirs: Catalog, sources: list[Source], inputs_only: bool) -> None:
+    names: list[Record] = [*theirs.families.values(), *sources]
+    try:
+        ours.check_names(names if inputs_only else [*names, *theirs.models.values(), *theirs.tags.values()])
+    except NameTakenError as error:
+        raise NameTakenError(f"Nothing was merged. {error}") from error
+    versions = {p.slot.table: p.version for p in ours.parts if p.slot.table.startswith(USER_PREFIX)}
+    for part in () if inputs_only else theirs.parts:
+        if versions.get(part.slot.table, part.version) != part.version:
+            raise NameTakenError(
+                f"Nothing was merged. Both lakes have a table {part.slot.table.removeprefix(USER_PREFIX)!r}, "
+                "made by different functions. Make one again with `map_layers(..., replace=True)`."
+            )
+
+
+def _merge_capture(lake: Lake, other: Lake, theirs: Catalog, work: tuple[Capture, list[Entry], list[Part]]) -> int:
+    capture, entries, parts = work
+    ours = lake.catalog()
+    new = [entry for entry in entries if entry.key not in ours.keys]
+    old = ours.captures.get(capture.id)
+    if not new and old is None:
+        return 0
+    with drafting(lake) as draft:
+        records: list[Record] = [theirs.models[capture.first_key.model], *new]
+        if old is None or (old.tensors is None and not all(e.pruned for e in new + ours.served[old.id])):
+            records.append(_copy(draft, lake, other, capture))
+        change = draft.commit(records, _lacking(lake, other, parts))
+    return sum(isinstance(record, Entry) and record.key not in ours.keys for record in change.put)
+
+
+def _copy(draft: Draft, lake: Lake, other: Lake, capture: Capture) -> Capture:
+    if capture.tensors is None:
+        return capture
+    other.tensors(capture).check()
+    folder = draft.tensor_folder(capture.first_key)
+    for file in other.storage.files(capture.path):
+        lake.storage.write(folder + file.removeprefix(capture.path), other.storage.read(file) or b"")
+    return capture.model_copy(update={"tensors": capture.tensors.model_copy(update={"folder": folder})})
+
+
+def _lacking(lake: Lake, other: Lake, parts: list[Part]) -> list[Rows]:
+    """The other lake's rows for which this one has none, of any version."""
+    ours, lacking = lake.catalog(), []
+    for part in parts:
+        done = ours.covered(part.slot)
+        if missing := tuple(n for n in part.covers if n not in done):
+            whole = Rows(part.slot, read_part(other.storage, part), part.covers)
+            lacking.append(Rows(part.slot, whole.only(missing), missing, part.version))
+    return lacking

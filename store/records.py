@@ -1,0 +1,205 @@
+"""What the catalog can say. These classes are the JSON of a commit, so they are part of the format."""
+
+import hashlib
+import json
+from typing import Annotated, Any, Literal, NamedTuple
+
+from pydantic import BaseModel, ConfigDict, Field
+
+Dtype = Literal["float32", "float16", "bfloat16"]
+Bos = Literal["always", "tokenizer", "none"]
+Pool = Literal["last", "mean"]
+Precision = Literal["half", "single"]
+FamilyKind = Literal["main", "extra", "logistic", "shuffled", "three-channel", "series", "text", "code"]
+
+
+def digest(*values: object) -> str:
+    """A stable 80-bit name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:20]
+
+
+class Key(NamedTuple):
+    """One prompt as one model saw it: the first `n` nodes of a family's realization."""
+
+    model: str
+    family: str
+    realization: int
+    n: int
+
+    def __str__(self) -> str:
+        return f"{self.model}, {self.family}, realization {self.realization}, n = {self.n}"
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Model(Frozen):
+    """A model's name, bound to one checkpoint and one set of capture settings."""
+
+    type: Literal["model"] = "model"
+    name: str
+    checkpoint: str
+    """Where it was first loaded from. A folder may move, so the revision is what identifies it."""
+    revision: str
+    dtype: Dtype
+    bos: Bos
+    pool: Pool
+    precision: Precision
+    layers: tuple[int, ...] | None
+    """The layers asked for; None is all that have attention."""
+
+    @property
+    def id(self) -> str:
+        return self.name
+
+    @property
+    def meaning(self) -> dict[str, Any]:
+        return self.model_dump(include={"revision", "dtype", "bos", "pool", "precision", "layers"})
+
+
+class Family(Frozen):
+    type: Literal["family"] = "family"
+    name: str
+    kind: FamilyKind
+    complexity_rank: int | None = None
+    channels: int = 1
+    """Numbers in a state; 0 for text."""
+
+    @property
+    def id(self) -> str:
+        return self.name
+
+    @property
+    def generated(self) -> bool:
+        return self.kind not in ("series", "text", "code")
+
+
+class Source(Frozen):
+    """A (family, realization), bound to its states or characters."""
+
+    type: Literal["source"] = "source"
+    family: str
+    realization: int
+    digest: str
+    length: int
+    origin: str
+
+    @property
+    def id(self) -> tuple[str, int]:
+        return self.family, self.realization
+
+
+class Tensors(Frozen):
+    """Where a capture's Zarr group lies."""
+
+    folder: str
+    size: int
+    metadata_crc: int
+
+
+class Provenance(Frozen):
+    time: str
+    device: str
+    path: Literal["fast", "general"]
+    versions: dict[str, str]
+    underflowed_rows: int = 0
+    """Rows of single heads left out because the general path saw no weight off BOS in them."""
+
+
+class Capture(Frozen):
+    """One forward pass."""
+
+    type: Literal["capture"] = "capture"
+    id: str
+    first_key: Key
+    n: int
+    lead: tuple[int, ...]
+    """The tokens before the first node: BOS, or nothing."""
+    channels: int
+    serves_prefixes: bool
+    layers: tuple[int, ...]
+    gini: bool
+    provenance: Provenance
+    tensors: Tensors | None
+
+    @property
+    def path(self) -> str:
+        """The tensors' folder; empty if there are none."""
+        return self.tensors.folder if self.tensors else ""
+
+    def __str__(self) -> str:
+        return f"capture {self.id} ({self.first_key})"
+
+
+class Entry(Frozen):
+    """A key and the capture that serves it."""
+
+    type: Literal["key"] = "key"
+    key: Key
+    capture: str
+    pruned: bool = False
+    """The key has given up its claim on the capture's tensors."""
+
+    @property
+    def id(self) -> Key:
+        return self.key
+
+
+class Tag(Frozen):
+    type: Literal["tag"] = "tag"
+    model: str
+    family: str
+    realization: int
+    name: str
+    value: str
+
+    @property
+    def id(self) -> tuple[str, str, int, str]:
+        return self.model, self.family, self.realization, self.name
+
+
+class Slot(Frozen):
+    """The share of a table that belongs to one capture, one source, or one source under one model."""
+
+    table: str
+    capture: str | None = None
+    model: str | None = None
+    family: str | None = None
+    realization: int | None = None
+    variant: str = ""
+
+
+class Part(Frozen):
+    """One immutable Parquet file."""
+
+    type: Literal["part"] = "part"
+    slot: Slot
+    covers: tuple[int, ...]
+    """The values of n (of t, for forecasts) that it holds; (0,) if it is the whole slot."""
+    version: str
+    path: str
+    size: int
+    crc: int
+    stamp: str
+    """The file's modification time or ETag when it was written."""
+
+    @property
+    def id(self) -> str:
+        return self.path
+
+
+Record = Annotated[Model | Family | Source | Capture | Entry | Tag | Part, Field(discriminator="type")]
+
+
+class Change(Frozen):
+    """One commit: drops first, then puts. A put replaces the record of the same type and id."""
+
+    put: tuple[Record, ...] = ()
+    drop: tuple[Record, ...] = ()
+    abandon: tuple[str, ...] = ()
+    """Uncommitted paths that are about to be deleted, and that no later commit may name."""
+    time: float = 0.0
+
+    def __bool__(self) -> bool:
+        return bool(self.put or self.drop or self.abandon)

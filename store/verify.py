@@ -1,0 +1,83 @@
+"""Checking every byte of a lake, and setting aside what fails."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from attnlake.store import layout
+from attnlake.store.catalog import Catalog
+from attnlake.store.errors import DamageError
+from attnlake.store.lake import Lake
+from attnlake.store.log import damaged_commit
+from attnlake.store.records import Capture, Change, Part, Record, Slot
+from attnlake.store.tables import checked
+from attnlake.store.tasks import Runner
+
+
+@dataclass(frozen=True)
+class Verification:
+    captures: int
+    table_files: int
+    problems: tuple[str, ...]
+    repaired: bool
+
+    def __str__(self) -> str:
+        checked = f"Checked {self.captures:,} captures and {self.table_files:,} table files"
+        if not self.problems:
+            return f"{checked}: no damage."
+        if not self.repaired:
+            return "\n".join([*self.problems, f"{checked}: {len(self.problems):,} damaged."])
+        causes = [problem.split(" Run `")[0] for problem in self.problems]
+        outcome = f"{len(causes):,} set aside. Ingest and compute again to remake them."
+        return "\n".join([*causes, f"{checked}: {outcome}"])
+
+
+def verify(lake: Lake, repair: bool, runner: Runner) -> Verification:
+    commits = lake.log.damaged()
+    problems = [str(damaged_commit(number)) for number in commits]
+    if commits and not repair:
+        return Verification(0, 0, tuple(problems), repaired=False)  # The rest cannot be listed.
+    if repair:
+        lake.prepare_to_write()
+        for number in commits:
+            lake.log.void(number)
+    catalog = lake.catalog()
+    captures = [capture for capture in catalog.captures.values() if capture.tensors]
+    entries: list[Capture | Part] = [*captures, *catalog.parts]
+    failures = list(filter(None, runner.run("verify", partial(_check, lake), entries, len(entries))))
+    live = lake.catalog().paths  # What was pruned meanwhile is gone, not damaged.
+    damaged = {path: problem for path, problem in failures if path in live}
+    if repair:
+        lake.log.commit(partial(_without, set(damaged)))
+        for path in damaged:
+            _set_aside(lake, path)
+    return Verification(len(captures), len(entries) - len(captures), (*problems, *damaged.values()), repair)
+
+
+def _check(lake: Lake, entry: Capture | Part) -> tuple[str, str] | None:
+    try:
+        if isinstance(entry, Part):
+            checked(entry, lake.storage.read(entry.path))
+        else:
+            lake.tensors(entry).check()
+    except DamageError as error:
+        return entry.path, str(error)
+    return None
+
+
+def _without(damaged: set[str], catalog: Catalog) -> Change:
+    parts: list[Record] = [part for part in catalog.parts if part.path in damaged]
+    sound = catalog.after([Change(drop=tuple(parts))])
+    # Without its nodes a capture's tokens are unknown, so it must be planned afresh.
+    unknown = [c for c in catalog.captures.values() if not sound.covered(Slot(table="nodes", capture=c.id))]
+    emptied = [
+        capture.model_copy(update={"tensors": None})
+        for capture in catalog.captures.values()
+        if capture.path in damaged and capture not in unknown
+    ]
+    return Change(drop=tuple(catalog.dependents([*parts, *unknown], keep_sources=True)), put=tuple(emptied))
+
+
+def _set_aside(lake: Lake, path: str) -> None:
+    for file in lake.storage.files(path):
+        lake.storage.write(f"{layout.DAMAGED}/{file}", lake.storage.read(file) or b"")
+    lake.storage.remove(path)
