@@ -1,0 +1,1 @@
+"""The mathematics, as plain array functions, and the jobs that apply it to a lake."""

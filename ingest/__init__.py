@@ -1,0 +1,1 @@
+"""From inputs and a model to captures: studies, tokenization, planning and the forward pass."""

@@ -1,0 +1,5 @@
+"""The lake as SQL: DuckDB views over its tables."""
+
+from attnlake.queries.connection import connect
+
+__all__ = ["connect"]

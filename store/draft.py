@@ -47,11 +47,13 @@ class Draft:
                 new.append(self._parts[index, missing])
         if not new:
             return Change()
+        self._lake.prepare_to_write()
         # Names are repeated, so that one damaged commit cannot orphan all that came after it.
         names = [catalog.stored(r) for r in records if isinstance(r, Model | Family | Source)]
         return Change(put=(*filter(None, names), *new))
 
     def _claim(self, path: str) -> str:
+        self._lake.prepare_to_write()
         self.paths.add(path)
         return path
 

@@ -50,7 +50,7 @@ def reclaim(lake: Lake) -> int:
     than publishing files that are gone.
     """
     sizes = {left.path: left.size for left in find_leftovers(lake) if left.reclaimable}
-    if not sizes:
+    if not (sizes and lake.storage.writable):
         return 0
     lake.log.commit(lambda now: Change(abandon=tuple(sizes.keys() - now.paths - now.abandoned)))
     abandoned = sizes.keys() & lake.catalog().abandoned

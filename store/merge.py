@@ -79,7 +79,9 @@ def _check(ours: Catalog, theirs: Catalog, sources: list[Source], inputs_only: b
             )
 
 
-def _merge_capture(lake: Lake, other: Lake, theirs: Catalog, work: tuple[Capture, list[Entry], list[Part]]) -> int:
+def _merge_capture(
+    lake: Lake, other: Lake, theirs: Catalog, work: tuple[Capture, list[Entry], list[Part]]
+) -> int:
     capture, entries, parts = work
     ours = lake.catalog()
     new = [entry for entry in entries if entry.key not in ours.keys]

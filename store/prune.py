@@ -69,7 +69,9 @@ def _change(catalog: Catalog, keys: list[Key], remove: bool) -> Change:
     if remove:
         change = Change(drop=tuple(catalog.dependents(entries)))
     else:
-        change = Change(put=tuple(Entry(key=e.key, capture=e.capture, pruned=True) for e in entries if not e.pruned))
+        change = Change(
+            put=tuple(Entry(key=e.key, capture=e.capture, pruned=True) for e in entries if not e.pruned)
+        )
     after = catalog.after([change])
     freed = [
         capture.model_copy(update={"tensors": None})

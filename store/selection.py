@@ -1,6 +1,6 @@
 """Choosing keys by name."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from attnlake.store.catalog import Catalog
@@ -18,16 +18,24 @@ class Selection:
     lengths: Sequence[int] = ()
 
     def entries(self, catalog: Catalog) -> list[Entry]:
-        for what, names, known in (
-            ("model", self.models, catalog.models),
-            ("family", self.families, catalog.families),
-        ):
-            for name in names:
-                if name not in known:
-                    raise AttnlakeError(f"The lake has no {what} named {name!r}. {suggest(name, known)}")
-        wanted = (self.models, self.families, self.realizations, self.lengths)
+        models, families = (
+            _known("model", self.models, catalog.models),
+            _known("family", self.families, catalog.families),
+        )
+        wanted = (models, families, self.realizations, self.lengths)
         return [
             entry
             for entry in catalog.keys.values()
             if all(not values or value in values for value, values in zip(entry.key, wanted, strict=True))
         ]
+
+
+def _known(what: str, names: Sequence[str], known: Collection[str]) -> list[str]:
+    """The names, any that is not itself in the lake being split at its commas."""
+    parts = [
+        part for name in names for part in ([name] if name in known else map(str.strip, name.split(",")))
+    ]
+    for part in parts:
+        if part not in known:
+            raise AttnlakeError(f"The lake has no {what} named {part!r}. {suggest(part, known)}")
+    return parts

@@ -2,8 +2,9 @@
 
 import io
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
@@ -23,13 +24,12 @@ GRAPH = {"capture_id": _TEXT, "n": _INT, "layer": _INT}
 _DIAGNOSTICS = GRAPH | dict.fromkeys(["fiedler", "hfer", "spectral_entropy", "effective_support"], _REAL)
 _DIAGNOSTICS |= {"normalized_eigenvalues": _REALS}
 _MODES = GRAPH | {"eigenvalues": _REALS, "energies": _REALS, "total_energy": _REAL}
-_PICTURE = GRAPH | {"layout": _TEXT}
 
 SCHEMAS: dict[str, dict[str, pl.DataType]] = {
     "states": _SOURCE | {"t": _INT, "channel": _INT, "state": _INT, "low": _REAL, "high": _REAL},
     "texts": _SOURCE | {"text": _TEXT},
     "nodes": {"capture_id": _TEXT, "node": _INT, "text": _TEXT, "kind": _TEXT}
-    | {"t": _INT, "channel": _INT, "state": _INT, "tokens": pl.List(_INT)},
+    | {"t": _INT, "channel": _INT, "state": _INT, "tokens": pl.List(_INT), "prompt_id": _TEXT},
     "diagnostics": _DIAGNOSTICS,
     "modes": _MODES,
     "numeric_diagnostics": _DIAGNOSTICS,
@@ -38,11 +38,11 @@ SCHEMAS: dict[str, dict[str, pl.DataType]] = {
     "svd": GRAPH | {"energy_shares": _REALS},
     "forecasts": {"model": _TEXT, **_SOURCE, "t": _INT, "target": _INT}
     | {"log_probabilities": _REALS, "numeric_mass": _REAL},
-    "graph_nodes": _PICTURE
-    | {"node": _INT, "cluster": _INT}
+    "graph_nodes": GRAPH
+    | {"layout": _TEXT, "node": _INT, "cluster": _INT}
     | dict.fromkeys(["x", "y", "red", "green", "blue", "high_frequency_share"], _REAL),
-    "graph_edges": _PICTURE | {"source": _INT, "target": _INT, "weight": _REAL},
-    "attention_maps": _PICTURE | {"query": _INT, "key": _INT, "span": _INT, "weight": _REAL},
+    "graph_edges": GRAPH | {"source": _INT, "target": _INT, "weight": _REAL},
+    "attention_maps": GRAPH | {"query": _INT, "key": _INT, "span": _INT, "weight": _REAL},
 }
 
 
@@ -68,6 +68,14 @@ def conform(table: str, frame: pl.DataFrame) -> pl.DataFrame:
     if table.startswith(USER_PREFIX):
         return frame
     return frame.select(pl.col(name).cast(dtype) for name, dtype in SCHEMAS[table].items())
+
+
+def frame_of(table: str, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+    """The table's columns, out of rows that may have more. A user's table has numbers under any names."""
+    schema = SCHEMAS.get(table) or GRAPH | {name: _REAL for row in rows for name in row if name not in GRAPH}
+    return pl.DataFrame(
+        [pl.Series(name, [row.get(name) for row in rows], dtype) for name, dtype in schema.items()]
+    )
 
 
 def source_slot(source: Source, channels: int) -> Slot:
@@ -117,4 +125,6 @@ def checked(part: Part, data: bytes | None) -> bytes:
         return data
     slot = part.slot
     owner = f"capture {slot.capture}" if slot.capture else f"{slot.family}, realization {slot.realization}"
-    raise DamageError.of(f"The table file {part.path} of {owner}", "missing" if data is None else "wrong checksum")
+    raise DamageError.of(
+        f"The table file {part.path} of {owner}", "missing" if data is None else "wrong checksum"
+    )

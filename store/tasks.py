@@ -41,7 +41,9 @@ class Runner:
     window: int = 256
     """The most tasks submitted and not yet collected, which bounds memory and the work a kill can lose."""
 
-    def run(self, stage: str, function: Callable[[Task], Result], tasks: Iterable[Task], total: int) -> Iterator[Result]:
+    def run(
+        self, stage: str, function: Callable[[Task], Result], tasks: Iterable[Task], total: int
+    ) -> Iterator[Result]:
         """Results in the order in which they finish."""
         report = self.progress if self.progress and total else lambda *_: None
         report(stage, 0, total)

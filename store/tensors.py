@@ -64,7 +64,9 @@ class TensorWriter:
     def finish(self, nodes: pl.DataFrame) -> Tensors:
         self._wait()
         if len(self._rows["sink_mass"]) != len(self._layers):
-            raise AttnlakeError("The model skipped an attention layer on this prompt, so it cannot be stored.")
+            raise AttnlakeError(
+                "The model skipped an attention layer on this prompt, so it cannot be stored."
+            )
         small: dict[str, NDArray[Any]] = {name: np.stack(rows) for name, rows in self._rows.items() if rows}
         small["node_text"] = np.array(nodes["text"].to_list(), np.dtypes.StringDType())
         small["node_kind"] = np.array(nodes["kind"].to_list(), np.dtypes.StringDType())
@@ -74,7 +76,9 @@ class TensorWriter:
                 self._create(name, values.shape, values.shape, values.dtype)[...] = values
         self._storage.flush(self._folder)
         size = sum(info.size for info in self._storage.files(self._folder).values())
-        return Tensors(folder=self._folder, size=size, metadata_crc=_metadata_crc(self._storage, self._folder))
+        return Tensors(
+            folder=self._folder, size=size, metadata_crc=_metadata_crc(self._storage, self._folder)
+        )
 
     def _wait(self) -> None:
         if self._writing:
@@ -94,7 +98,9 @@ class TensorWriter:
             if row is not None:
                 self._rows[name].append(row)
 
-    def _create(self, name: str, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: Any) -> zarr.Array[Any]:
+    def _create(
+        self, name: str, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: Any
+    ) -> zarr.Array[Any]:
         # A lost chunk reads as the fill value, so that must be something no capture holds.
         fill = {"f": np.nan, "i": -1}.get(np.dtype(dtype).kind, "")
         return self._group.create_array(

@@ -1,0 +1,370 @@
+"""Everything the command line does, as Python calls.
+
+Each takes the lake first, as a `Lake`, a folder or `s3://bucket/path`. `progress` is called with a
+stage's name, the steps done and the steps in all. Notes go to the logger `attnlake`.
+
+The folders are imported inside the calls that need them, so that a query does not wait for SciPy or Altair.
+"""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, Literal
+
+import polars as pl
+
+from attnlake.queries import connect, results
+from attnlake.queries import schema as views
+from attnlake.queries.connection import refresh
+from attnlake.store import merge as merging
+from attnlake.store import prune as pruning
+from attnlake.store import status as counting
+from attnlake.store import verify as verifying
+from attnlake.store.errors import AttnlakeError, DamageError, suggest
+from attnlake.store.lake import Lake, Location
+from attnlake.store.leftovers import reclaim
+from attnlake.store.lengths import Numbers, parse_lengths, parse_numbers
+from attnlake.store.output import replacing, write_report
+from attnlake.store.records import Key
+from attnlake.store.selection import Selection
+from attnlake.store.tasks import Progress, Runner, Shard
+
+if TYPE_CHECKING:
+    from attnlake.compute.job import Computed
+    from attnlake.ingest.estimate import Estimate
+    from attnlake.reports.style import Chart
+
+__all__ = [
+    *("chart", "compute", "export", "graph", "ingest", "map_layers", "merge", "plot", "prune"),
+    *("report", "run", "save_chart", "schema", "sql", "status", "verify"),
+]
+
+Names = str | Sequence[str]
+File = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Run:
+    ingested: "Estimate"
+    computed: "Computed"
+    summary: pl.DataFrame
+    """The diagnostics of each model and family at its longest n."""
+    report: str
+    """Where the report is."""
+
+
+def run(
+    lake: Lake | Location,
+    study: str | Path = "quick",
+    *,
+    scheduler: str | Executor | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> Run:
+    """Ingest, compute and report a study: `quick`, `paper` or a TOML file. Ingest's options override it."""
+    lake = _open(lake, must_exist=False)
+    ingested = ingest(lake, study, scheduler=scheduler, progress=progress, **options)
+    computed = compute(lake, scheduler=scheduler, workers=workers, progress=progress)
+    summary = sql(
+        lake,
+        """select model, family, n, realizations, fiedler_mean as fiedler, hfer_mean as hfer,
+            effective_support_mean as effective_support
+        from diagnostic_summary join families using (family)
+        qualify n = max(n) over (partition by model, family)
+        order by model, kind != 'main', kind, complexity_rank, family""",
+    )
+    return Run(ingested, computed, summary, report(lake, workers=workers, progress=progress))
+
+
+def ingest(
+    lake: Lake | Location,
+    study: str | Path | None = None,
+    *,
+    dry_run: bool = False,
+    scheduler: str | Executor | None = None,
+    shard: str | None = None,
+    progress: Progress | None = None,
+    **options: Any,
+) -> "Estimate":
+    """Run the model on whatever the lake lacks, and return what that took or, with `dry_run`, would take.
+
+    The options are the flags of `attnlake ingest`, with underscores. `series` may also be an array or a
+    data frame, and `model` a loaded model, given with `tokenizer` and `label`. `scheduler` is a Dask
+    address or any executor.
+    """
+    from attnlake.compute.workers import remote
+    from attnlake.ingest import job
+    from attnlake.ingest.study import read_study
+
+    steps, share, lake = read_study(study, options), Shard.parse(shard), _open(lake, must_exist=False)
+    runners = remote(scheduler, progress) if scheduler else nullcontext(Runner(progress=progress))
+    with nullcontext() if dry_run else _refreshing(lake), runners as runner:
+        return job.ingest(lake, steps, runner, share, _pending(), dry_run)
+
+
+def compute(
+    lake: Lake | Location,
+    *,
+    lengths: Numbers | None = None,
+    graph: Literal["numeric"] | None = None,
+    recompute: bool = False,
+    device: str = "cpu",
+    workers: int | None = None,
+    scheduler: str | Executor | None = None,
+    shard: str | None = None,
+    progress: Progress | None = None,
+) -> "Computed":
+    """Compute every pending table from the stored tensors. `lengths` first adds keys at other n."""
+    from attnlake.compute import job
+    from attnlake.compute.analyses import analyses
+
+    chosen, share = analyses(graph, device), Shard.parse(shard)
+    with _refreshing(_open(lake)) as lake, _runner(scheduler, workers, progress) as runner:
+        if lengths is not None:
+            job.add_lengths(lake, parse_lengths(lengths))
+        return job.compute(lake, chosen, runner, share, recompute=recompute)
+
+
+def map_layers(
+    lake: Lake | Location,
+    name: str,
+    function: Callable[[Any, Any], Any],
+    *,
+    model: Names = (),
+    family: Names = (),
+    realization: Numbers | None = None,
+    lengths: Numbers | None = None,
+    layers: Numbers | None = None,
+    replace: bool = False,
+    workers: int | None = None,
+    scheduler: str | Executor | None = None,
+    progress: Progress | None = None,
+) -> "Computed":
+    """Apply `function(attention, hidden)` to each key and layer, into a view called `name`.
+
+    It returns a number, which becomes the column `value`, or a dict of numbers. It is called from several
+    threads unless `workers` is 1. Calling again does only what is missing; `replace` starts afresh.
+    """
+    from attnlake.compute import job
+    from attnlake.compute.user import user_analysis
+
+    if any(name == view.name for view in views.views()):
+        raise AttnlakeError(f"{name!r} is a built-in view. Choose another name.")
+    with _refreshing(_open(lake)) as lake, _runner(scheduler, workers, progress) as runner:
+        entries = _selection(model, family, realization, lengths).entries(lake.catalog())
+        chosen = () if layers is None else parse_numbers(layers, "layers", least=1)
+        return job.compute(
+            lake, [user_analysis(lake, name, function, chosen, replace)], runner, Shard(), entries
+        )
+
+
+def sql(lake: Lake | Location, query: str) -> pl.DataFrame:
+    """A query's result."""
+    with (
+        _refreshing(_open(lake)) as lake,
+        connect(lake) as connection,
+        results.querying(connection, query) as result,
+    ):
+        return results.to_frame(result)
+
+
+def export(
+    lake: Lake | Location,
+    query: str,
+    output: File | IO[bytes],
+    *,
+    format: str | None = None,
+    raw: bool = False,
+) -> None:
+    """Write a query's result as `table`, `csv`, `json` or `parquet`; by default as the file's suffix says.
+
+    In CSV, text that a spreadsheet would run gets a leading apostrophe, unless `raw`.
+    """
+    suffix = Path(output).suffix.lower()[1:] if isinstance(output, str | os.PathLike) else ""
+    form = format or (suffix if suffix in results.FORMATS else "table")
+    if form not in results.FORMATS:
+        raise AttnlakeError(f"There is no format {form!r}. {suggest(form, results.FORMATS)}")
+    with (
+        _refreshing(_open(lake)) as lake,
+        connect(lake) as connection,
+        results.querying(connection, query) as result,
+    ):
+        if isinstance(output, str | os.PathLike):
+            with replacing(output) as draft, draft.open("wb") as file:
+                results.write(result, file, form, raw)
+        else:
+            results.write(result, output, form, raw)
+
+
+def schema(lake: Lake | Location) -> str:
+    """Every view and column with its meaning, in Markdown."""
+    with _refreshing(_open(lake)) as lake, connect(lake) as connection:
+        return views.reference(connection)
+
+
+def report(
+    lake: Lake | Location,
+    output: File | None = None,
+    *,
+    model: Names = (),
+    family: Names = (),
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> str:
+    """Write the report as one HTML file, and return where it is."""
+    from attnlake.reports.page import render_report
+
+    with _refreshing(_open(lake)) as lake, _runner(None, workers, progress) as runner:
+        return write_report(lake, render_report(lake, _selection(model, family), runner), output)
+
+
+def chart(lake: Lake | Location, name: str, *, model: Names = (), family: Names = ()) -> "Chart":
+    """One chart of the report, by the name under it there, as an Altair object."""
+    from attnlake.reports.page import one_chart
+
+    with _refreshing(_open(lake)) as lake, _runner(None, None, None) as runner:
+        return one_chart(lake, name, _selection(model, family), runner)
+
+
+def graph(
+    lake: Lake | Location,
+    output: File | None = None,
+    *,
+    model: str | None = None,
+    family: str | None = None,
+    realization: int = 0,
+    n: int | None = None,
+    layer: int | None = None,
+    kappa: float = 2.5,
+    iterations: int = 100,
+    jitter: float = 0.0,
+    method: Literal["energy", "force"] = "energy",
+    color: Literal["state", "position", "cluster", "energy"] = "state",
+    sheet: Literal["iterations", "jitter", "kappa"] | None = None,
+) -> "Chart":
+    """One token graph, or a `sheet` of it as one setting varies; saved to `output` if that is given.
+
+    The model and family may be left out if there is only one. n defaults to the longest up to 500, and
+    the layer to the last.
+    """
+    from attnlake.compute.pictures import Layout
+    from attnlake.reports import single
+
+    with _refreshing(_open(lake)) as lake, _runner(None, None, None) as runner:
+        key: Key = single.choose_key(lake, model, family, realization, n)
+        return single.draw(
+            lake, key, layer, Layout(method, iterations, jitter), kappa, color, sheet, output, runner
+        )
+
+
+def plot(lake: Lake | Location, query: str, *, x: str, y: str, color: str | None = None) -> "Chart":
+    """A chart of a query's result."""
+    from attnlake.reports.result import plot_result
+
+    lake = _open(lake)
+    return plot_result(sql(lake, query), x, y, color, lake.catalog())
+
+
+def save_chart(chart: "Chart", output: File) -> None:
+    """Save a chart as .html, .svg, .png or .pdf. None of them needs a browser or a network."""
+    from attnlake.reports.export import save
+
+    save(chart, output)
+
+
+def status(lake: Lake | Location) -> counting.Status:
+    """What is ingested, computed and pending, with sizes."""
+    with _refreshing(_open(lake)) as lake:
+        return counting.status(lake, _pending())
+
+
+def verify(
+    lake: Lake | Location, *, repair: bool = False, progress: Progress | None = None
+) -> verifying.Verification:
+    """Check every byte. `repair` sets what is damaged aside, for the next ingest or compute to make again."""
+    with _refreshing(_open(lake)) as lake, _runner(None, None, progress) as runner:
+        return verifying.verify(lake, repair, runner)
+
+
+def prune(
+    lake: Lake | Location,
+    *,
+    model: Names = (),
+    family: Names = (),
+    realization: Numbers | None = None,
+    lengths: Numbers | None = None,
+    remove: bool = False,
+    confirm: Callable[[pruning.Pruning], bool] | None = None,
+) -> pruning.Pruning | None:
+    """Free the tensors of the keys that match, by default all; with `remove`, delete the keys and their rows.
+
+    `confirm` is shown what would go, and nothing does unless it returns true. Returns what went, or None.
+    """
+    with _refreshing(_open(lake)) as lake:
+        lake.prepare_to_write()
+        catalog = lake.catalog()
+        keys = [entry.key for entry in _selection(model, family, realization, lengths).entries(catalog)]
+        plan = pruning.plan_prune(catalog, keys, remove)
+        if keys and confirm and not confirm(plan):
+            return None
+        pruning.prune(lake, plan)
+        reclaim(lake)
+        return plan
+
+
+def merge(
+    lake: Lake | Location,
+    other: Lake | Location,
+    *,
+    inputs_only: bool = False,
+    progress: Progress | None = None,
+) -> merging.Merged:
+    """Copy into the lake what `other` has and it lacks; with `inputs_only`, just the states and texts."""
+    other = _open(other)
+    with _refreshing(_open(lake, must_exist=False)) as lake:
+        reclaim(lake)
+        return merging.merge(lake, other, inputs_only, Runner(progress=progress))
+
+
+def _open(lake: Lake | Location, must_exist: bool = True) -> Lake:
+    return lake if isinstance(lake, Lake) else Lake(lake, must_exist=must_exist)
+
+
+@contextmanager
+def _refreshing(lake: Lake) -> Iterator[Lake]:
+    """Whatever a call commits, even one that then fails, reaches `lake.duckdb`."""
+    try:
+        yield lake
+    finally:
+        with suppress(DamageError):  # The call itself has reported it.
+            refresh(lake)
+
+
+def _runner(
+    scheduler: str | Executor | None, workers: int | None, progress: Progress | None
+) -> AbstractContextManager[Runner]:
+    from attnlake.compute.workers import local, remote
+
+    return remote(scheduler, progress) if scheduler else local(workers, progress)
+
+
+def _pending() -> counting.Pending:
+    from attnlake.compute.analyses import analyses, is_pending
+
+    return partial(is_pending, analyses())
+
+
+def _selection(
+    model: Names, family: Names, realization: Numbers | None = None, lengths: Numbers | None = None
+) -> Selection:
+    return Selection(
+        [model] if isinstance(model, str) else model,
+        [family] if isinstance(family, str) else family,
+        () if realization is None else parse_numbers(realization, "--realization", least=0),
+        () if lengths is None else parse_lengths(lengths),
+    )

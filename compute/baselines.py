@@ -1,0 +1,27 @@
+"""Summaries of the hidden states that use no graph."""
+
+import numpy as np
+from scipy.fft import dct
+
+from attnlake.compute.graph import Doubles, row_energies
+from attnlake.store.tensors import Array
+
+
+def positional_energies(signal: Array) -> Array:
+    """The energy at each frequency of the orthonormal DCT-II along nodes.
+
+    >>> positional_energies(np.ones((4, 1))).round(6).tolist()
+    [4.0, 0.0, 0.0, 0.0]
+    """
+    return row_energies(dct(signal, type=2, norm="ortho", axis=0))
+
+
+def singular_energy_shares(signal: Array) -> Doubles:
+    """Each singular value's share of ‖X‖²_F, descending. X is not centred.
+
+    >>> singular_energy_shares(np.diag([1.0, 3.0])).round(6).tolist()
+    [0.9, 0.1]
+    """
+    x = signal.astype(np.float64)
+    squares = np.linalg.eigvalsh(x @ x.T if len(x) < x.shape[1] else x.T @ x)[::-1].clip(min=0)
+    return np.asarray(squares / (squares.sum() or 1))

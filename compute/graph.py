@@ -1,0 +1,73 @@
+"""Attention as a graph, and the summaries of a signal's energy over modes."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import entr
+
+from attnlake.store.tensors import Array
+
+Doubles = NDArray[np.float64]
+
+
+def symmetrize(attention: Array) -> Array:
+    """The edge weights W = (A + Aᵀ)/2, self-loops kept."""
+    weights = attention + attention.T
+    weights *= 0.5
+    return weights
+
+
+def laplacian(weights: Array) -> Array:
+    """The combinatorial Laplacian L = D − W.
+
+    >>> laplacian(np.array([[3.0, 1.0], [1.0, 0.0]]))
+    array([[ 1., -1.],
+           [-1.,  1.]])
+    """
+    matrix = np.negative(weights, order="C")
+    np.fill_diagonal(matrix, 0)  # A heavy self-loop would cancel, and take the small weights' digits with it.
+    np.fill_diagonal(matrix, -matrix.sum(axis=1))
+    return matrix
+
+
+def normalized_adjacency(weights: Array) -> Array:
+    """S = D^(−1/2) W D^(−1/2), so that the normalized Laplacian is I − S.
+
+    A node with no weight at all counts as a self-loop: a component of its own.
+    """
+    degrees = weights.sum(axis=1)
+    scale = 1 / np.sqrt(np.where(degrees > 0, degrees, 1))
+    matrix: Array = np.multiply(weights, scale, order="C")
+    matrix *= scale[:, None]
+    isolated = np.flatnonzero(degrees <= 0)
+    matrix[isolated, isolated] = 1
+    return matrix
+
+
+def high_frequency_ratio(energies: Array) -> float | None:
+    """The share of the energy in modes m > ⌊n/2⌋; None if there is no energy.
+
+    >>> high_frequency_ratio(np.array([6.0, 1.0, 1.0]))
+    0.25
+    """
+    total = energies.sum(dtype=np.float64)
+    return float(energies[len(energies) // 2 :].sum(dtype=np.float64) / total) if total else None
+
+
+def spectral_entropy(energies: Array) -> float | None:
+    """−Σ p ln p over the modes' shares p of the energy; None if there is no energy.
+
+    >>> spectral_entropy(np.array([2.0, 2.0, 0.0])) == float(np.log(2))
+    True
+    """
+    total = energies.sum(dtype=np.float64)
+    return float(entr(energies.astype(np.float64) / total).sum()) if total else None
+
+
+def effective_support(energies: Array) -> float | None:
+    """The exponential of the spectral entropy: about how many modes carry the energy."""
+    entropy = spectral_entropy(energies)
+    return None if entropy is None else float(np.exp(entropy))
+
+
+def row_energies(coefficients: Array) -> Array:
+    return np.asarray(np.einsum("mf,mf->m", coefficients, coefficients))

@@ -1,0 +1,118 @@
+"""The mathematics of a token-graph picture: positions, colours, clusters and node energies."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import networkx as nx
+import numpy as np
+from numpy.typing import NDArray
+
+from attnlake.compute import graph
+from attnlake.compute.graph import Doubles
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.tensors import Array
+
+SEED = 42
+
+
+@dataclass(frozen=True)
+class Layout:
+    method: Literal["energy", "force"] = "energy"
+    iterations: int = 100
+    jitter: float = 0.0
+    """The standard deviation of the noise added to the start."""
+
+    def __post_init__(self) -> None:
+        if self.method not in ("energy", "force") or self.iterations < 0 or not 0 <= self.jitter < np.inf:
+            raise AttnlakeError(f"There is no layout {self}. Use energy or force, and nothing negative.")
+
+    def __str__(self) -> str:
+        return f"{self.method}, {self.iterations} iterations, jitter {self.jitter:g}"
+
+
+def spiral(n: int) -> Doubles:
+    """The start of every layout: nodes in order, outwards."""
+    t = np.linspace(0, 1, n)
+    angle = -np.pi / 2 + 2 * np.pi * (2.25 if n < 80 else 2.75) * t
+    return _normalize((0.15 + 0.85 * t)[:, None] * np.column_stack([np.cos(angle), np.sin(angle)]))
+
+
+def positions(weights: Array, layout: Layout) -> Doubles:
+    """A spring layout of all the weights but self-loops, centred, with a largest radius of 1."""
+    start = spiral(len(weights))
+    start = _normalize(start + np.random.default_rng(SEED).normal(0, layout.jitter, start.shape))
+    if not layout.iterations:
+        return start  # The energy method would still take a step.
+    found = nx.spring_layout(
+        _network(weights),
+        pos=dict(enumerate(start)),
+        iterations=layout.iterations,
+        seed=SEED,
+        method=layout.method,
+    )
+    return _normalize(np.array([found[node] for node in range(len(weights))]))
+
+
+def colours(signal: Array) -> Doubles:
+    """The first three uncentred SVD coordinates, each scaled to [0, 1], as red, green and blue.
+
+    Each axis points so that its coordinate of largest size is positive.
+    """
+    left, values, _ = np.linalg.svd(signal.astype(np.float64), full_matrices=False)
+    coordinates = np.zeros((len(signal), 3))
+    coordinates[:, : len(values)] = (left * values)[:, :3]
+    coordinates *= np.sign(coordinates[np.abs(coordinates).argmax(axis=0), range(3)])
+    span = np.ptp(coordinates, axis=0)
+    shifted = coordinates - coordinates.min(axis=0)
+    return np.divide(shifted, span, out=np.full_like(shifted, 0.5), where=span >= 1e-12)
+
+
+def clusters(weights: Array) -> NDArray[np.int64]:
+    """Louvain communities of W, numbered from 1 in the order of their first nodes."""
+    labels = np.empty(len(weights), np.int64)
+    for number, members in enumerate(
+        sorted(nx.community.louvain_communities(_network(weights), seed=SEED), key=min), 1
+    ):
+        labels[list(members)] = number
+    return labels
+
+
+def high_frequency_shares(weights: Array, signal: Array) -> Doubles:
+    """Each node's share of ‖X‖²_F once X is rebuilt from the top half of the modes. They sum to HFER."""
+    top = np.linalg.eigh(graph.laplacian(weights).astype(np.float64))[1][:, len(weights) // 2 :]
+    total = np.square(signal, dtype=np.float64).sum()
+    return np.asarray(np.square(top @ (top.T @ signal)).sum(axis=1) / (total or 1))
+
+
+def strong_edges(weights: Array, kappa: float) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """The pairs i < j whose weight is above κ/n."""
+    source, target = np.nonzero(np.triu(weights, 1) > kappa / len(weights))
+    return source, target
+
+
+def block_means(attention: Array, span: int) -> Doubles:
+    """The mean of each square of `span` nodes, over its causal entries.
+
+    >>> block_means(np.array([[1.0, 0.0], [0.25, 0.25]]), 2).tolist()
+    [[0.5]]
+    """
+    edges = np.arange(0, len(attention), span)
+    sums, counts = (
+        np.add.reduceat(np.add.reduceat(matrix, edges, axis=0), edges, axis=1)
+        for matrix in (attention.astype(np.float64), np.tri(len(attention)))
+    )
+    return np.asarray(sums / np.maximum(counts, 1))
+
+
+def _network(weights: Array) -> nx.Graph:
+    network = nx.empty_graph(len(weights))
+    source, target = strong_edges(weights, kappa=0)
+    network.add_weighted_edges_from(
+        zip(source.tolist(), target.tolist(), weights[source, target].tolist(), strict=True)
+    )
+    return network
+
+
+def _normalize(points: Doubles) -> Doubles:
+    centred = points - points.mean(axis=0)
+    return np.asarray(centred / (np.linalg.norm(centred, axis=1).max() or 1))

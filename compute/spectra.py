@@ -1,0 +1,83 @@
+"""The two eigenproblems of a graph, on a CPU."""
+
+import numpy as np
+from scipy.linalg import eigvalsh_tridiagonal
+
+from attnlake.compute import graph, lapack
+from attnlake.store.tensors import Array
+
+LOW_MODES = 11
+
+_LANCZOS_FROM = 250
+_LANCZOS_STEPS = 400
+_ACCURACY = 1e-5
+
+
+def modal_spectrum(weights: Array, signal: Array) -> tuple[Array, Array]:
+    """The Laplacian's eigenvalues, ascending, and the energy in each mode: E[m] = ‖u_mᵀ X‖².
+
+    The eigenvectors U = QZ are never formed: the reflectors Q go to X, and Z is the tridiagonal problem's.
+
+    >>> values, energies = modal_spectrum(np.ones((2, 2), np.float32), np.array([[3], [1]], np.float32))
+    >>> values.round(5).tolist(), energies.round(4).tolist()
+    ([0.0, 2.0], [8.0, 2.0])
+    """
+    rotated = np.array(signal, np.float32, order="C")
+    try:
+        values, vectors = lapack.tridiagonal_eigh(*lapack.tridiagonalize(graph.laplacian(weights), rotated))
+    except np.linalg.LinAlgError:
+        return dense_modal_spectrum(weights, signal)
+    if not np.isfinite(values).all():
+        return dense_modal_spectrum(weights, signal)
+    return values.clip(min=0), graph.row_energies(vectors @ rotated)
+
+
+def dense_modal_spectrum(weights: Array, signal: Array) -> tuple[Array, Array]:
+    """The same by the book, in float64, for the graphs on which float32 fails to converge."""
+    values, basis = np.linalg.eigh(graph.laplacian(weights).astype(np.float64))
+    return values.clip(min=0).astype(np.float32), graph.row_energies(basis.T @ signal).astype(np.float32)
+
+
+def low_spectrum(weights: Array, count: int = LOW_MODES) -> Array:
+    """The smallest eigenvalues of the normalized Laplacian, ascending, repeated ones repeated.
+
+    >>> low_spectrum(np.ones((3, 3), np.float32) - np.eye(3, dtype=np.float32)).round(5).tolist()
+    [0.0, 1.5, 1.5]
+    """
+    top = _lanczos(graph.normalized_adjacency(weights), count) if len(weights) >= _LANCZOS_FROM else None
+    if top is None:
+        diagonal, off_diagonal = lapack.tridiagonalize(graph.normalized_adjacency(weights))
+        top = eigvalsh_tridiagonal(diagonal.astype(float), off_diagonal.astype(float), lapack_driver="sterf")
+    return np.clip(1 - top[::-1][:count], 0, 2).astype(np.float32)
+
+
+def _lanczos(matrix: Array, count: int) -> Array | None:
+    """The largest eigenvalues, ascending; None unless they are proved to be those. Destroys `matrix`."""
+    steps = min(_LANCZOS_STEPS, len(matrix) // 2)
+    basis = np.empty((steps + 1, len(matrix)), np.float32)
+    diagonal, off_diagonal = np.empty((2, steps), np.float32)
+    start = np.random.default_rng(0).standard_normal(len(matrix), np.float32)
+    basis[0] = start / np.linalg.norm(start)
+    for size in range(1, steps + 1):
+        known, vector = basis[:size], matrix @ basis[size - 1]
+        overlaps = known @ vector
+        vector -= overlaps @ known
+        vector -= (known @ vector) @ known  # Once is not enough in float32.
+        diagonal[size - 1], off_diagonal[size - 1] = overlaps[-1], (norm := np.sqrt(vector @ vector))
+        if norm < _ACCURACY:
+            return None
+        basis[size] = vector / norm
+        if size >= 3 * count and size % 8 == 0:
+            values, vectors = lapack.tridiagonal_eigh(diagonal[:size], off_diagonal[: size - 1])
+            if (norm * np.abs(vectors[-count:, -1])).max() < _ACCURACY:
+                found = vectors[-count + 1 :] @ known
+                return values[-count:] if _nothing_missed(matrix, found, values[-count] + _ACCURACY) else None
+    return None
+
+
+def _nothing_missed(matrix: Array, found: Array, bound: float) -> bool:
+    """Lanczos sees a repeated eigenvalue once. But if bound·I − S + 2VᵀV is positive definite, S has no
+    more eigenvalues above the bound than V has rows."""
+    np.subtract((2 * found.T) @ found, matrix, out=matrix)
+    matrix.flat[:: len(matrix) + 1] += bound
+    return lapack.is_positive_definite(matrix)

@@ -1,0 +1,96 @@
+"""What a plan will cost, and whether the disk can take it."""
+
+import shutil
+from dataclasses import dataclass
+
+from attnlake.ingest.plan import Plan
+from attnlake.store.errors import AttnlakeError, format_bytes
+from attnlake.store.lake import Lake
+
+_LIBRARIES = 600 * 10**6
+"""What Python, torch and the rest take before any model is loaded."""
+_LIVE_STATES = 24
+"""Roughly how many arrays the size of the hidden states a layer holds at once."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The work that an ingest has left to do, or has just done."""
+
+    keys: int = 0
+    new_keys: int = 0
+    captures: int = 0
+    forecast_passes: int = 0
+    tokens: int = 0
+    disk_bytes: int = 0
+    """Of the tensors, and of the tables that `compute` will add."""
+    memory_bytes: int = 0
+    """A rough peak for one worker, weights included."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.captures:,} captures for {self.keys:,} keys ({self.new_keys:,} of them new), "
+            f"{self.tokens:,} tokens; {self.forecast_passes:,} forecast passes\n"
+            f"Disk: about {format_bytes(self.disk_bytes)}. Memory: about {format_bytes(self.memory_bytes)}."
+        )
+
+
+def estimate(plans: list[Plan]) -> Estimate:
+    # The steps of a study are planned apart, so two may hold the same capture.
+    tasks = {task.id: task for plan in plans for task in plan.captures}
+    disk = {name: size for plan in plans for name, size in _disk(plan).items()}
+    return Estimate(
+        keys=len({key for plan in plans for key in plan.keys}),
+        new_keys=len({entry.key for plan in plans for entry in plan.new_entries}),
+        captures=len(tasks),
+        forecast_passes=sum(len(plan.forecasts) for plan in plans),
+        tokens=sum(len(task.prompt.ids) for task in tasks.values()),
+        disk_bytes=sum(disk.values()),
+        memory_bytes=max(map(_memory, plans)),
+    )
+
+
+def check_room(lake: Lake, needed: int) -> None:
+    if folder := lake.storage.folder:
+        free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+        if needed > free:
+            raise AttnlakeError(
+                f"This takes about {format_bytes(needed)}, and the disk has {format_bytes(free)} free. Make room "
+                "with `attnlake prune`, or ask for less: --precision half, --layers, fewer --realizations."
+            )
+
+
+def _disk(plan: Plan) -> dict[object, int]:
+    """Bytes, under the name of whatever takes them."""
+    if not (plan.captures or plan.new_entries or plan.forecasts):
+        return {}
+    model, shape = plan.subject.model, plan.subject.architecture
+    layers, width = len(model.layers or shape.attention_layers), 2 if model.precision == "half" else 4
+    sizes: dict[object, int] = {}
+    for task in plan.captures:
+        n = task.prompt.n
+        sizes[task.id] = layers * width * (n * (n + 1) // 2 + n * shape.width)
+    for entry in plan.new_entries:
+        sizes[entry.capture, entry.key.n] = layers * entry.key.n * 8
+    for forecast in plan.forecasts:
+        sizes |= dict.fromkeys(forecast.slots, 4000 * len(forecast.targets))
+    return sizes
+
+
+def _memory(plan: Plan) -> int:
+    prompts = [task.prompt for task in plan.captures] + [task.prompt for task in plan.forecasts]
+    if not prompts:
+        return 0
+    from attnlake.ingest.model.loading import count_parameters
+
+    subject, prompt = plan.subject, max(prompts, key=lambda prompt: len(prompt.tokens))
+    shape, width = subject.architecture, 4 if subject.model.dtype == "float32" else 2
+    states = len(prompt.ids) * shape.width * width
+    cache = 2 * shape.blocks * states if plan.forecasts else 0
+    return (
+        _LIBRARIES
+        + count_parameters(subject.checkpoint) * width
+        + _LIVE_STATES * states
+        + cache
+        + 12 * prompt.n**2
+    )

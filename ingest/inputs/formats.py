@@ -1,0 +1,135 @@
+"""Any series file or array, as a table of cells."""
+
+import io
+import numbers
+import zipfile
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from attnlake.ingest.inputs import files, grid
+from attnlake.ingest.inputs.cells import Cell
+from attnlake.ingest.inputs.grid import Row, Table
+from attnlake.ingest.study import Options
+from attnlake.store.errors import AttnlakeError, suggest
+
+_UNREAD = {".xls": "xlsx", ".ods": "xlsx", ".npz": ".npy", ".gz": "its contents", ".zip": "its contents"}
+
+
+def read_table(options: Options) -> Table:
+    if not isinstance(options.series, str | Path):
+        return _from_object(options.series)
+    path = Path(options.series)
+    match path.suffix.lower():
+        case ".parquet" | ".pq":
+            return _from_object(files.read_parquet(path))
+        case ".json" | ".jsonl" | ".ndjson":
+            return _from_object(files.read_json(path))
+        case ".npy":
+            try:
+                return _from_object(np.load(io.BytesIO(files.read_bytes(path)), allow_pickle=False))
+            except (ValueError, EOFError) as error:
+                raise AttnlakeError("It is no plain .npy array. Save numbers with numpy.save.") from error
+        case ".xlsx" | ".xlsm":
+            return grid.find_table(_sheet(path, options.sheet)[options.skip_rows :], options.header)
+        case suffix if suffix in _UNREAD:
+            raise AttnlakeError(f"{suffix} files are not read. Save it as {_UNREAD[suffix]} or as CSV.")
+    rows, delimiter = grid.split(files.read_text(path), options.skip_rows, options.decimal)
+    return grid.find_table(rows, options.header, delimiter)
+
+
+def _sheet(path: Path, name: str | None) -> list[Row]:
+    import openpyxl
+
+    try:
+        book = openpyxl.load_workbook(io.BytesIO(files.read_bytes(path)), read_only=True, data_only=True)
+    except (zipfile.BadZipFile, KeyError) as error:
+        raise AttnlakeError("It is no whole xlsx workbook. Save it again, as xlsx or CSV.") from error
+    sheets = {}
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # type: ignore[union-attr]  # The size that a file declares can be wrong.
+        if name is None or files.plain(name) == files.plain(sheet.title):
+            sheets[sheet.title] = [
+                [_cell(value) for value in row] for row in sheet.iter_rows(values_only=True)
+            ]
+    with_numbers = {
+        k: rows for k, rows in sheets.items() if any(isinstance(c, float) for r in rows for c in r)
+    }
+    sheets = with_numbers or {title: rows for title, rows in sheets.items() if rows}
+    if len(sheets) != 1:
+        raise AttnlakeError(
+            f"Pick a sheet that has data with --sheet. {suggest(name or '', book.sheetnames)}"
+        )
+    [rows] = sheets.values()
+    used = sorted({index for row in rows for index, cell in enumerate(row) if cell not in ("", None)})
+    return [Row(line, [row[i] if i < len(row) else None for i in used]) for line, row in enumerate(rows, 1)]
+
+
+def _from_object(data: Any) -> Table:
+    """A table from an array, a data frame, or the shapes in which JSON holds one."""
+    columns, named = _columns(data)
+    lengths = {len(values) for values in columns.values()}
+    if len(lengths) != 1 or not min(lengths):
+        raise AttnlakeError("It is empty, or its columns differ in length. Give one value a row in each.")
+    cells = [[_cell(value) for value in values] for values in columns.values()]
+    return Table([str(name) for name in columns], cells, list(range(1, min(lengths) + 1)), named)
+
+
+def _columns(data: Any) -> tuple[dict[Any, list[Any]], bool]:
+    if isinstance(data, pl.DataFrame):
+        return data.to_dict(as_series=False), True
+    if hasattr(data, "columns") and hasattr(data, "to_dict"):
+        return data.to_dict("list"), True
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return {name: data[name].tolist() for name in data.dtype.names}, True
+    if isinstance(data, dict):
+        return _mapping_columns(data)
+    rows = data.tolist() if hasattr(data, "tolist") else data
+    if not np.iterable(rows):
+        raise AttnlakeError("It holds a single value. Give a list of numbers or of records.")
+    rows = list(rows)
+    if rows and all(isinstance(row, dict) for row in rows):
+        records = [_flatten(row) for row in rows]
+        names = dict.fromkeys(name for record in records for name in record)
+        return {name: [record.get(name) for record in records] for name in names}, True
+    if not any(isinstance(row, list | tuple) for row in rows):
+        return {"1": rows}, False
+    if not all(isinstance(row, list | tuple) and len(row) == len(rows[0]) for row in rows):
+        raise AttnlakeError("Its rows differ in length. Give one row for each time step.")
+    if len(rows) == 1:
+        return {"1": list(rows[0])}, False
+    return {str(index): list(values) for index, values in enumerate(zip(*rows, strict=True), 1)}, False
+
+
+def _mapping_columns(data: dict[Any, Any]) -> tuple[dict[Any, list[Any]], bool]:
+    if isinstance(data.get("columns"), list) and isinstance(data.get("data"), list):
+        columns, _ = _columns([dict(zip(data["columns"], row, strict=False)) for row in data["data"]])
+        return columns, True
+    lists = {name: value for name, value in data.items() if isinstance(value, list)}
+    nested = [value for value in lists.values() if value and isinstance(value[0], dict | list)]
+    if len(nested) == 1:
+        return _columns(nested[0])
+    if lists:
+        return lists, True
+    if data and all(isinstance(value, dict) for value in data.values()):
+        labels = list(dict.fromkeys(label for value in data.values() for label in value))
+        if len(labels) < len(data):  # The long axis is time.
+            return _columns(list(data.values()))
+        return {name: [value.get(label) for label in labels] for name, value in data.items()}, True
+    return {"1": list(data.values())}, False
+
+
+def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for name, value in record.items():
+        flat |= _flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
+    return flat
+
+
+def _cell(value: Any) -> Cell:
+    if isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool):
+        return float(value)
+    return None if value is None else str(value).strip()

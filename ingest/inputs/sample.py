@@ -1,0 +1,83 @@
+"""One realization of a family: its states or its characters."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from attnlake.store.records import Family, Source, digest
+from attnlake.store.tables import Rows, source_slot
+
+States = NDArray[np.int64]
+Values = NDArray[np.float64]
+
+
+def quantize(values: Values) -> States:
+    """Each column on the scale 50…950; a flat one gives 500.
+
+    >>> quantize(np.array([[0.0, 7.0], [1.0, 7.0], [4.0, 7.0]])).T
+    array([[ 50, 275, 950],
+           [500, 500, 500]])
+    """
+    low, span = values.min(axis=0), np.ptp(values, axis=0)
+    shares = np.divide(values - low, span, out=np.full(values.shape, 0.5), where=span > 0)
+    return np.round(50 + shares * 900).astype(np.int64)
+
+
+@dataclass(frozen=True)
+class Sample:
+    family: Family
+    realization: int
+    data: States | str
+    """States as (t, channel), or text."""
+    origin: str = "built in"
+    scale: tuple[list[float], list[float]] | None = None
+    """For each channel, the values that became states 50 and 950."""
+
+    @classmethod
+    def quantized(
+        cls, family: Family, realization: int, values: Values, origin: str = "built in"
+    ) -> "Sample":
+        scale = values.min(axis=0).tolist(), values.max(axis=0).tolist()
+        return cls(family, realization, quantize(values), origin, scale)
+
+    @classmethod
+    def from_states(cls, family: Family, realization: int, frame: pl.DataFrame) -> "Sample":
+        first = frame.head(family.channels)
+        scale = None if first["low"].has_nulls() else (first["low"].to_list(), first["high"].to_list())
+        states = frame["state"].to_numpy().astype(np.int64).reshape(-1, family.channels)
+        return cls(family, realization, states, scale=scale)
+
+    @cached_property
+    def content(self) -> str:
+        """Equal for samples that make equal prompts."""
+        return digest(self.data if isinstance(self.data, str) else self.data.tolist())
+
+    @cached_property
+    def source(self) -> Source:
+        return Source(
+            family=self.family.name,
+            realization=self.realization,
+            digest=self.content if self.family.generated else digest(self.content, self.scale),
+            length=len(self.data),
+            origin=self.origin,
+        )
+
+    def rows(self) -> Rows:
+        if isinstance(self.data, str):
+            frame = pl.DataFrame({"text": [self.data]})
+        else:
+            t, channel = np.indices(self.data.shape).reshape(2, -1)
+            frame = pl.DataFrame({"t": t + 1, "channel": channel + 1, "state": self.data.ravel()})
+            low, high = (pl.Series(np.array(v)[channel]) for v in self.scale) if self.scale else (None, None)
+            frame = frame.with_columns(low=low, high=high)
+        frame = frame.with_columns(family=pl.lit(self.family.name), realization=self.realization)
+        return Rows(source_slot(self.source, self.family.channels), frame)
+
+    def with_data(self, data: States) -> "Sample":
+        return replace(self, data=data)
+
+    def __str__(self) -> str:
+        return f"{self.family.name}, realization {self.realization}"

@@ -1,0 +1,196 @@
+"""A user's prose or code, cleaned and cut into seeded windows of characters."""
+
+import html
+import itertools
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from attnlake.ingest.inputs import files
+from attnlake.ingest.inputs.sample import Sample
+from attnlake.ingest.study import Options
+from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.records import Family
+
+WINDOW = 12_000
+SHORTEST = 2_000
+
+log = logging.getLogger("attnlake")
+
+_RECORDS = {".jsonl", ".ndjson", ".json", ".parquet"}
+_PROSE = {".txt", ".text", ".md", ".rst"}
+_CODE = {
+    f".{suffix}"
+    for suffix in "py pyi c h cc cpp cxx hpp cs java kt scala go rs js jsx mjs ts tsx rb php swift sh pl lua "
+    "r jl m sql hs ml f f90 html css xml yaml yml toml".split()
+}
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufeff]")
+_BOILERPLATE = re.compile(
+    r"\s*(\*\*\* ?(start|end) of .*|.{0,40}project gutenberg.{0,80}|(copyright (\(c\)|©|\d{4})|©).{0,120}"
+    r"|.{0,80}all rights reserved\.?|e-mail to a friend ?\.?|[-=*_#~ ]{3,})\s*",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Document:
+    origin: str
+    text: str
+    suffix: str = ""
+
+
+def clean_code(text: str) -> str:
+    r"""Control characters dropped, whitespace kept.
+
+    >>> clean_code("if x:\r\n\ty = 1\x07")
+    'if x:\n\ty = 1'
+    """
+    return _CONTROL.sub("", text)
+
+
+def clean_prose(text: str) -> str:
+    r"""HTML entities decoded, boilerplate lines dropped, whitespace collapsed.
+
+    >>> clean_prose("Salt &amp; pepper,\n-----\n  to taste&not.")
+    'Salt & pepper, to taste&not.'
+    """
+    text = re.split(r"\*\*\* ?START OF .*\n", text)[-1]
+    text = re.split(r"\*\*\* ?END OF ", text)[0]
+    text = re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
+    lines = (line for line in text.split("\n") if not _BOILERPLATE.fullmatch(line))
+    return clean_code(" ".join(" ".join(lines).split()))
+
+
+def read_texts(path: Path, options: Options) -> list[Sample]:
+    name = options.name or (path.resolve().name if path.is_dir() else path.stem)
+    if path.is_dir():
+        families = _folder(path, name)
+    elif path.suffix.lower() in _RECORDS:
+        families = _records(path, name)
+    else:
+        families = {name: [Document(path.name, files.read_text(path), path.suffix.lower())]}
+    if options.name and list(families) != [name]:
+        families = {name if len(families) == 1 else f"{name}:{own}": docs for own, docs in families.items()}
+    return [
+        sample for own, documents in families.items() for sample in _samples(own, documents, path, options)
+    ]
+
+
+def _folder(folder: Path, name: str) -> dict[str, list[Document]]:
+    families: dict[str, list[Document]] = defaultdict(list)
+    loose, skipped = [], []
+    for path in sorted(folder.rglob("*"), key=lambda path: path.parts):
+        inner = path.relative_to(folder)
+        if not path.is_file() or any(part.startswith(".") or part == "__pycache__" for part in inner.parts):
+            continue
+        try:
+            if path.suffix.lower() in _RECORDS:
+                for family, documents in _records(path, path.stem).items():
+                    families[family] += documents
+            else:
+                loose.append(Document(inner.as_posix(), files.read_text(path), path.suffix.lower()))
+        except AttnlakeError:
+            skipped.append(inner)
+    if skipped:
+        log.warning("Left out, as neither text nor records of text: %s.", abridge(skipped))
+    if loose:
+        families[name] += [loose[index] for index in np.random.default_rng(42).permutation(len(loose))]
+    if not families:
+        raise AttnlakeError(f"{folder} holds no text files. Check the path.")
+    return families
+
+
+def _records(path: Path, name: str) -> dict[str, list[Document]]:
+    rows = files.read_parquet(path).to_dicts() if path.suffix.lower() == ".parquet" else files.read_json(path)
+    families: dict[str, list[Document]] = defaultdict(list)
+    for number, row in enumerate(rows if isinstance(rows, list) and rows else [rows], 1):
+        fields = {files.plain(key): value for key, value in row.items()} if isinstance(row, dict) else {}
+        if not isinstance(fields.get("text"), str):
+            raise AttnlakeError(
+                f"Record {number} of {path} has no `text` (it has: {abridge(fields) or 'no fields'}). "
+                "Give each record a `text` and, if you like, a `family`."
+            )
+        family = name if fields.get("family") in (None, "") else str(fields["family"])
+        families[family].append(Document(f"{path.name}, record {number}", fields["text"]))
+    return families
+
+
+def _is_code(document: Document) -> bool:
+    if document.suffix in _CODE | _PROSE:
+        return document.suffix in _CODE
+    lines = [line for line in document.text[:5000].split("\n") if line.strip()]
+    return 4 * sum(bool(re.search(r"^\s+.*[(=_]|[{});]\s*$", line)) for line in lines) > len(lines)
+
+
+def _samples(name: str, documents: list[Document], path: Path, options: Options) -> list[Sample]:
+    votes = [_is_code(document) for document in documents]
+    code = 2 * sum(votes) > len(votes) if options.clean == "auto" else options.clean == "code"
+    if options.clean == "auto":
+        # A README among source files is not code, and a script among essays is not prose.
+        strays = {d.origin for d, vote in zip(documents, votes, strict=True) if d.suffix and vote != code}
+        documents = [document for document in documents if document.origin not in strays]
+        if strays:
+            log.warning(
+                "Left out, as not %s like the rest: %s.", "code" if code else "prose", abridge(sorted(strays))
+            )
+    size, least = options.window or WINDOW, options.window or SHORTEST
+    cleaned = [Document(d.origin, clean_code(d.text) if code else clean_prose(d.text)) for d in documents]
+    pieces = list(_joined([d for d in cleaned if d.text.strip()], least, size, "\n" if code else " "))
+    if not pieces:
+        raise AttnlakeError(f"{path} holds no text for {name!r} once cleaned. Check the file.")
+    pieces = [piece for piece in pieces if len(piece.text) >= least] or pieces
+    if documents[0].suffix:
+        # Files that fill a window come first. Records keep their order, which pairs a parallel corpus.
+        pieces.sort(key=lambda piece: len(piece.text) < size)
+    turns = itertools.zip_longest(*(_windows(piece, size, index) for index, piece in enumerate(pieces)))
+    windows = [window for turn in turns for window in turn if window]
+    taken = windows[: options.realizations]
+    log.info(
+        "Read %r from %s as %s: %s documents, %s characters. Took %d of %d windows of up to %s characters.",
+        *(
+            name,
+            path,
+            "code" if code else "prose",
+            f"{len(documents):,}",
+            f"{sum(len(d.text) for d in cleaned):,}",
+        ),
+        *(len(taken), len(windows), f"{size:,}"),
+    )
+    family = Family(name=name, kind="code" if code else "text", channels=0)
+    return [Sample(family, index, window.text, window.origin) for index, window in enumerate(taken)]
+
+
+def _joined(documents: list[Document], least: int, size: int, glue: str) -> Iterator[Document]:
+    """Documents of at least `least` characters as they are, and shorter ones joined until they fill a window."""
+    short: list[Document] = []
+    length = 0
+    for document in documents:
+        if len(document.text) >= least:
+            yield document
+            continue
+        short.append(document)
+        length += len(document.text)
+        if length >= size:
+            yield _join(short, glue)
+            short, length = [], 0
+    if short:
+        yield _join(short, glue)
+
+
+def _join(documents: list[Document], glue: str) -> Document:
+    return Document(abridge((d.origin for d in documents), most=1), glue.join(d.text for d in documents))
+
+
+def _windows(document: Document, size: int, seed: int) -> list[Document]:
+    """Windows that do not overlap, from a seeded offset and in a seeded order."""
+    rng, count = np.random.default_rng([42, seed]), max(1, len(document.text) // size)
+    offset = rng.integers(max(0, len(document.text) - count * size) + 1)
+    return [
+        Document(f"{document.origin}, from character {start + 1:,}", document.text[start : start + size])
+        for start in offset + size * rng.permutation(count)
+    ]

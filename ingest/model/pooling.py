@@ -1,0 +1,80 @@
+"""From heads and tokens to one graph and one signal over nodes."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from attnlake.ingest.model.attention import Heads
+from attnlake.ingest.prompts import Prompt
+from attnlake.store.records import Pool
+from attnlake.store.tensors import Array
+
+_BLOCK_VALUES = {"cpu": 2**20}
+_GPU_BLOCK_VALUES = 2**26
+
+
+def gini(weights: Tensor, visible: Tensor) -> Tensor:
+    """The Gini coefficient of each row's `visible` weights, over its largest possible value.
+
+    Rows sum to 1 and are padded with zeros. With the weights z in descending order from z_0, that
+    is 1 − 2 Σ d·z_d / (visible − 1). A single visible weight gives 1.
+
+    >>> gini(torch.tensor([[0.5, 0.5, 0.0], [0.0, 0.0, 1.0]]), torch.tensor([2, 3]))
+    tensor([0., 1.])
+    """
+    # NumPy's vectorised sort is many times faster than torch's on a CPU.
+    ascending = torch.from_numpy(np.sort(weights.numpy())) if weights.is_cpu else weights.sort().values
+    depth = torch.arange(weights.shape[-1] - 1, -1, -1, dtype=weights.dtype, device=weights.device)
+    return 1 - 2 * (ascending @ depth) / (visible - 1).clamp(min=1)
+
+
+class Pooling:
+    def __init__(self, prompt: Prompt, pool: Pool, with_gini: bool) -> None:
+        self._lead, self._n, self._gini = len(prompt.lead), prompt.n, with_gini
+        ends = torch.tensor(prompt.ends)
+        self._sizes = ends.diff(prepend=ends.new_zeros(1))
+        self._node_of = torch.arange(prompt.n).repeat_interleave(self._sizes)
+        self._mean = pool == "mean" and len(self._node_of) > prompt.n
+        # The tokens whose rows are wanted, and where each node's share of them starts.
+        self._rows = self._lead + (torch.arange(len(self._node_of)) if self._mean else ends - 1)
+        self._starts = [0, *prompt.ends.tolist()] if self._mean else list(range(prompt.n + 1))
+
+    def hidden(self, states: Tensor) -> Array:
+        return _numpy(self._pool_rows(states[self._rows.to(states.device)].float(), 0, self._n))
+
+    def attention(self, heads: Heads, device: torch.device) -> tuple[Array, Array | None, Array]:
+        """The head-mean attention, each row's head-mean Gini, and its head-mean weight on BOS."""
+        attention = torch.zeros(self._n, self._n, device=device)
+        ginis, sinks = [], []
+        budget = _BLOCK_VALUES.get(device.type, _GPU_BLOCK_VALUES)
+        step = max(16, budget // (heads.count * len(self._node_of)) * self._n // len(self._rows))
+        for first in range(0, self._n, step):
+            last = min(first + step, self._n)
+            weights, sink = heads.weights(self._rows[self._starts[first] : self._starts[last]], self._lead)
+            if not self._gini:
+                weights = weights.mean(0, keepdim=True)
+            weights = self._pool_keys(self._pool_rows(weights, first, last), last)
+            attention[first:last, :last] = weights.mean(0)
+            sinks.append(self._pool_rows(sink.mean(0)[:, None], first, last)[:, 0])
+            if self._gini:
+                ginis.append(gini(weights, torch.arange(first + 1, last + 1, device=device)).mean(0))
+        return _numpy(attention), _numpy(torch.cat(ginis)) if ginis else None, _numpy(torch.cat(sinks))
+
+    def _pool_rows(self, values: Tensor, first: int, last: int) -> Tensor:
+        if not self._mean:
+            return values
+        nodes = (self._node_of[self._starts[first] : self._starts[last]] - first).to(values.device)
+        sums = values.new_zeros(*values.shape[:-2], last - first, values.shape[-1]).index_add_(
+            -2, nodes, values
+        )
+        return sums / self._sizes[first:last, None].to(values.device)
+
+    def _pool_keys(self, weights: Tensor, nodes: int) -> Tensor:
+        if weights.shape[-1] == nodes:
+            return weights
+        index = self._node_of[: weights.shape[-1]].to(weights.device).expand_as(weights)
+        return weights.new_zeros(*weights.shape[:-1], nodes).scatter_add_(-1, index, weights)
+
+
+def _numpy(values: Tensor) -> Array:
+    return np.asarray(values.cpu().numpy(), np.float32)

@@ -1,0 +1,54 @@
+"""Connections to a lake, and the `lake.duckdb` that other clients open."""
+
+import logging
+from pathlib import Path
+
+import duckdb
+
+from attnlake.queries import schema
+from attnlake.queries.stored import create_stored
+from attnlake.store import database
+from attnlake.store.catalog import Catalog
+from attnlake.store.lake import Lake, Location
+from attnlake.store.records import digest
+from attnlake.store.tables import check_parts
+
+log = logging.getLogger("attnlake")
+
+_OFFLINE: dict[str, str | bool | int | float | list[str]] = {"autoinstall_known_extensions": False}
+
+
+def connect(lake: Lake | Location) -> duckdb.DuckDBPyConnection:
+    """A private, in-memory DuckDB connection with every view of the lake as it is now.
+
+    It takes no lock. Connect again to see later commits.
+    """
+    lake = lake if isinstance(lake, Lake) else Lake(lake)
+    catalog = lake.catalog()
+    check_parts(lake.storage, catalog.parts)
+    connection = duckdb.connect(config=_OFFLINE)
+    if lake.storage.filesystem:
+        connection.register_filesystem(lake.storage.filesystem)
+    _populate(connection, lake, catalog)
+    return connection
+
+
+def refresh(lake: Lake) -> None:
+    """Bring `lake.duckdb` up to date with the lake's commits, its place and this release's views."""
+
+    def build(path: Path, catalog: Catalog) -> None:
+        with duckdb.connect(
+            path, config=_OFFLINE | {"storage_compatibility_version": "v1.0.0"}
+        ) as connection:
+            _populate(connection, lake, catalog)
+
+    try:
+        database.refresh(lake, digest(schema.script(), schema.glossary()), build)
+    except (OSError, duckdb.IOException, duckdb.FatalException, duckdb.InvalidInputException) as error:
+        log.warning("lake.duckdb is out of date, and could not be replaced: %s", error)
+
+
+def _populate(connection: duckdb.DuckDBPyConnection, lake: Lake, catalog: Catalog) -> None:
+    connection.execute("set enable_progress_bar = false; begin")
+    schema.create_views(connection, create_stored(connection, lake, catalog))
+    connection.execute("commit")

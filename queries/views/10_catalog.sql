@@ -1,0 +1,56 @@
+create schema internal;
+
+-- Which models are here, and how were they run?
+-- One row for each model.
+create view models as
+select model, checkpoint, revision, dtype, bos, pool, precision, layers
+from stored.models;
+
+-- Which families of inputs are here?
+-- One row for each family.
+create view families as
+select family, kind, complexity_rank, channels
+from stored.families;
+
+-- Where did each input come from?
+-- One row for each (family, realization).
+create view sources as
+select family, realization, length, origin
+from stored.sources;
+
+-- Which forward passes were stored, when, with what, and how large are they?
+-- One row for each capture.
+create view captures as
+select
+    capture_id, model, captures.n, captures.layers, path is not null as has_tensors, has_gini, path, bytes,
+    checkpoint, revision, dtype, bos, pool, precision,
+    captured_at::timestamp as captured_at, device, attention_path, underflowed_rows, versions
+from stored.captures
+join stored.models using (model);
+
+-- Which prompts has each model seen, and which capture serves each?
+-- One row for each key: (model, family, realization, n).
+create view keys as
+select keys.model, family, realization, keys.n, capture_id, path is not null as has_tensors
+from stored.keys
+join stored.captures using (capture_id);
+
+-- Which tags were given at ingest?
+-- One row for each (key, tag).
+create view tags as
+select model, family, realization, n, tag, value
+from stored.keys
+join stored.tags using (model, family, realization);
+
+-- What did the model see?
+-- One row for each (key, node).
+create view nodes as
+select model, family, realization, n, node, text, kind, t, channel, state, tokens
+from stored.keys
+join stored.nodes using (capture_id)
+where node <= n;
+
+create view internal.prompts as
+select model, family, realization, n, keys.capture_id, prompt_id
+from stored.keys
+join stored.nodes on nodes.capture_id = keys.capture_id and node = n;

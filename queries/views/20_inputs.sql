@@ -1,0 +1,53 @@
+-- What are the numeric inputs? Shuffled families are not here: each n is its own prompt, so see `nodes`.
+-- One row for each (family, realization, t, channel).
+create view states as
+select family, realization, t, channel, state, low + (state - 50) / 900 * (high - low) as value, low, high
+from stored.states
+join stored.families using (family)
+where kind != 'shuffled';
+
+-- What are the text inputs, once cleaned?
+-- One row for each (family, realization).
+create view texts as
+select family, realization, text
+from stored.texts;
+
+-- How varied are the first t states of a one-channel input?
+-- One row for each (family, realization, t), at every 50th t and the last.
+create view state_entropy as
+with binned as (
+    -- 100 bins of width 9.01 from 49.5, in whole numbers so that no state falls across an edge.
+    select family, realization, t, (100 * state - 4950) // 901 as bin
+    from states
+    join families using (family)
+    where channels = 1
+),
+horizons as (
+    select family, realization, t
+    from binned
+    join sources using (family, realization)
+    where t % 50 = 0 or t = length
+)
+select family, realization, horizons.t, entropy(bin) as entropy_bits
+from horizons
+join binned using (family, realization)
+where binned.t <= horizons.t
+group by family, realization, horizons.t;
+
+-- How does state entropy grow with t (Figure 6)?
+-- One row for each (family, t).
+create view state_entropy_summary as
+select
+    family, t, count(*) as realizations,
+    avg(entropy_bits) as entropy_bits_mean, stddev_samp(entropy_bits) as entropy_bits_std
+from state_entropy
+group by family, t;
+
+-- How complex is each family (Table 1)?
+-- One row for each family, at the largest t that all its realizations reach.
+create view table_1 as
+select family, complexity_rank, t, realizations, entropy_bits_mean, entropy_bits_std
+from state_entropy_summary
+join families using (family)
+qualify row_number() over (partition by family order by realizations desc, t desc) = 1
+order by complexity_rank nulls last, family;
