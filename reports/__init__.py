@@ -1,0 +1,1 @@
+"""Charts and pages. Their numbers come from SQL."""

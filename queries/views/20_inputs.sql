@@ -28,7 +28,7 @@ horizons as (
     join sources using (family, realization)
     where t % 50 = 0 or t = length
 )
-select family, realization, horizons.t, entropy(bin) as entropy_bits
+select family, realization, horizons.t, greatest(entropy(bin), 0) as entropy_bits
 from horizons
 join binned using (family, realization)
 where binned.t <= horizons.t

@@ -92,7 +92,7 @@ from (values
     (3, 'support-grows-with-n', ['effective_support'], 'change', 0,
         'Energy spreads over more modes as the context grows.'),
     (3, 'support-grows-faster-with-complexity', ['effective_support'], 'rank correlation', 0.7,
-        'Energy spreads faster for more complex inputs.'),
+        'Energy spreads over the modes faster for more complex inputs.'),
     (4, 'families-separate-with-n', ['fiedler', 'hfer', 'effective_support'], 'log ratio', 0,
         'Families lie further apart in a longer context.'),
     (5, 'ordering-holds-in-most-layers', ['fiedler', 'hfer', 'effective_support'], 'share of layers', 0.5,
@@ -110,7 +110,7 @@ from (values
     (9, 'hfer-falls-with-n', ['hfer'], 'change', 0,
         'Hidden states grow smoother on the graph as the context grows.'),
     (9, 'hfer-falls-most-for-simple-inputs', ['hfer'], 'rank correlation', 0.7,
-        'That smoothing is strongest for the simplest inputs.'),
+        'Hidden states smooth out most for the simplest inputs.'),
     (10, 'long-periods-turn-up', ['fiedler'], 'gap', 0,
         'Connectivity for periods 32 and 64 first falls, then turns up once the period has repeated.')
 ) as claims (number, claim, diagnostics, rule, threshold, statement);

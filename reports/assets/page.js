@@ -1,0 +1,62 @@
+"use strict";
+
+// Vega-Lite has no reflow, so a chart gets as many columns of panels as fit when it is drawn.
+function fit(spec, width) {
+  const panels = spec.concat ?? [spec.spec ?? spec];
+  const margin = spec.facet && spec.spec.height === spec.spec.width ? 14 : 62;
+  for (const panel of panels) {
+    const narrowed = Math.min(panel.width, width - margin - 14);
+    if (panel.height === panel.width) panel.height = narrowed;
+    panel.width = narrowed;
+  }
+  const holder = spec.encoding?.facet ?? spec;
+  const mean = panels.reduce((sum, panel) => sum + panel.width, 0) / panels.length;
+  if (holder.columns) holder.columns = Math.max(1, Math.min(holder.columns, Math.floor(width / (mean + margin))));
+  const drawn = Math.min(width, (holder.columns ?? 1) * (mean + margin));
+  spec.config.legend.columns = Math.max(1, Math.min(5, Math.floor((drawn - 50) / 130)));
+  spec.config.title.limit = width - 20;
+}
+
+// Keep each menu to the values that exist under the menus before it, so that no choice is empty.
+function chainChoosers(element, view, { choosers = [], combinations = [] } = {}) {
+  const update = () => {
+    let rows = combinations;
+    choosers.forEach((column, index) => {
+      const signal = `pick_${column}`;
+      const values = rows.map((row) => row[index]);
+      if (!values.includes(view.signal(signal))) {
+        view.signal(signal, typeof values[0] === "number" ? Math.max(...values) : values[0]);
+      }
+      const allowed = new Set(values.map(String));
+      for (const option of element.querySelector(`select[name="${signal}"]`)?.options ?? []) {
+        option.disabled = option.hidden = !allowed.has(option.value);
+      }
+      rows = rows.filter((row) => row[index] === view.signal(signal));
+    });
+    return view.runAsync();
+  };
+  element.addEventListener("change", () => view.runAsync().then(update));
+  return update();
+}
+
+async function draw(element) {
+  const spec = JSON.parse(element.nextElementSibling.textContent);
+  fit(spec, element.clientWidth);
+  const { view } = await vegaEmbed(element, spec, { actions: false, renderer: element.dataset.renderer });
+  await chainChoosers(element, view, spec.usermeta);
+  element.view = view;
+}
+
+// One at a time and the nearest first, so that the page answers while the rest are drawn.
+async function drawAll() {
+  const waiting = [...document.querySelectorAll(".chart")];
+  const distance = (element) => Math.abs(element.getBoundingClientRect().top);
+  while (waiting.length) {
+    waiting.sort((a, b) => distance(b) - distance(a));
+    await draw(waiting.pop()).catch(console.error);
+    await new Promise((resolve) => setTimeout(resolve));
+  }
+  document.body.dataset.ready = "true";
+}
+
+drawAll();

@@ -1,0 +1,103 @@
+"""A curve for each family, in one or more panels: the form of most of the paper's figures."""
+
+from dataclasses import dataclass
+
+import altair as alt
+import polars as pl
+
+from attnlake.reports.style import PANEL, Chart, Palette, choose, packed
+
+
+@dataclass(frozen=True)
+class Curves:
+    """Draws the columns `panel, family, mean` against `x`; `low` and `high` give a band, and `dashed` dashes."""
+
+    x: str
+    x_title: str
+    choosers: tuple[str, ...] = ("model",)
+    by: str = "family"
+    """What a curve stands for."""
+    log_x: bool = False
+    log_y: bool = False
+    reference: float | None = None
+    columns: int = 3
+
+    def __call__(self, frame: pl.DataFrame, palette: Palette, title: str) -> Chart:
+        groups = [column for column in (*self.choosers, "panel", "axis", self.by, "dashed") if column in frame.columns]
+        values = [column for column in (self.x, "mean", "low", "high") if column in frame.columns]
+        panels = frame["panel"].unique(maintain_order=True).to_list()
+        frame = frame.with_columns(place=pl.col("panel").replace_strict(panels, range(len(panels))))
+        chart = (
+            alt.layer(*self._layers(frame, palette))
+            .properties(width=PANEL if len(panels) > 1 else 2 * PANEL, height=220 if len(panels) > 1 else 280)
+            .facet(
+                alt.Facet("panel:N", title=None, sort=alt.EncodingSortField("place", "min")),
+                data=packed(frame.select(*groups, "place", *values), [*groups, "place"]),
+                columns=min(self.columns, len(panels)),
+            )
+            .transform_flatten(values)
+            .resolve_scale(y="independent")
+            .resolve_axis(x="independent")
+        )
+        if "axis" in frame.columns:
+            chart = chart.transform_calculate(bottom="datum.low || datum.mean", top="datum.high || datum.mean")
+            chart = chart.transform_joinaggregate(floor="min(bottom)", ceiling="max(top)", groupby=["axis"])
+        return choose(chart, frame, self.choosers, title)
+
+    def _layers(self, frame: pl.DataFrame, palette: Palette) -> list[Chart]:
+        colours, shapes = palette.scales(frame[self.by]) if self.by == "family" else (alt.Scale(), alt.Scale())
+        picked = alt.selection_point("highlight", fields=[self.by], bind="legend")
+
+        def opacity(shown: float, dimmed: float) -> alt.OpacityValue:
+            return alt.when(picked).then(alt.value(shown)).otherwise(alt.value(dimmed))  # type: ignore[return-value]
+
+        def y(field: str) -> alt.Y:
+            scale = alt.Scale(type="log") if self.log_y else alt.Scale(zero=False)
+            return alt.Y(f"{field}:Q", title=None, scale=scale, axis=alt.Axis(format=".5~g", minExtent=32))
+
+        across = alt.Scale(nice=False, padding=6, **({"type": "log"} if self.log_x else {"zero": False}))
+        base = alt.Chart().encode(
+            x=alt.X(f"{self.x}:Q", title=self.x_title, scale=across, axis=alt.Axis(format="d", tickMinStep=1)),
+            color=alt.Color(f"{self.by}:N", scale=colours, legend=alt.Legend(title=None, symbolOpacity=1)),
+        )
+        bounds = [field for field in ("low", "high") if field in frame.columns]
+        tooltip = [f"{self.by}:N", f"{self.x}:Q", *(alt.Tooltip(f"{f}:Q", format=".4~g") for f in ["mean", *bounds])]
+        dash = alt.when("datum.dashed").then(alt.value([5, 3])).otherwise(alt.value([1, 0]))
+        layers = [
+            base.mark_line(strokeWidth=1.6).encode(y("mean"), opacity=opacity(1, 0.1), strokeDash=dash),
+            base.mark_point(filled=True, size=26 if frame[self.x].n_unique() <= 30 else 12)
+            .encode(
+                y("mean"),
+                shape=alt.Shape(f"{self.by}:N", scale=shapes, legend=alt.Legend(title=None, symbolOpacity=1)),
+                opacity=opacity(1, 0.1),
+                tooltip=tooltip,
+            )
+            .add_params(picked),
+        ]
+        if bounds:
+            layers.insert(0, base.mark_area().encode(y("low"), y2="high:Q", opacity=opacity(0.16, 0.02)))
+        if self.reference is not None:
+            level = alt.Chart().transform_aggregate(rows="count()").transform_calculate(level=str(self.reference))
+            layers.append(level.mark_rule(strokeDash=[4, 3], color="#616e7c").encode(y("level")))
+        if "axis" in frame.columns:  # Unseen, it gives the panels that share an `axis` one range.
+            layers.append(alt.Chart().mark_rule(opacity=0).encode(y("min(floor)"), y2="max(ceiling):Q"))
+        return layers
+
+
+def traces(frame: pl.DataFrame, palette: Palette, title: str) -> Chart:
+    """The start of each family's first realization."""
+    chart = (
+        alt.Chart(packed(frame, ["family", "channel"]), width=152, height=70)
+        .mark_line(strokeWidth=1, point=alt.OverlayMarkDef(size=8))
+        .encode(
+            x=alt.X("t:Q", scale=alt.Scale(nice=False)),
+            y=alt.Y("state:Q", title=None, scale=alt.Scale(domain=[0, 1000]), axis=alt.Axis(values=[0, 500, 1000])),
+            color=alt.Color("family:N", scale=palette.scales(frame["family"])[0], legend=None),
+            detail="channel:N",
+            tooltip=["family:N", "t:Q", "state:Q", "value:Q"],
+            facet=alt.Facet("family:N", title=None, columns=5, sort=palette.order(frame["family"])).header(labelLimit=152),
+        )
+        .transform_flatten(["t", "state", "value"])
+        .resolve_axis(x="independent")
+    )
+    return choose(chart, frame, (), title)
