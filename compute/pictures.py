@@ -68,11 +68,11 @@ def colours(signal: Array) -> Doubles:
 
 
 def clusters(weights: Array) -> NDArray[np.int64]:
-    """Louvain communities of W, numbered from 1 in the order of their first nodes."""
+    """Louvain communities of W's edges of at least average weight, numbered from 1 by their first nodes."""
+    average = weights[np.triu_indices(len(weights), 1)].mean(dtype=np.float64) * (1 - 1e-6)
+    communities = nx.community.louvain_communities(_network(weights, above=average), seed=SEED)
     labels = np.empty(len(weights), np.int64)
-    for number, members in enumerate(
-        sorted(nx.community.louvain_communities(_network(weights), seed=SEED), key=min), 1
-    ):
+    for number, members in enumerate(sorted(communities, key=min), 1):
         labels[list(members)] = number
     return labels
 
@@ -104,9 +104,9 @@ def block_means(attention: Array, span: int) -> Doubles:
     return np.asarray(sums / np.maximum(counts, 1))
 
 
-def _network(weights: Array) -> nx.Graph:
+def _network(weights: Array, above: float = 0) -> nx.Graph:
     network = nx.empty_graph(len(weights))
-    source, target = strong_edges(weights, kappa=0)
+    source, target = strong_edges(weights, kappa=above * len(weights))
     network.add_weighted_edges_from(
         zip(source.tolist(), target.tolist(), weights[source, target].tolist(), strict=True)
     )

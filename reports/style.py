@@ -1,6 +1,7 @@
 """What all charts share: family colours, choosers, compact data and the theme."""
 
 import itertools
+import json
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -64,7 +65,9 @@ def packed(frame: pl.DataFrame, by: Sequence[str]) -> alt.InlineData:
 
 
 def records(rows: list[dict[str, Any]]) -> alt.InlineData:
-    return alt.InlineData(values=[{name: _short(value) for name, value in row.items()} for row in rows])
+    """As JSON text, which Altair passes on whole; lists it would copy and validate at every step."""
+    shortened = [{name: _short(value) for name, value in row.items()} for row in rows]
+    return alt.InlineData(json.dumps(shortened, separators=(",", ":")), format=alt.JsonDataFormat(type="json"))
 
 
 def _short(value: Any) -> Any:

@@ -1,8 +1,8 @@
 """Single heads' attention, a block of rows at a time: from queries and keys, or from a model's weights."""
 
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import torch
@@ -10,109 +10,112 @@ from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
+from attnlake.ingest.model import cpu
+
 IMPLEMENTATION = "attnlake"
 
-_BLOCK = 128
+_SAFE_MASS = 1e-20
 
 
 class Heads(Protocol):
     """One layer's attention."""
 
     @property
-    def count(self) -> int: ...
+    def block_rows(self) -> int:
+        """How many rows to ask for at once."""
 
-    def weights(self, rows: Tensor, lead: int) -> tuple[Tensor, Tensor]:
-        """For some ascending rows, each head's weights over the keys after the lead, and its weight on the lead.
+    def groups(self, rows: Tensor, lead: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """For some ascending rows, a few heads at a time: the weights after the lead, and the weight on it.
 
-        The first is (head, row, key) up to the last row's own key, each row summing to 1. The second is
-        (head, row), before renormalising.
+        The first is (head, row, key) up to the last row's own key, each row renormalised to sum to 1.
+        The second is (head, row), before renormalising.
         """
 
 
-@dataclass(frozen=True)
+def _block_rows(heads: int, keys: int, device: torch.device) -> int:
+    """Few enough to stay in a CPU's cache, and enough to keep a GPU busy."""
+    values, most = (2**20, 256) if device.type == "cpu" else (2**26, keys)
+    return min(most, max(32, values // (heads * keys)))
+
+
 class Scores:
-    """The fast path: the arguments of an attention call, from which any rows can be scored."""
+    """The fast path: one attention call, worked out for the heads of one key head at a time."""
 
-    query: Tensor
-    key: Tensor
-    mask: Tensor | None
-    scaling: float
-    softcap: float | None
-    sinks: Tensor | None
-    """A learned logit for each head, which takes weight and has no value."""
+    def __init__(
+        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scaling: float, softcap: float | None, sinks: Tensor | None
+    ) -> None:
+        """`sinks` holds a learned logit for each head, which takes weight and has no value."""
+        self._query, self._key, self._value, self._mask = query, key.contiguous(), value.contiguous(), mask
+        self._scaling, self._softcap, self._sinks = scaling, softcap, sinks
+        self._group = len(query) // len(key)
+        self._output = query.new_empty(query.shape[1], len(query), value.shape[-1])
+        self._waiting = torch.ones(query.shape[1], dtype=torch.bool)
+        self._plain = softcap is None and sinks is None
+        # On a CPU it pays to finish the rows that are scored anyway. A GPU's fused kernel is quicker still.
+        self._reuse = query.is_cpu or not self._plain
+        self.block_rows = _block_rows(self._group, key.shape[1], query.device)
 
-    @property
-    def count(self) -> int:
-        return self.query.shape[0]
+    def groups(self, rows: Tensor, lead: int) -> Iterator[tuple[Tensor, Tensor]]:
+        for logits, weights in self._softmax(rows):
+            mass = weights[..., lead:].sum(-1, keepdim=True)
+            # From the logits where a head attends only to BOS, which leaves nothing to divide by.
+            safe = weights.is_cpu and mass.min() > _SAFE_MASS
+            yield weights[..., lead:].div_(mass) if safe else logits[..., lead:].softmax(-1), weights[..., :lead].sum(-1)
 
-    def weights(self, rows: Tensor, lead: int) -> tuple[Tensor, Tensor]:
-        logits = self._logits(rows)
-        # From the logits: a head that attends only to BOS leaves nothing to divide by.
-        weights = logits[..., lead:].softmax(-1)
-        if not lead:
-            return weights, weights.new_zeros(weights.shape[:2])
-        content = logits[..., lead:].amax(-1, keepdim=True) - weights.amax(-1, keepdim=True).log()
-        shares = self._with_sinks(torch.cat([logits[..., :lead], content], -1)).softmax(-1)
-        return weights, shares[..., :lead].sum(-1)
-
-    def output(self, value: Tensor) -> Tensor:
-        """What the attention call returns, as (head, row, feature)."""
-        if self.softcap is None and self.sinks is None:
+    def output(self) -> Tensor:
+        """What the attention call returns, as (row, head, feature)."""
+        if self._plain and self._waiting.all():
             return torch.nn.functional.scaled_dot_product_attention(
-                *(self.query[None], self.key[None], value[None]),
-                attn_mask=None if self.mask is None else self.mask[None],
-                is_causal=self.mask is None and self.query.shape[1] > 1,
-                scale=self.scaling,
-                enable_gqa=True,
-            )[0]
-        blocks = []
-        for rows in torch.arange(self.query.shape[1]).split(_BLOCK):
-            logits = self._logits(rows)
-            keys = logits.shape[-1]
-            weights = self._with_sinks(logits).softmax(-1)[..., :keys].to(value.dtype)
-            blocks.append(
-                (weights.reshape(len(value), -1, keys) @ value[:, :keys]).view(self.count, len(rows), -1)
-            )
-        return torch.cat(blocks, 1)
+                *(self._query[None], self._key[None], self._value[None]),
+                attn_mask=None if self._mask is None else self._mask[None],
+                is_causal=self._mask is None and self._query.shape[1] > 1,
+                scale=self._scaling,
+                enable_gqa=self._group > 1,
+            )[0].transpose(0, 1).contiguous()
+        for rows in self._waiting.nonzero()[:, 0].split(self.block_rows) if self._waiting.any() else ():
+            deque(self._softmax(rows), maxlen=0)
+        return self._output
 
-    def _logits(self, rows: Tensor) -> Tensor:
-        cached = self.key.shape[1] - self.query.shape[1]
+    def _softmax(self, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Each group's logits and weights, in float32. Fills in the rows' output on the way."""
+        cached = self._key.shape[1] - self._query.shape[1]
         first, keys = cached + int(rows[0]), cached + int(rows[-1]) + 1
-        rows = rows.to(self.query.device)
-        query = (self.query[:, rows].float() * self.scaling).reshape(len(self.key), -1, self.query.shape[-1])
-        logits = (query @ self.key[:, :keys].float().mT).view(self.count, len(rows), keys)
-        if self.softcap is not None:
-            logits.div_(self.softcap).tanh_().mul_(self.softcap)
-        if self.mask is None:
-            future = torch.arange(first, keys, device=rows.device) > cached + rows[:, None]
-            logits[..., first:].masked_fill_(future, -torch.inf)
-        elif self.mask.dtype == torch.bool:
-            logits.masked_fill_(~self.mask[:, rows, :keys], -torch.inf)
+        self._waiting[rows] = not self._reuse
+        rows = rows.to(self._query.device)
+        if self._mask is None:
+            hidden = torch.arange(first, keys, device=rows.device) > cached + rows[:, None]
         else:
-            logits += self.mask[:, rows, :keys]
-        return logits
+            first, hidden = 0, ~self._mask[0, rows, :keys]
+        bias = torch.zeros(hidden.shape, device=rows.device).masked_fill_(hidden, -torch.inf)
+        for index, query in enumerate((self._query[:, rows].float() * self._scaling).split(self._group)):
+            heads = slice(index * self._group, (index + 1) * self._group)
+            logits = cpu.linear(query, self._key[index, :keys].float())
+            if self._softcap is not None:
+                logits.div_(self._softcap).tanh_().mul_(self._softcap)
+            logits[..., first:] += bias
+            if self._sinks is None:
+                weights = logits.softmax(-1)
+            else:
+                sinks = self._sinks[heads, None, None].float().expand(-1, len(rows), 1)
+                weights = torch.cat([logits, sinks], -1).softmax(-1)[..., :-1]
+            if self._reuse:
+                output = cpu.linear(weights, self._value[index, :keys].float().T)
+                self._output[rows, heads] = output.transpose(0, 1).to(self._output.dtype)
+            yield logits, weights
 
-    def _with_sinks(self, logits: Tensor) -> Tensor:
-        if self.sinks is None:
-            return logits
-        return torch.cat([logits, self.sinks.float().view(-1, 1, 1).expand(-1, logits.shape[1], 1)], -1)
 
-
-@dataclass
 class Weights:
     """The general path: all the weights that a model's own attention returned, as (head, row, key)."""
 
-    values: Tensor
-    underflowed: int = 0
+    def __init__(self, values: Tensor) -> None:
+        self._values = values
+        self.block_rows = _block_rows(len(values), values.shape[-1], values.device)
+        self.underflowed = 0
 
-    @property
-    def count(self) -> int:
-        return self.values.shape[0]
-
-    def weights(self, rows: Tensor, lead: int) -> tuple[Tensor, Tensor]:
-        block = self.values[:, rows.to(self.values.device), : int(rows[-1]) + 1].float()
+    def groups(self, rows: Tensor, lead: int) -> Iterator[tuple[Tensor, Tensor]]:
+        block = self._values[:, rows.to(self._values.device), : int(rows[-1]) + 1].float()
         mass = block[..., lead:].sum(-1, keepdim=True)
-        lost = mass < torch.finfo(self.values.dtype).tiny
+        lost = mass < torch.finfo(self._values.dtype).tiny
         weights = (block[..., lead:] / mass).masked_fill_(lost, 0)
         if lost.any():
             # Such a head takes the mean of the others, which leaves it out. If all are lost: a self-loop.
@@ -120,7 +123,7 @@ class Weights:
             others = weights.sum(0) / (~lost).sum(0).clamp(min=1)
             others[torch.arange(len(rows)), rows - lead] += lost.all(0)[:, 0]
             weights = torch.where(lost, others, weights)
-        return weights, block[..., :lead].sum(-1)
+        yield weights, block[..., :lead].sum(-1)
 
 
 observer: ContextVar[Callable[[Heads], None] | None] = ContextVar("observer", default=None)
@@ -140,11 +143,13 @@ def _attend(
     **_: Any,
 ) -> tuple[Tensor, None]:
     mask = None if attention_mask is None else attention_mask[0]
+    if mask is not None and (mask.dtype != torch.bool or len(mask) > 1):
+        raise NotImplementedError("A mask that holds a bias needs the general path.")
     scaling = query.shape[-1] ** -0.5 if scaling is None else scaling
-    scores = Scores(query[0], key[0], mask, scaling, softcap, s_aux)
+    scores = Scores(query[0], key[0], value[0], mask, scaling, softcap, s_aux)
     if observe := observer.get():
         observe(scores)
-    return scores.output(value[0]).transpose(0, 1).contiguous()[None], None
+    return scores.output()[None], None
 
 
 AttentionInterface.register(IMPLEMENTATION, _attend)

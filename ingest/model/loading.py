@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -84,11 +85,16 @@ def fingerprint(model: Any, tokenizer: Any) -> str:
     settings = {key: value for key, value in model.config.to_dict().items() if key not in incidental}
     vocabulary = tokenizer.get_vocab(), tokenizer.bos_token_id, tokenizer.eos_token_id
     total = hashlib.sha256(json.dumps([settings, vocabulary], sort_keys=True, default=str).encode())
-    for name, tensor in sorted(model.state_dict().items()):
-        if tensor.is_meta:
-            raise AttnlakeError("Some of the model's weights are offloaded. Save it, and ingest the folder.")
-        total.update(name.encode())
-        total.update(tensor.detach().cpu().contiguous().flatten().view(torch.uint8).numpy())
+    weights = dict(sorted(model.state_dict().items()))
+    if any(tensor.is_meta for tensor in weights.values()):
+        raise AttnlakeError("Some of the model's weights are offloaded. Save it, and ingest the folder.")
+
+    def checksum(tensor: torch.Tensor) -> bytes:
+        return hashlib.sha256(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data).digest()
+
+    with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
+        for name, part in zip(weights, pool.map(checksum, weights.values()), strict=True):
+            total.update(name.encode() + part)
     return f"weights:{total.hexdigest()[:32]}"
 
 

@@ -11,9 +11,8 @@ from typing import Any, Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
-from attnlake.ingest.model import architecture, attention
+from attnlake.ingest.model import architecture, attention, cpu
 from attnlake.ingest.model.attention import Heads, Weights
 from attnlake.ingest.model.pooling import Pooling
 from attnlake.ingest.prompts import Prompt
@@ -40,6 +39,8 @@ class Network:
         self.architecture = architecture.describe(model.config, name)
         self.device = model.get_input_embeddings().weight.device
         self.parameters = inspect.signature(model.forward).parameters
+        if self.device.type == "cpu":
+            cpu.keep_freed_memory()
         self._blocks = self._find_blocks()
         self.path, self.layers = self._probe()
 
@@ -87,7 +88,7 @@ class Network:
         try:
             with (
                 torch.no_grad(),
-                _OneDnnLinear() if path == "fast" and _one_dnn() else contextlib.nullcontext(),
+                cpu.Linears() if path == "fast" and self.device.type == "cpu" else contextlib.nullcontext(),
             ):
                 yield
         except torch.OutOfMemoryError as error:
@@ -192,7 +193,7 @@ class Network:
         seen = []
 
         def observe(number: int, _: Tensor, heads: Heads) -> None:
-            weights = heads.weights(torch.arange(count), lead=0)[0].cpu()
+            weights = torch.cat([group for group, _ in heads.groups(torch.arange(count), lead=0)]).cpu()
             seen.append((number, weights, bool((weights.triu(1) > 0).any())))
 
         self._observe(ids, path, observe)
@@ -205,20 +206,3 @@ def _attention_modules(module: nn.Module) -> list[nn.Module]:
     for child in module.children():
         found += [child] if "attention" in type(child).__name__.lower() else _attention_modules(child)
     return found
-
-
-def _one_dnn() -> bool:
-    return (
-        hasattr(torch.ops.mkldnn, "_linear_pointwise") and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    )
-
-
-class _OneDnnLinear(TorchFunctionMode):
-    """Sends float32 linear layers to oneDNN. The default, MKL, leaves AVX-512 unused on AMD processors."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is nn.functional.linear and not kwargs:
-            x, weight, bias = (*args, None)[:3]
-            if x.is_cpu and x.dtype == weight.dtype == torch.float32 and x.numel() >= 16 * x.shape[-1]:
-                return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
-        return func(*args, **kwargs or {})

@@ -9,9 +9,6 @@ from attnlake.ingest.prompts import Prompt
 from attnlake.store.records import Pool
 from attnlake.store.tensors import Array
 
-_BLOCK_VALUES = {"cpu": 2**20}
-_GPU_BLOCK_VALUES = 2**26
-
 
 def gini(weights: Tensor, visible: Tensor) -> Tensor:
     """The Gini coefficient of each row's `visible` weights, over its largest possible value.
@@ -45,20 +42,21 @@ class Pooling:
     def attention(self, heads: Heads, device: torch.device) -> tuple[Array, Array | None, Array]:
         """The head-mean attention, each row's head-mean Gini, and its head-mean weight on BOS."""
         attention = torch.zeros(self._n, self._n, device=device)
-        ginis, sinks = [], []
-        budget = _BLOCK_VALUES.get(device.type, _GPU_BLOCK_VALUES)
-        step = max(16, budget // (heads.count * len(self._node_of)) * self._n // len(self._rows))
+        ginis, sinks = torch.zeros(2, self._n, device=device)
+        step = max(1, heads.block_rows * self._n // len(self._rows))
         for first in range(0, self._n, step):
             last = min(first + step, self._n)
-            weights, sink = heads.weights(self._rows[self._starts[first] : self._starts[last]], self._lead)
-            if not self._gini:
-                weights = weights.mean(0, keepdim=True)
-            weights = self._pool_keys(self._pool_rows(weights, first, last), last)
-            attention[first:last, :last] = weights.mean(0)
-            sinks.append(self._pool_rows(sink.mean(0)[:, None], first, last)[:, 0])
-            if self._gini:
-                ginis.append(gini(weights, torch.arange(first + 1, last + 1, device=device)).mean(0))
-        return _numpy(attention), _numpy(torch.cat(ginis)) if ginis else None, _numpy(torch.cat(sinks))
+            rows, visible = self._rows[self._starts[first] : self._starts[last]], torch.arange(first + 1, last + 1, device=device)
+            total, sink, count = torch.zeros((), device=device), torch.zeros((), device=device), 0
+            for weights, on_lead in heads.groups(rows, self._lead):
+                weights = self._pool_rows(weights, first, last)
+                if self._gini:  # It needs single heads pooled to nodes; otherwise their sum is pooled once.
+                    weights = self._pool_keys(weights, last)
+                    ginis[first:last] += gini(weights, visible).sum(0)
+                total, sink, count = weights.sum(0).add_(total), sink + on_lead.sum(0), count + len(weights)
+            attention[first:last, :last] = self._pool_keys(total, last) / count
+            sinks[first:last] = self._pool_rows(sink[:, None], first, last)[:, 0]
+        return _numpy(attention), _numpy(ginis / count) if self._gini else None, _numpy(sinks / count)
 
     def _pool_rows(self, values: Tensor, first: int, last: int) -> Tensor:
         if not self._mean:

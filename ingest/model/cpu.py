@@ -1,0 +1,49 @@
+"""Making a pass quick on a CPU.
+
+Float32 products go through oneDNN, since torch's default, MKL, leaves AVX-512 unused on AMD processors.
+"""
+
+import ctypes
+import functools
+import platform
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+_AVAILABLE = hasattr(torch.ops.mkldnn, "_linear_pointwise") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_FEWEST_ROWS = 32
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Have glibc reuse a layer's arrays. By default it returns them, and each layer faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**27)
+
+
+def linear(x: Tensor, weight: Tensor) -> Tensor:
+    """x @ weightᵀ."""
+    return _linear(x, weight, None) if _suits(x, weight) else x @ weight.T
+
+
+class Linears(TorchFunctionMode):
+    """Within it, a model's linear layers go the same way."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.nn.functional.linear and not kwargs and _suits(*args[:2]):
+            return _linear(*(*args, None)[:3])
+        return func(*args, **kwargs or {})
+
+
+def _suits(x: Tensor, weight: Tensor) -> bool:
+    plain = x.is_cpu and x.dtype == weight.dtype == torch.float32
+    return _AVAILABLE and plain and x.numel() >= _FEWEST_ROWS * x.shape[-1]
+
+
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    result: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return result

@@ -1,0 +1,56 @@
+import os
+import shutil
+
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+import lakes
+import tiny
+from attnlake.cli import main
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=12, help="How many processes the interruption test kills.")
+
+
+@pytest.fixture(scope="session")
+def model(tmp_path_factory):
+    """The folder of a tiny Llama that spells numbers a digit at a time."""
+    return tiny.save(tmp_path_factory.mktemp("model"))
+
+
+@pytest.fixture(scope="session")
+def clean(tmp_path_factory, model):
+    """An undisturbed lake, not to be changed."""
+    folder = tmp_path_factory.mktemp("clean") / "lake"
+    lakes.build(folder, model)
+    return folder
+
+
+@pytest.fixture
+def lake(tmp_path, clean):
+    return shutil.copytree(clean, tmp_path / "lake")
+
+
+@pytest.fixture
+def cli():
+    return lambda *arguments, **options: CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False, **options)
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds a program that a test needs. Without it the test is skipped, except in CI."""
+
+    def find(*names):
+        if found := next(filter(None, map(shutil.which, names)), None):
+            return found
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not on PATH; .ci/run installs it")
+
+    return find

@@ -1,0 +1,112 @@
+"""Comparing lakes, and running jobs in processes that can be killed."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+from pathlib import Path
+
+from polars.testing import assert_frame_equal
+
+from attnlake import api
+from attnlake.queries import connect
+
+SMALL = {"label": "tiny", "family": "period-2,logistic-3.9", "realizations": 3, "lengths": "10,24", "forecast": "5"}
+VIEWS = {
+    "keys": "select * exclude (capture_id) from keys",
+    **{view: f"from {view}" for view in ("layer_diagnostics", "layer_baselines", "extrapolation", "nodes", "states", "tags")},
+    "modes": "select model, family, realization, n, layer, mode, eigenvalue from modes",
+}
+
+_context = multiprocessing.get_context("forkserver")
+_context.set_forkserver_preload(["tiny", "transformers.models.llama.modeling_llama", "accelerate", "scipy.linalg"])
+
+
+def build(lake, model, **options):
+    api.ingest(lake, model=model, **SMALL | options)
+    api.compute(lake)
+
+
+def tables(lake):
+    with connect(lake) as connection:
+        return {name: connection.sql(f"{query} order by all").pl() for name, query in VIEWS.items()}
+
+
+def assert_same_tables(lake, other):
+    for ours, theirs in zip(tables(lake).values(), tables(other).values(), strict=True):
+        assert_frame_equal(ours, theirs, abs_tol=1e-5, rel_tol=1e-4)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def flip(path, where=0.5):
+    data = bytearray(path.read_bytes())
+    data[int(len(data) * where)] ^= 4
+    path.write_bytes(data)
+
+
+def start(function, *arguments, **options):
+    process = _context.Process(target=function, args=arguments, kwargs=options)
+    process.start()
+    return process
+
+
+def finish(process):
+    process.join(120)
+    return process.exitcode
+
+
+def command(*arguments):
+    from attnlake.cli import main
+
+    main([str(argument) for argument in arguments])
+
+
+def interrupted(lake, commands, at, delay=0.0, stop=signal.SIGKILL, tally=None):
+    """Run the commands, and send this process `stop` at its `at`-th change to a file, or just after."""
+    count, changes = 0, {"os.link", "os.rename", "os.remove", "os.mkdir", "os.rmdir"}
+
+    def watch(event, arguments):
+        nonlocal count
+        if event in changes or (event == "open" and "w" in str(arguments[1]) and str(lake) in str(arguments[0])):
+            count += 1
+            if count == at and delay:
+                threading.Timer(delay, os.kill, (os.getpid(), stop)).start()
+            elif count == at:
+                os.kill(os.getpid(), stop)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    sys.addaudithook(watch)
+    for arguments in commands:
+        succeed(*arguments, "--lake", lake)
+    if tally:
+        Path(tally).write_text(str(count))
+
+
+def succeed(*arguments):
+    try:
+        command(*arguments)
+    except SystemExit as end:
+        if end.code:
+            raise
+
+
+def with_small_files(limit, *arguments):
+    """As on a full disk, a write past the limit fails partway."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
+    command(*arguments)
+
+
+def die(attention, hidden):
+    os._exit(1)
+
+
+def process_pool():
+    from concurrent.futures import ProcessPoolExecutor
+
+    return ProcessPoolExecutor(2, mp_context=_context)
