@@ -65,7 +65,11 @@ def _sheet(path: Path, name: str | None) -> list[Row]:
         )
     [rows] = sheets.values()
     used = sorted({index for row in rows for index, cell in enumerate(row) if cell not in ("", None)})
-    return [Row(line, [row[i] if i < len(row) else None for i in used]) for line, row in enumerate(rows, 1)]
+    cells = [[row[index] if index < len(row) else None for index in used] for row in rows]
+    values = [place for place, row in enumerate(cells) if len(row) == 1 and isinstance(row[0], float)]
+    for place in range(values[0], values[-1]) if values else ():
+        cells[place] = ["NA"] if cells[place] == [None] else cells[place]  # In a lone column, a gap.
+    return [Row(line, row) for line, row in enumerate(cells, 1)]
 
 
 def _from_object(data: Any) -> Table:

@@ -15,7 +15,9 @@ log = logging.getLogger("attnlake")
 
 _DELIMITERS = ("\t", ";", "|", ",", " ")
 _SUMMARY = re.compile(r"\s*(grand |sub ?)?(totals?|sum|summe|mean|average|avg)\b", re.IGNORECASE)
-_DATUM = re.compile(r"\s*[-+]?\.?\d\S*( [\d:]+)?\s*")
+_ERROR_VALUE = r"#[A-Z/]+[!?0]*"
+_DATUM = re.compile(rf"\s*([-+]?\.?\d\S*( [\d:]+)?|{_ERROR_VALUE})\s*")
+_AMOUNT = re.compile(r"(^|\s)[-+]?\d[\d.,]*($|\s)")
 
 
 class Row(NamedTuple):
@@ -67,13 +69,14 @@ def _commas_are_in_numbers(sample: list[str], candidates: list[str]) -> bool:
 def _rows(lines: list[str], delimiter: str | None, skipped: int, strict: bool) -> list[Row]:
     if delimiter == " ":
         lines = [line.replace("\t", " ").strip() for line in lines]
-    text = io.StringIO("\n".join(lines), newline="")
+    text = io.StringIO("\n".join(line if line.strip() else "" for line in lines), newline="")
     reader = csv.reader(text, delimiter=delimiter or "\x1f", skipinitialspace=True)
     rows = []
     try:
         for cells in reader:
             if strict and any(cell.count("\n") > 5 for cell in cells):
                 raise csv.Error("a quotation mark is never closed")
+            cells = ["NA"] if cells == [""] else cells  # How CSV writers put a missing value in a lone column.
             rows.append(Row(reader.line_num + skipped, [cell.strip() for cell in cells]))
     except csv.Error as error:
         line = (rows[-1].line if rows else skipped) + 1
@@ -97,16 +100,14 @@ def find_table(rows: list[Row], header: bool | None, delimiter: str | None = Non
         raise AttnlakeError("None of its columns is mostly numbers. Check its delimiter and its cells.")
     title, start, end = _bounds(padded, numeric, header)
     blank = [row for row in padded[start:end] if _is_blank(row)]
-    # In a table of one column an empty line may be a missing value, unless the file is double spaced.
-    keep_blank = width == 1 and 2 * len(blank) + 1 < end - start
-    body = [row for row in padded[start:end] if keep_blank or not _is_blank(row)]
+    body = [row for row in padded[start:end] if not _is_blank(row)]
     names = _names(padded[title].cells if title is not None else [], width)
     _check_widths(body, rows, width, padded[title] if title is not None else None)
     left_out = comments + [row for row in padded[:start] + padded[end:] if not _is_blank(row)]
     if lines := sorted(row.line for row in left_out if title is None or row is not padded[title]):
         log.warning("Left out as titles, comments, totals or notes: lines %s.", abridge(lines))
-    if blank and not keep_blank:
-        log.warning("Left out as blank: lines %s.", abridge(row.line for row in blank))
+    if blank:
+        log.warning("Left out as blank: lines %s. Write NA for a missing value.", abridge(row.line for row in blank))
     columns = [[row.cells[index] for row in body] for index in range(width)]
     return Table(names, columns, [row.line for row in body], title is not None, delimiter)
 
@@ -144,8 +145,10 @@ def _bounds(rows: list[Row], numeric: list[int], header: bool | None) -> tuple[i
     if header:
         return filled[0], filled[0] + 1, end
     named = [i for i in above if any(rows[i].cells[column] not in ("", None) for column in numeric)]
+    if len(named) > 1 and any(_AMOUNT.search(str(rows[named[-1]].cells[column])) for column in numeric):
+        named.pop()  # As "about 20": more likely a spoiled first value than a name under a title.
     if named:
-        return named[-1], named[-1] + 1 + _blanks_after(rows, named[-1]), end
+        return named[-1], named[-1] + 1, end
     first = [cell for cell in rows[start].cells if cell not in ("", None)]
     counted = len(rows[start].cells) > 1 and first in (
         [str(i) for i in range(len(first))],
@@ -156,10 +159,6 @@ def _bounds(rows: list[Row], numeric: list[int], header: bool | None) -> tuple[i
             f"Line {rows[start].line} counts from 0, so it may be column names or data. Pass --header or --no-header."
         )
     return None, start, end
-
-
-def _blanks_after(rows: list[Row], index: int) -> int:
-    return next(count for count, row in enumerate(rows[index + 1 :]) if not _is_blank(row))
 
 
 def _check_widths(body: list[Row], unpadded: list[Row], width: int, title: Row | None) -> None:
@@ -185,4 +184,4 @@ def _is_blank(row: Row) -> bool:
 def _is_comment(row: Row) -> bool:
     """A line that opens with `#`, unless that is a spreadsheet's error value, as `#N/A`."""
     first = row.cells[0] if row.cells else None
-    return isinstance(first, str) and bool(re.match(r"#(?![A-Z/]+[!?0]*$)", first))
+    return isinstance(first, str) and bool(re.match(rf"(?!{_ERROR_VALUE}$)#", first))

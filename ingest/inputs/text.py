@@ -29,7 +29,7 @@ _CODE = {
     for suffix in "py pyi c h cc cpp cxx hpp cs java kt scala go rs js jsx mjs ts tsx rb php swift sh pl lua "
     "r jl m sql hs ml f f90 html css xml yaml yml toml".split()
 }
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufeff]")
+_CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufeff]")
 _BOILERPLATE = re.compile(
     r"\s*(\*\*\* ?(start|end) of .*|.{0,40}project gutenberg.{0,80}|(copyright (\(c\)|©|\d{4})|©).{0,120}"
     r"|.{0,80}all rights reserved\.?|e-mail to a friend ?\.?|[-=*_#~ ]{3,})\s*",
@@ -112,7 +112,7 @@ def _records(path: Path, name: str) -> dict[str, list[Document]]:
         fields = {files.plain(key): value for key, value in row.items()} if isinstance(row, dict) else {}
         if not isinstance(fields.get("text"), str):
             raise AttnlakeError(
-                f"Record {number} of {path} has no `text` (it has: {abridge(fields) or 'no fields'}). "
+                f"Record {number} of {path} has no string under `text` (its fields: {abridge(fields) or 'none'}). "
                 "Give each record a `text` and, if you like, a `family`."
             )
         family = name if fields.get("family") in (None, "") else str(fields["family"])
@@ -124,7 +124,8 @@ def _is_code(document: Document) -> bool:
     if document.suffix in _CODE | _PROSE:
         return document.suffix in _CODE
     lines = [line for line in document.text[:5000].split("\n") if line.strip()]
-    return 4 * sum(bool(re.search(r"^\s+.*[(=_]|[{});]\s*$", line)) for line in lines) > len(lines)
+    telling = sum(bool(re.search(r"^\s+.*[(=_]|([{}]|\):?|(?<!&\w{4});)\s*$", line)) for line in lines)
+    return telling > max(1, len(lines) / 4)
 
 
 def _samples(name: str, documents: list[Document], path: Path, options: Options) -> list[Sample]:
