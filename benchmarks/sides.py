@@ -20,7 +20,9 @@ def _load(job: Job, attention: str) -> tuple[Any, Any]:
     import torch
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    model = AutoModelForCausalLM.from_pretrained(job["model"], dtype=torch.float32, attn_implementation=attention)
+    model = AutoModelForCausalLM.from_pretrained(
+        job["model"], dtype=torch.float32, attn_implementation=attention
+    )
     return model, AutoTokenizer.from_pretrained(job["model"])
 
 
@@ -54,7 +56,9 @@ def published(job: Job) -> Job:
             energies = (torch.linalg.eigh(laplacian)[1].T @ hidden[0, last]).square().sum(1)
             shares = energies / energies.sum()
             fiedler = torch.linalg.eigvalsh(laplacian * degrees.rsqrt() * degrees.rsqrt()[:, None])[1]
-            answers.append([float(v) for v in (fiedler, shares[n // 2 :].sum(), torch.special.entr(shares).sum().exp())])
+            answers.append(
+                [float(v) for v in (fiedler, shares[n // 2 :].sum(), torch.special.entr(shares).sum().exp())]
+            )
         del output
     return {"seconds": time.perf_counter() - start, "answers": answers}
 
@@ -95,7 +99,9 @@ def product(job: Job) -> Job:
             options |= {"family": "none", "text": Path(folder, "numbers.txt"), "bos": "none"}
             query = "select min(eigenvalue) filter (mode = 2), max(eigenvalue) from modes group by n, layer order by n, layer"
         start = time.perf_counter()
-        api.ingest(lake, model=model, tokenizer=tokenizer, label="benchmark", lengths=job["lengths"], **options)
+        api.ingest(
+            lake, model=model, tokenizer=tokenizer, label="benchmark", lengths=job["lengths"], **options
+        )
         middle = time.perf_counter()
         api.compute(lake)
         end, status = time.perf_counter(), api.status(lake)
@@ -116,13 +122,24 @@ def spectral_trust(job: Job) -> Job:
     tokenizer = AutoTokenizer.from_pretrained(job["model"])
     ids = tokenizer(_text(job), add_special_tokens=False)["input_ids"]
     with tempfile.TemporaryDirectory() as folder:
-        quiet = dict.fromkeys(["save_attention", "save_activations", "save_plots", "save_intermediate", "verbose"], False)
-        config = GSPConfig(job["model"], max(job["lengths"]), normalization="none", eigen_solver="dense", output_dir=folder, **quiet)
+        quiet = dict.fromkeys(
+            ["save_attention", "save_activations", "save_plots", "save_intermediate", "verbose"], False
+        )
+        config = GSPConfig(
+            job["model"],
+            max(job["lengths"]),
+            normalization="none",
+            eigen_solver="dense",
+            output_dir=folder,
+            **quiet,
+        )
         with GSPDiagnosticsFramework(config) as framework:
             framework.instrumenter.load_model(job["model"])
             start, answers = time.perf_counter(), []
             for n in job["lengths"]:
-                layers = framework.analyze_text(tokenizer.decode(ids[:n]), save_results=False)["layer_diagnostics"]
+                layers = framework.analyze_text(tokenizer.decode(ids[:n]), save_results=False)[
+                    "layer_diagnostics"
+                ]
                 answers += [[float(layer.eigenvalues[1]), float(layer.eigenvalues[-1])] for layer in layers]
             return {"seconds": time.perf_counter() - start, "answers": answers}
 
@@ -131,7 +148,9 @@ def _text(job: Job) -> str:
     return "".join(f"{state:03d}," for state in job["states"])
 
 
-SIDES: dict[str, Callable[[Job], Job]] = {side.__name__: side for side in (published, floor, product, spectral_trust)}
+SIDES: dict[str, Callable[[Job], Job]] = {
+    side.__name__: side for side in (published, floor, product, spectral_trust)
+}
 
 if __name__ == "__main__":
     result = SIDES[sys.argv[1]](json.loads(sys.argv[2]))

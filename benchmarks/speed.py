@@ -28,7 +28,11 @@ ROWS: dict[str, tuple[str, dict[str, Any], str]] = {
     "attnlake --no-gini": ("product", {"options": {"gini": False}}, "published procedure"),
     "attnlake": ("product", {"options": {}}, "published procedure"),
     "spectral-trust, tokens": ("spectral_trust", {}, "spectral-trust, tokens"),
-    "attnlake --no-gini, tokens": ("product", {"options": {"gini": False}, "as_text": True}, "spectral-trust, tokens"),
+    "attnlake --no-gini, tokens": (
+        "product",
+        {"options": {"gini": False}, "as_text": True},
+        "spectral-trust, tokens",
+    ),
 }
 
 
@@ -36,8 +40,13 @@ def rival_python() -> Path:
     python, marker = HERE / ".venv/bin/python", HERE / ".venv/installed"
     if not marker.exists():
         venv.create(HERE / ".venv", with_pip=True, symlinks=True)
-        same = [f"{name}=={version(name).partition('+')[0]}" for name in ("torch", "transformers", "numpy", "scipy")]
-        subprocess.run([python, "-m", "pip", "install", "--quiet", "spectral-trust==0.3.0", *same], check=True)
+        same = [
+            f"{name}=={version(name).partition('+')[0]}"
+            for name in ("torch", "transformers", "numpy", "scipy")
+        ]
+        subprocess.run(
+            [python, "-m", "pip", "install", "--quiet", "spectral-trust==0.3.0", *same], check=True
+        )
         marker.touch()
     return python
 
@@ -67,13 +76,19 @@ def disagreement(ours: list[list[float]], theirs: list[list[float]]) -> float:
 @click.option("--repeats", default=1, show_default=True, help="Rounds of all sides; the median run is shown.")
 def main(model: str, lengths: str, repeats: int) -> None:
     [family] = families.choose(["logistic-3.9"], {})
-    job = {"model": model, "lengths": parse_lengths(lengths), "states": np.ravel(families.generate(family, 0).data).tolist()}
+    job = {
+        "model": model,
+        "lengths": parse_lengths(lengths),
+        "states": np.ravel(families.generate(family, 0).data).tolist(),
+    }
     runs: dict[str, list[dict[str, Any]]] = {name: [] for name in ROWS}
     for _ in range(repeats):
         for name, (side, extra, _) in ROWS.items():
             runs[name].append(measure(side, job | extra))
             click.echo(f"{name}: {runs[name][-1]['seconds']:.1f} s", err=True)
-    middle = {name: sorted(found, key=lambda run: run["seconds"])[len(found) // 2] for name, found in runs.items()}
+    middle = {
+        name: sorted(found, key=lambda run: run["seconds"])[len(found) // 2] for name, found in runs.items()
+    }
     table, errors = [], []
     for name, (side, _, rival) in ROWS.items():
         run, times = middle[name], [run["seconds"] for run in runs[name]]
@@ -83,10 +98,27 @@ def main(model: str, lengths: str, repeats: int) -> None:
             (
                 *(name, round(run["seconds"], 1), f"{min(times):.1f}–{max(times):.1f}"),
                 *(round(middle[rival]["seconds"] / run["seconds"], 1), format_bytes(run["peak"])),
-                *([f"{run['ingest']:.1f} + {run['compute']:.1f}", format_bytes(run["bytes"]), f"{errors[-1]:.2f}"] if ours else [""] * 3),
+                *(
+                    [
+                        f"{run['ingest']:.1f} + {run['compute']:.1f}",
+                        format_bytes(run["bytes"]),
+                        f"{errors[-1]:.2f}",
+                    ]
+                    if ours
+                    else [""] * 3
+                ),
             )
         )
-    names = ["side", "seconds", "range", "times faster", "peak memory", "ingest + compute", "stored", "error / allowed"]
+    names = [
+        "side",
+        "seconds",
+        "range",
+        "times faster",
+        "peak memory",
+        "ingest + compute",
+        "stored",
+        "error / allowed",
+    ]
     click.echo(format_table(names, table))
     if not max(errors) <= 1:
         raise click.ClickException("The answers disagree.")

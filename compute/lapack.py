@@ -1,4 +1,4 @@
-"""The float32 LAPACK routines of the hot path, called in place and without the GIL.
+"""The LAPACK routines of the hot path, called in place and without the GIL.
 
 `scipy.linalg.lapack` has no `sormtr`, copies its arguments, and does not promise to release the GIL.
 The same routines are exported as C pointers for Cython, and ctypes releases it around each call, so
@@ -31,14 +31,29 @@ def tridiagonalize(matrix: Array, signal: Array | None = None) -> tuple[Array, A
     return diagonal, off_diagonal[:-1]
 
 
-def tridiagonal_eigh(diagonal: Array, off_diagonal: Array) -> tuple[Array, Array]:
-    """Ascending eigenvalues, and the eigenvectors as rows."""
-    n = len(diagonal)
-    values, vectors = diagonal.copy(), np.empty((n, n), np.float32)
-    work, integers = np.empty(1 + 4 * n + n * n, np.float32), np.empty(3 + 5 * n, np.int32)
-    spare = np.append(off_diagonal, np.float32(0))
-    _call("sstedc", "I", n, values, spare, vectors, n, work, len(work), integers, len(integers))
-    return values, vectors
+def tridiagonal_eigh(diagonal: Array, off_diagonal: Array, double: bool = False) -> tuple[Array, Array]:
+    """Ascending eigenvalues, and the eigenvectors as rows; found in float64 if `double`."""
+    n, dtype = len(diagonal), np.float64 if double else np.float32
+    values, spare, vectors = (
+        diagonal.astype(dtype),
+        np.append(off_diagonal, 0).astype(dtype),
+        np.empty((n, n), dtype),
+    )
+    work, integers = np.empty(1 + 4 * n + n * n, dtype), np.empty(3 + 5 * n, np.int32)
+    _call(
+        "dstedc" if double else "sstedc",
+        "I",
+        n,
+        values,
+        spare,
+        vectors,
+        n,
+        work,
+        len(work),
+        integers,
+        len(integers),
+    )
+    return values.astype(np.float32, copy=False), vectors.astype(np.float32, copy=False)
 
 
 def is_positive_definite(matrix: Array) -> bool:
@@ -54,8 +69,11 @@ def _call(name: str, *arguments: str | int | np.ndarray[Any, Any]) -> None:
     pointers: list[Any] = []
     for argument in arguments:
         if isinstance(argument, np.ndarray):
-            if not argument.flags.carray or argument.dtype not in (np.float32, np.int32):
-                raise TypeError(f"{name} needs writable, contiguous 32-bit arrays.")
+            if not argument.flags.carray or argument.dtype not in (
+                np.float64 if name[0] == "d" else np.float32,
+                np.int32,
+            ):
+                raise TypeError(f"{name} needs writable, contiguous arrays of its own precision.")
             pointers.append(ctypes.c_void_p(argument.ctypes.data))
         else:
             pointers.append(

@@ -8,6 +8,7 @@ from attnlake.store.tensors import Array
 
 LOW_MODES = 11
 
+_HUB = 16
 _LANCZOS_FROM = 250
 _LANCZOS_STEPS = 400
 _ACCURACY = 1e-5
@@ -22,9 +23,12 @@ def modal_spectrum(weights: Array, signal: Array) -> tuple[Array, Array]:
     >>> values.round(5).tolist(), energies.round(4).tolist()
     ([0.0, 2.0], [8.0, 2.0])
     """
-    rotated = np.array(signal, np.float32, order="C")
+    # Early nodes can be hubs of a degree near n/2, whose rounding would mix the other, close modes.
+    # LAPACK reduces the last node first, so the order is reversed; and a hub gets float64 after that.
+    rotated = np.array(signal[::-1], np.float32, order="C")
     try:
-        values, vectors = lapack.tridiagonal_eigh(*lapack.tridiagonalize(graph.laplacian(weights), rotated))
+        diagonal, off_diagonal = lapack.tridiagonalize(graph.laplacian(weights[::-1, ::-1]), rotated)
+        values, vectors = lapack.tridiagonal_eigh(diagonal, off_diagonal, double=diagonal.max() > _HUB)
     except np.linalg.LinAlgError:
         return dense_modal_spectrum(weights, signal)
     if not np.isfinite(values).all():

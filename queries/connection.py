@@ -27,8 +27,6 @@ def connect(lake: Lake | Location) -> duckdb.DuckDBPyConnection:
     catalog = lake.catalog()
     check_parts(lake.storage, catalog.parts)
     connection = duckdb.connect(config=_OFFLINE)
-    if lake.storage.filesystem:
-        connection.register_filesystem(lake.storage.filesystem)
     _populate(connection, lake, catalog)
     return connection
 
@@ -44,7 +42,7 @@ def refresh(lake: Lake) -> None:
 
     try:
         database.refresh(lake, digest(schema.script(), schema.glossary()), build)
-    except (OSError, duckdb.IOException, duckdb.FatalException, duckdb.InvalidInputException) as error:
+    except (OSError, duckdb.Error) as error:
         log.warning("lake.duckdb is out of date, and could not be replaced: %s", error)
 
 

@@ -22,10 +22,15 @@ def quote(text: str) -> str:
 def create_stored(connection: duckdb.DuckDBPyConnection, lake: Lake, catalog: Catalog) -> list[str]:
     """Returns the names of the user's own tables."""
     connection.execute("create schema stored")
-    files = defaultdict(list)
+    files, url = defaultdict(list), lake.storage.url
+    if lake.storage.filesystem:
+        from attnlake.store.remote_tables import RemoteTables
+
+        connection.register_filesystem(remote := RemoteTables(lake.storage, catalog.parts))
+        url = remote.url
     for part in catalog.parts:
         # DuckDB takes every path for a glob; brackets make these characters literal.
-        files[part.slot.table].append(quote(re.sub(r"[\[*?]", r"[\g<0>]", lake.storage.url(part.path))))
+        files[part.slot.table].append(quote(re.sub(r"[\[*?]", r"[\g<0>]", url(part.path))))
     frames = _catalog_frames(catalog) | {
         t: pl.DataFrame(schema=s) for t, s in SCHEMAS.items() if t not in files
     }

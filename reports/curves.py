@@ -23,7 +23,11 @@ class Curves:
     columns: int = 3
 
     def __call__(self, frame: pl.DataFrame, palette: Palette, title: str) -> Chart:
-        groups = [column for column in (*self.choosers, "panel", "axis", self.by, "dashed") if column in frame.columns]
+        groups = [
+            column
+            for column in (*self.choosers, "panel", "axis", self.by, "dashed")
+            if column in frame.columns
+        ]
         values = [column for column in (self.x, "mean", "low", "high") if column in frame.columns]
         panels = frame["panel"].unique(maintain_order=True).to_list()
         frame = frame.with_columns(place=pl.col("panel").replace_strict(panels, range(len(panels))))
@@ -36,16 +40,21 @@ class Curves:
                 columns=min(self.columns, len(panels)),
             )
             .transform_flatten(values)
+            .transform_calculate(bottom=_or_mean("low"), top=_or_mean("high"))
             .resolve_scale(y="independent")
             .resolve_axis(x="independent")
         )
         if "axis" in frame.columns:
-            chart = chart.transform_calculate(bottom="datum.low || datum.mean", top="datum.high || datum.mean")
             chart = chart.transform_joinaggregate(floor="min(bottom)", ceiling="max(top)", groupby=["axis"])
         return choose(chart, frame, self.choosers, title)
 
     def _layers(self, frame: pl.DataFrame, palette: Palette) -> list[Chart]:
-        colours, shapes = palette.scales(frame[self.by]) if self.by == "family" else (alt.Scale(), alt.Scale())
+        legend = alt.Legend(title=None, symbolOpacity=1)
+        if self.by == "family":
+            colours, shapes = palette.scales(frame[self.by])
+        else:
+            colours = shapes = alt.Scale(domain=frame[self.by].unique(maintain_order=True).to_list())
+            legend.columns, legend.labelLimit = 1, PANEL
         picked = alt.selection_point("highlight", fields=[self.by], bind="legend")
 
         def opacity(shown: float, dimmed: float) -> alt.OpacityValue:
@@ -57,45 +66,62 @@ class Curves:
 
         across = alt.Scale(nice=False, padding=6, **({"type": "log"} if self.log_x else {"zero": False}))
         base = alt.Chart().encode(
-            x=alt.X(f"{self.x}:Q", title=self.x_title, scale=across, axis=alt.Axis(format="d", tickMinStep=1)),
-            color=alt.Color(f"{self.by}:N", scale=colours, legend=alt.Legend(title=None, symbolOpacity=1)),
+            x=alt.X(
+                f"{self.x}:Q", title=self.x_title, scale=across, axis=alt.Axis(format="d", tickMinStep=1)
+            ),
+            color=alt.Color(f"{self.by}:N", scale=colours, legend=legend),
         )
         bounds = [field for field in ("low", "high") if field in frame.columns]
-        tooltip = [f"{self.by}:N", f"{self.x}:Q", *(alt.Tooltip(f"{f}:Q", format=".4~g") for f in ["mean", *bounds])]
+        tooltip = [
+            f"{self.by}:N",
+            f"{self.x}:Q",
+            *(alt.Tooltip(f"{f}:Q", format=".4~g") for f in ["mean", *bounds]),
+        ]
         dash = alt.when("datum.dashed").then(alt.value([5, 3])).otherwise(alt.value([1, 0]))
         layers = [
             base.mark_line(strokeWidth=1.6).encode(y("mean"), opacity=opacity(1, 0.1), strokeDash=dash),
             base.mark_point(filled=True, size=26 if frame[self.x].n_unique() <= 30 else 12)
             .encode(
                 y("mean"),
-                shape=alt.Shape(f"{self.by}:N", scale=shapes, legend=alt.Legend(title=None, symbolOpacity=1)),
+                shape=alt.Shape(f"{self.by}:N", scale=shapes, legend=legend),
                 opacity=opacity(1, 0.1),
                 tooltip=tooltip,
             )
             .add_params(picked),
         ]
         if bounds:
-            layers.insert(0, base.mark_area().encode(y("low"), y2="high:Q", opacity=opacity(0.16, 0.02)))
+            layers.insert(0, base.mark_area().encode(y("bottom"), y2="top:Q", opacity=opacity(0.16, 0.02)))
         if self.reference is not None:
-            level = alt.Chart().transform_aggregate(rows="count()").transform_calculate(level=str(self.reference))
+            level = (
+                alt.Chart().transform_aggregate(rows="count()").transform_calculate(level=str(self.reference))
+            )
             layers.append(level.mark_rule(strokeDash=[4, 3], color="#616e7c").encode(y("level")))
         if "axis" in frame.columns:  # Unseen, it gives the panels that share an `axis` one range.
             layers.append(alt.Chart().mark_rule(opacity=0).encode(y("min(floor)"), y2="max(ceiling):Q"))
         return layers
 
 
+def _or_mean(field: str) -> str:
+    """One realization has no spread, so its band has no width."""
+    return f"isValid(datum.{field}) ? datum.{field} : datum.mean"
+
+
 def traces(frame: pl.DataFrame, palette: Palette, title: str) -> Chart:
     """The start of each family's first realization."""
     chart = (
-        alt.Chart(packed(frame, ["family", "channel"]), width=152, height=70)
+        alt.Chart(packed(frame, ["family", "channel"]), width=130, height=70)
         .mark_line(strokeWidth=1, point=alt.OverlayMarkDef(size=8))
         .encode(
             x=alt.X("t:Q", scale=alt.Scale(nice=False)),
-            y=alt.Y("state:Q", title=None, scale=alt.Scale(domain=[0, 1000]), axis=alt.Axis(values=[0, 500, 1000])),
+            y=alt.Y(
+                "state:Q", title=None, scale=alt.Scale(domain=[0, 1000]), axis=alt.Axis(values=[0, 500, 1000])
+            ),
             color=alt.Color("family:N", scale=palette.scales(frame["family"])[0], legend=None),
             detail="channel:N",
             tooltip=["family:N", "t:Q", "state:Q", "value:Q"],
-            facet=alt.Facet("family:N", title=None, columns=5, sort=palette.order(frame["family"])).header(labelLimit=152),
+            facet=alt.Facet("family:N", title=None, columns=5, sort=palette.order(frame["family"])).header(
+                labelLimit=130
+            ),
         )
         .transform_flatten(["t", "state", "value"])
         .resolve_axis(x="independent")

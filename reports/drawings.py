@@ -49,7 +49,9 @@ def draw_all(lake: Lake, requests: Iterable[Request], runner: Runner) -> dict[Re
     wanted = list(dict.fromkeys(requests))
     tables = {request: _cached(lake, request) for request in wanted}
     # One layout serves every κ, so each is made at the lowest that is asked for.
-    missing = {(r.key, r.layer, r.layout): r for r in sorted(wanted, key=lambda r: -r.kappa) if tables[r] is None}
+    missing = {
+        (r.key, r.layer, r.layout): r for r in sorted(wanted, key=lambda r: -r.kappa) if tables[r] is None
+    }
     jobs = sorted(missing.values(), key=lambda request: -request.key.n)
     made = dict(runner.run("layout", partial(_make, lake), jobs, len(jobs)))
     drawings = {}
@@ -83,7 +85,11 @@ def _make(lake: Lake, request: Request) -> tuple[Request, list[pl.DataFrame]]:
     key, layer, slots = request.key, request.layer, _slots(lake, request)
     attention, hidden = lake.attention(*key, layer), lake.hidden(*key, layer)
     weights = graph.symmetrize(attention)
-    frames = _nodes(weights, hidden, request.layout), _edges(weights, min(request.kappa, CACHED_KAPPA)), _map(attention)
+    frames = (
+        _nodes(weights, hidden, request.layout),
+        _edges(weights, min(request.kappa, CACHED_KAPPA)),
+        _map(attention),
+    )
     tables = [
         conform(slot.table, frame.with_columns(capture_id=pl.lit(slot.capture), n=key.n, layer=layer))
         for slot, frame in zip(slots, frames, strict=True)
@@ -91,7 +97,10 @@ def _make(lake: Lake, request: Request) -> tuple[Request, list[pl.DataFrame]]:
     if lake.storage.writable:
         kept = [tables[0], tables[1].filter(pl.col("weight") > CACHED_KAPPA / key.n), tables[2]]
         with suppress(PermissionError):  # A bucket says that it is read-only only when written to.
-            commit(lake, rows=[Rows(slot, frame, (key.n,), _VERSION) for slot, frame in zip(slots, kept, strict=True)])
+            commit(
+                lake,
+                rows=[Rows(slot, frame, (key.n,), _VERSION) for slot, frame in zip(slots, kept, strict=True)],
+            )
     return request, tables
 
 
@@ -117,4 +126,6 @@ def _map(attention: Array) -> pl.DataFrame:
     span = -(-len(attention) // _MAP_SIDE)
     means = pictures.block_means(attention, span)
     query, key = np.tril_indices(len(means))
-    return pl.DataFrame({"query": query * span + 1, "key": key * span + 1, "span": span, "weight": means[query, key]})
+    return pl.DataFrame(
+        {"query": query * span + 1, "key": key * span + 1, "span": span, "weight": means[query, key]}
+    )

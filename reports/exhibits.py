@@ -35,7 +35,9 @@ class Exhibit:
     view: str = "graph_nodes"
 
     def chart(self, drawings: dict[Request, Drawing]) -> Chart:
-        return self.draw([Panel(title, drawings[request], choice) for title, request, choice in self.places], self.title)
+        return self.draw(
+            [Panel(title, drawings[request], choice) for title, request, choice in self.places], self.title
+        )
 
     @property
     def sql(self) -> str:
@@ -52,9 +54,14 @@ def sheet(request: Request, setting: str) -> list[tuple[str, Request]]:
     """The graph again and again as one setting varies: Figures 13 to 15."""
     layout: Layout = request.layout
     if setting == "iterations":
-        return [(f"{i} iterations", replace(request, layout=replace(layout, iterations=i))) for i in (0, 10, 30, 50, 100)]
+        return [
+            (f"{i} iterations", replace(request, layout=replace(layout, iterations=i)))
+            for i in (0, 10, 30, 50, 100)
+        ]
     if setting == "jitter":
-        return [(f"σ = {s:g}", replace(request, layout=replace(layout, jitter=s))) for s in (0, 0.01, 0.05, 0.1)]
+        return [
+            (f"σ = {s:g}", replace(request, layout=replace(layout, jitter=s))) for s in (0, 0.01, 0.05, 0.1)
+        ]
     return [(f"κ = {kappa}", replace(request, kappa=kappa)) for kappa in (2, 4, 8)]
 
 
@@ -67,29 +74,48 @@ def exhibits(lake: Lake, keys: list[Key], palette: Palette) -> list[Exhibit]:
             runs[key.family].append(key)
     kinds = {name: catalog.families[name].kind for name in palette.order(runs)}
     names = [name for name in kinds if kinds[name] not in ("shuffled", "three-channel")] or list(kinds)
-    shown = {name: runs[name][0]._replace(n=usual_length([key.n for key in runs[name]])) for name in names[:_MOST_FAMILIES]}
+    shown = {
+        name: runs[name][0]._replace(n=usual_length([key.n for key in runs[name]]))
+        for name in names[:_MOST_FAMILIES]
+    }
     layers = lake.capture(keys[0]).layers if keys else (0,)
     last, model = layers[-1], {"model": keys[0].model if keys else ""}
     several = len({key.n for key in shown.values()}) > 1
     titles = {name: f"{name}, n = {key.n}" if several else name for name, key in shown.items()}
     length: dict[str, str | int] = {} if several else {"n": key.n for key in shown.values()}
-    followed = [name for name in shown if name in _FOLLOWED or kinds[name] in ("extra", "series")][:8] or list(shown)[:3]
+    followed = [name for name in shown if name in _FOLLOWED or kinds[name] in ("extra", "series")][
+        :8
+    ] or list(shown)[:3]
     growth = [
         (f"n = {key.n}", Request(key, last), {**model, "family": name, "layer": last})
         for name in followed
         for key in _spaced([key for key in runs[name] if key.n <= shown[name].n])
     ]
-    example = min(growth, key=lambda place: (place[1].key.family != _FOLLOWED[-1], abs(place[1].key.n - 200)), default=None)
+    example = min(
+        growth,
+        key=lambda place: (place[1].key.family != _FOLLOWED[-1], abs(place[1].key.n - 200)),
+        default=None,
+    )
 
     def each_family(*depths: int) -> list[Place]:
-        return [(titles[f], Request(key, d), {**model, **length, "layer": d}) for d in depths for f, key in shown.items()]
+        return [
+            (titles[f], Request(key, d), {**model, **length, "layer": d})
+            for d in depths
+            for f, key in shown.items()
+        ]
 
     def varied(setting: str) -> list[Place]:
         if example is None:
             return []
-        return [(title, request, {**example[2], "n": request.key.n}) for title, request in sheet(example[1], setting)]
+        return [
+            (title, request, {**example[2], "n": request.key.n})
+            for title, request in sheet(example[1], setting)
+        ]
 
-    one_family: list[Place] = [(f, Request(key, last), {**model, "family": f, "n": key.n, "layer": last}) for f, key in reversed(shown.items())]
+    one_family: list[Place] = [
+        (f, Request(key, last), {**model, "family": f, "n": key.n, "layer": last})
+        for f, key in reversed(shown.items())
+    ]
     wide = partial(graphs.gallery, side=230, columns=4)
     found = [
         Exhibit(

@@ -22,7 +22,9 @@ SUFFIXES = (".html", ".svg", ".png", ".pdf")
 
 def suffix_of(output: str | os.PathLike[str], allowed: Sequence[str] = SUFFIXES) -> str:
     if (suffix := Path(output).suffix.lower()) not in allowed:
-        raise AttnlakeError(f"Cannot tell a format from {output}. End its name with one of: {', '.join(allowed)}.")
+        raise AttnlakeError(
+            f"Cannot tell a format from {output}. End its name with one of: {', '.join(allowed)}."
+        )
     return suffix
 
 
@@ -45,7 +47,11 @@ def _templates() -> jinja2.Environment:
         return (resources.files(__package__) / "assets" / name).read_text("utf-8")
 
     environment = jinja2.Environment(
-        loader=jinja2.FunctionLoader(asset), autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        loader=jinja2.FunctionLoader(asset),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
     )
     version = alt.SCHEMA_VERSION.removeprefix("v").rpartition(".")[0]
     bundle = vl_convert.javascript_bundle(vl_version=version).replace("</script", r"<\/script")

@@ -21,7 +21,11 @@ class Figure:
     """What would add its data."""
 
 
-_DIAGNOSTICS = {"Fiedler value": "fiedler", "High-frequency energy ratio": "hfer", "Effective support": "effective_support"}
+_DIAGNOSTICS = {
+    "Fiedler value": "fiedler",
+    "High-frequency energy ratio": "hfer",
+    "Effective support": "effective_support",
+}
 _NUMBERS = "kind in ('main', 'extra', 'logistic', 'series')"
 _BY_N = Curves("n", "n (nodes)")
 _BAND = "mean, mean - std as low, mean + std as high"
@@ -42,7 +46,9 @@ def _numeric(view: str) -> str:
 
 
 def _control(kind: str) -> str:
-    return _panels("model, family, n", f"from diagnostic_summary join families using (family) where kind = '{kind}'")
+    return _panels(
+        "model, family, n", f"from diagnostic_summary join families using (family) where kind = '{kind}'"
+    )
 
 
 _MATCHED = {

@@ -68,13 +68,24 @@ class _Contents:
     def query(self, sql: str) -> tuple[str, pl.DataFrame]:
         """The query with the report's filters, and its result in the order in which it is shown."""
         columns = self._connection.sql(sql).columns if self._filters else []
-        tests = [f"{c} in ({', '.join(map(quote, names)) or 'null'})" for c, names in self._filters.items() if c in columns]
+        tests = [
+            f"{c} in ({', '.join(map(quote, names)) or 'null'})"
+            for c, names in self._filters.items()
+            if c in columns
+        ]
         if tests:
             sql = f"from (\n{textwrap.indent(sql, '    ')}\n)\nwhere {' and '.join(tests)}"
         frame = to_frame(self._connection.sql(sql))
-        orders = {"model": self.models, "diagnostic": PANEL_ORDER, "panel": (*PANEL_ORDER, *self.models), "family": self.families}
+        orders = {
+            "model": self.models,
+            "diagnostic": PANEL_ORDER,
+            "panel": (*PANEL_ORDER, *self.models),
+            "family": self.families,
+        }
         ranks = [
-            pl.col(column).replace_strict(list(order), range(len(order)), default=len(order), return_dtype=pl.Int32)
+            pl.col(column).replace_strict(
+                list(order), range(len(order)), default=len(order), return_dtype=pl.Int32
+            )
             for column, order in orders.items()
             if column in frame.columns and "claim" not in frame.columns and order
         ]
@@ -84,7 +95,15 @@ class _Contents:
     def figure(self, figure: Figure) -> Item:
         sql, frame = self.query(figure.sql)
         chart = figure.draw(frame, self.palette, figure.title) if frame.height else None
-        return Item(figure.name, figure.section, figure.title, figure.caption, sql, chart, self._command(figure.command))
+        return Item(
+            figure.name,
+            figure.section,
+            figure.title,
+            figure.caption,
+            sql,
+            chart,
+            self._command(figure.command),
+        )
 
     def _command(self, command: str) -> str:
         if command == "attnlake run" and self._uncomputed:
@@ -99,7 +118,16 @@ class _Contents:
         drawings = draw_all(self._lake, (request for each in chosen for _, request, _ in each.places), runner)
         command = self._command("attnlake ingest --restore --lengths 100:400:100")
         return [
-            Item(e.name, _GRAPHS, e.title, e.caption, e.sql, e.chart(drawings) if e.places else None, command, dense=True)
+            Item(
+                e.name,
+                _GRAPHS,
+                e.title,
+                e.caption,
+                e.sql,
+                e.chart(drawings) if e.places else None,
+                command,
+                dense=True,
+            )
             for e in chosen
         ]
 

@@ -17,15 +17,24 @@ def plot_result(frame: pl.DataFrame, x: str, y: str, color: str | None, catalog:
         if column not in frame.columns:
             raise AttnlakeError(f"The result has no column {column!r}. {suggest(column, frame.columns)}")
     if not 0 < frame.height <= _MOST_ROWS:
-        raise AttnlakeError(f"The result has {frame.height:,} rows, and a chart takes 1 to {_MOST_ROWS:,}. Change the query.")
+        raise AttnlakeError(
+            f"The result has {frame.height:,} rows, and a chart takes 1 to {_MOST_ROWS:,}. Change the query."
+        )
     # Renamed, since Vega-Lite gives dots and brackets in a name a meaning.
     numeric = {role: frame[column].dtype.is_numeric() for role, column in fields.items()}
-    data = frame.select(**{role: pl.col(c) if numeric[role] else pl.col(c).cast(pl.String) for role, c in fields.items()})
-    kinds = {role: "Q" if numeric[role] and (role != "color" or data[role].n_unique() > 10) else "N" for role in fields}
+    data = frame.select(
+        **{role: pl.col(c) if numeric[role] else pl.col(c).cast(pl.String) for role, c in fields.items()}
+    )
+    kinds = {
+        role: "Q" if numeric[role] and (role != "color" or data[role].n_unique() > 10) else "N"
+        for role in fields
+    }
     single = data.drop("y").is_unique().all()
     bars = single and not numeric["x"] and numeric["y"]
     chart: Chart = alt.Chart(alt.InlineData(values=data.fill_nan(None).to_dicts()), width=560, height=320)
-    chart = chart.mark_bar() if bars else chart.mark_line(point=True) if single else chart.mark_point(filled=True)
+    chart = (
+        chart.mark_bar() if bars else chart.mark_line(point=True) if single else chart.mark_point(filled=True)
+    )
     free = alt.Scale(zero=False)
     chart = chart.encode(
         x=alt.X(f"x:{kinds['x']}", title=x, **({"scale": free} if numeric["x"] else {"sort": None})),
@@ -33,7 +42,9 @@ def plot_result(frame: pl.DataFrame, x: str, y: str, color: str | None, catalog:
         tooltip=[alt.Tooltip(f"{role}:{kinds[role]}", title=column) for role, column in fields.items()],
     )
     if color:
-        scale = Palette.of(catalog).scales(data["color"].drop_nulls())[0] if color == "family" else alt.Scale()
+        scale = (
+            Palette.of(catalog).scales(data["color"].drop_nulls())[0] if color == "family" else alt.Scale()
+        )
         chart = chart.encode(color=alt.Color(f"color:{kinds['color']}", title=color, scale=scale))
         chart = chart.encode(xOffset="color:N") if bars and color != x else chart
     return finish(chart, f"{y} against {x}")

@@ -19,7 +19,9 @@ from attnlake.store.tasks import Runner
 
 
 def choose_key(lake: Lake, model: str | None, family: str | None, realization: int, n: int | None) -> Key:
-    keys = [e.key for e in Selection([model] if model else [], [family] if family else []).entries(lake.catalog())]
+    keys = [
+        e.key for e in Selection([model] if model else [], [family] if family else []).entries(lake.catalog())
+    ]
     if not keys:
         raise AttnlakeError("The lake has no such key. `attnlake status` shows what it has.")
     for index, option in enumerate(("model", "family")):
@@ -51,7 +53,12 @@ def draw(
     request = Request(key, lake.capture(key).layers[-1] if layer is None else layer, layout, kappa)
     places = sheet(request, setting) if setting else [(f"{layout}, κ = {kappa:g}", request)]
     drawings = draw_all(lake, (each for _, each in places), runner)
-    choice: dict[str, str | int] = {"model": key.model, "realization": key.realization, "n": key.n, "layer": request.layer}
+    choice: dict[str, str | int] = {
+        "model": key.model,
+        "realization": key.realization,
+        "n": key.n,
+        "layer": request.layer,
+    }
     panels = [graphs.Panel(title, drawings[each], choice) for title, each in places]
     chart = graphs.gallery(panels, key.family, color, side=260 if setting else 600)
     if output and graphml:
@@ -62,9 +69,13 @@ def draw(
 
 
 def _write_graphml(drawing: Drawing, path: Path) -> None:
-    network = nx.Graph(**drawing.request.key._asdict(), layer=drawing.request.layer, kappa=drawing.request.kappa)
+    network = nx.Graph(
+        **drawing.request.key._asdict(), layer=drawing.request.layer, kappa=drawing.request.kappa
+    )
     for node in drawing.nodes.drop("capture_id", "n", "layer", "layout").to_dicts():
-        network.add_node(node.pop("node"), **{name: value for name, value in node.items() if value is not None})
+        network.add_node(
+            node.pop("node"), **{name: value for name, value in node.items() if value is not None}
+        )
     network.add_weighted_edges_from(drawing.edges.select("source", "target", "weight").rows())
     with replacing(path) as draft:
         nx.write_graphml(network, draft)

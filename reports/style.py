@@ -21,7 +21,7 @@ PANEL = 280
 # Regular inputs darken from green to violet along viridis; chaotic ones are warm. Shapes repeat the coding.
 _REGULAR = ("#8fd744", "#43bf71", "#20a386", "#25848e", "#33638d", "#433e85", "#2a0a3d")
 _CHAOTIC = {"logistic-3.9": "#f0a202", "logistic-4.0": "#d55e00", "lorenz": "#b0154e"}
-_OTHERS = ("#000000", "#56b4e9", "#cc79a7", "#8c6d31", "#0072ff", "#8a8a8a", "#aa33cc", "#999933", "#ff8f80")
+_OTHERS = ("#56b4e9", "#cc79a7", "#8c6d31", "#0072ff", "#8a8a8a", "#aa33cc", "#999933", "#ff8f80", "#000000")
 _SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-right")
 _KINDS = ("main", "logistic", "extra", "series", "text", "code", "shuffled", "three-channel")
 
@@ -67,7 +67,9 @@ def packed(frame: pl.DataFrame, by: Sequence[str]) -> alt.InlineData:
 def records(rows: list[dict[str, Any]]) -> alt.InlineData:
     """As JSON text, which Altair passes on whole; lists it would copy and validate at every step."""
     shortened = [{name: _short(value) for name, value in row.items()} for row in rows]
-    return alt.InlineData(json.dumps(shortened, separators=(",", ":")), format=alt.JsonDataFormat(type="json"))
+    return alt.InlineData(
+        json.dumps(shortened, separators=(",", ":")), format=alt.JsonDataFormat(type="json")
+    )
 
 
 def _short(value: Any) -> Any:
@@ -91,8 +93,12 @@ def choose(chart: Chart, frame: pl.DataFrame, columns: Sequence[str], title: str
         start = allowed[column].max() if numeric else allowed[column][0]
         allowed = allowed.filter(pl.col(column) == start)
         options = combinations[column].unique(maintain_order=True)
-        menu = alt.binding_select(options=(options.sort() if numeric else options).to_list(), name=f"{column} ")
-        chart = chart.add_params(alt.param(f"pick_{column}", start, bind=menu if len(options) > 1 else alt.Undefined))
+        menu = alt.binding_select(
+            options=(options.sort() if numeric else options).to_list(), name=f"{column} "
+        )
+        chart = chart.add_params(
+            alt.param(f"pick_{column}", start, bind=menu if len(options) > 1 else alt.Undefined)
+        )
         chart.transform = [{"filter": f"datum.{column} === pick_{column}"}, *_transforms(chart)]
         captions.append(f"'{column} ' + pick_{column}" if numeric else f"pick_{column}")
     return finish(chart, title, " + ' · ' + ".join(captions)).properties(
@@ -107,7 +113,9 @@ def _transforms(chart: Chart) -> list[Any]:
 def finish(chart: Chart, title: str, choices: str = "") -> Chart:
     """`choices` is a Vega expression. Only a title can be one, so it is set small above the subtitle."""
     ink, faint = "#1f2933", "#e4e7eb"
-    kicker = alt.Title(alt.ExprRef(choices), subtitle=title, fontSize=11, fontWeight="normal", color="#616e7c")
+    kicker = alt.Title(
+        alt.ExprRef(choices), subtitle=title, fontSize=11, fontWeight="normal", color="#616e7c"
+    )
     return chart.properties(title=kicker if choices else title).configure(
         background="white",
         font="Helvetica, Arial, sans-serif",
@@ -116,7 +124,13 @@ def finish(chart: Chart, title: str, choices: str = "") -> Chart:
         | {"subtitleFontSize": 14, "subtitleFontWeight": "bold", "subtitleColor": ink},
         axis={"gridColor": faint, "domainColor": "#9aa5b1", "tickColor": "#9aa5b1", "labelFontSize": 11}
         | {"titleFontSize": 11, "titleFontWeight": "normal", "titleColor": ink, "tickCount": 5},
-        header={"labelFontSize": 12, "labelFontWeight": "bold", "labelColor": ink, "labelLimit": PANEL, "labelPadding": 4},
+        header={
+            "labelFontSize": 12,
+            "labelFontWeight": "bold",
+            "labelColor": ink,
+            "labelLimit": PANEL,
+            "labelPadding": 4,
+        },
         legend={"orient": "bottom", "direction": "horizontal", "columns": 5, "labelFontSize": 11}
         | {"labelLimit": 150, "symbolSize": 70, "titleFontWeight": "normal"},
     )

@@ -1,5 +1,6 @@
 """Replacing `lake.duckdb` without a lock."""
 
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
@@ -30,15 +31,17 @@ def refresh(lake: Lake, views: str, build: Callable[[Path, Catalog], None]) -> N
         catalog = lake.catalog()
         if target.exists() and storage.read(layout.DATABASE_STAMP) == stamp(catalog, target):
             return
-        draft = folder / layout.scratch_file()
-        draft.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory() as elsewhere:  # DuckDB cannot write under a folder named with `?`.
+            build(Path(elsewhere, layout.DATABASE), catalog)
+            data = Path(elsewhere, layout.DATABASE).read_bytes()
+        draft = layout.scratch_file()
         try:
-            build(draft, catalog)
-            built = stamp(catalog, draft)
+            storage.write(draft, data)
+            built = stamp(catalog, folder / draft)
             # A client's write-ahead log belongs to the old file, and would corrupt the new one.
             storage.remove(f"{layout.DATABASE}.wal")
-            draft.replace(target)
-            draft.write_bytes(built)
-            draft.replace(folder / layout.DATABASE_STAMP)
+            (folder / draft).replace(target)
+            storage.write(draft, built)
+            (folder / draft).replace(folder / layout.DATABASE_STAMP)
         finally:
-            draft.unlink(missing_ok=True)
+            storage.remove(draft)

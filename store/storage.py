@@ -188,7 +188,11 @@ class S3Storage(Storage):
     def names(self, folder: str) -> list[str]:
         try:
             return [name.rstrip("/").rsplit("/", 1)[-1] for name in self.filesystem.ls(self.url(folder))]
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            if not self.filesystem.exists(bucket := self.location.split("/")[2]):
+                raise AttnlakeError(
+                    f"There is no bucket {bucket!r}. Check its name, or create it."
+                ) from error
             return []
 
     def files(self, path: str) -> dict[str, FileInfo]:

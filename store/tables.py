@@ -16,7 +16,7 @@ from attnlake.store.storage import Storage
 USER_PREFIX = "user_"
 """Starts the stored name of a table that a user's function made."""
 
-_ALWAYS_CHECKED = 2**20
+SMALL_FILE = 2**20
 
 _INT, _TEXT, _REAL, _REALS = pl.Int32(), pl.String(), pl.Float64(), pl.List(pl.Float32)
 _SOURCE = {"family": _TEXT, "realization": _INT}
@@ -116,7 +116,7 @@ def check_parts(storage: Storage, parts: Iterable[Part]) -> None:
     for part in parts:
         info = files.get(part.path)
         untouched = info is not None and (info.size, info.stamp) == (part.size, part.stamp)
-        if not untouched or (storage.folder and part.size <= _ALWAYS_CHECKED):
+        if not untouched or (storage.folder and part.size <= SMALL_FILE):
             checked(part, storage.read(part.path))
 
 

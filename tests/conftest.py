@@ -41,7 +41,9 @@ def lake(tmp_path, clean):
 
 @pytest.fixture
 def cli():
-    return lambda *arguments, **options: CliRunner().invoke(main, [str(a) for a in arguments], catch_exceptions=False, **options)
+    return lambda *arguments, **options: CliRunner().invoke(
+        main, [str(a) for a in arguments], catch_exceptions=False, **options
+    )
 
 
 @pytest.fixture(scope="session")
@@ -51,6 +53,8 @@ def program():
     def find(*names):
         if found := next(filter(None, map(shutil.which, names)), None):
             return found
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{names[0]} is not on PATH; .ci/run installs it")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"{names[0]} is not on PATH; .ci/run installs it"
+        )
 
     return find

@@ -12,15 +12,26 @@ from polars.testing import assert_frame_equal
 from attnlake import api
 from attnlake.queries import connect
 
-SMALL = {"label": "tiny", "family": "period-2,logistic-3.9", "realizations": 3, "lengths": "10,24", "forecast": "5"}
+SMALL = {
+    "label": "tiny",
+    "family": "period-2,logistic-3.9",
+    "realizations": 3,
+    "lengths": "10,24",
+    "forecast": "5",
+}
 VIEWS = {
     "keys": "select * exclude (capture_id) from keys",
-    **{view: f"from {view}" for view in ("layer_diagnostics", "layer_baselines", "extrapolation", "nodes", "states", "tags")},
+    **{
+        view: f"from {view}"
+        for view in ("layer_diagnostics", "layer_baselines", "extrapolation", "nodes", "states", "tags")
+    },
     "modes": "select model, family, realization, n, layer, mode, eigenvalue from modes",
 }
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload(["tiny", "transformers.models.llama.modeling_llama", "accelerate", "scipy.linalg"])
+_context.set_forkserver_preload(
+    ["tiny", "transformers.models.llama.modeling_llama", "accelerate", "scipy.linalg"]
+)
 
 
 def build(lake, model, **options):
@@ -71,7 +82,9 @@ def interrupted(lake, commands, at, delay=0.0, stop=signal.SIGKILL, tally=None):
 
     def watch(event, arguments):
         nonlocal count
-        if event in changes or (event == "open" and "w" in str(arguments[1]) and str(lake) in str(arguments[0])):
+        if event in changes or (
+            event == "open" and "w" in str(arguments[1]) and str(lake) in str(arguments[0])
+        ):
             count += 1
             if count == at and delay:
                 threading.Timer(delay, os.kill, (os.getpid(), stop)).start()
@@ -110,3 +123,21 @@ def process_pool():
     from concurrent.futures import ProcessPoolExecutor
 
     return ProcessPoolExecutor(2, mp_context=_context)
+
+
+def build_on_cluster(lake, model, kill):
+    """On a real scheduler with two worker processes, one of which may be killed in each stage."""
+    from distributed import LocalCluster
+
+    settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
+    with LocalCluster(**settings, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster:
+        killed = []
+
+        def progress(stage, done, total):
+            if kill and done == 1 and stage != "forecast":
+                killed.append(pid := cluster.workers[len(killed)].pid)
+                os.kill(pid, signal.SIGKILL)
+
+        api.ingest(lake, model=model, scheduler=cluster.scheduler_address, progress=progress, **SMALL)
+        api.compute(lake, scheduler=cluster.scheduler_address, progress=progress)
+        assert len(killed) == 2 * kill

@@ -24,11 +24,14 @@ ARCHITECTURES = {
     "qwen2": GROUPED | {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1},
     "qwen3": GROUPED | {"head_dim": 8},
     "mistral": GROUPED | {"sliding_window": 30},
-    "gemma2": GROUPED | {"head_dim": 8, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 4, "sliding_window": 30},
+    "gemma2": GROUPED
+    | {"head_dim": 8, "attn_logit_softcapping": 1.0, "query_pre_attn_scalar": 4, "sliding_window": 30},
     "gpt2": {"scale_attn_by_inverse_layer_idx": True},
     "gpt_neox": {"intermediate_size": 48},
-    "gpt_oss": GROUPED | {"head_dim": 8, "num_local_experts": 2, "num_experts_per_tok": 1, "sliding_window": 30},
-    "lfm2": GROUPED | {"num_hidden_layers": 4, "layer_types": ["conv", "full_attention", "conv", "full_attention"]},
+    "gpt_oss": GROUPED
+    | {"head_dim": 8, "num_local_experts": 2, "num_experts_per_tok": 1, "sliding_window": 30},
+    "lfm2": GROUPED
+    | {"num_hidden_layers": 4, "layer_types": ["conv", "full_attention", "conv", "full_attention"]},
     "opt": {"ffn_dim": 48, "word_embed_proj_dim": 32, "init_std": 0.2},
     "bloom": {},
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 9},
@@ -50,11 +53,14 @@ def tokenizer(style="digit", adds_bos=False, trim_offsets=False):
     """
     pieces = {
         "three": [f"{v:02d}" for v in range(100)] + [f"{v:03d}" for v in range(1000)],
-        "mixed": [f"{v:02d}" for v in range(0, 100, 2)] + [f"{v:03d}" for v in range(1000) if v // 10 % 4 == 0],
+        "mixed": [f"{v:02d}" for v in range(0, 100, 2)]
+        + [f"{v:03d}" for v in range(1000) if v // 10 % 4 == 0],
         "spanning": [f",{digit}" for digit in range(10)],
     }.get(style, [])
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    vocabulary = {token: index for index, token in enumerate(["<s>", "</s>", "▁", *alphabet, "Ġt", "he", *pieces])}
+    vocabulary = {
+        token: index for index, token in enumerate(["<s>", "</s>", "▁", *alphabet, "Ġt", "he", *pieces])
+    }
     merges = [("Ġ", "t"), ("h", "e"), *((piece[:-1], piece[-1]) for piece in pieces)]
     core = Tokenizer(models.BPE(vocabulary, merges, ignore_merges=style == "three"))
     steps = []
@@ -81,7 +87,9 @@ def save(folder, kind="llama", style="digit", **settings):
 
 def token_groups(tokenizer, states, n):
     """Each node's tokens, from the characters that the tokenizer says they cover."""
-    encoding = tokenizer("".join(f"{s:03d}," for s in states), add_special_tokens=False, return_offsets_mapping=True)
+    encoding = tokenizer(
+        "".join(f"{s:03d}," for s in states), add_special_tokens=False, return_offsets_mapping=True
+    )
     groups = [[] for _ in range(2 * len(states))]
     for token, (start, _) in zip(encoding["input_ids"], encoding["offset_mapping"], strict=True):
         groups[2 * (start // 4) + (start % 4 == 3)].append(token)
@@ -92,7 +100,9 @@ def slow_layers(model, groups, lead=(0,), pool="last"):
     """For each layer that has attention: the head mean, the hidden states, Gini and sink mass."""
     ids = [*lead, *(token for group in groups for token in group)]
     with torch.no_grad():
-        output = model(torch.tensor([ids]), output_attentions=True, output_hidden_states=True, use_cache=False)
+        output = model(
+            torch.tensor([ids]), output_attentions=True, output_hidden_states=True, use_cache=False
+        )
     member = np.repeat(np.eye(len(groups)), [len(group) for group in groups], axis=1)
     last = member * (member.cumsum(axis=1) == member.sum(axis=1, keepdims=True))
     rows = last if pool == "last" else member / member.sum(axis=1, keepdims=True)

@@ -76,7 +76,9 @@ def _rows(lines: list[str], delimiter: str | None, skipped: int, strict: bool) -
         for cells in reader:
             if strict and any(cell.count("\n") > 5 for cell in cells):
                 raise csv.Error("a quotation mark is never closed")
-            cells = ["NA"] if cells == [""] else cells  # How CSV writers put a missing value in a lone column.
+            cells = (
+                ["NA"] if cells == [""] else cells
+            )  # How CSV writers put a missing value in a lone column.
             rows.append(Row(reader.line_num + skipped, [cell.strip() for cell in cells]))
     except csv.Error as error:
         line = (rows[-1].line if rows else skipped) + 1
@@ -107,7 +109,9 @@ def find_table(rows: list[Row], header: bool | None, delimiter: str | None = Non
     if lines := sorted(row.line for row in left_out if title is None or row is not padded[title]):
         log.warning("Left out as titles, comments, totals or notes: lines %s.", abridge(lines))
     if blank:
-        log.warning("Left out as blank: lines %s. Write NA for a missing value.", abridge(row.line for row in blank))
+        log.warning(
+            "Left out as blank: lines %s. Write NA for a missing value.", abridge(row.line for row in blank)
+        )
     columns = [[row.cells[index] for row in body] for index in range(width)]
     return Table(names, columns, [row.line for row in body], title is not None, delimiter)
 

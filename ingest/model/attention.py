@@ -42,7 +42,14 @@ class Scores:
     """The fast path: one attention call, worked out for the heads of one key head at a time."""
 
     def __init__(
-        self, query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, scaling: float, softcap: float | None, sinks: Tensor | None
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        mask: Tensor | None,
+        scaling: float,
+        softcap: float | None,
+        sinks: Tensor | None,
     ) -> None:
         """`sinks` holds a learned logit for each head, which takes weight and has no value."""
         self._query, self._key, self._value, self._mask = query, key.contiguous(), value.contiguous(), mask
@@ -60,18 +67,25 @@ class Scores:
             mass = weights[..., lead:].sum(-1, keepdim=True)
             # From the logits where a head attends only to BOS, which leaves nothing to divide by.
             safe = weights.is_cpu and mass.min() > _SAFE_MASS
-            yield weights[..., lead:].div_(mass) if safe else logits[..., lead:].softmax(-1), weights[..., :lead].sum(-1)
+            yield (
+                weights[..., lead:].div_(mass) if safe else logits[..., lead:].softmax(-1),
+                weights[..., :lead].sum(-1),
+            )
 
     def output(self) -> Tensor:
         """What the attention call returns, as (row, head, feature)."""
         if self._plain and self._waiting.all():
-            return torch.nn.functional.scaled_dot_product_attention(
-                *(self._query[None], self._key[None], self._value[None]),
-                attn_mask=None if self._mask is None else self._mask[None],
-                is_causal=self._mask is None and self._query.shape[1] > 1,
-                scale=self._scaling,
-                enable_gqa=self._group > 1,
-            )[0].transpose(0, 1).contiguous()
+            return (
+                torch.nn.functional.scaled_dot_product_attention(
+                    *(self._query[None], self._key[None], self._value[None]),
+                    attn_mask=None if self._mask is None else self._mask[None],
+                    is_causal=self._mask is None and self._query.shape[1] > 1,
+                    scale=self._scaling,
+                    enable_gqa=self._group > 1,
+                )[0]
+                .transpose(0, 1)
+                .contiguous()
+            )
         for rows in self._waiting.nonzero()[:, 0].split(self.block_rows) if self._waiting.any() else ():
             deque(self._softmax(rows), maxlen=0)
         return self._output

@@ -46,7 +46,10 @@ class Pooling:
         step = max(1, heads.block_rows * self._n // len(self._rows))
         for first in range(0, self._n, step):
             last = min(first + step, self._n)
-            rows, visible = self._rows[self._starts[first] : self._starts[last]], torch.arange(first + 1, last + 1, device=device)
+            rows, visible = (
+                self._rows[self._starts[first] : self._starts[last]],
+                torch.arange(first + 1, last + 1, device=device),
+            )
             total, sink, count = torch.zeros((), device=device), torch.zeros((), device=device), 0
             for weights, on_lead in heads.groups(rows, self._lead):
                 weights = self._pool_rows(weights, first, last)

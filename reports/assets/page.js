@@ -3,15 +3,18 @@
 // Vega-Lite has no reflow, so a chart gets as many columns of panels as fit when it is drawn.
 function fit(spec, width) {
   const panels = spec.concat ?? [spec.spec ?? spec];
-  const margin = spec.facet && spec.spec.height === spec.spec.width ? 14 : 62;
+  const small = panels.every((panel) => panel.width <= 230);
+  const bare = small && panels[0].layer?.length === 2; // A token graph, which has no axes.
+  const margin = bare ? 14 : small ? 40 : 62;
   for (const panel of panels) {
-    const narrowed = Math.min(panel.width, width - margin - 14);
+    const narrowed = Math.min(panel.width, small ? Math.floor(width / 2) - margin - 16 : width - margin - 14);
     if (panel.height === panel.width) panel.height = narrowed;
     panel.width = narrowed;
   }
   const holder = spec.encoding?.facet ?? spec;
   const mean = panels.reduce((sum, panel) => sum + panel.width, 0) / panels.length;
-  if (holder.columns) holder.columns = Math.max(1, Math.min(holder.columns, Math.floor(width / (mean + margin))));
+  if (holder.columns) holder.columns = Math.max(1, Math.min(holder.columns, Math.floor((width - 20) / (mean + margin))));
+  if (small) (holder.facet ?? holder).header.labelLimit = mean;
   const drawn = Math.min(width, (holder.columns ?? 1) * (mean + margin));
   spec.config.legend.columns = Math.max(1, Math.min(5, Math.floor((drawn - 50) / 130)));
   spec.config.title.limit = width - 20;

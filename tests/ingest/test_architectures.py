@@ -27,7 +27,9 @@ def assert_is_eager(lake, model, tokenizer, n, lead=(0,), pool="last"):
         key = ("m", "logistic-3.9", 0, n, layer)
         np.testing.assert_allclose(Lake(lake).attention(*key), slow["attention"], atol=1e-5)
         np.testing.assert_allclose(Lake(lake).hidden(*key), slow["hidden"], atol=1e-4, rtol=1e-4)
-        wanted = tiny.slow_diagnostics(slow["attention"], slow["hidden"]) | {k: slow[k] for k in ("gini", "sink_mass")}
+        wanted = tiny.slow_diagnostics(slow["attention"], slow["hidden"]) | {
+            k: slow[k] for k in ("gini", "sink_mass")
+        }
         assert {name: row[name] for name in wanted} == pytest.approx(wanted, rel=1e-3, abs=1e-4)
 
 
@@ -41,7 +43,9 @@ def capture(lake, model, tokenizer, **options):
 def test_every_prefix_of_one_capture_is_a_separate_eager_pass(tmp_path, kind):
     model, tokenizer = tiny.model(kind), tiny.tokenizer()
     assert capture(tmp_path, model, tokenizer, lengths="7,44").captures == 1
-    assert api.sql(tmp_path, "select attention_path from captures").item() == ("general" if kind in GENERAL else "fast")
+    assert api.sql(tmp_path, "select attention_path from captures").item() == (
+        "general" if kind in GENERAL else "fast"
+    )
     for n in (7, 44):
         assert_is_eager(tmp_path, model, tokenizer, n)
 
@@ -57,8 +61,17 @@ def test_tokens_pool_to_nodes_across_blocks_of_rows(tmp_path, style, pool):
 @pytest.mark.parametrize("kind", ["gpt_oss", "bloom"])
 def test_mean_pooling_without_gini_gives_the_same_attention(tmp_path, kind):
     for gini in (True, False):
-        capture(tmp_path / str(gini), tiny.model(kind), tiny.tokenizer("mixed"), lengths=40, pool="mean", gini=gini)
-    ours, theirs = (Lake(tmp_path / name).attention("m", "logistic-3.9", 0, 40, 2) for name in ("True", "False"))
+        capture(
+            tmp_path / str(gini),
+            tiny.model(kind),
+            tiny.tokenizer("mixed"),
+            lengths=40,
+            pool="mean",
+            gini=gini,
+        )
+    ours, theirs = (
+        Lake(tmp_path / name).attention("m", "logistic-3.9", 0, 40, 2) for name in ("True", "False")
+    )
     np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
@@ -67,16 +80,28 @@ def test_one_token_a_number_is_exactly_the_papers_construction(tmp_path):
     capture(tmp_path, model, tokenizer, lengths=60, bos="tokenizer")
     prompt = "".join(api.sql(tmp_path, "select text from nodes order by node")["text"])
     with torch.no_grad():
-        output = model(**tokenizer(prompt, return_tensors="pt"), output_attentions=True, output_hidden_states=True)
+        output = model(
+            **tokenizer(prompt, return_tensors="pt"), output_attentions=True, output_hidden_states=True
+        )
     for layer in (1, 2):
         heads, key = output.attentions[layer - 1][0, :, 1:, 1:], ("m", "logistic-3.9", 0, 60, layer)
-        np.testing.assert_allclose(Lake(tmp_path).attention(*key), (heads / heads.sum(-1, True)).mean(0), atol=1e-6)
-        np.testing.assert_allclose(Lake(tmp_path).hidden(*key), output.hidden_states[layer - 1][0, 1:], atol=1e-4)
+        np.testing.assert_allclose(
+            Lake(tmp_path).attention(*key), (heads / heads.sum(-1, True)).mean(0), atol=1e-6
+        )
+        np.testing.assert_allclose(
+            Lake(tmp_path).hidden(*key), output.hidden_states[layer - 1][0, 1:], atol=1e-4
+        )
 
 
 @pytest.mark.parametrize(
     ("bos", "adds_bos", "lead"),
-    [("always", True, (0,)), ("always", False, (0,)), ("tokenizer", True, (0,)), ("tokenizer", False, ()), ("none", True, ())],
+    [
+        ("always", True, (0,)),
+        ("always", False, (0,)),
+        ("tokenizer", True, (0,)),
+        ("tokenizer", False, ()),
+        ("none", True, ()),
+    ],
 )
 def test_bos_is_added_exactly_as_asked(tmp_path, bos, adds_bos, lead):
     model, tokenizer = tiny.model(), tiny.tokenizer(adds_bos=adds_bos)
@@ -85,12 +110,23 @@ def test_bos_is_added_exactly_as_asked(tmp_path, bos, adds_bos, lead):
 
 
 SCALINGS = {
-    "dynamic": ("llama", {"max_position_embeddings": 41, "rope_parameters": {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 100.0}}),
+    "dynamic": (
+        "llama",
+        {
+            "max_position_embeddings": 41,
+            "rope_parameters": {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 100.0},
+        },
+    ),
     "longrope": (
         "phi3",
         {
             "original_max_position_embeddings": 41,
-            "rope_parameters": {"rope_type": "longrope", "short_factor": [1.0] * 4, "long_factor": [5.0] * 4, "rope_theta": 100.0},
+            "rope_parameters": {
+                "rope_type": "longrope",
+                "short_factor": [1.0] * 4,
+                "long_factor": [5.0] * 4,
+                "rope_theta": 100.0,
+            },
         },
     ),
 }
@@ -129,15 +165,24 @@ def test_a_head_wholly_on_bos_is_renormalised_from_its_logits(tmp_path):
     ids = torch.tensor([[0, *api.sql(tmp_path, "select tokens[1] from nodes order by node").to_series()]])
     with torch.no_grad():
         assert model(ids, output_attentions=True).attentions[0][0, 0, 1:, 1:].sum() == 0
-        block, entering = model.transformer.h[0], model.transformer.wte(ids) + model.transformer.wpe(torch.arange(13))
-        query, key, _ = block.attn.c_attn(block.ln_1(entering))[0, 1:].double().view(12, 3, 4, 8).permute(1, 2, 0, 3)
+        block, entering = (
+            model.transformer.h[0],
+            model.transformer.wte(ids) + model.transformer.wpe(torch.arange(13)),
+        )
+        query, key, _ = (
+            block.attn.c_attn(block.ln_1(entering))[0, 1:].double().view(12, 3, 4, 8).permute(1, 2, 0, 3)
+        )
         logits = (query @ key.mT / 8**0.5).masked_fill(torch.ones(12, 12).triu(1).bool(), -torch.inf)
-    np.testing.assert_allclose(Lake(tmp_path).attention("m", "logistic-3.9", 0, 12, 1), logits.softmax(-1).mean(0), atol=1e-4)
+    np.testing.assert_allclose(
+        Lake(tmp_path).attention("m", "logistic-3.9", 0, 12, 1), logits.softmax(-1).mean(0), atol=1e-4
+    )
 
 
 def test_the_general_path_leaves_out_a_head_wholly_on_bos_and_says_so(tmp_path, caplog):
     capture(tmp_path, sinking("gpt_neo"), tiny.tokenizer("three"), lengths=12)
-    np.testing.assert_allclose(Lake(tmp_path).attention("m", "logistic-3.9", 0, 12, 1).sum(axis=1), 1, atol=1e-6)
+    np.testing.assert_allclose(
+        Lake(tmp_path).attention("m", "logistic-3.9", 0, 12, 1).sum(axis=1), 1, atol=1e-6
+    )
     assert api.sql(tmp_path, "select underflowed_rows from captures").item() == 12
     assert "12 rows of single heads" in caplog.text
 
@@ -146,7 +191,9 @@ def test_a_model_that_the_fast_path_gets_wrong_takes_the_general_path(tmp_path, 
     from transformers.models.llama import modeling_llama
 
     stock = modeling_llama.eager_attention_forward
-    monkeypatch.setattr(modeling_llama, "eager_attention_forward", lambda m, q, *a, **k: stock(m, 1.1 * q, *a, **k))
+    monkeypatch.setattr(
+        modeling_llama, "eager_attention_forward", lambda m, q, *a, **k: stock(m, 1.1 * q, *a, **k)
+    )
     model, tokenizer = tiny.model(), tiny.tokenizer()
     capture(tmp_path, model, tokenizer, lengths=12)
     assert api.sql(tmp_path, "select attention_path from captures").item() == "general"
@@ -156,12 +203,21 @@ def test_a_model_that_the_fast_path_gets_wrong_takes_the_general_path(tmp_path, 
 def test_a_capture_makes_no_logits_keeps_no_weights_and_stops_at_its_last_layer(tmp_path):
     model, logits, weights, late = tiny.model(num_hidden_layers=3), [], [], []
     model.lm_head.register_forward_hook(lambda *call: logits.append(call))
-    model.model.layers[0].self_attn.register_forward_hook(lambda _, __, out: out[0].shape[1] > 50 and weights.append(out[1]) or None)
-    model.model.layers[1].mlp.register_forward_hook(lambda _, __, out: out.shape[1] > 50 and late.append(out) or None)
+    model.model.layers[0].self_attn.register_forward_hook(
+        lambda _, __, out: out[0].shape[1] > 50 and weights.append(out[1]) or None
+    )
+    model.model.layers[1].mlp.register_forward_hook(
+        lambda _, __, out: out.shape[1] > 50 and late.append(out) or None
+    )
     capture(tmp_path, model, tiny.tokenizer(), lengths=40, layers=2)
     assert (logits, weights, late) == ([], [None], [])
-    slow = tiny.slow_layers(model, [[int(t) for t in g] for g in api.sql(tmp_path, "select tokens from nodes order by node")["tokens"]])
-    np.testing.assert_allclose(Lake(tmp_path).attention("m", "logistic-3.9", 0, 40, 2), slow[2]["attention"], atol=1e-5)
+    slow = tiny.slow_layers(
+        model,
+        [[int(t) for t in g] for g in api.sql(tmp_path, "select tokens from nodes order by node")["tokens"]],
+    )
+    np.testing.assert_allclose(
+        Lake(tmp_path).attention("m", "logistic-3.9", 0, 40, 2), slow[2]["attention"], atol=1e-5
+    )
     with pytest.raises(AttnlakeError, match="Layer 1 was not captured"):
         Lake(tmp_path).hidden("m", "logistic-3.9", 0, 40, 1)
 
@@ -188,7 +244,9 @@ def test_a_model_spread_over_devices_gives_the_same_tensors(tmp_path, model, cle
     """Accelerate's dispatch, with the disk standing in for a second GPU."""
     from transformers import AutoModelForCausalLM
 
-    places = dict.fromkeys(["model.embed_tokens", "model.layers.0", "model.norm", "model.rotary_emb", "lm_head"], "cpu")
+    places = dict.fromkeys(
+        ["model.embed_tokens", "model.layers.0", "model.norm", "model.rotary_emb", "lm_head"], "cpu"
+    )
     spread = {"device_map": places | {"model.layers.1": "disk"}, "offload_folder": tmp_path / "offload"}
     load = AutoModelForCausalLM.from_pretrained
     monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", lambda *a, **k: load(*a, **k | spread))
@@ -200,8 +258,13 @@ def test_the_dtype_is_chosen_not_taken_from_the_checkpoint(tmp_path):
     tiny.model().bfloat16().save_pretrained(tmp_path / "model")
     tiny.tokenizer().save_pretrained(tmp_path / "model")
     for label, dtype in (("default", None), ("narrow", "bfloat16")):
-        capture(tmp_path / "lake", tmp_path / "model", None, lengths=20, label=label, dtype=dtype, device="cpu")
-    rows = api.sql(tmp_path / "lake", "select dtype, precision, hfer from models join diagnostics using (model) order by model")
+        capture(
+            tmp_path / "lake", tmp_path / "model", None, lengths=20, label=label, dtype=dtype, device="cpu"
+        )
+    rows = api.sql(
+        tmp_path / "lake",
+        "select dtype, precision, hfer from models join diagnostics using (model) order by model",
+    )
     assert rows.drop("hfer").rows() == [("float32", "single"), ("bfloat16", "half")]
     assert rows["hfer"][1] == pytest.approx(rows["hfer"][0], abs=0.02)
 
@@ -221,7 +284,10 @@ def test_huge_hidden_states_survive_half_precision_and_overflow_commits_nothing(
     assert not lakes.contents(tmp_path / "lake" / "tensors")
 
 
-@pytest.mark.parametrize(("kind", "message"), [("bert", "encoder"), ("t5", "encoder"), ("distilbert", "encoder"), ("mamba", "no attention")])
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [("bert", "encoder"), ("t5", "encoder"), ("distilbert", "encoder"), ("mamba", "no attention")],
+)
 def test_encoders_and_models_without_attention_are_refused_by_name(tmp_path, kind, message):
     AutoConfig.for_model(kind).save_pretrained(tmp_path / "model")
     with pytest.raises(AttnlakeError, match=rf"\({kind}\) .*{message}"):

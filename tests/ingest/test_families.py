@@ -18,9 +18,22 @@ FIRST_STATES = {
     "logistic-3.9": ([576, 902, 219, 720, 700, 738], [439, 948, 59, 323, 875, 308]),
     "logistic-4.0": ([599, 907, 215, 588, 916, 182], [478, 948, 59, 84, 181, 498]),
 }
-LORENZ = ([315, 537, 628, 735, 858, 816, 659, 578, 565, 591], [277, 496, 585, 688, 810, 773, 618, 537, 523, 546])
+LORENZ = (
+    [315, 537, 628, 735, 858, 816, 659, 578, 565, 591],
+    [277, 496, 585, 688, 810, 773, 618, 537, 523, 546],
+)
 # Table 1 of the paper.
-ENTROPY = [(0, 0), (1, 0), (2, 0), (3, 0), (3.625, 0), (4.039, 0.001), (4.293, 0.002), (6.222, 0.057), (6.295, 0.053)]
+ENTROPY = [
+    (0, 0),
+    (1, 0),
+    (2, 0),
+    (3, 0),
+    (3.625, 0),
+    (4.039, 0.001),
+    (4.293, 0.002),
+    (6.222, 0.057),
+    (6.295, 0.053),
+]
 
 
 def states(name, realization=0):
@@ -42,7 +55,9 @@ def test_lorenz_starts_as_the_reference_does_up_to_its_scale(realization):
 def test_table_1_comes_out_of_sql_with_the_published_values(tmp_path):
     samples = [families.generate(family, j) for family in families.SUITES["main"] for j in range(20)]
     assert len({sample.content for sample in samples}) == 138
-    commit(Lake.create(tmp_path), [r for s in samples for r in (s.family, s.source)], [s.rows() for s in samples])
+    commit(
+        Lake.create(tmp_path), [r for s in samples for r in (s.family, s.source)], [s.rows() for s in samples]
+    )
     *rows, lorenz = api.sql(tmp_path, "select entropy_bits_mean, entropy_bits_std from table_1").rows()
     assert [(round(mean, 3), round(std, 3)) for mean, std in rows] == ENTROPY
     assert lorenz[0] == pytest.approx(6.360, abs=0.02)
@@ -59,15 +74,26 @@ def test_the_extra_suite_draws_from_one_stream_in_order():
     wall = np.argmax((drift > 850) | (drift < 150))
     reflected = 2 * (850 if drift[wall] > 850 else 150) - drift[wall]
     assert states("drift-walk", 1)[: wall + 2, 0].tolist() == [350, *drift[:wall].round(), round(reflected)]
-    assert (states("sine").shape, states("sine").min(), states("sine")[0, 0], states("sine").max()) == ((500, 1), 50, 500, 950)
+    assert (states("sine").shape, states("sine").min(), states("sine")[0, 0], states("sine").max()) == (
+        (500, 1),
+        50,
+        500,
+        950,
+    )
 
 
 def test_the_logistic_family_takes_any_r():
-    assert [f.name for f in families.choose(["logistic-3.70", "logistic-4"], {})] == ["logistic-3.7", "logistic-4.0"]
+    assert [f.name for f in families.choose(["logistic-3.70", "logistic-4"], {})] == [
+        "logistic-3.7",
+        "logistic-4.0",
+    ]
     x = [np.random.default_rng(42).uniform(0.3, 0.7)]
     for _ in range(999):
         x.append(3.7 * x[-1] * (1 - x[-1]))
-    assert states("logistic-3.7")[:, 0].tolist() == np.round(50 + (np.array(x) - min(x)) / np.ptp(x) * 900).tolist()
+    assert (
+        states("logistic-3.7")[:, 0].tolist()
+        == np.round(50 + (np.array(x) - min(x)) / np.ptp(x) * 900).tolist()
+    )
 
 
 def test_three_channels_have_their_own_starts_phases_and_scales():
@@ -75,15 +101,23 @@ def test_three_channels_have_their_own_starts_phases_and_scales():
     assert states("three-channel-constant", 1)[0].tolist() == np.round(50 + 900 * starts[1]).tolist()
     for name in ("period-16", "logistic-3.9", "lorenz"):
         three = states(f"three-channel-{name}")
-        assert (three.shape, three.min(axis=0).tolist(), three.max(axis=0).tolist()) == ((1000, 3), [50] * 3, [950] * 3)
+        assert (three.shape, three.min(axis=0).tolist(), three.max(axis=0).tolist()) == (
+            (1000, 3),
+            [50] * 3,
+            [950] * 3,
+        )
         assert len({tuple(channel) for channel in three.T}) == 3
     assert states("three-channel-logistic-3.9")[:, 0].tolist() == states("logistic-3.9")[:, 0].tolist()
 
 
 def test_each_n_of_a_shuffled_family_is_its_own_prompt(tmp_path, model):
-    done = api.ingest(tmp_path, model=model, family="shuffled-logistic-3.9", realizations=2, lengths="11,20", forecast=3)
+    done = api.ingest(
+        tmp_path, model=model, family="shuffled-logistic-3.9", realizations=2, lengths="11,20", forecast=3
+    )
     assert (done.captures, done.forecast_passes) == (4, 0)
     order = np.random.default_rng(np.random.SeedSequence([42, 7, 1, 6])).permutation(6)
-    seen = api.sql(tmp_path, "select state from nodes where realization = 1 and n = 11 and kind = 'number' order by node")
+    seen = api.sql(
+        tmp_path, "select state from nodes where realization = 1 and n = 11 and kind = 'number' order by node"
+    )
     assert seen["state"].to_list() == states("logistic-3.9", 1)[order, 0].tolist()
     assert api.sql(tmp_path, "from states").is_empty()

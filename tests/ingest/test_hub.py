@@ -29,7 +29,12 @@ class Hub(BaseHTTPRequestHandler):
 
 
 def ingest(lake, name, port):
-    settings = {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(lake.parent / "hub"), "HF_HUB_OFFLINE": "0", "NO_PROXY": "127.0.0.1"}
+    settings = {
+        "HF_ENDPOINT": f"http://127.0.0.1:{port}",
+        "HF_HOME": str(lake.parent / "hub"),
+        "HF_HUB_OFFLINE": "0",
+        "NO_PROXY": "127.0.0.1",
+    }
     before = lakes.contents(lake / "catalog")
     command = [sys.executable, "-m", "attnlake.cli", "ingest", "--lake", lake, "--model", f"someone/{name}"]
     done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
@@ -38,7 +43,10 @@ def ingest(lake, name, port):
     return done.stderr
 
 
-@pytest.mark.parametrize(("name", "message"), [("gated", "Accept its terms"), ("unknown", "Check the spelling"), ("old", "no such revision")])
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [("gated", "Accept its terms"), ("unknown", "Check the spelling"), ("old", "no such revision")],
+)
 def test_a_refusal_by_the_hub_is_explained(lake, name, message):
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()

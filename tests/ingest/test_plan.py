@@ -14,7 +14,10 @@ KEYS = "select model, family, realization, n, capture_id from keys order by all"
 
 def test_equal_prompts_run_once_and_still_count_as_realizations(clean):
     assert api.sql(clean, "select count(*), count(distinct capture_id) from keys").row(0) == (12, 5)
-    summary = api.sql(clean, "select family, realizations, distinct_realizations from diagnostic_summary where n = 24 order by all")
+    summary = api.sql(
+        clean,
+        "select family, realizations, distinct_realizations from diagnostic_summary where n = 24 order by all",
+    )
     assert summary.rows() == [("logistic-3.9", 3, 3), ("period-2", 3, 2)]
 
 
@@ -39,7 +42,9 @@ def test_a_lake_grows_without_changing_or_repeating_what_it_had(lake, model, tmp
 def test_later_ingests_inherit_the_settings_and_may_not_change_them(tmp_path, model):
     lakes.build(tmp_path, model, pool="mean", precision="half", layers=2)
     api.ingest(tmp_path, label="tiny", family="constant", lengths=10)
-    assert api.sql(tmp_path, "select distinct pool, precision, layers from captures").rows() == [("mean", "half", [2])]
+    assert api.sql(tmp_path, "select distinct pool, precision, layers from captures").rows() == [
+        ("mean", "half", [2])
+    ]
     with pytest.raises(NameTakenError, match=r"bos is always there and none here.*--label"):
         lakes.build(tmp_path, model, bos="none")
 
@@ -60,14 +65,18 @@ def test_stored_states_are_used_rather_than_generated_again(lake, model, monkeyp
 def test_gini_can_be_left_out_and_added_later(tmp_path, model, clean):
     lakes.build(tmp_path, model, gini=False, realizations=1)
     lakes.build(tmp_path, model)
-    assert api.sql(tmp_path, "select count(gini_mean), count(sink_mass_mean) from baseline_summary").row(0) == (0, 4)
+    assert api.sql(tmp_path, "select count(gini_mean), count(sink_mass_mean) from baseline_summary").row(
+        0
+    ) == (0, 4)
     lakes.build(tmp_path, model, gini=True)
     lakes.assert_same_tables(tmp_path, clean)
 
 
 def test_tags_slice_keys_and_keep_their_meaning(lake, model):
     api.ingest(lake, model=model, **lakes.SMALL | {"family": "period-2", "tag": ["step=100", "note=a=b"]})
-    tagged = api.sql(lake, "select distinct family, tag, value from diagnostics natural join tags order by all")
+    tagged = api.sql(
+        lake, "select distinct family, tag, value from diagnostics natural join tags order by all"
+    )
     assert tagged.rows() == [("period-2", "note", "a=b"), ("period-2", "step", "100")]
     with pytest.raises(NameTakenError, match="already tagged step=100"):
         api.ingest(lake, model=model, **lakes.SMALL | {"tag": {"step": 200}})
@@ -81,8 +90,15 @@ def test_shards_divide_the_work_and_add_up_to_the_whole(tmp_path, model, clean):
 
 
 def test_an_n_beyond_the_models_positions_gives_the_largest_that_fits(tmp_path):
-    options = {"model": tiny.model("gpt2", n_positions=64), "tokenizer": tiny.tokenizer(), "label": "m", "family": "constant"}
-    with pytest.raises(AttnlakeError, match=r"n = 40 takes 81 tokens, but m has 64 positions. The largest n that fits is 31"):
+    options = {
+        "model": tiny.model("gpt2", n_positions=64),
+        "tokenizer": tiny.tokenizer(),
+        "label": "m",
+        "family": "constant",
+    }
+    with pytest.raises(
+        AttnlakeError, match=r"n = 40 takes 81 tokens, but m has 64 positions. The largest n that fits is 31"
+    ):
         api.ingest(tmp_path, lengths=40, **options)
     assert api.ingest(tmp_path, lengths=31, **options).new_keys == 3
 

@@ -12,7 +12,10 @@ from attnlake.store import AttnlakeError
 tokenizer = functools.cache(tiny.tokenizer)
 
 
-@given(st.lists(st.integers(0, 999), min_size=1, max_size=40), st.sampled_from(["digit", "three", "mixed", "metaspace"]))
+@given(
+    st.lists(st.integers(0, 999), min_size=1, max_size=40),
+    st.sampled_from(["digit", "three", "mixed", "metaspace"]),
+)
 def test_each_node_holds_exactly_the_tokens_that_cover_it(states, style):
     prompt = Encoder(tokenizer(style), "always").encode(np.array(states)[:, None])
     assert prompt.groups == tiny.token_groups(tokenizer(style), states, 2 * len(states))

@@ -23,22 +23,40 @@ def test_smollm2_matches_the_reference(tmp_path, precision):
     api.ingest(tmp_path, family="logistic-3.9", lengths=1000, **options)
     api.ingest(tmp_path, family="constant,period-4,logistic-3.9", lengths="100,200", forecast=20, **options)
     api.compute(tmp_path)
-    ours, (absolute, relative) = api.sql(tmp_path, "from layer_diagnostics natural join layer_baselines"), ACCURACY[precision]
+    ours, (absolute, relative) = (
+        api.sql(tmp_path, "from layer_diagnostics natural join layer_baselines"),
+        ACCURACY[precision],
+    )
     for name in ("layer_diagnostics.csv", "long_context.csv"):
         reference = pl.read_csv(REFERENCE / name)
-        found = reference.select(reference.columns[:5]).join(ours, on=reference.columns[:5], how="left", maintain_order="left")
+        found = reference.select(reference.columns[:5]).join(
+            ours, on=reference.columns[:5], how="left", maintain_order="left"
+        )
         for column in reference.columns[5:]:
             tolerance = {"rtol": relative} if "support" in column else {"rtol": 0, "atol": absolute}
             np.testing.assert_allclose(found[column], reference[column], err_msg=column, **tolerance)
-    reference, found = pl.read_csv(REFERENCE / "extrapolation.csv").sort("family"), api.sql(tmp_path, "from extrapolation order by family")
+    reference, found = (
+        pl.read_csv(REFERENCE / "extrapolation.csv").sort("family"),
+        api.sql(tmp_path, "from extrapolation order by family"),
+    )
     assert found["target"].to_list() == reference["target"].to_list()
     np.testing.assert_allclose(found["expected"], reference["expected"], rtol=0, atol=0.5)
 
 
 def test_pythia_is_finite_in_every_layer(tmp_path):
-    api.ingest(tmp_path, model="EleutherAI/pythia-160m", family="constant,lorenz", realizations=1, lengths=200, forecast=20, device="cpu")
+    api.ingest(
+        tmp_path,
+        model="EleutherAI/pythia-160m",
+        family="constant,lorenz",
+        realizations=1,
+        lengths=200,
+        forecast=20,
+        device="cpu",
+    )
     api.compute(tmp_path)
-    values = api.sql(tmp_path, "select * exclude (model, family) from layer_diagnostics natural join layer_baselines")
+    values = api.sql(
+        tmp_path, "select * exclude (model, family) from layer_diagnostics natural join layer_baselines"
+    )
     assert values.height == 24
     assert np.isfinite(values.to_numpy()).all()
     assert api.sql(tmp_path, "select distinct attention_path from captures").item() == "fast"

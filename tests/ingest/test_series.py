@@ -20,7 +20,13 @@ DAYS = [f"2020-01-0{day}" for day in range(1, 7)]
 
 
 def table(header="day,Höhe", row="{d},{v}", number=str, end="\n"):
-    return "".join(line + end for line in [*([header] if header else []), *(row.format(d=d, v=number(v)) for d, v in zip(DAYS, VALUES, strict=True))])
+    return "".join(
+        line + end
+        for line in [
+            *([header] if header else []),
+            *(row.format(d=d, v=number(v)) for d, v in zip(DAYS, VALUES, strict=True)),
+        ]
+    )
 
 
 def european(value):
@@ -70,11 +76,15 @@ FORMS = {
     "records.json": json.dumps({"count": 6, "data": RECORDS}),
     "columns.json": json.dumps({"day": DAYS, "Höhe": VALUES}),
     "indexed.json": json.dumps({"day": dict(enumerate(DAYS)), "Höhe": dict(enumerate(VALUES))}),
-    "split.json": json.dumps({"columns": ["day", "Höhe"], "index": list(range(6)), "data": list(zip(DAYS, VALUES, strict=True))}),
+    "split.json": json.dumps(
+        {"columns": ["day", "Höhe"], "index": list(range(6)), "data": list(zip(DAYS, VALUES, strict=True))}
+    ),
     "records.jsonl": "\n".join(map(json.dumps, RECORDS)),
     "a [1].parquet": saved(pl.DataFrame(RECORDS).write_parquet),
     "array.npy": saved(lambda file: np.save(file, VALUES)),
-    "book.xlsx": workbook([["Read me"]], [[None, "Heights"], [], [None, "day", "Höhe"], *([None, *r.values()] for r in RECORDS)]),
+    "book.xlsx": workbook(
+        [["Read me"]], [[None, "Heights"], [], [None, "day", "Höhe"], *([None, *r.values()] for r in RECORDS)]
+    ),
 }
 
 
@@ -103,13 +113,17 @@ def test_a_file_gives_the_same_states_however_it_was_saved(tmp_path, name):
     st.sampled_from(["", "A title\n\n"]),
     st.booleans(),
 )
-def test_any_mix_of_conventions_gives_the_same_states(tmp_path_factory, cents, delimiter, spell, encoding, title, header):
+def test_any_mix_of_conventions_gives_the_same_states(
+    tmp_path_factory, cents, delimiter, spell, encoding, title, header
+):
     values = np.array(cents) / 100
     rows = [f'site é{delimiter}"{spell(float(value))}"\r\n' for value in values]
     text = title + f"place{delimiter}value\r\n" * header + "".join(rows)
     [sample] = read(tmp_path_factory.mktemp("any"), text.encode(encoding))
     span = np.ptp(values)
-    assert sample.data.ravel().tolist() == (np.round(50 + (values - values.min()) / span * 900).tolist() if span else [500] * len(values))
+    assert sample.data.ravel().tolist() == (
+        np.round(50 + (values - values.min()) / span * 900).tolist() if span else [500] * len(values)
+    )
     assert sample.scale == ([values.min()], [values.max()])
 
 
@@ -190,7 +204,11 @@ def test_columns_become_families_or_channels_and_ids_become_realizations(tmp_pat
     content = "id,x,y\n7,1,10\n8,5,60\n7,2,30\n8,7,50\n"
     assert [s.family.name for s in read(tmp_path, content, column="x,y")] == ["data:x", "data:y"]
     first, second = read(tmp_path, content, channels=True, group="ID")
-    assert (first.family.channels, first.scale, second.data.tolist()) == (2, ([1, 10], [2, 30]), [[50, 950], [950, 50]])
+    assert (first.family.channels, first.scale, second.data.tolist()) == (
+        2,
+        ([1, 10], [2, 30]),
+        [[50, 950], [950, 50]],
+    )
     assert "id 8" in second.origin
 
 
@@ -204,7 +222,10 @@ def test_an_array_goes_through_and_its_states_map_back_to_its_units(tmp_path, mo
         api.ingest(tmp_path, model=model, series=2 * values, name="mine", lengths=60)
     with pytest.raises(AttnlakeError, match="built-in family"):
         api.ingest(tmp_path, model=model, series=values, name="lorenz", lengths=60)
-    assert api.ingest(tmp_path, model=model, label="second", family="mine", realizations=1, lengths=20).new_keys == 1
+    assert (
+        api.ingest(tmp_path, model=model, label="second", family="mine", realizations=1, lengths=20).new_keys
+        == 1
+    )
 
 
 def test_a_file_beyond_the_limit_is_refused_unread(tmp_path):

@@ -11,16 +11,31 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def test_the_paper_study_is_the_papers():
     [paper] = read_study("paper", {})
-    assert (paper.model, paper.realizations, paper.bos, paper.gpu_dtype) == ("meta-llama/Llama-3.2-3B", 20, "tokenizer", "float16")
+    assert (paper.model, paper.realizations, paper.bos, paper.gpu_dtype) == (
+        "meta-llama/Llama-3.2-3B",
+        20,
+        "tokenizer",
+        "float16",
+    )
     assert paper.lengths == tuple(range(100, 2001, 100))
-    assert (len(paper.forecast), paper.forecast[0], paper.forecast[24], paper.forecast[-1]) == (49, 20, 500, 979)
+    assert (len(paper.forecast), paper.forecast[0], paper.forecast[24], paper.forecast[-1]) == (
+        49,
+        20,
+        500,
+        979,
+    )
     assert len({step.model for step in read_study(EXAMPLES / "paper-models.toml", {})}) == 8
 
 
 def test_paper_and_quick_share_a_lake(tmp_path, model):
     for study in ("quick", "paper"):
-        api.ingest(tmp_path, study, model=model, family="constant", realizations=1, lengths=10, forecast="none")
-    assert api.sql(tmp_path, "select model, bos from models order by model").rows() == [(model, "always"), (f"{model}@paper", "tokenizer")]
+        api.ingest(
+            tmp_path, study, model=model, family="constant", realizations=1, lengths=10, forecast="none"
+        )
+    assert api.sql(tmp_path, "select model, bos from models order by model").rows() == [
+        (model, "always"),
+        (f"{model}@paper", "tokenizer"),
+    ]
 
 
 def test_tables_override_the_top_and_options_override_both(tmp_path):
@@ -53,7 +68,9 @@ def test_a_mistake_in_a_study_is_named(tmp_path, text, message):
 
 
 def test_a_mistake_in_a_later_step_stops_the_study_before_any_work(tmp_path, model):
-    (tmp_path / "study.toml").write_text('family = "constant"\nlengths = 10\n[[ingest]]\n[[ingest]]\npool = "mean"\n')
+    (tmp_path / "study.toml").write_text(
+        'family = "constant"\nlengths = 10\n[[ingest]]\n[[ingest]]\npool = "mean"\n'
+    )
     with pytest.raises(AttnlakeError, match="pool is last there and mean here"):
         api.ingest(tmp_path / "lake", tmp_path / "study.toml", model=model)
     assert not (tmp_path / "lake").exists()

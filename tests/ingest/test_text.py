@@ -29,13 +29,18 @@ def test_windows_are_seeded_disjoint_and_independent_of_how_many_are_taken(tmp_p
 
 
 def test_prose_is_cleaned_and_code_keeps_its_whitespace(tmp_path):
-    (tmp_path / "a.txt").write_bytes("Café &amp; tea,\r\n\r\n  twice.\nCopyright 2020 Someone\n".encode("cp1252"))
+    (tmp_path / "a.txt").write_bytes(
+        "Café &amp; tea,\r\n\r\n  twice.\nCopyright 2020 Someone\n".encode("cp1252")
+    )
     (tmp_path / "a.py").write_bytes("if x:\r\n\ty = '&amp;'\x07\r\n".encode("utf-16"))
     assert [(s.family.kind, s.data) for name in ("a.txt", "a.py") for s in read(tmp_path / name)] == [
         ("text", "Café & tea, twice."),
         ("code", "if x:\n\ty = '&amp;'\n"),
     ]
-    assert clean_prose("Licence.\n*** START OF THE BOOK ***\nIt began.\n*** END OF THE BOOK ***\nLicence.") == "It began."
+    assert (
+        clean_prose("Licence.\n*** START OF THE BOOK ***\nIt began.\n*** END OF THE BOOK ***\nLicence.")
+        == "It began."
+    )
 
 
 def test_a_folder_gives_distinct_files_first_and_names_what_it_leaves_out(tmp_path, caplog):
@@ -51,7 +56,13 @@ def test_a_folder_gives_distinct_files_first_and_names_what_it_leaves_out(tmp_pa
 
 @pytest.mark.parametrize("name", ["samples.jsonl", "samples.parquet"])
 def test_records_keep_their_families_and_order_and_short_ones_are_joined(tmp_path, name):
-    rows = [("english", PROSE[:3000]), ("python", CODE), ("english", PROSE[3000:6000]), ("chat", "Hi  there (Bob)"), ("chat", "Bye.")]
+    rows = [
+        ("english", PROSE[:3000]),
+        ("python", CODE),
+        ("english", PROSE[3000:6000]),
+        ("chat", "Hi  there (Bob)"),
+        ("chat", "Bye."),
+    ]
     frame = pl.DataFrame(rows, schema=["Family", "text"], orient="row")
     (frame.write_ndjson if name.endswith("l") else frame.write_parquet)(tmp_path / name)
     assert [(s.family.name, s.family.kind, s.data) for s in read(tmp_path / name)] == [

@@ -1,0 +1,22 @@
+import socket
+
+import dask
+import pytest
+
+import lakes
+from attnlake import api
+from attnlake.store import AttnlakeError
+
+
+@pytest.mark.parametrize("kill", [False, True])
+def test_a_cluster_gives_the_same_tables_as_one_machine(tmp_path, model, clean, kill, monkeypatch):
+    monkeypatch.setattr("attnlake.ingest.model.loading.load_model", None)  # Only the workers may.
+    lakes.build_on_cluster(tmp_path, model, kill)
+    lakes.assert_same_tables(tmp_path, clean)
+
+
+def test_a_scheduler_that_does_not_answer_is_explained(lake):
+    with socket.socket() as silent, dask.config.set({"distributed.comm.timeouts.connect": "200ms"}):
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(AttnlakeError, match="No Dask scheduler answers"):
+            api.compute(lake, scheduler=f"tcp://127.0.0.1:{silent.getsockname()[1]}")

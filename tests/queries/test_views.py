@@ -1,0 +1,217 @@
+"""Each view on a few written-out rows."""
+
+import math
+from statistics import stdev
+
+import numpy as np
+import pytest
+
+import made_up
+from attnlake import api
+from attnlake.ingest.inputs.sample import Sample
+from attnlake.queries import connect, schema
+from attnlake.store import AttnlakeError, Lake
+from attnlake.store.draft import commit
+from attnlake.store.records import Family, Tag
+
+SD = stdev([1, 3])  # Of every pair of realizations below, in its own unit.
+
+
+def layer(number, scale, energies):
+    """Values that are `scale` times 1, 2, 3 and 4."""
+    row = {
+        "n": 5,
+        "layer": number,
+        "eigenvalues": [0, 1, 2, 3, 4],
+        "energies": energies,
+        "total_energy": sum(energies),
+    }
+    for names in (
+        ("fiedler", "hfer", "spectral_entropy", "effective_support"),
+        ("gini", "sink_mass", "positional_hfer", "positional_support"),
+    ):
+        row |= {name: scale * (index + 1) for index, name in enumerate(names)}
+    return row | {"normalized_eigenvalues": [0, scale], "energy_shares": [1 - scale / 8, scale / 8]}
+
+
+def forecast(target, probabilities):
+    logs = np.full(1000, -np.inf)
+    logs[list(probabilities)] = np.log(list(probabilities.values()))
+    return [{"t": 2, "target": target, "log_probabilities": logs, "numeric_mass": 0.5}]
+
+
+@pytest.fixture(scope="module")
+def connection(tmp_path_factory):
+    lake = Lake.create(tmp_path_factory.mktemp("rows"))
+    for realization, layers, forecasts in (
+        (
+            0,
+            [layer(1, 0.5, [4, 0, 0, 3, 1]), layer(2, 1.5, [8, 0, 0, 0, 0])],
+            forecast(100, {100: 0.25, 220: 0.75}),
+        ),
+        (1, [layer(1, 2.5, [1, 1, 2, 2, 2]), layer(2, 3.5, [0, 0, 0, 0, 8])], forecast(7, {7: 1})),
+    ):
+        tables = dict.fromkeys(
+            ["diagnostics", "modes", "numeric_diagnostics", "numeric_modes", "baselines"], layers
+        )
+        drawn = {
+            "n": 5,
+            "layer": 2,
+            "layout": "any",
+            "node": 4,
+            "x": 0.5,
+            "source": 1,
+            "target": 3,
+            "query": 3,
+            "key": 1,
+            "weight": 0.75,
+        }
+        tables |= {"svd": layers[1:]} | {
+            table: [drawn] for table in ("graph_nodes", "graph_edges", "attention_maps")
+        }
+        made_up.add(lake, "m", "lorenz", realization, [5], tables, prompt="same", forecasts=forecasts)
+    series, text = Family(name="mine", kind="series"), Family(name="words", kind="text", channels=0)
+    samples = [
+        Sample(series, 0, np.array([[50], [58], [59], [950]]), "a.csv", ([10.0], [100.0])),
+        Sample(series, 1, np.array([[499], [499], [500], [500]])),
+        Sample(text, 0, "Hello."),
+    ]
+    tag = Tag(model="m", family="lorenz", realization=1, name="step", value="9")
+    commit(
+        lake,
+        [tag, series, text, *(sample.source for sample in samples)],
+        [sample.rows() for sample in samples],
+    )
+    with connect(lake) as connection:
+        yield connection
+
+
+def close_to(row):
+    return tuple(pytest.approx(v, rel=1e-6, abs=1e-12) if type(v) in (int, float) else v for v in row)
+
+
+FIRST = "where realization = 0 and layer = 1"
+SPECTRAL = {
+    "layer_diagnostics": (
+        f"fiedler, hfer, spectral_entropy, effective_support from $ {FIRST}",
+        [(0.5, 1, 1.5, 2)],
+    ),
+    "diagnostics": (
+        "realization, fiedler, hfer, spectral_entropy, effective_support from $",
+        [(0, 1, 2, 3, 4), (1, 3, 6, 9, 12)],
+    ),
+    "diagnostic_summary": (
+        "* exclude (model, family) from $",
+        [(5, 2, 1, 2, SD, 4, 2 * SD, 6, 3 * SD, 8, 4 * SD)],
+    ),
+    "layer_summary": (
+        "* exclude (model, family, n) from $ where layer = 1",
+        [(1, 2, 1.5, SD, 3, 2 * SD, 4.5, 3 * SD, 6, 4 * SD)],
+    ),
+    "modes": (
+        f"mode, eigenvalue, energy, energy_share from $ {FIRST} and energy > 0",
+        [(1, 0, 4, 0.5), (4, 3, 3, 0.375), (5, 4, 1, 0.125)],
+    ),
+    "normalized_spectrum": (f"k, eigenvalue from $ {FIRST}", [(1, 0), (2, 0.5)]),
+}
+LOGS = [math.log(0.1), math.log(1e-6)]
+ANSWERS = {
+    **SPECTRAL,
+    **{f"numeric_{view}": case for view, case in SPECTRAL.items()},
+    "models": ("model, dtype, layers from $", [("m", "float32", None)]),
+    "families": (
+        "* from $",
+        [("lorenz", "main", 7, 1), ("mine", "series", None, 1), ("words", "text", None, 0)],
+    ),
+    "sources": ("length, origin from $ where family = 'mine' and realization = 0", [(4, "a.csv")]),
+    "captures": (
+        "distinct model, n, has_tensors, bytes, year(captured_at), pool from $",
+        [("m", 5, False, 0, 2000, "last")],
+    ),
+    "keys": ("* exclude (capture_id) from $", [("m", "lorenz", 0, 5, False), ("m", "lorenz", 1, 5, False)]),
+    "tags": ("* from $", [("m", "lorenz", 1, 5, "step", "9")]),
+    "nodes": ("realization, count(*), max(node) from $ group by all", [(0, 5, 5), (1, 5, 5)]),
+    "states": ("realization, t, state, value from $ where t = 3", [(0, 3, 59, 10.9), (1, 3, 500, None)]),
+    "texts": ("* from $", [("words", 0, "Hello.")]),
+    "state_entropy": ("realization, t, entropy_bits from $", [(0, 4, 1.5), (1, 4, 1)]),
+    "state_entropy_summary": ("* from $", [("mine", 4, 2, 1.25, SD / 4)]),
+    "table_1": ("* from $", [("mine", None, 4, 2, 1.25, SD / 4)]),
+    "mean_normalized_spectrum": ("realization, eigenvalue from $ where k = 2", [(0, 1), (1, 3)]),
+    "normalized_spectrum_summary": ("k, eigenvalue_mean, eigenvalue_std from $", [(1, 0, 0), (2, 2, SD)]),
+    # Half of 5 modes rounds to 2, and 0.3 of them to 2 as well.
+    "hfer_at": (
+        "realization, a.hfer, b.hfer, c.hfer, d.hfer from $(0.5) a join $(0.3) b using (realization, layer) join $(0) c using (realization, layer) join $(1) d using (realization, layer) where layer = 1",
+        [(0, 0.5, 0.5, 0, 1), (1, 0.5, 0.5, 0, 1)],
+    ),
+    "mean_hfer_at": ("realization, hfer from $(0.2)", [(0, 1 / 16), (1, 5 / 8)]),
+    "hfer_summary_at": ("hfer_mean, hfer_std from $(0.4)", [(0.5, SD / 4)]),
+    "band_energy": (
+        "realization, energy, energy_share from $(2, 4) where layer = 1",
+        [(0, 3, 3 / 8), (1, 5, 5 / 8)],
+    ),
+    "band_energy_summary": ("energy_share_mean, energy_share_std from $(4, 99)", [(0.5, SD / 4)]),
+    "layer_baselines": (
+        f"gini, sink_mass, positional_hfer, positional_support from $ {FIRST}",
+        [(0.5, 1, 1.5, 2)],
+    ),
+    "baselines": ("* exclude (model, family, n) from $", [(0, 1, 2, 3, 4), (1, 3, 6, 9, 12)]),
+    "baseline_summary": (
+        "* exclude (model, family, n) from $",
+        [(2, 2, SD, 4, 2 * SD, 6, 3 * SD, 8, 4 * SD)],
+    ),
+    "svd_energy": (
+        "layer, q, energy_share, cumulative_share from $ where realization = 0",
+        [(2, 1, 13 / 16, 13 / 16), (2, 2, 3 / 16, 1)],
+    ),
+    "svd_energy_summary": (
+        "q, cumulative_share_mean, cumulative_share_std from $",
+        [(1, 11 / 16, SD / 8), (2, 1, 0)],
+    ),
+    "extrapolation_distribution": (
+        "state, probability from $ where probability > 0",
+        [(7, 1), (100, 0.25), (220, 0.75)],
+    ),
+    "extrapolation": (
+        "* exclude (model, family) from $",
+        [(0, 2, 100, 190, 0.1, math.log(0.25), 0.5), (1, 2, 7, 7, 0, 0, 0.5)],
+    ),
+    "extrapolation_summary": (
+        "error_geomean, log_error_std, target_logprob_mean from $",
+        [(1e-7**0.5, stdev(LOGS), math.log(0.5))],
+    ),
+    "graph_nodes": ("realization, layer, node, x from $", [(0, 2, 4, 0.5), (1, 2, 4, 0.5)]),
+    "graph_edges": ("source, target, weight from $ where realization = 1", [(1, 3, 0.75)]),
+    "attention_maps": ("query, key, weight from $ where realization = 1", [(3, 1, 0.75)]),
+}
+
+
+@pytest.mark.parametrize(
+    "view", [view.name for view in schema.views() if view.name not in ("findings", "model_separation")]
+)
+def test_a_view_gives_the_known_answer(connection, view):
+    query, expected = ANSWERS[view]
+    rows = connection.sql(f"select {query.replace('$', view)} order by all").fetchall()
+    assert rows == [close_to(row) for row in expected]
+
+
+def test_a_new_lake_has_every_view_empty_and_commented(tmp_path):
+    with connect(Lake.create(tmp_path)) as connection:
+        for view in schema.views():
+            arguments = f"({', '.join('1' for _ in view.parameters.split(','))})" if view.parameters else ""
+            assert connection.sql(f"from {view.name}{arguments}").fetchall() == []
+            assert "One row for each" in view.comment
+        assert all(comment for _, _, comment in schema.columns(connection))
+        assert (
+            connection.sql(
+                "from duckdb_views() where schema_name = 'main' and not internal and comment is null"
+            ).fetchall()
+            == []
+        )
+
+
+@pytest.mark.parametrize(
+    ("call", "message"), [("hfer_at(30)", "from 0 to 1"), ("band_energy(0, 3)", "count from 1")]
+)
+def test_a_macro_refuses_a_meaningless_argument(clean, call, message):
+    with pytest.raises(AttnlakeError, match=message):
+        api.sql(clean, f"from {call}")

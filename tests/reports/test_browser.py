@@ -1,0 +1,178 @@
+"""The report in headless Chromium, with no network."""
+
+import re
+
+import numpy as np
+import pytest
+from playwright.sync_api import sync_playwright
+
+import tiny
+from attnlake import api
+
+HOSTILE = ["</script><img src=x onerror=alert(1)>", "{{7*7}}"]
+
+# The scene's drawn items of one mark type, with where they are on the page.
+ITEMS = """(element, type) => {
+  const found = [], box = element.querySelector("svg, canvas").getBoundingClientRect(), [left, top] = element.view.origin();
+  const walk = (mark, x, y) => mark.items.forEach((item) => {
+    if (mark.role === "mark" && (!type || mark.marktype === type)) {
+      found.push({x: box.left + left + 5 + x + item.x, y: box.top + top + 5 + y + item.y, opacity: item.opacity, fill: item.fill,
+                  family: item.datum.family, cluster: item.datum.cluster, node: item.datum.node, text: item.datum.text});
+    }
+    (item.items ?? []).forEach((child) => walk(child, x + (item.x ?? 0), y + (item.y ?? 0)));
+  });
+  walk(element.view.scenegraph().root, 0, 0);
+  return found;
+}"""
+
+
+@pytest.fixture(scope="module")
+def full_lake(tmp_path_factory, model):
+    """One with data for every figure."""
+    folder = tmp_path_factory.mktemp("full")
+    lake, small = folder / "lake", {"realizations": 2, "lengths": "20,40"}
+    api.ingest(lake, model=model, label=HOSTILE[0], forecast="3,6", **small)
+    api.ingest(lake, label=HOSTILE[0], family="shuffled-lorenz,three-channel-lorenz,sine", **small)
+    api.ingest(lake, label=HOSTILE[0], series=np.arange(60) % 7, name=HOSTILE[0], **small)
+    (folder / "a.txt").write_text(f"{HOSTILE[0]} {HOSTILE[1]} and so on. " * 9)
+    tokenizer = tiny.tokenizer()
+    tokenizer.add_tokens(HOSTILE)
+    options = {"model": tiny.model(num_hidden_layers=3), "tokenizer": tokenizer, "label": "deeper"}
+    api.ingest(
+        lake, family="constant,period-4,lorenz", text=folder / "a.txt", name=HOSTILE[1], **options | small
+    )
+    api.compute(lake, graph="numeric")
+    api.report(lake)
+    return lake
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    with sync_playwright() as playwright:
+        quiet = [
+            "--disable-background-networking",
+            "--disable-component-update",
+            "--disable-sync",
+            "--disable-quic",
+        ]
+        yield playwright.chromium.launch(
+            executable_path=program("chromium", "chromium-browser", "google-chrome"), args=quiet
+        )
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a file, and afterwards checks that it raised no complaint and asked for nothing else."""
+    context, trouble = browser.new_context(offline=True), []
+
+    def open_page(path, width=1200):
+        page = context.new_page()
+        page.set_viewport_size({"width": width, "height": 900})
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", lambda error: trouble.append(error))
+        page.on("dialog", lambda dialog: trouble.append(dialog.message))
+        page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
+        page.goto(path.as_uri())
+        page.wait_for_selector("body[data-ready]", timeout=120_000)
+        return page
+
+    yield open_page
+    context.close()
+    assert trouble == []
+
+
+def items(page, figure, kind="symbol"):
+    chart = page.locator(f"{figure} .chart")
+    chart.scroll_into_view_if_needed()
+    chart.evaluate(
+        "element => new Promise(done => setTimeout(done, 100)).then(() => element.view.runAsync()).then(() => 0)"
+    )
+    return chart.evaluate(ITEMS, kind)
+
+
+@pytest.mark.parametrize("width", [1200, 375])
+def test_every_figure_is_there_with_marks_and_fits_the_window(visit, full_lake, width):
+    page = visit(full_lake / "report.html", width)
+    assert (page.locator("figure").count(), page.locator(".missing").count()) == (26, 0)
+    for chart in page.locator(".chart").all():
+        assert len(chart.evaluate(ITEMS, None)) >= 6, chart.get_attribute("aria-label")
+        assert chart.evaluate("element => element.scrollWidth - element.clientWidth") <= 0, (
+            chart.get_attribute("aria-label")
+        )
+    assert page.evaluate("document.documentElement.scrollWidth") == width
+
+
+def test_figure_3_has_a_curve_for_each_family_and_its_legend_highlights_one(visit, full_lake):
+    page = visit(full_lake / "report.html")
+    assert page.locator("#diagnostics .mark-line path").count() == 3 * 12
+    drawn = [item for item in items(page, "#diagnostics") if item["family"] == "lorenz"]
+    assert {item["fill"] for item in drawn} == {
+        item["fill"] for item in items(page, "#extrapolation") if item["family"] == "lorenz"
+    }
+    page.locator("#diagnostics .role-legend-label", has_text="lorenz").click(force=True)
+    assert {item["family"] for item in items(page, "#diagnostics") if item["opacity"] == 1} == {"lorenz"}
+
+
+def test_choosers_change_what_is_drawn_and_never_empty_it(visit, full_lake):
+    page, seen = visit(full_lake / "report.html"), []
+    for name, value in [
+        ("layer", "2"),
+        ("layer", "1"),
+        ("model", "deeper"),
+        ("layer", "3"),
+        ("model", HOSTILE[0]),
+    ]:
+        page.select_option(f"#one-layer select[name=pick_{name}]", value)
+        seen.append(
+            tuple((item["family"], round(item["x"]), round(item["y"])) for item in items(page, "#one-layer"))
+        )
+    assert (len(set(seen[:4])), all(seen), len(seen[4])) == (4, True, len(seen[0]))
+    fills = set()
+    for colouring in ("state", "position", "cluster", "energy"):
+        page.select_option("#gallery select[name=pick_color]", colouring)
+        fills.add(found := tuple(item["fill"] for item in items(page, "#gallery")))
+        assert all(re.fullmatch("#[0-9a-f]{6}", fill) for fill in found)
+    assert len(fills) == 4
+
+
+@pytest.mark.parametrize("side", [0, -1], ids=["graph", "trajectory"])
+def test_picking_a_cluster_in_one_panel_lights_it_in_both(visit, full_lake, side):
+    page = visit(full_lake / "report.html")
+    before = items(page, "#clusters")
+    page.mouse.click(before[side]["x"], before[side]["y"])
+    lit = [item["opacity"] == 1 for item in items(page, "#clusters")]
+    assert lit == [item["cluster"] == before[side]["cluster"] for item in before]
+    assert (any(lit[:40]), any(lit[40:]), all(lit)) == (True, True, False)
+
+
+def test_hostile_names_and_tokens_show_as_text(visit, full_lake, tmp_path):
+    page = visit(full_lake / "report.html")
+    assert HOSTILE[0] in page.inner_text("h1")
+    assert set(HOSTILE) <= set(page.locator("#inputs-section td").all_inner_texts())
+    assert any(
+        label.startswith("</script><img")
+        for label in page.locator("#diagnostics .role-legend-label").all_text_contents()
+    )
+    assert page.locator("img").count() == 0
+    api.graph(full_lake, tmp_path / "graph.html", model="deeper", family=HOSTILE[1], n=20)
+    page = visit(tmp_path / "graph.html")
+    for text in HOSTILE:
+        node = next(item for item in items(page, "figure") if item["text"] == text)
+        page.mouse.move(node["x"], node["y"])
+        assert page.locator("#vg-tooltip-element td.value").all_inner_texts()[:2] == [text, str(node["node"])]
+    assert page.locator("img").count() == 0
+
+
+def test_a_lake_with_one_key_gives_a_sensible_page_at_each_stage(visit, tmp_path, model):
+    lake = tmp_path / "lake"
+    api.ingest(lake, model=model, family="lorenz", realizations=1, lengths=2)
+    api.report(lake)
+    assert "attnlake compute" in visit(lake / "report.html").inner_text("#diagnostics")
+    api.compute(lake, lengths=2)
+    api.prune(lake)
+    api.report(lake)
+    page = visit(lake / "report.html")
+    assert (len(items(page, "#diagnostics")), len(items(page, "#gallery"))) == (3, 2)
+    api.prune(lake, remove=True)
+    api.report(lake)
+    assert "Nothing is ingested yet" in visit(lake / "report.html").inner_text("header")

@@ -1,0 +1,121 @@
+import html
+import json
+import re
+from pathlib import Path
+
+import altair as alt
+import networkx as nx
+import numpy as np
+import pytest
+
+from attnlake import api
+from attnlake.compute import pictures
+from attnlake.store import AttnlakeError, Lake
+
+MAGIC = {"svg": b"<svg", "png": b"\x89PNG", "pdf": b"%PDF", "html": b"<!doctype"}
+GRAPH = ["graph", "--family", "logistic-3.9", "--n", "24", "--layer", "1"]
+
+
+def data_of(chart):
+    return json.loads(chart.data.values)
+
+
+def test_every_chart_is_valid_altair_and_exports_and_its_sql_runs(lake, tmp_path):
+    page = Path(api.report(lake)).read_text()
+    figures = re.findall(r'<figure id="([\w-]+)">.*?<pre>(.*?)</pre>', page, re.DOTALL)
+    assert len(figures) == 20
+    for name, query in figures:
+        assert api.sql(lake, html.unescape(query)).height
+        chart = api.chart(lake, name)
+        assert isinstance(chart, alt.TopLevelMixin)
+        api.save_chart(chart, tmp_path / "chart.svg")
+        assert (tmp_path / "chart.svg").read_text().count("role-mark") >= 1
+
+
+def test_a_chart_shows_the_numbers_of_its_view(lake):
+    [curve] = [
+        c
+        for c in data_of(api.chart(lake, "diagnostics", family="logistic-3.9"))
+        if c["panel"] == "Fiedler value"
+    ]
+    rows = api.sql(lake, "from diagnostic_summary where family = 'logistic-3.9' order by n")
+    assert curve["n"] == [10, 24]
+    np.testing.assert_allclose(
+        [curve["mean"], curve["high"]],
+        [rows["fiedler_mean"], rows["fiedler_mean"] + rows["fiedler_std"]],
+        rtol=1e-4,
+    )
+
+
+def test_a_figure_without_data_gives_the_command_that_adds_it(lake):
+    with pytest.raises(AttnlakeError, match="attnlake compute --graph numeric"):
+        api.chart(lake, "numeric-only")
+    api.prune(lake)
+    page = Path(api.report(lake)).read_text()
+    assert "attnlake run --text FOLDER --model tiny" in page
+    assert re.search(r'class="missing" id="gallery">.*?--restore', page, re.DOTALL)
+
+
+def test_layouts_are_cached_as_tables_so_a_second_report_makes_none(lake, monkeypatch):
+    first = Path(api.report(lake)).read_text()
+    sums = api.sql(
+        lake,
+        "select sum(high_frequency_share) as total, any_value(hfer) as hfer from graph_nodes natural join layer_diagnostics group by model, family, realization, n, layer, layout",
+    )
+    np.testing.assert_allclose(sums["total"], sums["hfer"], atol=1e-5)
+    monkeypatch.setattr(pictures, "positions", None)
+    assert len(Path(api.report(lake)).read_text()) == pytest.approx(len(first), rel=1e-3)
+
+
+@pytest.mark.parametrize("suffix", MAGIC)
+def test_graphs_figures_and_query_results_save_in_every_format(lake, cli, tmp_path, suffix):
+    query = [
+        "sql",
+        'select n, family, hfer_mean as "a.b[0]" from diagnostic_summary',
+        "--x",
+        "n",
+        "--y",
+        "a.b[0]",
+        "--colour",
+        "family",
+    ]
+    for command in (GRAPH, ["report", "--chart", "diagnostics"], query):
+        output = tmp_path / f"{command[0]}.{suffix}"
+        assert cli(*command, "--lake", lake, "--output", output).exit_code == 0
+        assert output.read_bytes().startswith(MAGIC[suffix])
+        assert suffix != "svg" or "logistic-3.9" in output.read_text()
+
+
+@pytest.mark.parametrize("kappa", [0.5, 2.5])
+def test_kappa_chooses_the_edges_and_nothing_else(lake, cli, tmp_path, kappa):
+    for value in (8, kappa):
+        cli(*GRAPH, "--lake", lake, "--kappa", value, "--output", tmp_path / f"{value}.graphml")
+    network, sparse = (nx.read_graphml(tmp_path / f"{value}.graphml", node_type=int) for value in (kappa, 8))
+    attention = Lake(lake).attention("tiny", "logistic-3.9", 0, 24, 1)
+    assert {tuple(sorted(edge)) for edge in network.edges} == {
+        (j + 1, i + 1) for i, j in np.argwhere(np.tril(attention, -1) / 2 > kappa / 24)
+    }
+    assert dict(network.nodes) == dict(sparse.nodes)
+    assert (network.nodes[1]["text"], network.nodes[2]["kind"]) == ("576", "separator")
+
+
+@pytest.mark.parametrize(
+    ("sheet", "layouts", "panels"), [("iterations", 5, 5), ("jitter", 4, 4), ("kappa", 1, 3)]
+)
+def test_a_sheet_varies_one_setting(lake, sheet, layouts, panels):
+    drawn = data_of(api.graph(lake, family="logistic-3.9", sheet=sheet))
+    assert (len({tuple(panel["x"]) for panel in drawn}), len(drawn)) == (layouts, panels)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"family": None}, "Pick one with --family"),
+        ({"layer": 9}, "Layer 9"),
+        ({"output": "a.gif"}, ".graphml"),
+        ({"jitter": -1}, "no layout"),
+    ],
+)
+def test_a_graph_that_cannot_be_drawn_says_why(lake, options, message):
+    with pytest.raises(AttnlakeError, match=message):
+        api.graph(lake, **{"family": "period-2"} | options)

@@ -1,0 +1,121 @@
+"""Real processes, stopped at any moment."""
+
+import os
+import random
+import shutil
+import signal
+import time
+
+import pytest
+
+import lakes
+from attnlake import api
+from attnlake.store import AttnlakeError, Lake, layout
+from attnlake.store.draft import drafting
+from attnlake.store.leftovers import reclaim
+
+
+def flags(model):
+    return ["--model", model, *(item for name, value in lakes.SMALL.items() for item in (f"--{name}", value))]
+
+
+@pytest.fixture(scope="module")
+def jobs(tmp_path_factory, model, clean):
+    """Each job's starting lake, its commands, the lake it should leave, and how many files it changes."""
+    folder = tmp_path_factory.mktemp("jobs")
+    api.ingest(folder / "ingested", model=model, **lakes.SMALL)
+    prunes = [
+        ["prune", "--yes", "--family", "period-2"],
+        ["prune", "--yes", "--remove", "--realization", "1"],
+    ]
+    found = []
+    for name, start, commands in [
+        ("ingest", None, [["ingest", *flags(model)], ["compute"]]),
+        ("compute", folder / "ingested", [["compute", "--lengths", "16"], ["compute", "--recompute"]]),
+        ("prune", clean, prunes),
+        ("merge", None, [["merge", clean]]),
+    ]:
+        end = shutil.copytree(start, folder / name) if start else folder / name
+        assert lakes.finish(lakes.start(lakes.interrupted, end, commands, at=0, tally=folder / "tally")) == 0
+        found.append((start, commands, end, int((folder / "tally").read_text())))
+    return found
+
+
+def assert_resumes(lake, commands, end):
+    finished = set()
+    if (lake / "lake.json").exists():
+        assert api.verify(lake).problems == ()
+        assert all(table.is_unique().all() for table in lakes.tables(lake).values())
+        finished = set(api.sql(lake, "select path from captures where has_tensors")["path"])
+    for arguments in commands:
+        lakes.succeed(*arguments, "--lake", lake)
+    lakes.assert_same_tables(lake, end)
+    if commands[0][0] != "prune":
+        assert finished <= set(api.sql(lake, "select path from captures")["path"])
+    catalog = Lake(lake).catalog()
+    units = {layout.unit_of(path.relative_to(lake).as_posix()) for path in lakes.contents(lake)} - {None}
+    assert units - catalog.paths <= catalog.retired.keys() - catalog.abandoned
+
+
+def test_a_killed_job_leaves_whole_entries_and_resumes_to_the_same_tables(tmp_path, jobs, pytestconfig):
+    rng = random.Random(0)
+    for index in range(pytestconfig.getoption("kills")):
+        start, commands, end, changes = jobs[index % len(jobs)]
+        lake = shutil.copytree(start, tmp_path / str(index)) if start else tmp_path / str(index)
+        at, delay = rng.randint(1, int(changes * 0.9)), rng.choice([0, 0.002 * rng.random()])
+        assert lakes.finish(lakes.start(lakes.interrupted, lake, commands, at, delay)) == -signal.SIGKILL
+        assert_resumes(lake, commands, end)
+
+
+@pytest.mark.parametrize("job", range(4), ids=["ingest", "compute", "prune", "merge"])
+def test_ctrl_c_stops_a_job_cleanly(tmp_path, jobs, job):
+    start, commands, end, changes = jobs[job]
+    lake = shutil.copytree(start, tmp_path / "lake") if start else tmp_path / "lake"
+    assert (
+        lakes.finish(lakes.start(lakes.interrupted, lake, commands, changes // 3, stop=signal.SIGINT)) == 130
+    )
+    assert_resumes(lake, commands, end)
+
+
+@pytest.mark.parametrize(("job", "limit"), [(0, 1000), (0, 2900), (0, 4000), (1, 2000), (2, 300), (3, 2900)])
+def test_a_write_that_fails_partway_loses_nothing(tmp_path, jobs, job, limit):
+    start, commands, end, _ = jobs[job]
+    lake = shutil.copytree(start, tmp_path / "lake") if start else tmp_path / "lake"
+    assert lakes.finish(lakes.start(lakes.with_small_files, limit, *commands[0], "--lake", lake)) == 1
+    assert api.status(lake).leftover_bytes == 0
+    assert_resumes(lake, commands, end)
+
+
+def test_a_dead_worker_is_reported_and_commits_nothing(lake):
+    before = lakes.contents(lake / "catalog")
+    with lakes.process_pool() as pool, pytest.raises(AttnlakeError, match="A worker died"):
+        api.map_layers(lake, "doomed", lakes.die, scheduler=pool)
+    assert lakes.contents(lake / "catalog") == before
+
+
+def test_a_live_writers_files_are_kept_on_this_machine_and_on_any_other(lake):
+    ours, theirs = (
+        lake / layout.table_file("modes"),
+        lake / "tables/modes/0000beef-4194000-0123456789ab.parquet",
+    )
+    foreign = lake / "tables/modes/notes.txt"
+    for path in (ours, theirs, foreign):
+        path.write_bytes(b"unfinished")
+    assert reclaim(Lake(lake)) == 0
+    for path in (theirs, foreign):
+        os.utime(path, (time.time() - 25 * 3600,) * 2)
+    assert reclaim(Lake(lake)) == len(b"unfinished")
+    assert [path.exists() for path in (ours, theirs, foreign)] == [True, False, True]
+
+
+def test_a_writer_that_stalled_for_a_day_cannot_commit_what_was_reclaimed(lake):
+    opened = Lake(lake)
+    capture = next(iter(opened.catalog().captures.values()))
+    with drafting(opened) as draft:
+        chunk = lake / draft.tensor_folder(capture.first_key) / "zarr.json"
+        chunk.parent.mkdir()
+        chunk.write_text("{}")
+        os.utime(chunk, (time.time() - 25 * 3600,) * 2)
+        reclaim(Lake(lake))
+        with pytest.raises(AttnlakeError, match="reclaimed"):
+            draft.commit([capture.model_copy(update={"id": "late"})])
