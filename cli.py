@@ -108,8 +108,16 @@ _INGEST = _options(
 
 
 class _Notes(logging.Handler):
+    """Each note once: the steps of a study may read the same file."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr)  # Looked up each time: a live progress bar redirects it.
+        if (note := record.getMessage()) not in self._said:
+            self._said.add(note)
+            print(note, file=sys.stderr)  # Looked up each time: a live progress bar redirects it.
 
 
 class _Commands(click.Group):
@@ -343,8 +351,8 @@ def status(lake: str) -> None:
         sizes = found.families["bytes"].map_elements(format_bytes).alias("size")
         _print_frame(found.families.drop("bytes").with_columns(sizes))
     click.echo(
-        f"\n{found.location}: {found.keys:,} keys ({found.pending_keys:,} pending) in {found.captures:,} captures; "
-        f"tensors {format_bytes(found.tensor_bytes)}, tables {format_bytes(found.table_bytes)}."
+        f"\n{found.location}: {found.keys:,} keys ({found.pending_keys:,} pending) in {found.captures:,} "
+        f"captures; tensors {format_bytes(found.tensor_bytes)}, tables {format_bytes(found.table_bytes)}."
     )
     if found.leftover_bytes:
         click.echo(f"{format_bytes(found.leftover_bytes)} is in flight, or left over and reclaimed in time.")

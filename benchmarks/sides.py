@@ -64,7 +64,7 @@ def published(job: Job) -> Job:
 
 
 def floor(job: Job) -> Job:
-    """What no method that gives every mode can skip: one plain pass, and a tridiagonalisation for each graph."""
+    """What every mode costs at the least: one plain pass, and a tridiagonalisation for each graph."""
     import numpy as np
     import torch
 
@@ -97,7 +97,8 @@ def product(job: Job) -> Job:
         if job.get("as_text"):
             Path(folder, "numbers.txt").write_text(_text(job))
             options |= {"family": "none", "text": Path(folder, "numbers.txt"), "bos": "none"}
-            query = "select min(eigenvalue) filter (mode = 2), max(eigenvalue) from modes group by n, layer order by n, layer"
+            query = """select min(eigenvalue) filter (mode = 2), max(eigenvalue)
+                from modes group by n, layer order by n, layer"""
         start = time.perf_counter()
         api.ingest(
             lake, model=model, tokenizer=tokenizer, label="benchmark", lengths=job["lengths"], **options

@@ -79,7 +79,8 @@ def add_lengths(lake: Lake, lengths: tuple[int, ...]) -> None:
     if uncovered:
         message = (
             f"No stored tensors cover n = {abridge(sorted(uncovered))} for "
-            f"{abridge(sorted(set.union(*uncovered.values())))}. Capture those with `attnlake ingest --lengths`."
+            f"{abridge(sorted(set.union(*uncovered.values())))}. Capture those with `attnlake ingest "
+            "--lengths`."
         )
         if uncovered.keys() - {entry.key.n for entry in [*entries, *catalog.keys.values()]}:
             raise AttnlakeError(message)

@@ -64,7 +64,7 @@ def colours(signal: Array) -> Doubles:
     coordinates *= np.sign(coordinates[np.abs(coordinates).argmax(axis=0), range(3)])
     span = np.ptp(coordinates, axis=0)
     shifted = coordinates - coordinates.min(axis=0)
-    return np.divide(shifted, span, out=np.full_like(shifted, 0.5), where=span >= 1e-12)
+    return np.asarray(np.divide(shifted, span, out=np.full_like(shifted, 0.5), where=span >= 1e-12))
 
 
 def clusters(weights: Array) -> NDArray[np.int64]:

@@ -58,7 +58,8 @@ def _measure(function: Function, layer: Layer) -> Row:
         value = value.item() if getattr(value, "shape", None) == () else value
         if not (value is None or isinstance(value, numbers.Real)):
             raise AttnlakeError(
-                f"The function returned {type(value).__name__} for {column!r}. Return a number, or a dict of numbers."
+                f"The function returned {type(value).__name__} for {column!r}. Return a number, or a dict "
+                "of numbers."
             )
         row[column] = None if value is None or np.isnan(float(value)) else float(value)
     return row
@@ -89,7 +90,7 @@ def _code(code: Any) -> list[Any]:
 
 
 def _plain(value: Any) -> Any:
-    """Values that are settings. Lists and other objects may be scratch space that changes as the function runs."""
+    """Values that are settings. Lists and other objects may change as the function runs."""
     if isinstance(value, str | numbers.Number | None):
         return repr(value)
     if isinstance(value, np.ndarray):

@@ -55,8 +55,9 @@ def check_room(lake: Lake, needed: int) -> None:
         free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
         if needed > free:
             raise AttnlakeError(
-                f"This takes about {format_bytes(needed)}, and the disk has {format_bytes(free)} free. Make room "
-                "with `attnlake prune`, or ask for less: --precision half, --layers, fewer --realizations."
+                f"This takes about {format_bytes(needed)}, and the disk has {format_bytes(free)} free. Make "
+                "room with `attnlake prune`, or ask for less: --precision half, --layers, fewer "
+                "--realizations."
             )
 
 

@@ -1,8 +1,6 @@
 """An ingest from start to end: plan every step, then do what is missing."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 from attnlake.ingest import tasks
@@ -49,8 +47,7 @@ def ingest(
             current = lake.catalog().commits == start
             while True:
                 if not current:
-                    with _quietly():
-                        plan = make_plan(lake, lake.catalog(), options, shard, runner.executor, pending)
+                    plan = make_plan(lake, lake.catalog(), options, shard, runner.executor, pending)
                 try:
                     _carry_out(lake, plan, runner)
                     break
@@ -77,13 +74,3 @@ def _carry_out(lake: Lake, plan: Plan, runner: Runner) -> None:
             f"{underflowed:,}",
         )
     list(runner.run("forecast", partial(tasks.run_forecast, lake), plan.forecasts, len(plan.forecasts)))
-
-
-@contextmanager
-def _quietly() -> Iterator[None]:
-    """What was read has been said once already."""
-    disabled, log.disabled = log.disabled, True
-    try:
-        yield
-    finally:
-        log.disabled = disabled

@@ -65,7 +65,7 @@ class _Planner:
         self.tasks: dict[str, CaptureTask] = {}
 
     def assign(self, missing: dict[Key, Sample]) -> None:
-        """Give each key, longest first, a capture that its tokens are a prefix of; a new one if there is none."""
+        """Give each key, longest first, a capture that its tokens are a prefix of, or else a new one."""
         if not missing:
             return
         subject, lengths = self._subject, {key.n for key in missing}
@@ -145,8 +145,9 @@ def _check_fit(subject: Subject, prompts: dict[Key, Prompt]) -> None:
     if short := [key for key, prompt in prompts.items() if prompt.n < key.n]:
         key = min(short, key=lambda key: prompts[key].n)
         raise AttnlakeError(
-            f"{key.family}, realization {key.realization}, has {prompts[key].n:,} tokens, too few for n = {key.n}. "
-            f"The largest n that fits is {prompts[key].n}: shorten --lengths, or give longer text or a larger --window."
+            f"{key.family}, realization {key.realization}, has {prompts[key].n:,} tokens, too few for n = "
+            f"{key.n}. The largest n that fits is {prompts[key].n}: shorten --lengths, or give longer text "
+            "or a larger --window."
         )
     limit = subject.architecture.positions
     key = max(prompts, key=lambda key: prompts[key].positions(key.n))
@@ -195,8 +196,9 @@ def _plan_forecasts(
         fits = prompt.nodes_within(subject.architecture.positions - max(map(len, numbers)) + 1) // 2
         if todo[-1] > fits:
             raise AttnlakeError(
-                f"A forecast at t = {todo[-1]} takes more than the {subject.architecture.positions:,} positions of "
-                f"{subject.name}. The largest t that fits {sample} is {fits}: shorten --forecast."
+                f"A forecast at t = {todo[-1]} takes more than the {subject.architecture.positions:,} "
+                f"positions of {subject.name}. The largest t that fits {sample} is {fits}: shorten "
+                "--forecast."
             )
         targets = {t: int(sample.data[t][0]) for t in todo}
         tasks.append(

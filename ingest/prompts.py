@@ -139,8 +139,8 @@ class Encoder:
         if len(ends) != len(labels):
             raise AttnlakeError(
                 f"The tokenizer gives {spelled!r} where node {len(ends) + 1} should be "
-                f"{labels[min(len(ends), len(labels) - 1)]!r}, so numbers and separators cannot be told apart. "
-                "Use a model whose tokens do not span them, or ingest the sequence with --text."
+                f"{labels[min(len(ends), len(labels) - 1)]!r}, so numbers and separators cannot be told "
+                "apart. Use a model whose tokens do not span them, or ingest the sequence with --text."
             )
         return Prompt(self.lead, np.array(tokens, np.int64), np.array(ends, np.int64), labels, channels)
 

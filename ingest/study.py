@@ -38,7 +38,7 @@ def _forecast(value: Any) -> tuple[int, ...]:
 def _tags(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {name: str(text) for name, text in value.items()}
-    tags = {}
+    tags: dict[str, str] = {}
     for item in _listed(value):
         name, equals, text = str(item).partition("=")
         if not (name and equals) or tags.setdefault(name, text) != text:

@@ -73,7 +73,7 @@ class Subject:
             if given.setdefault("dtype", own) != own or own not in ("float32", "float16", "bfloat16"):
                 raise AttnlakeError(f"A loaded model runs as it is, in {own}. Convert it first, with `.to`.")
         if bound:
-            return Model(**bound.model_dump() | given | {"revision": self.checkpoint.revision})
+            return Model.model_validate(bound.model_dump() | given | {"revision": self.checkpoint.revision})
         stored = self.architecture.dtype  # Also refuses an unfit model before anything else is said of it.
         dtype = given.get("dtype") or ("float32" if self.device == "cpu" else options.gpu_dtype or stored)
         defaults = {
@@ -83,7 +83,9 @@ class Subject:
             "precision": "single" if dtype == "float32" else "half",
             "layers": None,
         }
-        checkpoint = self.checkpoint
-        return Model(
-            name=self.name, checkpoint=checkpoint.location, revision=checkpoint.revision, **defaults | given
-        )
+        identity = {
+            "name": self.name,
+            "checkpoint": self.checkpoint.location,
+            "revision": self.checkpoint.revision,
+        }
+        return Model.model_validate(identity | defaults | given)

@@ -41,7 +41,7 @@ def querying(connection: duckdb.DuckDBPyConnection, query: str) -> Iterator[duck
 
 def to_frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
     """With plain numbers for the decimals that DuckDB makes of sums and literals."""
-    frame = relation.pl()
+    frame: pl.DataFrame = relation.pl()
     decimals = {name: dtype for name, dtype in frame.schema.items() if isinstance(dtype, pl.Decimal)}
     fits = {name for name, dtype in decimals.items() if not dtype.scale and (frame[name].abs() < 2**63).all()}
     return frame.with_columns(frame[name].cast(pl.Int64 if name in fits else pl.Float64) for name in decimals)
@@ -63,7 +63,7 @@ def write(relation: duckdb.DuckDBPyRelation, file: IO[bytes], form: str, raw: bo
         for batch in batches
         for row in zip(*(column.to_pylist() for column in batch.columns), strict=True)
     )
-    text = io.TextIOWrapper(file, "utf-8", newline="")  # type: ignore[type-var]
+    text = io.TextIOWrapper(file, "utf-8", newline="")
     try:
         if form == "csv":
             lines = csv.writer(text)

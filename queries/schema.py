@@ -81,7 +81,8 @@ def create_views(connection: duckdb.DuckDBPyConnection, user_tables: list[str]) 
     connection.execute("create schema user_tables")
     for name in user_tables:
         # Always under `user_tables` too, in case a later release takes the name for a view of its own.
-        body = f"select * exclude (capture_id) from stored.keys join stored.{USER_PREFIX}{name} using (capture_id, n)"
+        rows = f"stored.keys join stored.{USER_PREFIX}{name} using (capture_id, n)"
+        body = f"select * exclude (capture_id) from {rows}"
         connection.execute(f'create view user_tables."{name}" as {body}')
         if all(name != view.name for view in views()):
             connection.execute(f'create view "{name}" as {body}')

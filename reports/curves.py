@@ -10,7 +10,10 @@ from attnlake.reports.style import PANEL, Chart, Palette, choose, packed
 
 @dataclass(frozen=True)
 class Curves:
-    """Draws the columns `panel, family, mean` against `x`; `low` and `high` give a band, and `dashed` dashes."""
+    """Draws the columns `panel, family, mean` against `x`.
+
+    If they are there, `low` and `high` give a band, `dashed` dashes, and `axis` groups panels on one range.
+    """
 
     x: str
     x_title: str
@@ -39,7 +42,7 @@ class Curves:
                 data=packed(frame.select(*groups, "place", *values), [*groups, "place"]),
                 columns=min(self.columns, len(panels)),
             )
-            .transform_flatten(values)
+            .transform_flatten([*values])
             .transform_calculate(bottom=_or_mean("low"), top=_or_mean("high"))
             .resolve_scale(y="independent")
             .resolve_axis(x="independent")

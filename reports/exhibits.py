@@ -65,109 +65,131 @@ def sheet(request: Request, setting: str) -> list[tuple[str, Request]]:
     return [(f"κ = {kappa}", replace(request, kappa=kappa)) for kappa in (2, 4, 8)]
 
 
+class _Choice:
+    """The keys to draw: the first model's, and the first realization of each family."""
+
+    def __init__(self, lake: Lake, keys: list[Key], palette: Palette) -> None:
+        self._runs: dict[str, list[Key]] = defaultdict(list)
+        for key in sorted(key for key in keys if key.model == keys[0].model and key.n <= _LARGEST_N):
+            if not (run := self._runs[key.family]) or run[0].realization == key.realization:
+                run.append(key)
+        kinds = {name: lake.catalog().families[name].kind for name in palette.order(self._runs)}
+        names = [name for name in kinds if kinds[name] not in ("shuffled", "three-channel")] or list(kinds)
+        self._shown = [
+            self._runs[name][0]._replace(n=usual_length([key.n for key in self._runs[name]]))
+            for name in names[:_MOST_FAMILIES]
+        ]
+        followed = [k for k in self._shown if k.family in _FOLLOWED or kinds[k.family] in ("extra", "series")]
+        self._followed = followed[:8] or self._shown[:3]
+        layers = lake.capture(keys[0]).layers if keys else (0,)
+        self.last = layers[-1]
+        self.depths = list(dict.fromkeys([layers[0], layers[min(11, len(layers) // 2)], self.last]))
+
+    def side_by_side(self, layers: list[int]) -> list[Place]:
+        if len({key.n for key in self._shown}) == 1:
+            return [_place(key.family, Request(key, layer), "n") for layer in layers for key in self._shown]
+        return [_place(f"{k.family}, n = {k.n}", Request(k, layer)) for layer in layers for k in self._shown]
+
+    def one_at_a_time(self) -> list[Place]:
+        return [_place(key.family, Request(key, self.last), "family", "n") for key in reversed(self._shown)]
+
+    def growing(self) -> list[Place]:
+        return [
+            _place(f"n = {key.n}", Request(key, self.last), "family")
+            for longest in self._followed
+            for key in _spaced([key for key in self._runs[longest.family] if key.n <= longest.n])
+        ]
+
+    def varying(self, setting: str) -> list[Place]:
+        requests = [request for _, request, _ in self.growing()]
+        requests.sort(key=lambda request: (request.key.family != _FOLLOWED[-1], abs(request.key.n - 200)))
+        return [
+            _place(*panel, "family", "n") for request in requests[:1] for panel in sheet(request, setting)
+        ]
+
+
+def _place(title: str, request: Request, *fields: str) -> Place:
+    choice = {field: getattr(request.key, field) for field in ("model", *fields)}
+    return title, request, choice | {"layer": request.layer}
+
+
 def exhibits(lake: Lake, keys: list[Key], palette: Palette) -> list[Exhibit]:
-    """For the first model, and the first realization of each family. A graph that cannot be had is left out."""
-    catalog = lake.catalog()
-    runs: dict[str, list[Key]] = defaultdict(list)
-    for key in sorted(key for key in keys if key.model == keys[0].model and key.n <= _LARGEST_N):
-        if not runs[key.family] or runs[key.family][0].realization == key.realization:
-            runs[key.family].append(key)
-    kinds = {name: catalog.families[name].kind for name in palette.order(runs)}
-    names = [name for name in kinds if kinds[name] not in ("shuffled", "three-channel")] or list(kinds)
-    shown = {
-        name: runs[name][0]._replace(n=usual_length([key.n for key in runs[name]]))
-        for name in names[:_MOST_FAMILIES]
-    }
-    layers = lake.capture(keys[0]).layers if keys else (0,)
-    last, model = layers[-1], {"model": keys[0].model if keys else ""}
-    several = len({key.n for key in shown.values()}) > 1
-    titles = {name: f"{name}, n = {key.n}" if several else name for name, key in shown.items()}
-    length: dict[str, str | int] = {} if several else {"n": key.n for key in shown.values()}
-    followed = [name for name in shown if name in _FOLLOWED or kinds[name] in ("extra", "series")][
-        :8
-    ] or list(shown)[:3]
-    growth = [
-        (f"n = {key.n}", Request(key, last), {**model, "family": name, "layer": last})
-        for name in followed
-        for key in _spaced([key for key in runs[name] if key.n <= shown[name].n])
-    ]
-    example = min(
-        growth,
-        key=lambda place: (place[1].key.family != _FOLLOWED[-1], abs(place[1].key.n - 200)),
-        default=None,
-    )
-
-    def each_family(*depths: int) -> list[Place]:
-        return [
-            (titles[f], Request(key, d), {**model, **length, "layer": d})
-            for d in depths
-            for f, key in shown.items()
-        ]
-
-    def varied(setting: str) -> list[Place]:
-        if example is None:
-            return []
-        return [
-            (title, request, {**example[2], "n": request.key.n})
-            for title, request in sheet(example[1], setting)
-        ]
-
-    one_family: list[Place] = [
-        (f, Request(key, last), {**model, "family": f, "n": key.n, "layer": last})
-        for f, key in reversed(shown.items())
-    ]
+    """A graph that is neither cached nor has tensors is left out."""
+    choice = _Choice(lake, keys, palette)
     wide = partial(graphs.gallery, side=230, columns=4)
     found = [
         Exhibit(
-            "gallery", "A graph for each family",
-            "Figures 4 and 16. Circles are numbers or tokens, and triangles separators; nodes that attend to each "
-            "other lie close. Coloured by state, like colours are like hidden states. By position or by "
-            "high-frequency energy, the scale runs from violet (early, little) to yellow.",
-            each_family(*dict.fromkeys([layers[0], layers[min(11, len(layers) // 2)], last])),
+            "gallery",
+            "A graph for each family",
+            "Figures 4 and 16. Circles are numbers or tokens, and triangles separators; nodes that attend "
+            "to each other lie close. Coloured by state, like colours are like hidden states. By position "
+            "or by high-frequency energy, the scale runs from violet (early, little) to yellow.",
+            choice.side_by_side(choice.depths),
         ),
         Exhibit(
-            "growth", "One family as the context grows",
-            "Figures 2 and 20. In the paper, simple inputs draw together as n grows, and chaotic ones stay in clusters.",
-            growth, wide,
+            "growth",
+            "One family as the context grows",
+            "Figures 2 and 20. In the paper, simple inputs draw together as n grows, and chaotic ones stay "
+            "in clusters.",
+            choice.growing(),
+            wide,
         ),
         Exhibit(
-            "growth-projections", "Its hidden states as the context grows",
+            "growth-projections",
+            "Its hidden states as the context grows",
             "Figures 2 and 20, lower rows. The same nodes at their first two SVD coordinates.",
-            growth, graphs.projections,
+            choice.growing(),
+            graphs.projections,
         ),
         Exhibit(
-            "clusters", "Clusters and the trajectory",
-            "Figure 4. Clusters are Louvain communities of the graph. Click a node in either panel to light its "
-            "cluster in both, and the background to clear it. A cluster may be a stretch of time, or a phase of a cycle.",
-            one_family, graphs.linked,
+            "clusters",
+            "Clusters and the trajectory",
+            "Figure 4. Clusters are Louvain communities of the graph. Click a node in either panel to "
+            "light its cluster in both, and the background to clear it. A cluster may be a stretch of "
+            "time, or a phase of a cycle.",
+            choice.one_at_a_time(),
+            graphs.linked,
         ),
         Exhibit(
-            "attention", "The attention matrix",
-            "Figure 10. The head mean on a log scale, floored at 0.0001. Beyond 100 nodes each cell is the mean of a "
-            "square of them.",
-            one_family, graphs.heat_map, "attention_maps",
+            "attention",
+            "The attention matrix",
+            "Figure 10. The head mean on a log scale, floored at 0.0001. Beyond 100 nodes each cell is the "
+            "mean of a square of them.",
+            choice.one_at_a_time(),
+            graphs.heat_map,
+            "attention_maps",
         ),
         Exhibit(
-            "projections", "Hidden states in their SVD plane",
-            "Figure 11. The first two uncentred SVD coordinates, which are also red and green; the third is blue.",
-            each_family(last), graphs.projections,
+            "projections",
+            "Hidden states in their SVD plane",
+            "Figure 11. The first two uncentred SVD coordinates, which are also red and green; the third "
+            "is blue.",
+            choice.side_by_side([choice.last]),
+            graphs.projections,
         ),
         Exhibit(
-            "sheet-iterations", "The layout by iteration",
-            "Figure 13. Every layout starts from this spiral. Structure that settles early is the graph's own.",
-            varied("iterations"),
+            "sheet-iterations",
+            "The layout by iteration",
+            "Figure 13. Every layout starts from this spiral. Structure that settles early is the graph's "
+            "own.",
+            choice.varying("iterations"),
         ),
         Exhibit(
-            "sheet-jitter", "The layout from jittered starts",
+            "sheet-jitter",
+            "The layout from jittered starts",
             "Figure 14. Trust what survives noise in the starting positions.",
-            varied("jitter"), wide,
+            choice.varying("jitter"),
+            wide,
         ),
         Exhibit(
-            "sheet-kappa", "The edges above κ/n",
+            "sheet-kappa",
+            "The edges above κ/n",
             "Figure 15. The threshold changes which edges are drawn, and nothing else.",
-            varied("kappa"), wide, "graph_edges",
+            choice.varying("kappa"),
+            wide,
+            "graph_edges",
         ),
-    ]  # fmt: skip
+    ]
     return [replace(e, places=[place for place in e.places if is_available(lake, place[1])]) for e in found]
 
 

@@ -17,6 +17,8 @@ from attnlake.reports.style import Chart
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.output import replacing
 
+_GLOBALS = "window.vegaEmbed = vegaEmbed;"
+
 SUFFIXES = (".html", ".svg", ".png", ".pdf")
 
 
@@ -54,7 +56,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     version = alt.SCHEMA_VERSION.removeprefix("v").rpartition(".")[0]
-    bundle = vl_convert.javascript_bundle(vl_version=version).replace("</script", r"<\/script")
+    bundle = vl_convert.javascript_bundle(_GLOBALS, version).replace("</script", r"<\/script")
     environment.globals |= {"vega": Markup(bundle), "asset": lambda name: Markup(asset(name))}
     environment.filters["spec"] = _spec
     return environment

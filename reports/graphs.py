@@ -19,8 +19,9 @@ _VIRIDIS = (
 _CLUSTERS = "#0072b2 #e69f00 #009e73 #cc79a7 #56b4e9 #d55e00 #332288 #999933 #882255 #777777".split()
 _CLUSTER_COLOUR = f"{_CLUSTERS}[(datum.cluster - 1) % {len(_CLUSTERS)}]"
 _COLOUR = (
-    f"pick_color === 'state' ? datum.rgb : pick_color === 'cluster' ? {_CLUSTER_COLOUR} : {_VIRIDIS}"
-    f"[round({len(_VIRIDIS) - 1} * (pick_color === 'position' ? datum.node / datum.n : sqrt(datum.share / datum.top)))]"
+    f"pick_color === 'state' ? datum.rgb : pick_color === 'cluster' ? {_CLUSTER_COLOUR} : "
+    f"{_VIRIDIS}[round({len(_VIRIDIS) - 1} * (pick_color === 'position' ? datum.node / datum.n : "
+    "sqrt(datum.share / datum.top)))]"
 )
 _TOOLTIP = [
     "text:N",
@@ -158,7 +159,7 @@ def _record(panel: Panel, edges: bool = True) -> dict[str, Any]:
 def _nodes(colour: str, size: float) -> Chart:
     return (
         alt.Chart()
-        .transform_flatten(_NODE)
+        .transform_flatten([*_NODE])
         .transform_calculate(colour=colour)
         .mark_point(filled=True, size=size, opacity=1, stroke="#1f2933", strokeWidth=0.25)
         .encode(color=alt.Color("colour:N", scale=None), shape=_SHAPE, tooltip=_TOOLTIP)

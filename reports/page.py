@@ -27,15 +27,25 @@ _SECTIONS = (
 )
 _TABLES = {
     "findings": "from findings",
-    "uncomputed": "select model, family from keys anti join diagnostics using (model, family, realization, n)",
-    "models": """select model, checkpoint, revision, dtype, bos, pool, precision, count(*) as captures,
-        string_agg(distinct device, ', ') as devices, string_agg(distinct attention_path, ', ') as "attention path",
-        min(captured_at)::varchar as "first capture (UTC)", max(captured_at)::varchar as "last capture (UTC)",
-        sum(underflowed_rows) as "underflowed rows", string_agg(distinct versions, '; ') as libraries
-        from captures group by all order by model""",
-    "families": """select family, kind, realizations, entropy_bits_mean, entropy_bits_std, origin
-        from (select family, count(*) as realizations, arg_min(origin, realization) as origin from sources group by family)
-        join families using (family) left join (select * exclude (realizations) from table_1) using (family)""",
+    "uncomputed": "select model, family from keys natural anti join diagnostics",
+    "models": """
+        select
+            model, checkpoint, revision, dtype, bos, pool, precision, count(*) as captures,
+            string_agg(distinct device, ', ') as devices,
+            string_agg(distinct attention_path, ', ') as "attention path",
+            min(captured_at)::varchar as "first capture (UTC)",
+            max(captured_at)::varchar as "last capture (UTC)",
+            sum(underflowed_rows) as "underflowed rows", string_agg(distinct versions, '; ') as libraries
+        from captures
+        group by all""",
+    "families": """
+        select
+            family, kind, entropy_bits_mean, entropy_bits_std,
+            count(*) as realizations, arg_min(origin, realization) as origin
+        from sources
+        join families using (family)
+        left join table_1 using (family)
+        group by all""",
 }
 
 

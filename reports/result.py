@@ -1,5 +1,7 @@
 """A chart of any query's result."""
 
+from typing import Any
+
 import altair as alt
 import polars as pl
 
@@ -35,10 +37,10 @@ def plot_result(frame: pl.DataFrame, x: str, y: str, color: str | None, catalog:
     chart = (
         chart.mark_bar() if bars else chart.mark_line(point=True) if single else chart.mark_point(filled=True)
     )
-    free = alt.Scale(zero=False)
+    free: dict[str, Any] = {"scale": alt.Scale(zero=False)}
     chart = chart.encode(
-        x=alt.X(f"x:{kinds['x']}", title=x, **({"scale": free} if numeric["x"] else {"sort": None})),
-        y=alt.Y(f"y:{kinds['y']}", title=y, **({"scale": free} if numeric["y"] and not bars else {})),
+        x=alt.X(f"x:{kinds['x']}", title=x, **(free if numeric["x"] else {"sort": None})),
+        y=alt.Y(f"y:{kinds['y']}", title=y, **(free if numeric["y"] and not bars else {})),
         tooltip=[alt.Tooltip(f"{role}:{kinds[role]}", title=column) for role, column in fields.items()],
     )
     if color:

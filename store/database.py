@@ -14,7 +14,7 @@ _ATTEMPTS = 5
 
 
 def refresh(lake: Lake, views: str, build: Callable[[Path, Catalog], None]) -> None:
-    """Have `build` make the file anew, unless it already shows this catalog, at this place, with these views."""
+    """Have `build` make the file anew, unless it shows this catalog, at this place, with these views."""
     folder, storage = lake.storage.folder, lake.storage
     if folder is None or lake.id is None or not storage.writable:
         return

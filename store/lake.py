@@ -66,16 +66,7 @@ class Lake:
         catalog = self.catalog()
         if entry := catalog.keys.get(key):
             return catalog.captures[entry.capture]
-        near = list(catalog.keys)
-        for index, field in enumerate(Key._fields):
-            choices = sorted({other[index] for other in near})
-            near = [other for other in near if other[index] == key[index]]
-            if not near:
-                break
-        hint = suggest(str(key[index]), map(str, choices)) if index < 2 else f"It has {abridge(choices, 20)}."
-        if field == "n":
-            hint += " `attnlake compute --lengths` adds shorter ones."
-        raise AttnlakeError(f"The lake has no key ({key}): no such {field}. {hint}")
+        raise AttnlakeError(f"The lake has no key ({key}): {_nearest(key, list(catalog.keys))}")
 
     def tensors(self, capture: Capture) -> "TensorReader":
         from attnlake.store.tensors import TensorReader  # Zarr is slow to import, and SQL does not need it.
@@ -129,6 +120,15 @@ class Lake:
 
     def __repr__(self) -> str:
         return f"Lake({self.location!r})"
+
+
+def _nearest(key: Key, keys: list[Key], index: int = 0) -> str:
+    """The first field of the key that nothing matches, and what it could be."""
+    if matching := [other for other in keys if other[index] == key[index]]:
+        return _nearest(key, matching, index + 1)
+    field, choices = Key._fields[index], sorted({other[index] for other in keys})
+    hint = suggest(str(key[index]), map(str, choices)) if index < 2 else f"It has {abridge(choices, 20)}."
+    return f"no such {field}. {hint}" + " `attnlake compute --lengths` adds shorter ones." * (field == "n")
 
 
 @functools.lru_cache(maxsize=4)

@@ -66,7 +66,8 @@ class Runner:
                 yield from (future.result() for future in finished)
         except BrokenExecutor as error:
             raise AttnlakeError(
-                "A worker died, perhaps for lack of memory. Finished work is kept: run the same command again."
+                "A worker died, perhaps for lack of memory. Finished work is kept: run the same command "
+                "again."
             ) from error
         finally:
             for future in running:

@@ -51,10 +51,11 @@ def program():
     """Finds a program that a test needs. Without it the test is skipped, except in CI."""
 
     def find(*names):
-        if found := next(filter(None, map(shutil.which, names)), None):
-            return found
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            f"{names[0]} is not on PATH; .ci/run installs it"
-        )
+        found = next(filter(None, map(shutil.which, names)), None)
+        if not found:
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(
+                f"{names[0]} is not on PATH; .ci/run installs it"
+            )
+        return found
 
     return find

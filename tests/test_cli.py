@@ -50,7 +50,15 @@ def test_run_ends_with_the_summary_and_a_second_run_needs_no_torch(tmp_path, mod
 
 
 def test_only_a_model_imports_torch_and_help_imports_nothing_heavy(lake):
-    script = "import sys; from attnlake import api; [f(sys.argv[1]) for f in (api.status, api.verify, api.schema)]; api.compute(sys.argv[1], lengths=6); api.graph(sys.argv[1], family='period-2'); sys.exit('torch' in sys.modules)"
+    script = """if True:
+        import sys
+        from attnlake import api
+        for call in (api.status, api.verify, api.schema):
+            call(sys.argv[1])
+        api.compute(sys.argv[1], lengths=6)
+        api.graph(sys.argv[1], family="period-2")
+        sys.exit("torch" in sys.modules)
+    """
     assert subprocess.run([sys.executable, "-c", script, lake]).returncode == 0
     assert "Commands:" in run_without("numpy,polars,duckdb,pydantic,torch", "--help").stdout
 

@@ -48,7 +48,8 @@ def read_text(path: Path) -> str:
         text = data.decode("cp1252", errors="replace")
         if encoding != "utf-8-sig" or not lenient.isascii() or "\ufffd" in text or "\0" in text:
             raise AttnlakeError(
-                f"{path} is not text in UTF-8, UTF-16 or Windows-1252 (byte {error.start:,}). Save it as UTF-8."
+                f"{path} is not text in UTF-8, UTF-16 or Windows-1252 (byte {error.start:,}). Save it as "
+                "UTF-8."
             ) from error
         log.warning("%s is not UTF-8, so it was read as Windows-1252.", path)
     if "\0" in text:

@@ -50,7 +50,7 @@ def _sheet(path: Path, name: str | None) -> list[Row]:
         raise AttnlakeError("It is no whole xlsx workbook. Save it again, as xlsx or CSV.") from error
     sheets = {}
     for sheet in book.worksheets:
-        sheet.reset_dimensions()  # type: ignore[union-attr]  # The size that a file declares can be wrong.
+        sheet.reset_dimensions()  # The size that a file declares can be wrong.
         if name is None or files.plain(name) == files.plain(sheet.title):
             sheets[sheet.title] = [
                 [_cell(value) for value in row] for row in sheet.iter_rows(values_only=True)
@@ -127,7 +127,7 @@ def _mapping_columns(data: dict[Any, Any]) -> tuple[dict[Any, list[Any]], bool]:
 
 
 def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in record.items():
         flat |= _flatten(value, f"{prefix}{name}.") if isinstance(value, dict) else {f"{prefix}{name}": value}
     return flat

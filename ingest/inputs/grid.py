@@ -53,9 +53,9 @@ def split(text: str, skip: int, decimal: str | None) -> tuple[list[Row], str | N
     if "," in candidates and (decimal == "," or _commas_are_in_numbers(sample, candidates)):
         candidates.remove(",")
     delimiter = declared[1] if declared else next(iter(candidates), None)
-    if delimiter == " " and any(re.search(r"(?<!\S)0\d\d(?![\d/-])", line) for line in sample):
-        if all(is_number(line.strip(' "')) for line in sample[1:-1]):
-            delimiter = None  # One number a line, its thousands set off by spaces.
+    padded = any(re.search(r"(?<!\S)0\d\d(?![\d/-])", line) for line in sample)
+    if delimiter == " " and padded and all(is_number(line.strip(' "')) for line in sample[1:-1]):
+        delimiter = None  # One number a line, its thousands set off by spaces, as `1 050`.
     return _rows(lines[skip:], delimiter, skip, strict=True), delimiter
 
 
@@ -160,7 +160,8 @@ def _bounds(rows: list[Row], numeric: list[int], header: bool | None) -> tuple[i
     )
     if counted and (len(first) > 2 or rows[start].cells[0] in ("", None)):
         raise AttnlakeError(
-            f"Line {rows[start].line} counts from 0, so it may be column names or data. Pass --header or --no-header."
+            f"Line {rows[start].line} counts from 0, so it may be column names or data. Pass --header or "
+            "--no-header."
         )
     return None, start, end
 

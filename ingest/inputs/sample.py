@@ -23,7 +23,7 @@ def quantize(values: Values) -> States:
     """
     low, span = values.min(axis=0), np.ptp(values, axis=0)
     shares = np.divide(values - low, span, out=np.full(values.shape, 0.5), where=span > 0)
-    return np.round(50 + shares * 900).astype(np.int64)
+    return np.asarray(np.round(50 + shares * 900), np.int64)
 
 
 @dataclass(frozen=True)

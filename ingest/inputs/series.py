@@ -90,7 +90,8 @@ def _numbers(table: Table, index: int, decimal: str | None) -> Values:
     if bad := [place for place, value in enumerate(values) if value is None]:
         raise AttnlakeError(
             f"Column {name!r} holds {column[bad[0]]!r} in row {table.rows[bad[0]]}, which is no number with "
-            f"{mark!r} as the decimal mark ({len(bad):,} such cells). Mend it, or see --decimal and --skip-rows."
+            f"{mark!r} as the decimal mark ({len(bad):,} such cells). Mend it, or see --decimal and "
+            "--skip-rows."
         )
     if len(units := cells.units(column)) > 1:
         raise AttnlakeError(f"Column {name!r} mixes units ({abridge(sorted(units))}). Convert it to one.")
@@ -125,7 +126,7 @@ def _decimal_mark(table: Table, index: int) -> str:
 def _samples(table: Table, columns: list[int], name: str, file: str, options: Options) -> list[Sample]:
     values = np.column_stack([_numbers(table, index, options.decimal) for index in columns])
     rows, label = np.array(table.rows), ", ".join(repr(table.names[index]) for index in columns)
-    gaps = np.isnan(values).any(axis=1)
+    gaps = np.isnan(values).sum(axis=1) > 0
     if gaps.any():
         where = f"{gaps.sum():,} gaps (empty, NA or infinite) in column {label}, in rows {_runs(rows[gaps])}"
         if options.gaps == "refuse":
@@ -138,7 +139,8 @@ def _samples(table: Table, columns: list[int], name: str, file: str, options: Op
         size = min(options.window or WINDOW, len(kept))
         if size < (options.window or 1):
             raise AttnlakeError(
-                f"{group or 'It'} has {len(kept):,} usable rows, too few for a window of {options.window or 1:,}."
+                f"{group or 'It'} has {len(kept):,} usable rows, too few for a window of "
+                f"{options.window or 1:,}."
             )
         windows.append(
             [(group, kept[start : start + size]) for start in range(0, len(kept) - size + 1, size)]
@@ -148,7 +150,8 @@ def _samples(table: Table, columns: list[int], name: str, file: str, options: Op
     taken = ordered[: options.realizations]
     used = np.concatenate([members for _, members in taken])
     log.info(
-        "Read column %s of %s as %r: %s rows, from %g to %g. Took %d of %d windows, which hold %s of the rows.%s",
+        "Read column %s of %s as %r: %s rows, from %g to %g. Took %d of %d windows, which hold %s of the "
+        "rows.%s",
         *(label, file, name, f"{len(rows):,}", np.nanmin(values), np.nanmax(values)),
         *(len(taken), len(ordered), f"{len(used):,}"),
         " --realizations takes more." if len(taken) < len(ordered) else "",
@@ -181,7 +184,7 @@ def _groups(table: Table, name: str | None) -> dict[str, Indices]:
 
 
 def _interpolate(values: Values, members: Indices, rows: Indices) -> Indices:
-    """Fill gaps linearly, in place. Rows before the first value or after the last have no line through them."""
+    """Fill gaps linearly, in place. Rows before the first value or after the last are dropped."""
     known = ~np.isnan(values[members])
     whole = np.flatnonzero(known.all(axis=1))
     inside = np.arange(whole[0], whole[-1] + 1) if whole.size else whole

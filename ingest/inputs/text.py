@@ -112,8 +112,8 @@ def _records(path: Path, name: str) -> dict[str, list[Document]]:
         fields = {files.plain(key): value for key, value in row.items()} if isinstance(row, dict) else {}
         if not isinstance(fields.get("text"), str):
             raise AttnlakeError(
-                f"Record {number} of {path} has no string under `text` (its fields: {abridge(fields) or 'none'}). "
-                "Give each record a `text` and, if you like, a `family`."
+                f"Record {number} of {path} has no string under `text` (its fields: "
+                f"{abridge(fields) or 'none'}). Give each record a `text` and, if you like, a `family`."
             )
         family = name if fields.get("family") in (None, "") else str(fields["family"])
         families[family].append(Document(f"{path.name}, record {number}", fields["text"]))
@@ -167,7 +167,7 @@ def _samples(name: str, documents: list[Document], path: Path, options: Options)
 
 
 def _joined(documents: list[Document], least: int, size: int, glue: str) -> Iterator[Document]:
-    """Documents of at least `least` characters as they are, and shorter ones joined until they fill a window."""
+    """Documents as they are, but those under `least` characters joined until they fill a window."""
     short: list[Document] = []
     length = 0
     for document in documents:

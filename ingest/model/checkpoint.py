@@ -69,7 +69,8 @@ def _is_folder(location: str) -> bool:
 def _loaded(options: Options) -> tuple[str, Checkpoint]:
     if not (options.label and options.tokenizer and hasattr(options.model, "state_dict")):
         raise AttnlakeError(
-            "Give the model by name or folder, or give a loaded transformers model with tokenizer= and label=."
+            "Give the model by name or folder, or give a loaded transformers model with tokenizer= and "
+            "label=."
         )
     from attnlake.ingest.model.loading import fingerprint
 
@@ -130,7 +131,8 @@ def _explain(location: str, error: BaseException) -> str:
             f"{location!r} is no folder, and the hub has no such model that you may read. "
             "Check the spelling; if it is private or gated, get access and run `hf auth login`."
         )
-    if caused_by(errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled, errors.HTTPError):
+    broke_off = any(type(link).__module__.startswith("httpx") for link in chain)
+    if broke_off or caused_by(errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled):
         return (
             f"{location} is not downloaded, and the hub cannot be reached. "
             "Check the network and HF_HUB_OFFLINE, or give --model a folder."

@@ -29,7 +29,7 @@ def keep_freed_memory() -> None:
 
 def linear(x: Tensor, weight: Tensor) -> Tensor:
     """x @ weightᵀ."""
-    return _linear(x, weight, None) if _suits(x, weight) else x @ weight.T
+    return _linear(x, weight) if _suits(x, weight) else x @ weight.T
 
 
 class Linears(TorchFunctionMode):
@@ -37,7 +37,7 @@ class Linears(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.nn.functional.linear and not kwargs and _suits(*args[:2]):
-            return _linear(*(*args, None)[:3])
+            return _linear(*args)
         return func(*args, **kwargs or {})
 
 
@@ -46,6 +46,6 @@ def _suits(x: Tensor, weight: Tensor) -> bool:
     return _AVAILABLE and plain and x.numel() >= _FEWEST_ROWS * x.shape[-1]
 
 
-def _linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     result: Tensor = torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return result

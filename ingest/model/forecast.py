@@ -66,7 +66,8 @@ class Forecaster:
         branch = max(prefixes, key=len)
         expected, cache = self._call([*ids[: max(contexts)], *branch], cache=DynamicCache())
         ancestry = torch.tensor([[row[: len(column)] == column for column in prefixes] for row in prefixes])
-        depths, found = torch.tensor([list(map(len, prefixes))]), {}
+        depths = torch.tensor([list(map(len, prefixes))])
+        found: dict[int, NDArray[np.float64]] = {}
         for length in sorted(contexts, reverse=True):
             cache.crop(length - 1 - cache.get_seq_length())
             mask = torch.cat([ancestry.new_ones(len(prefixes), length - 1), ancestry], 1)

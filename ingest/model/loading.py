@@ -63,7 +63,7 @@ def load_model(checkpoint: Checkpoint, dtype: str, device: str) -> Any:
         needed = count_parameters(checkpoint) * getattr(torch, dtype).itemsize
         placement = "auto" if needed > 0.8 * torch.cuda.mem_get_info()[0] else device
     with _loading(checkpoint):
-        model, report = AutoModelForCausalLM.from_pretrained(
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.location,
             dtype=getattr(torch, dtype),
             device_map=placement,
@@ -71,6 +71,7 @@ def load_model(checkpoint: Checkpoint, dtype: str, device: str) -> Any:
             output_loading_info=True,
             **checkpoint.loading_options,
         )
+    model, report = loaded
     if missing := sorted(report["missing_keys"]):
         raise AttnlakeError(
             f"{checkpoint.location} lacks weights that would be left random ({abridge(missing, 3)}). "

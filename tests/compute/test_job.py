@@ -32,7 +32,8 @@ def test_a_shared_capture_serves_a_prompt_only_as_far_as_they_agree(tmp_path, mo
     api.compute(tmp_path, lengths="3,8")
     keys = api.sql(
         tmp_path,
-        "select family, list(n order by n), count(distinct capture_id) over () from keys group by family, capture_id order by family",
+        "select family, list(n order by n), count(distinct capture_id) over () from keys group by family, "
+        "capture_id order by family",
     )
     assert keys.rows() == [("long", [3, 8, 12], 1), ("short", [3, 4], 1)]
 
@@ -63,7 +64,8 @@ def test_hfer_at_a_half_is_hfer_at_every_even_n(lake):
     api.compute(lake, lengths="2:24:2")
     both = api.sql(
         lake,
-        "select a.hfer as a, b.hfer as b from hfer_at(0.5) a join layer_diagnostics b using (model, family, realization, n, layer)",
+        "select a.hfer as a, b.hfer as b from hfer_at(0.5) a join layer_diagnostics b using (model, "
+        "family, realization, n, layer)",
     )
     assert both.height == 6 * 12 * 2
     np.testing.assert_allclose(both["a"], both["b"], rtol=1e-12)
@@ -80,7 +82,8 @@ def test_a_users_function_becomes_a_view_that_joins_and_resumes(lake):
     assert api.map_layers(lake, "mine", measure).graphs == 0
     rows = api.sql(
         lake,
-        "from mine natural join (select model, family, realization, n, layer, sum(energy) as energy from modes group by all)",
+        "from mine natural join (select model, family, realization, n, layer, sum(energy) as energy from "
+        "modes group by all)",
     )
     assert rows.height == 24
     np.testing.assert_allclose(rows["size"], rows["energy"], rtol=1e-4)

@@ -101,7 +101,7 @@ def test_the_quick_ways_agree_with_dense_float64(layer, solve):
 
 
 def test_lanczos_does_not_miss_repeated_eigenvalues():
-    """A ring's eigenvalues come in pairs, and Lanczos converges on one of each before rounding shows the other."""
+    """A ring's eigenvalues come in pairs, of which Lanczos may see one."""
     distance = np.abs(np.subtract.outer(*[np.arange(400)] * 2))
     ring = np.exp(-np.minimum(distance, 400 - distance) / 30).astype(np.float32)
     exact = np.sort(1 - np.fft.fft(ring[0]).real / ring[0].sum())

@@ -204,10 +204,10 @@ def test_a_capture_makes_no_logits_keeps_no_weights_and_stops_at_its_last_layer(
     model, logits, weights, late = tiny.model(num_hidden_layers=3), [], [], []
     model.lm_head.register_forward_hook(lambda *call: logits.append(call))
     model.model.layers[0].self_attn.register_forward_hook(
-        lambda _, __, out: out[0].shape[1] > 50 and weights.append(out[1]) or None
+        lambda _, __, out: (out[0].shape[1] > 50 and weights.append(out[1])) or None
     )
     model.model.layers[1].mlp.register_forward_hook(
-        lambda _, __, out: out.shape[1] > 50 and late.append(out) or None
+        lambda _, __, out: (out.shape[1] > 50 and late.append(out)) or None
     )
     capture(tmp_path, model, tiny.tokenizer(), lengths=40, layers=2)
     assert (logits, weights, late) == ([], [None], [])

@@ -16,7 +16,8 @@ def test_equal_prompts_run_once_and_still_count_as_realizations(clean):
     assert api.sql(clean, "select count(*), count(distinct capture_id) from keys").row(0) == (12, 5)
     summary = api.sql(
         clean,
-        "select family, realizations, distinct_realizations from diagnostic_summary where n = 24 order by all",
+        "select family, realizations, distinct_realizations from diagnostic_summary where n = 24 order by "
+        "all",
     )
     assert summary.rows() == [("logistic-3.9", 3, 3), ("period-2", 3, 2)]
 

@@ -39,7 +39,16 @@ def test_paper_and_quick_share_a_lake(tmp_path, model):
 
 
 def test_tables_override_the_top_and_options_override_both(tmp_path):
-    text = 'model = ["a/b", "./local"]\nlengths = [10, 20]\nrealizations = 5\n[[ingest]]\n[[ingest]]\nmodel = "c/d"\nseries = "x.csv"\nskip-rows = 2\n'
+    text = """
+        model = ["a/b", "./local"]
+        lengths = [10, 20]
+        realizations = 5
+        [[ingest]]
+        [[ingest]]
+        model = "c/d"
+        series = "x.csv"
+        skip-rows = 2
+    """
     (tmp_path / "study.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     steps = read_study(tmp_path / "study.toml", {"realizations": 2})
     assert [step.model for step in steps] == ["a/b", tmp_path / "local", "c/d"]

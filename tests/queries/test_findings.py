@@ -102,7 +102,8 @@ def test_no_claim_holds_for_a_model_that_does_the_opposite(lake):
     assert (
         api.sql(
             lake,
-            "select claim, diagnostic, statistic from findings where model = 'contrary' and verdict != 'does not hold'",
+            "select claim, diagnostic, statistic from findings where model = 'contrary' and verdict != "
+            "'does not hold'",
         ).rows()
         == []
     )
@@ -123,7 +124,8 @@ def test_statistics_and_intervals_match_scipy(tmp_path):
         low, high = stats.t.interval(0.95, 4, np.mean(values), stats.sem(values))
         found = api.sql(
             lake,
-            f"select statistic, low, high from findings where claim = '{claim}' and diagnostic in ('fiedler', 'hfer')",
+            f"select statistic, low, high from findings where claim = '{claim}' and diagnostic in "
+            "('fiedler', 'hfer')",
         )
         assert found.row(0) == pytest.approx((np.mean(values), low, min(high, 1)), abs=1e-3)
     assert "not enough data" in verdicts(lake)

@@ -140,7 +140,9 @@ ANSWERS = {
     "normalized_spectrum_summary": ("k, eigenvalue_mean, eigenvalue_std from $", [(1, 0, 0), (2, 2, SD)]),
     # Half of 5 modes rounds to 2, and 0.3 of them to 2 as well.
     "hfer_at": (
-        "realization, a.hfer, b.hfer, c.hfer, d.hfer from $(0.5) a join $(0.3) b using (realization, layer) join $(0) c using (realization, layer) join $(1) d using (realization, layer) where layer = 1",
+        "realization, a.hfer, b.hfer, c.hfer, d.hfer from $(0.5) a join $(0.3) b using (realization, "
+        "layer) join $(0) c using (realization, layer) join $(1) d using (realization, layer) where layer "
+        "= 1",
         [(0, 0.5, 0.5, 0, 1), (1, 0.5, 0.5, 0, 1)],
     ),
     "mean_hfer_at": ("realization, hfer from $(0.2)", [(0, 1 / 16), (1, 5 / 8)]),

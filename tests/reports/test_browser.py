@@ -13,11 +13,13 @@ HOSTILE = ["</script><img src=x onerror=alert(1)>", "{{7*7}}"]
 
 # The scene's drawn items of one mark type, with where they are on the page.
 ITEMS = """(element, type) => {
-  const found = [], box = element.querySelector("svg, canvas").getBoundingClientRect(), [left, top] = element.view.origin();
+  const found = [], box = element.querySelector("svg, canvas").getBoundingClientRect();
+  const [left, top] = element.view.origin();
   const walk = (mark, x, y) => mark.items.forEach((item) => {
     if (mark.role === "mark" && (!type || mark.marktype === type)) {
-      found.push({x: box.left + left + 5 + x + item.x, y: box.top + top + 5 + y + item.y, opacity: item.opacity, fill: item.fill,
-                  family: item.datum.family, cluster: item.datum.cluster, node: item.datum.node, text: item.datum.text});
+      const {opacity, fill, datum: {family, cluster, node, text}} = item;
+      const place = {x: box.left + left + 5 + x + item.x, y: box.top + top + 5 + y + item.y};
+      found.push({...place, opacity, fill, family, cluster, node, text});
     }
     (item.items ?? []).forEach((child) => walk(child, x + (item.x ?? 0), y + (item.y ?? 0)));
   });
@@ -85,7 +87,8 @@ def items(page, figure, kind="symbol"):
     chart = page.locator(f"{figure} .chart")
     chart.scroll_into_view_if_needed()
     chart.evaluate(
-        "element => new Promise(done => setTimeout(done, 100)).then(() => element.view.runAsync()).then(() => 0)"
+        "element => new Promise(done => setTimeout(done, 100)).then(() => element.view.runAsync()).then(() "
+        "=> 0)"
     )
     return chart.evaluate(ITEMS, kind)
 

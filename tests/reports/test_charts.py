@@ -60,7 +60,8 @@ def test_layouts_are_cached_as_tables_so_a_second_report_makes_none(lake, monkey
     first = Path(api.report(lake)).read_text()
     sums = api.sql(
         lake,
-        "select sum(high_frequency_share) as total, any_value(hfer) as hfer from graph_nodes natural join layer_diagnostics group by model, family, realization, n, layer, layout",
+        "select sum(high_frequency_share) as total, any_value(hfer) as hfer from graph_nodes natural join "
+        "layer_diagnostics group by model, family, realization, n, layer, layout",
     )
     np.testing.assert_allclose(sums["total"], sums["hfer"], atol=1e-5)
     monkeypatch.setattr(pictures, "positions", None)

@@ -117,7 +117,8 @@ def test_losing_any_one_commit_never_duplicates_or_strands_a_row(lake, model, tm
         api.compute(copy)
         counts = api.sql(
             copy,
-            "select (select count(*) from keys) * 2, count(*), count(distinct (family, realization, n, layer)) from layer_diagnostics",
+            "select (select count(*) from keys) * 2, count(*), count(distinct (family, realization, n, "
+            "layer)) from layer_diagnostics",
         )
         assert len(set(counts.row(0))) == 1
         shutil.rmtree(copy)

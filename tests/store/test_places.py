@@ -2,14 +2,17 @@ import shutil
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 import lakes
 from attnlake import api
 from attnlake.store import AttnlakeError, Lake
 
-PLAIN_CLIENT = "import duckdb, sys; print(duckdb.connect(sys.argv[1]).sql('select distinct model from diagnostic_summary natural join hfer_at(0.3) natural join extrapolation').fetchall())"
+PLAIN_CLIENT = """
+import duckdb, sys
+query = "select distinct model from diagnostic_summary natural join hfer_at(0.3) natural join extrapolation"
+print(duckdb.connect(sys.argv[1]).sql(query).fetchall())
+"""
 
 
 def ask_plain_client(lake, cwd):
