@@ -43,7 +43,7 @@ __all__ = [
     *("report", "run", "save_chart", "schema", "sql", "status", "verify"),
 ]
 
-Names = str | Sequence[str]
+Names = str | Sequence[str] | None
 File = str | os.PathLike[str]
 
 
@@ -135,12 +135,13 @@ def map_layers(
     name: str,
     function: Callable[[Any, Any], Any],
     *,
-    model: Names = (),
-    family: Names = (),
+    model: Names = None,
+    family: Names = None,
     realization: Numbers | None = None,
     lengths: Numbers | None = None,
     layers: Numbers | None = None,
     replace: bool = False,
+    version: str | None = None,
     workers: int | None = None,
     scheduler: str | Executor | None = None,
     progress: Progress | None = None,
@@ -149,6 +150,7 @@ def map_layers(
 
     It returns a number, which becomes the column `value`, or a dict of numbers. It is called from several
     threads unless `workers` is 1. Calling again does only what is missing; `replace` starts afresh.
+    The name is bound to the function's code and settings, or else to the `version` that you give it.
     """
     from attnlake.compute import job
     from attnlake.compute.user import user_analysis
@@ -158,9 +160,8 @@ def map_layers(
     with _refreshing(_open(lake)) as lake, _runner(scheduler, workers, progress) as runner:
         entries = _selection(model, family, realization, lengths).entries(lake.catalog())
         chosen = () if layers is None else parse_numbers(layers, "layers", least=1)
-        return job.compute(
-            lake, [user_analysis(lake, name, function, chosen, replace)], runner, Shard(), entries
-        )
+        analysis = user_analysis(name, function, chosen, version)
+        return job.compute(lake, [analysis], runner, Shard(), entries, recompute=replace)
 
 
 def sql(lake: Lake | Location, query: str) -> pl.DataFrame:
@@ -186,7 +187,7 @@ def export(
     In CSV, text that a spreadsheet would run gets a leading apostrophe, unless `raw`.
     """
     suffix = Path(output).suffix.lower()[1:] if isinstance(output, str | os.PathLike) else ""
-    form = format or (suffix if suffix in results.FORMATS else "table")
+    form = format or ("table" if suffix in ("", "txt") else suffix)
     if form not in results.FORMATS:
         raise AttnlakeError(f"There is no format {form!r}. {suggest(form, results.FORMATS)}")
     with (
@@ -196,7 +197,7 @@ def export(
     ):
         if isinstance(output, str | os.PathLike):
             with replacing(output) as draft, draft.open("wb") as file:
-                results.write(result, file, form, raw)
+                results.write(result, file, form, raw, most=None)
         else:
             results.write(result, output, form, raw)
 
@@ -211,8 +212,8 @@ def report(
     lake: Lake | Location,
     output: File | None = None,
     *,
-    model: Names = (),
-    family: Names = (),
+    model: Names = None,
+    family: Names = None,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> str:
@@ -223,7 +224,7 @@ def report(
         return write_report(lake, render_report(lake, _selection(model, family), runner), output)
 
 
-def chart(lake: Lake | Location, name: str, *, model: Names = (), family: Names = ()) -> "Chart":
+def chart(lake: Lake | Location, name: str, *, model: Names = None, family: Names = None) -> "Chart":
     """One chart of the report, by the name under it there, as an Altair object."""
     from attnlake.reports.page import one_chart
 
@@ -294,8 +295,8 @@ def verify(
 def prune(
     lake: Lake | Location,
     *,
-    model: Names = (),
-    family: Names = (),
+    model: Names = None,
+    family: Names = None,
     realization: Numbers | None = None,
     lengths: Numbers | None = None,
     remove: bool = False,
@@ -365,6 +366,6 @@ def _selection(
     return Selection(
         [model] if isinstance(model, str) else model,
         [family] if isinstance(family, str) else family,
-        () if realization is None else parse_numbers(realization, "--realization", least=0),
-        () if lengths is None else parse_lengths(lengths),
+        None if realization is None else parse_numbers(realization, "--realization", least=0),
+        None if lengths is None else parse_lengths(lengths),
     )

@@ -305,10 +305,10 @@ def report(lake: str, output: str | None, chart: str | None, workers: int | None
     """Write the report: one HTML file that works offline."""
     if chart:
         output = output or f"{chart}.png"
-        _api().save_chart(_api().chart(lake, chart, **filters), output)
+        _api().save_chart(_api().chart(lake, chart, **_given(filters)), output)
     else:
         with _progress() as progress:
-            output = _api().report(lake, output, workers=workers, progress=progress, **filters)
+            output = _api().report(lake, output, workers=workers, progress=progress, **_given(filters))
     click.echo(output)
 
 
@@ -384,7 +384,7 @@ def prune(lake: str, yes: bool, **options: Any) -> None:
         click.echo(plan, err=True)
         return yes or click.confirm("Go on?", abort=True, err=True)
 
-    done = _api().prune(lake, confirm=confirm, **options)
+    done = _api().prune(lake, confirm=confirm, **_given(options))
     click.echo(
         f"{'Removed' if done.remove else 'Pruned'} {len(done.keys):,} keys."
         if done.keys

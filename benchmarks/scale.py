@@ -117,7 +117,7 @@ def growth() -> None:
 
     with tempfile.TemporaryDirectory() as folder:
         lake, model = Path(folder, "lake"), tiny.save(Path(folder, "model"))
-        for realizations in (70, 700):
+        for realizations in (35, 350):
             options = {
                 "family": "logistic-3.9,logistic-4.0",
                 "realizations": realizations,

@@ -97,6 +97,8 @@ def compute(
     recompute: bool = False,
 ) -> Computed:
     """Fill in what is missing. A damaged capture is passed over, and reported once the rest are done."""
+    for analysis in chosen:
+        lake.catalog().rivals(analysis.tables[0], analysis.version, replace=recompute)
     works = {work.capture.id: work for work in _plan(lake.catalog(), chosen, shard, entries, recompute)}
     if works:
         lake.prepare_to_write()

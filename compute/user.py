@@ -1,18 +1,20 @@
 """A user's own function of (attention, hidden), as an analysis."""
 
+import dis
 import functools
 import inspect
+import itertools
 import numbers
 import re
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from attnlake.compute.analyses import Analysis, Row
-from attnlake.store.errors import AttnlakeError, NameTakenError
-from attnlake.store.lake import Lake
-from attnlake.store.records import Change, Key, digest
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.records import Key, digest
 from attnlake.store.tables import GRAPH, USER_PREFIX
 from attnlake.store.tensors import Array, Layer
 
@@ -21,23 +23,11 @@ Function = Callable[[Array, Array], Any]
 _TAKEN_COLUMNS = {*GRAPH, *Key._fields}
 
 
-def user_analysis(
-    lake: Lake, name: str, function: Function, layers: Sequence[int], replace: bool
-) -> Analysis:
-    """A table's name is bound to one function, so that its rows are all alike."""
+def user_analysis(name: str, function: Function, layers: Sequence[int], version: str | None) -> Analysis:
+    """The table is bound to the function, or to the `version` that stands for it, so its rows are alike."""
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,49}", name):
         raise AttnlakeError(f"{name!r} cannot name a table. Use lower-case letters, digits and underscores.")
-    table, version = USER_PREFIX + name, digest(_identity(function), sorted(layers))
-    if replace:
-        lake.prepare_to_write()
-        lake.log.commit(
-            lambda now: Change(drop=tuple(part for part in now.parts if part.slot.table == table))
-        )
-    if any(part.slot.table == table and part.version != version for part in lake.catalog().parts):
-        raise NameTakenError(
-            f"The table {name!r} was made by another function, or for other layers. "
-            "Choose another name, or pass replace=True."
-        )
+    table, version = USER_PREFIX + name, digest(version or _identity(function, set()), sorted(layers))
     return Analysis(
         (table,),
         functools.partial(_measure, function),
@@ -65,36 +55,46 @@ def _measure(function: Function, layer: Layer) -> Row:
     return row
 
 
-def _identity(function: Any) -> list[Any]:
-    """The function's code and the plain values it was given. What it calls in turn is not followed."""
-    if isinstance(function, functools.partial):
-        return [_identity(function.func), _plain(function.args), _named(function.keywords)]
-    if not inspect.isfunction(function):
-        return [
-            type(function).__qualname__,
-            getattr(function, "__name__", ""),
-            _named(getattr(function, "__dict__", {})),
-        ]
-    variables = inspect.getclosurevars(function)
-    named = {**variables.globals, **variables.nonlocals, **(function.__kwdefaults__ or {})}
-    return [_code(function.__code__), _plain(function.__defaults__), _named(named)]
-
-
-def _named(values: Mapping[str, Any]) -> list[Any]:
-    return [_plain(item) for item in sorted(values.items())]
-
-
-def _code(code: Any) -> list[Any]:
-    constants = [_code(c) if inspect.iscode(c) else _plain(c) for c in code.co_consts]
-    return [code.co_code.hex(), code.co_names, constants]
-
-
-def _plain(value: Any) -> Any:
-    """Values that are settings. Lists and other objects may change as the function runs."""
-    if isinstance(value, str | numbers.Number | None):
+def _identity(value: Any, seen: set[int], module: str | None = None) -> Any:
+    """A function's code, with the settings and the helpers from its own module that it refers to."""
+    if isinstance(value, str | bytes | numbers.Number | PurePath | None):
         return repr(value)
-    if isinstance(value, np.ndarray):
-        return digest(value.tolist())
-    if isinstance(value, frozenset):
-        return sorted(map(repr, value))
-    return [_plain(item) for item in value] if isinstance(value, tuple) else None
+    if id(value) in seen:
+        return None
+    inner = functools.partial(_identity, seen=seen | {id(value)}, module=module)
+    if hasattr(value, "tolist") and not isinstance(value, type):
+        return digest(repr(value.tolist()))
+    if isinstance(value, Mapping):
+        return [[repr(key), inner(item)] for key, item in value.items()]
+    if isinstance(value, list | tuple | set | frozenset):
+        return sorted(map(repr, value)) if isinstance(value, set | frozenset) else list(map(inner, value))
+    if isinstance(value, functools.partial):
+        return inner((value.func, value.args, value.keywords))
+    if inspect.ismethod(value):
+        return inner((value.__func__, getattr(value.__self__, "__dict__", None)))
+    if inspect.iscode(value):
+        return [value.co_code.hex(), value.co_names, inner(value.co_consts)]
+    if inspect.isfunction(value) and module in (None, value.__module__):
+        return inner(
+            (value.__code__, value.__defaults__, value.__kwdefaults__, _referred(value)),
+            module=value.__module__,
+        )
+    if module in (None, type(value).__module__) and hasattr(value, "__dict__"):
+        return inner(
+            (type(value).__qualname__, vars(type(value)).get("__call__"), vars(value)),
+            module=type(value).__module__,
+        )
+    return getattr(value, "__name__", type(value).__qualname__)
+
+
+def _referred(function: Any) -> dict[str, Any]:
+    """The outer variables that a function names, but for lists that it appends to as it runs."""
+    names, codes = set(), [function.__code__]
+    for code in codes:
+        names |= set(code.co_names)
+        codes += filter(inspect.iscode, code.co_consts)
+    outer = {name: function.__globals__[name] for name in sorted(names & function.__globals__.keys())}
+    outer |= inspect.getclosurevars(function).nonlocals
+    steps = [step for code in codes for step in itertools.pairwise(dis.get_instructions(code))]
+    logs = {load.argval for load, use in steps if use.argval == "append"}
+    return {name: value for name, value in outer.items() if name not in logs}

@@ -138,6 +138,8 @@ def _check_lengths(samples: list[Sample], n: int) -> None:
         raise AttnlakeError(
             f"{sample}, has {len(sample.data):,} states, too few for n = {n}. "
             f"The largest n that fits is {nodes}: pass, say, --lengths {_lengths_up_to(nodes)}."
+            + " If the series is longer, raise --window."
+            * (sample.family.kind == "series")
         )
 
 

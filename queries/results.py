@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import json
 import math
 import re
@@ -47,7 +48,9 @@ def to_frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
     return frame.with_columns(frame[name].cast(pl.Int64 if name in fits else pl.Float64) for name in decimals)
 
 
-def write(relation: duckdb.DuckDBPyRelation, file: IO[bytes], form: str, raw: bool) -> None:
+def write(
+    relation: duckdb.DuckDBPyRelation, file: IO[bytes], form: str, raw: bool, most: int | None = TABLE_ROWS
+) -> None:
     """A batch at a time, so that a result larger than memory can be saved."""
     batches = relation.to_arrow_reader(_BATCH)
     if form == "parquet":
@@ -78,12 +81,12 @@ def write(relation: duckdb.DuckDBPyRelation, file: IO[bytes], form: str, raw: bo
                 text.write(",\n" * bool(index) + record)
             text.write("]\n")
         else:
-            text.write(format_table(names, rows) + "\n")
+            text.write(format_table(names, rows, most) + "\n")
     finally:
         text.detach()
 
 
-def format_table(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+def format_table(names: Sequence[str], rows: Iterable[Sequence[Any]], most: int | None = None) -> str:
     """Aligned text, numbers to the right.
 
     >>> print(format_table(["family", "hfer"], [("lorenz", 0.123456789), ("a\\nb", None)]))
@@ -92,8 +95,8 @@ def format_table(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     lorenz  0.123457
     a\\nb        NULL
     """
-    shown = [row for row, _ in zip(rows, range(TABLE_ROWS + 1), strict=False)]
-    cells = [[_show(value) for value in row] for row in [names, *shown[:TABLE_ROWS]]]
+    shown = list(itertools.islice(rows, most and most + 1))
+    cells = [[_show(value) for value in row] for row in [names, *shown[:most]]]
     widths = [max(len(row[index]) for row in cells) for index in range(len(names))]
     right = [
         any(isinstance(row[index], int | float | Decimal) for row in shown) for index in range(len(names))
@@ -105,10 +108,9 @@ def format_table(names: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
         ).rstrip()
         for row in cells
     ]
-    more = [f"… and more than these {TABLE_ROWS:,} rows. Use --format csv for all."] * (
-        len(shown) > TABLE_ROWS
-    )
-    return "\n".join(lines + more)
+    if most and len(shown) > most:
+        lines.append(f"… and more than these {most:,} rows. Use --format csv for all.")
+    return "\n".join(lines)
 
 
 def _show(value: Any) -> str:

@@ -24,16 +24,14 @@ def plot_result(frame: pl.DataFrame, x: str, y: str, color: str | None, catalog:
         )
     # Renamed, since Vega-Lite gives dots and brackets in a name a meaning.
     numeric = {role: frame[column].dtype.is_numeric() for role, column in fields.items()}
-    data = frame.select(
-        **{role: pl.col(c) if numeric[role] else pl.col(c).cast(pl.String) for role, c in fields.items()}
-    )
+    data = pl.DataFrame({role: _plain(frame[column]) for role, column in fields.items()})
     kinds = {
         role: "Q" if numeric[role] and (role != "color" or data[role].n_unique() > 10) else "N"
         for role in fields
     }
     single = data.drop("y").is_unique().all()
     bars = single and not numeric["x"] and numeric["y"]
-    chart: Chart = alt.Chart(alt.InlineData(values=data.fill_nan(None).to_dicts()), width=560, height=320)
+    chart: Chart = alt.Chart(alt.InlineData(values=data.to_dicts()), width=560, height=320)
     chart = (
         chart.mark_bar() if bars else chart.mark_line(point=True) if single else chart.mark_point(filled=True)
     )
@@ -50,3 +48,12 @@ def plot_result(frame: pl.DataFrame, x: str, y: str, color: str | None, catalog:
         chart = chart.encode(color=alt.Color(f"color:{kinds['color']}", title=color, scale=scale))
         chart = chart.encode(xOffset="color:N") if bars and color != x else chart
     return finish(chart, f"{y} against {x}")
+
+
+def _plain(column: pl.Series) -> pl.Series:
+    """Finite numbers, or text."""
+    if column.dtype.is_float():
+        return column.set(~column.is_finite().fill_null(True), None)
+    if column.dtype.is_numeric():
+        return column
+    return pl.Series([None if value is None else str(value) for value in column.to_list()], dtype=pl.String)

@@ -20,7 +20,8 @@ from attnlake.store.tasks import Runner
 
 def choose_key(lake: Lake, model: str | None, family: str | None, realization: int, n: int | None) -> Key:
     keys = [
-        e.key for e in Selection([model] if model else [], [family] if family else []).entries(lake.catalog())
+        e.key
+        for e in Selection([model] if model else None, [family] if family else None).entries(lake.catalog())
     ]
     if not keys:
         raise AttnlakeError("The lake has no such key. `attnlake status` shows what it has.")

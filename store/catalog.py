@@ -8,6 +8,7 @@ from typing import Any
 
 from attnlake.store.errors import NameTakenError
 from attnlake.store.records import Capture, Change, Entry, Family, Key, Model, Part, Record, Slot, Source, Tag
+from attnlake.store.tables import USER_PREFIX
 
 
 @dataclass
@@ -105,6 +106,18 @@ class Catalog:
         for record in records:
             if (old := self.stored(record)) and (reason := _conflict(old, record)):
                 raise NameTakenError(reason)
+
+    def rivals(self, table: str, version: str, replace: bool) -> list[Part]:
+        """The parts of a user's table that another function made. Unless they are to go, they are refused."""
+        if not table.startswith(USER_PREFIX):
+            return []
+        found = [part for part in self.parts if part.slot.table == table and part.version != version]
+        if found and not replace:
+            raise NameTakenError(
+                f"The table {table.removeprefix(USER_PREFIX)!r} was made by another function, or with other "
+                "settings or layers. Choose another name, or pass replace=True to `map_layers`."
+            )
+        return found
 
     def dependents(self, dropped: Iterable[Record], keep_sources: bool = False) -> list[Record]:
         """The given records, with all that would be left dangling or unused without them."""

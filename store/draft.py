@@ -50,7 +50,8 @@ class Draft:
         self._lake.prepare_to_write()
         # Names are repeated, so that one damaged commit cannot orphan all that came after it.
         names = [catalog.stored(r) for r in records if isinstance(r, Model | Family | Source)]
-        return Change(put=(*filter(None, names), *new))
+        rivals = [p for rows in tables for p in catalog.rivals(rows.slot.table, rows.version, rows.replace)]
+        return Change(put=(*filter(None, names), *new), drop=tuple(rivals))
 
     def _claim(self, path: str) -> str:
         self._lake.prepare_to_write()

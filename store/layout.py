@@ -11,6 +11,7 @@ from attnlake.store.records import Key, digest
 
 FORMAT_VERSION = 1
 MARKER = "lake.json"
+HEAD = "lake.head"
 DATABASE = "lake.duckdb"
 DATABASE_STAMP = "lake.duckdb.stamp"
 REPORT = "report.html"

@@ -9,6 +9,7 @@ import threading
 import time
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 
 from attnlake.store import layout
 from attnlake.store.catalog import Catalog
@@ -47,6 +48,8 @@ class Log:
             body = change.model_copy(update={"time": time.time()}).model_dump_json().encode()
             record = b'{"crc": %d, "change": %s}\n' % (zlib.crc32(body), body)
             if self._storage.create(layout.commit_file(catalog.commits + 1), record):
+                with suppress(OSError):
+                    self._storage.write(layout.HEAD, b"%08d\n" % (catalog.commits + 1) * 2)
                 break
         return change
 
@@ -60,9 +63,14 @@ class Log:
         self._storage.create(layout.commit_file(number, "void"), b"")
 
     def _list(self) -> tuple[int, set[int]]:
+        """The last commit's number, and the numbers to skip."""
+        # A lost tail would look like a shorter log, so writers note how far it reaches. The note may lag,
+        # never lead, and is written twice so that a torn one is known and ignored.
+        head = re.fullmatch(rb"(\d{8}\n)\1", self._storage.read(layout.HEAD) or b"")
         names = (re.fullmatch(r"(\d{8})\.(json|void)", name) for name in self._storage.names(layout.CATALOG))
         found = [(int(name[1]), name[2]) for name in names if name]
-        return max((n for n, _ in found), default=0), {n for n, suffix in found if suffix == "void"}
+        last = max(int(head[1]) if head else 0, *(n for n, _ in found), 0)
+        return last, {n for n, suffix in found if suffix == "void"}
 
     def _load(self, numbers: range, voided: set[int]) -> list[tuple[int, Change | None]]:
         records = self._storage.read_many([layout.commit_file(number) for number in numbers])

@@ -9,7 +9,7 @@ from attnlake.store.draft import Draft, commit, drafting
 from attnlake.store.errors import AttnlakeError, NameTakenError, abridge
 from attnlake.store.lake import Lake
 from attnlake.store.records import Capture, Entry, Part, Record, Source
-from attnlake.store.tables import USER_PREFIX, Rows, read_part
+from attnlake.store.tables import Rows, read_part
 from attnlake.store.tasks import Runner
 
 
@@ -66,17 +66,14 @@ def merge(lake: Lake, other: Lake, inputs_only: bool, runner: Runner) -> Merged:
 
 def _check(ours: Catalog, theirs: Catalog, sources: list[Source], inputs_only: bool) -> None:
     names: list[Record] = [*theirs.families.values(), *sources]
+    if not inputs_only:
+        names += [*theirs.models.values(), *theirs.tags.values()]
     try:
-        ours.check_names(names if inputs_only else [*names, *theirs.models.values(), *theirs.tags.values()])
+        ours.check_names(names)
+        for table, version in () if inputs_only else {(p.slot.table, p.version) for p in theirs.parts}:
+            ours.rivals(table, version, replace=False)
     except NameTakenError as error:
         raise NameTakenError(f"Nothing was merged. {error}") from error
-    versions = {p.slot.table: p.version for p in ours.parts if p.slot.table.startswith(USER_PREFIX)}
-    for part in () if inputs_only else theirs.parts:
-        if versions.get(part.slot.table, part.version) != part.version:
-            raise NameTakenError(
-                f"Nothing was merged. Both lakes have a table {part.slot.table.removeprefix(USER_PREFIX)!r}, "
-                "made by different functions. Make one again with `map_layers(..., replace=True)`."
-            )
 
 
 def _merge_capture(

@@ -10,12 +10,12 @@ from attnlake.store.records import Entry
 
 @dataclass(frozen=True)
 class Selection:
-    """The keys that match every field; an empty field matches all."""
+    """The keys that match every field; None matches all."""
 
-    models: Sequence[str] = ()
-    families: Sequence[str] = ()
-    realizations: Sequence[int] = ()
-    lengths: Sequence[int] = ()
+    models: Sequence[str] | None = None
+    families: Sequence[str] | None = None
+    realizations: Sequence[int] | None = None
+    lengths: Sequence[int] | None = None
 
     def entries(self, catalog: Catalog) -> list[Entry]:
         models, families = (
@@ -26,12 +26,14 @@ class Selection:
         return [
             entry
             for entry in catalog.keys.values()
-            if all(not values or value in values for value, values in zip(entry.key, wanted, strict=True))
+            if all(values is None or value in values for value, values in zip(entry.key, wanted, strict=True))
         ]
 
 
-def _known(what: str, names: Sequence[str], known: Collection[str]) -> list[str]:
+def _known(what: str, names: Sequence[str] | None, known: Collection[str]) -> list[str] | None:
     """The names, any that is not itself in the lake being split at its commas."""
+    if names is None:
+        return None
     parts = [
         part for name in names for part in ([name] if name in known else map(str.strip, name.split(",")))
     ]

@@ -37,13 +37,16 @@ class Storage(ABC):
     def read_many(self, paths: list[str]) -> list[bytes | None]:
         return [self.read(path) for path in paths]
 
+    def copy(self, file: str, target: str) -> None:
+        self.write(target, self.read(file) or b"")
+
     @abstractmethod
     def read(self, path: str) -> bytes | None:
         """A file's bytes, or None if it is not there."""
 
     @abstractmethod
     def write(self, path: str, data: bytes) -> FileInfo:
-        """Write a file whose name no one else uses."""
+        """Write a file in place. Others may see it unfinished."""
 
     @abstractmethod
     def create(self, path: str, data: bytes) -> bool:
@@ -111,6 +114,11 @@ class LocalStorage(Storage):
         finally:
             self.remove(draft)
         return True
+
+    def copy(self, file: str, target: str) -> None:
+        (self.folder / target).parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileExistsError, FileNotFoundError):
+            os.link(self.folder / file, self.folder / target)
 
     def names(self, folder: str) -> list[str]:
         try:

@@ -7,6 +7,7 @@ from attnlake.store import layout
 from attnlake.store.catalog import Catalog
 from attnlake.store.errors import DamageError
 from attnlake.store.lake import Lake
+from attnlake.store.leftovers import find_leftovers
 from attnlake.store.log import damaged_commit
 from attnlake.store.records import Capture, Change, Part, Record, Slot
 from attnlake.store.tables import checked
@@ -41,6 +42,8 @@ def verify(lake: Lake, repair: bool, runner: Runner) -> Verification:
         for number in commits:
             lake.log.void(number)
     catalog = lake.catalog()
+    for orphan in find_leftovers(lake) if commits else ():  # What only a lost commit named.
+        _keep_copy(lake, orphan.path)
     captures = [capture for capture in catalog.captures.values() if capture.tensors]
     entries: list[Capture | Part] = [*captures, *catalog.parts]
     failures = list(filter(None, runner.run("verify", partial(_check, lake), entries, len(entries))))
@@ -49,7 +52,8 @@ def verify(lake: Lake, repair: bool, runner: Runner) -> Verification:
     if repair:
         lake.log.commit(partial(_without, set(damaged)))
         for path in damaged:
-            _set_aside(lake, path)
+            _keep_copy(lake, path)
+            lake.storage.remove(path)
     return Verification(len(captures), len(entries) - len(captures), (*problems, *damaged.values()), repair)
 
 
@@ -77,7 +81,6 @@ def _without(damaged: set[str], catalog: Catalog) -> Change:
     return Change(drop=tuple(catalog.dependents([*parts, *unknown], keep_sources=True)), put=tuple(emptied))
 
 
-def _set_aside(lake: Lake, path: str) -> None:
+def _keep_copy(lake: Lake, path: str) -> None:
     for file in lake.storage.files(path):
-        lake.storage.write(f"{layout.DAMAGED}/{file}", lake.storage.read(file) or b"")
-    lake.storage.remove(path)
+        lake.storage.copy(file, f"{layout.DAMAGED}/{file}")

@@ -3,6 +3,7 @@
 import io
 import numbers
 import zipfile
+import zlib
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -44,17 +45,15 @@ def read_table(options: Options) -> Table:
 def _sheet(path: Path, name: str | None) -> list[Row]:
     import openpyxl
 
+    sheets = {}
     try:
         book = openpyxl.load_workbook(io.BytesIO(files.read_bytes(path)), read_only=True, data_only=True)
-    except (zipfile.BadZipFile, KeyError) as error:
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # The size that a file declares can be wrong.
+            if name is None or files.plain(name) == files.plain(sheet.title):
+                sheets[sheet.title] = [list(map(_cell, row)) for row in sheet.iter_rows(values_only=True)]
+    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError) as error:
         raise AttnlakeError("It is no whole xlsx workbook. Save it again, as xlsx or CSV.") from error
-    sheets = {}
-    for sheet in book.worksheets:
-        sheet.reset_dimensions()  # The size that a file declares can be wrong.
-        if name is None or files.plain(name) == files.plain(sheet.title):
-            sheets[sheet.title] = [
-                [_cell(value) for value in row] for row in sheet.iter_rows(values_only=True)
-            ]
     with_numbers = {
         k: rows for k, rows in sheets.items() if any(isinstance(c, float) for r in rows for c in r)
     }
@@ -114,10 +113,10 @@ def _mapping_columns(data: dict[Any, Any]) -> tuple[dict[Any, list[Any]], bool]:
         return columns, True
     lists = {name: value for name, value in data.items() if isinstance(value, list)}
     nested = [value for value in lists.values() if value and isinstance(value[0], dict | list)]
-    if len(nested) == 1:
+    if len(nested) == 1 and len(nested[0]) >= max(map(len, lists.values())):
         return _columns(nested[0])
     if lists:
-        return lists, True
+        return {name: value for name, value in lists.items() if value not in nested} or lists, True
     if data and all(isinstance(value, dict) for value in data.values()):
         labels = list(dict.fromkeys(label for value in data.values() for label in value))
         if len(labels) < len(data):  # The long axis is time.
@@ -135,5 +134,5 @@ def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def _cell(value: Any) -> Cell:
     if isinstance(value, numbers.Real | Decimal) and not isinstance(value, bool):
-        return float(value)
+        return float(Decimal(value) if isinstance(value, int) else value)  # Infinite if it is too large.
     return None if value is None else str(value).strip()

@@ -14,7 +14,7 @@ from attnlake.store.errors import AttnlakeError, abridge
 log = logging.getLogger("attnlake")
 
 _DELIMITERS = ("\t", ";", "|", ",", " ")
-_SUMMARY = re.compile(r"\s*(grand |sub ?)?(totals?|sum|summe|mean|average|avg)\b", re.IGNORECASE)
+_SUMMARY = re.compile(r"\s*(grand |sub ?)?(totals?|sum|summe|gesamt|mean|average|avg)\b", re.IGNORECASE)
 _ERROR_VALUE = r"#[A-Z/]+[!?0]*"
 _DATUM = re.compile(rf"\s*([-+]?\.?\d\S*( [\d:]+)?|{_ERROR_VALUE})\s*")
 _AMOUNT = re.compile(r"(^|\s)[-+]?\d[\d.,]*($|\s)")
@@ -118,52 +118,58 @@ def find_table(rows: list[Row], header: bool | None, delimiter: str | None = Non
 
 def _bounds(rows: list[Row], numeric: list[int], header: bool | None) -> tuple[int | None, int, int]:
     """The index of the header, of the first row of data, and of the row after the last."""
-
-    def has_number(row: Row) -> bool:
-        return any(is_number(row.cells[index]) for index in numeric)
-
-    def is_data(row: Row) -> bool:
-        """Gaps and typing slips must count as data, to be refused rather than dropped as titles or notes."""
-        values, filled = (
-            [row.cells[index] for index in numeric],
-            [c for c in row.cells if c not in ("", None)],
-        )
-        if _is_blank(row) or (isinstance(filled[0], str) and _SUMMARY.match(filled[0])):
-            return False
-        if any(isinstance(c, str) and not (is_gap(c) or is_number(c) or _DATUM.fullmatch(c)) for c in values):
-            return has_number(row) or (len(filled) > 1 and bool(_DATUM.fullmatch(str(filled[0]))))
-        return (
-            any(c not in ("", None) for c in values)
-            or len(filled) > 1
-            or bool(_DATUM.fullmatch(str(filled[0])))
-        )
-
     filled = [index for index, row in enumerate(rows) if not _is_blank(row)]
-    data = [index for index in filled if is_data(rows[index])]
+    numbered = [rows[i] for i in filled if any(is_number(rows[i].cells[column]) for column in numeric)]
+    # Where rows open with dates or numbers, one that opens with a word is not of the table.
+    dated = 2 * sum(not _is_word(row.cells[0]) for row in numbered) >= len(numbered)
+    data = [index for index in filled if _is_data(rows[index], numeric, dated)]
     if not data:
         raise AttnlakeError("It has no rows of data. Give a table with a column of numbers.")
     start, end = data[0], data[-1] + 1
-    above = [index for index in filled if index < start]
-    if header is False:
-        return None, start, end
-    if header:
-        return filled[0], filled[0] + 1, end
-    named = [i for i in above if any(rows[i].cells[column] not in ("", None) for column in numeric)]
-    if len(named) > 1 and any(_AMOUNT.search(str(rows[named[-1]].cells[column])) for column in numeric):
+    inside = [rows[index] for index in filled if start < index < end]
+    totals = [row for row in inside if _is_total(row)]
+    if 0 < len(totals) < 3 or (totals and dated):
+        raise AttnlakeError(f"Line {totals[0].line} looks like a total inside the table. Remove it.")
+    if header is not None:
+        return (filled[0], filled[0] + 1, end) if header else (None, start, end)
+    named = [i for i in filled if i < start and any(rows[i].cells[c] not in ("", None) for c in numeric)]
+    if len(named) > 1 and len(rows[start].cells) == 1 and _AMOUNT.search(str(rows[named[-1]].cells[0])):
         named.pop()  # As "about 20": more likely a spoiled first value than a name under a title.
     if named:
         return named[-1], named[-1] + 1, end
-    first = [cell for cell in rows[start].cells if cell not in ("", None)]
-    counted = len(rows[start].cells) > 1 and first in (
-        [str(i) for i in range(len(first))],
-        list(range(len(first))),
-    )
-    if counted and (len(first) > 2 or rows[start].cells[0] in ("", None)):
+    if _may_be_numbered_header(rows[start], inside):
         raise AttnlakeError(
-            f"Line {rows[start].line} counts from 0, so it may be column names or data. Pass --header or "
-            "--no-header."
+            f"Line {rows[start].line} counts from 0, so it may be column names or data. "
+            "Pass --header or --no-header."
         )
     return None, start, end
+
+
+def _is_data(row: Row, numeric: list[int], dated: bool) -> bool:
+    """Gaps and typing slips must count as data, to be refused rather than dropped as titles or notes."""
+    values, filled = [row.cells[index] for index in numeric], [c for c in row.cells if c not in ("", None)]
+    if _is_total(row) or (dated and _is_word(row.cells[0])):
+        return False
+    if any(map(_is_word, values)):
+        return any(map(is_number, values)) or (len(filled) > 1 and not _is_word(filled[0]))
+    return any(cell not in ("", None) for cell in values) or len(filled) > 1 or not _is_word(filled[0])
+
+
+def _is_word(cell: Cell) -> bool:
+    return isinstance(cell, str) and not (is_gap(cell) or is_number(cell) or _DATUM.fullmatch(cell))
+
+
+def _is_total(row: Row) -> bool:
+    return bool(_SUMMARY.match(str(next(cell for cell in row.cells if cell not in ("", None)))))
+
+
+def _may_be_numbered_header(first: Row, rest: list[Row]) -> bool:
+    """As the `0,1,2` that a data frame writes for columns without names."""
+    cells = [cell for cell in first.cells if cell not in ("", None)]
+    if cells not in ([str(index) for index in range(len(cells))], list(range(len(cells)))):
+        return False
+    fractional = isinstance(cells[0], str) and all("." in str(row.cells[-1]) for row in rest[:20])
+    return len(cells) > 2 or len(cells) < len(first.cells) or fractional
 
 
 def _check_widths(body: list[Row], unpadded: list[Row], width: int, title: Row | None) -> None:

@@ -20,6 +20,9 @@ from attnlake.store.records import Family
 
 WINDOW = 1000
 
+_INFINITE = 1e300
+"""Sentinels near the largest float stand for infinity, and their range would overflow."""
+
 log = logging.getLogger("attnlake")
 
 Indices = NDArray[np.intp]
@@ -50,6 +53,11 @@ def _choose_columns(table: Table, options: Options) -> list[int]:
     ]
     if len(numeric) > 1 and table.named and table.names[0] == "1" and numeric[0] == 0:
         numeric.pop(0)  # The unnamed index that a data frame writes.
+    if numeric == [0] and len(table.columns) > 1 and _counts(table.columns[0]):
+        raise AttnlakeError(
+            f"Its only numbers, in {table.names[0]!r}, just count the rows. Write the values of the other "
+            "columns as plain numbers, or pick one with --column."
+        )
     if len(numeric) == 1 or (numeric and options.channels):
         return numeric
     if not numeric:
@@ -61,6 +69,11 @@ def _choose_columns(table: Table, options: Options) -> list[int]:
         f"{unnamed}Several columns hold numbers. Pick with --column: {candidates}."
         + (commas if table.delimiter == "," else "")
     )
+
+
+def _counts(column: list[cells.Cell]) -> bool:
+    values = np.array([cells.number(cell, ".") for cell in column], np.float64)
+    return len(values) > 2 and bool((np.diff(values) == 1).all())
 
 
 def _matches(table: Table, name: str) -> list[int]:
@@ -98,7 +111,7 @@ def _numbers(table: Table, index: int, decimal: str | None) -> Values:
     if mark == ",":
         log.info("Read the commas in %r as decimal marks.", name)
     array = np.array(values, np.float64)
-    return np.where(np.isfinite(array), array, np.nan)
+    return np.where(np.abs(array) < _INFINITE, array, np.nan)
 
 
 def _decimal_mark(table: Table, index: int) -> str:
@@ -111,7 +124,7 @@ def _decimal_mark(table: Table, index: int) -> str:
     if len(marks := cells.decimal_marks(others)) == 1:
         return marks[0]
     # A writer that leaves `1.234` bare beside `987` may be grouping thousands; `1.234` throughout is not.
-    bare = any(isinstance(c, str) and re.fullmatch(r"\d{3}", c) for c in column)
+    bare = any(isinstance(c, str) and re.fullmatch(r"-?[1-9]\d{0,2}", c) for c in column)
     if "," not in cell and table.delimiter != ";" and (table.delimiter == "," or not bare):
         return "."
     if "," in cell and table.delimiter == ",":

@@ -30,8 +30,12 @@ _CODE = {
     "r jl m sql hs ml f f90 html css xml yaml yml toml".split()
 }
 _CONTROL = re.compile(r"\x1b\[[\d;]*m|[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufeff]")
+_GUTENBERG = re.compile(
+    r"\*{3} ?START OF TH\w+ PROJECT GUTENBERG[^*]*\*{3}(.*?)(?:\*{3} ?END OF TH\w+ PROJECT GUTENBERG|\Z)",
+    re.DOTALL,
+)
 _BOILERPLATE = re.compile(
-    r"\s*(\*\*\* ?(start|end) of .*|.{0,40}project gutenberg.{0,80}|(copyright (\(c\)|©|\d{4})|©).{0,120}"
+    r"\s*((end of )?(the )?project gutenberg('s| ebook).{0,120}|(copyright (\(c\)|©|\d{4})|©).{0,120}"
     r"|.{0,80}all rights reserved\.?|e-mail to a friend ?\.?|[-=*_#~ ]{3,})\s*",
     re.IGNORECASE,
 )
@@ -59,8 +63,7 @@ def clean_prose(text: str) -> str:
     >>> clean_prose("Salt &amp; pepper,\n-----\n  to taste&not.")
     'Salt & pepper, to taste&not.'
     """
-    text = re.split(r"\*\*\* ?START OF .*\n", text)[-1]
-    text = re.split(r"\*\*\* ?END OF ", text)[0]
+    text = " ".join(book[1] for book in _GUTENBERG.finditer(text)) or text
     text = re.sub(r"&#?\w+;", lambda entity: html.unescape(entity[0]), text)
     lines = (line for line in text.split("\n") if not _BOILERPLATE.fullmatch(line))
     return clean_code(" ".join(" ".join(lines).split()))

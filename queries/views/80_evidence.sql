@@ -14,13 +14,25 @@ counts as (
     from cells
     group by scope, model, n, family, is_numeric
 ),
-best_length as (
-    select scope, model, n
+coverage as (
+    select
+        scope, model, n, count(distinct is_numeric) as sides, count(*) as families,
+        count(*) filter (realizations > 1) as replicated
     from counts
     group by scope, model, n
+),
+best_length as (
+    -- The longest n that has most of the families, so that neither a stray long prompt nor a short one moves it.
+    select scope, model, n
+    from (
+        select
+            scope, model, n, sides,
+            replicated >= 0.75 * max(replicated) over (partition by scope, model, sides) as enough_replicated,
+            families >= 0.75 * max(families) over (partition by scope, model, sides) as enough_families
+        from coverage
+    )
     qualify row_number() over (
-        partition by scope, model
-        order by count(distinct is_numeric) desc, count(*) filter (realizations > 1) desc, count(*) desc, n desc
+        partition by scope, model order by sides desc, enough_replicated desc, enough_families desc, n desc
     ) = 1
 ),
 members as (

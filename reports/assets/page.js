@@ -38,7 +38,15 @@ function chainChoosers(element, view, { choosers = [], combinations = [] } = {})
     });
     return view.runAsync();
   };
-  element.addEventListener("change", () => view.runAsync().then(update));
+  // Ahead of Vega's own listener, which would first draw the combination that may not exist.
+  const choose = (event) => {
+    const index = choosers.findIndex((column) => `pick_${column}` === event.target.name);
+    if (index < 0) return;
+    event.stopPropagation();
+    view.signal(event.target.name, combinations.find((row) => String(row[index]) === event.target.value)[index]);
+    update();
+  };
+  for (const type of ["input", "change"]) element.addEventListener(type, choose, true);
   return update();
 }
 

@@ -104,6 +104,37 @@ def test_a_users_table_is_bound_to_its_function(lake):
     ]
 
 
+class Scaled:
+    def __init__(self, factor):
+        self.factor = factor
+
+    def trace(self, attention, hidden):
+        return self.factor * np.trace(attention)
+
+
+def test_a_change_of_setting_helper_or_object_is_a_change_of_function(lake):
+    settings, calls, helper = {"factor": 1}, [], Scaled(1).trace
+
+    def function(attention, hidden):
+        calls.append(len(hidden))
+        return settings["factor"] * helper(attention, hidden)
+
+    for _ in range(2):
+        api.map_layers(lake, "mine", function)
+    assert len(calls) == 20
+    for settings["factor"], helper in ((2, Scaled(1).trace), (1, Scaled(2).trace), (1, measure)):  # noqa: B007
+        with pytest.raises(NameTakenError):
+            api.map_layers(lake, "mine", function)
+    assert [api.map_layers(lake, "named", Scaled(k).trace, version="a").graphs for k in (1, 2)] == [20, 0]
+
+
+def test_a_replacement_that_fails_leaves_the_table(lake):
+    api.map_layers(lake, "mine", measure)
+    with pytest.raises(ZeroDivisionError):
+        api.map_layers(lake, "mine", lambda attention, hidden: 1 / 0, replace=True)
+    assert api.sql(lake, "from mine").height == 24
+
+
 @pytest.mark.parametrize(
     ("name", "result", "message"),
     [

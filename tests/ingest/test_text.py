@@ -37,10 +37,9 @@ def test_prose_is_cleaned_and_code_keeps_its_whitespace(tmp_path):
         ("text", "Café & tea, twice."),
         ("code", "if x:\n\ty = '&amp;'\n"),
     ]
-    assert (
-        clean_prose("Licence.\n*** START OF THE BOOK ***\nIt began.\n*** END OF THE BOOK ***\nLicence.")
-        == "It began."
-    )
+    book = "Licence.\n*** START OF THE {0} ***\nIt began.\n*** END OF THE {0} ***\nLicence."
+    assert clean_prose(book.format("PROJECT GUTENBERG EBOOK")) == "It began."
+    assert clean_prose(book.format("LOG")).count("Licence.") == 2
 
 
 def test_a_folder_gives_distinct_files_first_and_names_what_it_leaves_out(tmp_path, caplog):

@@ -150,11 +150,15 @@ def test_one_realization_or_equal_ones_are_not_enough_data(tmp_path, settings):
     assert verdicts(tmp_path) == {"not enough data"}
 
 
-def test_a_stray_long_prompt_does_not_move_the_verdicts(tmp_path):
+def test_a_stray_long_or_short_prompt_does_not_move_the_verdicts(tmp_path):
     add_model(lake := Lake.create(tmp_path), "m", as_published)
     made_up.add(lake, "m", "lorenz", 3, [900], {"diagnostics": [{"n": 900, "layer": 1, "fiedler": 2.0}]})
     made_up.add(lake, "m", "period-2", 0, [500], {"diagnostics": [{"n": 500, "layer": 1, "fiedler": 0.0}]})
-    assert verdicts(lake) == {"holds"}
+    for realization in (0, 1):
+        made_up.add(lake, "m", "period-8", realization, [100], {"diagnostics": [{"n": 100, "layer": 1}]})
+    assert api.sql(lake, "select distinct n, realizations, verdict from findings").rows() == [
+        (500, 3, "holds")
+    ]
 
 
 def test_models_are_compared_on_the_families_they_share(tmp_path):

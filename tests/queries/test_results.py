@@ -64,3 +64,11 @@ def test_a_long_table_says_that_it_is_cut(clean, cli):
     assert cli("sql", "from range(1001)", "--lake", clean).stdout.endswith(
         "999\n… and more than these 1,000 rows. Use --format csv for all.\n"
     )
+
+
+def test_a_file_is_never_cut_nor_written_in_a_format_it_is_not_named_for(clean, cli, tmp_path):
+    codes = [
+        cli("sql", "from range(1001)", "--lake", clean, "--output", tmp_path / name).exit_code
+        for name in ("a.txt", "a.xlsx")
+    ]
+    assert (codes, (tmp_path / "a.txt").read_text().split()[-1]) == ([0, 1], "1000")

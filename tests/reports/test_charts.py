@@ -120,3 +120,9 @@ def test_a_sheet_varies_one_setting(lake, sheet, layouts, panels):
 def test_a_graph_that_cannot_be_drawn_says_why(lake, options, message):
     with pytest.raises(AttnlakeError, match=message):
         api.graph(lake, **{"family": "period-2"} | options)
+
+
+def test_a_result_with_infinities_or_lists_still_charts(clean, tmp_path):
+    chart = api.plot(clean, "select [i] as x, 1 / i as y from range(3) as r (i)", x="x", y="y")
+    api.save_chart(chart, tmp_path / "chart.html")
+    assert [row["y"] for row in chart.data.values] == [None, 1, 0.5]

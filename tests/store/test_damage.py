@@ -105,6 +105,18 @@ def test_a_damaged_commit_stops_every_reader_and_is_made_again(lake, clean, mode
     assert_found_and_mended(lake, clean, model, cli, path.name)
 
 
+@pytest.mark.parametrize("kept", [0, 3])
+def test_a_catalog_that_lost_its_end_is_damage_and_nothing_is_deleted(lake, clean, model, cli, kept):
+    tensors = sorted(lakes.contents(lake / "tensors").values())
+    for path in sorted((lake / "catalog").iterdir())[kept:]:
+        path.unlink()
+    with pytest.raises(DamageError, match=f"{kept + 1:08d}.json"):
+        api.compute(lake)
+    assert sorted(lakes.contents(lake / "tensors").values()) == tensors
+    assert_found_and_mended(lake, clean, model, cli, f"{kept + 1:08d}.json")
+    assert len(list((lake / "damaged").rglob("*.zarr"))) == 5 - kept
+
+
 def test_losing_any_one_commit_never_duplicates_or_strands_a_row(lake, model, tmp_path):
     api.compute(lake, lengths=16)
     api.prune(lake, realization=2, remove=True)

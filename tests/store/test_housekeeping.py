@@ -66,6 +66,7 @@ def test_a_capture_goes_only_when_no_kept_key_needs_it(lake):
 
 
 def test_removing_everything_frees_the_names(lake, model):
+    assert api.prune(lake, family=[], remove=True).keys == ()
     api.prune(lake, remove=True)
     assert all(table.is_empty() for table in lakes.tables(lake).values())
     assert lakes.contents(lake / "tables") == lakes.contents(lake / "tensors") == {}

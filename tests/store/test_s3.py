@@ -74,7 +74,14 @@ def test_ingest_compute_sql_and_report_work_on_s3(server, model, clean, tmp_path
     lakes.build(url, model)
     lakes.assert_same_tables(url, clean)
     assert api.report(url, family="period-2") == f"{url}/report.html"
-    assert set(Lake(url).storage.names("")) == {"catalog", "lake.json", "report.html", "tables", "tensors"}
+    assert set(Lake(url).storage.names("")) == {
+        "catalog",
+        "lake.head",
+        "lake.json",
+        "report.html",
+        "tables",
+        "tensors",
+    }
     assert api.merge(tmp_path, url).keys == 12
     api.prune(url, family="period-2")
     assert (api.verify(url).problems, api.status(url).leftover_bytes) == ((), 0)
