@@ -35,7 +35,9 @@ def test_an_old_lake_opens_whole(old):
     for view, (columns, count, first) in expected["views"].items():
         names = ", ".join(f'"{column}"' for column in columns)
         assert api.sql(lake, f"select count(*) from {view}").item() == count, view
-        found = api.sql(lake, f"select columns(*)::varchar from (select {names} from {view} order by all limit 1)")
+        found = api.sql(
+            lake, f"select columns(*)::varchar from (select {names} from {view} order by all limit 1)"
+        )
         for ours, theirs in zip(found.row(0), first, strict=True):
             assert ours == theirs or float(ours) == pytest.approx(float(theirs), rel=1e-9), view
     for key, attention, hidden in expected["tensors"]:
@@ -50,7 +52,9 @@ def test_an_old_lake_takes_new_work(old, model):
     assert api.status(lake).pending_keys == 0
 
 
-@pytest.mark.parametrize(("marker", "message"), [('{"format_version": 2}', "version 2.*Upgrade"), ('{"format_ver', "damaged")])
+@pytest.mark.parametrize(
+    ("marker", "message"), [('{"format_version": 2}', "version 2.*Upgrade"), ('{"format_ver', "damaged")]
+)
 def test_a_newer_or_unreadable_version_is_refused(lake, marker, message):
     (lake / "lake.json").write_text(marker)
     with pytest.raises(AttnlakeError, match=message):

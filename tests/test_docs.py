@@ -1,0 +1,91 @@
+"""The docs' examples, with a tiny model in a folder that has the real model's name."""
+
+import contextlib
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import click
+import pytest
+
+import lakes
+import tiny
+from attnlake import api
+from attnlake.cli import main
+from attnlake.ingest.study import DEFAULT_MODEL, read_study
+from attnlake.store import Lake
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    pattern = re.compile(rf"^```{language}\n(.*?)^```", re.MULTILINE | re.DOTALL)
+    return [block for page in PAGES for block in pattern.findall(page.read_text("utf-8"))]
+
+
+def commands(language):
+    lines = (line for block in blocks(language) for line in block.splitlines())
+    return [shlex.split(line)[1:] for line in lines if line.startswith("attnlake ")]
+
+
+@pytest.fixture(scope="module")
+def reader(tmp_path_factory):
+    """In the folder of someone who has run the quick study and then every command in the docs."""
+    folder = tmp_path_factory.mktemp("reader")
+    tiny.save(folder / DEFAULT_MODEL, num_hidden_layers=12)
+    for name in ("docs", "examples"):
+        shutil.copytree(ROOT / name, folder / name)
+    with contextlib.chdir(folder), pytest.MonkeyPatch.context() as patch:
+        patch.delenv("ATTNLAKE_LAKE", raising=False)
+        patch.setattr("attnlake.reports.exhibits.USUAL_N", 50)  # Small graphs are quick to lay out.
+        api.ingest("lake", "quick")
+        for arguments in commands("sh"):
+            lakes.succeed(*arguments)
+        yield folder
+
+
+def test_the_commands_make_the_files_they_name(reader):
+    outputs = [
+        arguments[arguments.index("--output") + 1] for arguments in commands("sh") if "--output" in arguments
+    ]
+    assert len(outputs) > 5
+    assert [name for name in outputs if not (reader / name).stat().st_size] == []
+
+
+@pytest.mark.parametrize("query", blocks("sql"))
+def test_each_query_has_an_answer(reader, query):
+    assert api.sql("lake", query).height
+
+
+def test_the_python_examples_run_and_plain_zarr_reads_what_the_lake_does(reader):
+    readings = []
+    for block in blocks("python"):
+        exec(block, names := {"__name__": "example"})
+        readings += [(names["attention"].tolist(), names["hidden"].tolist())] if "hidden" in names else []
+    assert len(readings) == 2
+    assert readings[0] == readings[1]
+
+
+@pytest.mark.parametrize("arguments", commands("bash"), ids=" ".join)
+def test_commands_that_need_a_cluster_or_a_download_parse(arguments):
+    assert isinstance(main.commands[arguments[0]].make_context(arguments[0], arguments[1:]), click.Context)
+
+
+def test_the_study_files_are_valid(tmp_path):
+    (tmp_path / "docs.toml").write_text(*blocks("toml"))
+    assert all(read_study(path, {}) for path in [tmp_path / "docs.toml", *(ROOT / "examples").glob("*.toml")])
+
+
+def test_the_schema_page_is_current(tmp_path):
+    assert (ROOT / "docs/schema.md").read_text("utf-8").endswith(api.schema(Lake.create(tmp_path)))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]+)#?([^)]*)\)", page.read_text("utf-8")):
+        assert (page.parent / file).exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text("utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
