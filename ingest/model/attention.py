@@ -20,9 +20,10 @@ _SAFE_MASS = 1e-20
 class Heads(Protocol):
     """One layer's attention."""
 
-    @property
-    def block_rows(self) -> int:
-        """How many rows to ask for at once."""
+    device: torch.device
+    """Where the weights are. In a model spread over GPUs, the states that entered may be elsewhere."""
+    block_rows: int
+    """How many rows to ask for at once."""
 
     def groups(self, rows: Tensor, lead: int) -> Iterator[tuple[Tensor, Tensor]]:
         """For some ascending rows, a few heads at a time: the weights after the lead, and the weight on it.
@@ -60,6 +61,7 @@ class Scores:
         self._plain = softcap is None and sinks is None
         # On a CPU it pays to finish the rows that are scored anyway. A GPU's fused kernel is quicker still.
         self._reuse = query.is_cpu or not self._plain
+        self.device = query.device
         self.block_rows = _block_rows(self._group, key.shape[1], query.device)
 
     def groups(self, rows: Tensor, lead: int) -> Iterator[tuple[Tensor, Tensor]]:
@@ -122,7 +124,7 @@ class Weights:
     """The general path: all the weights that a model's own attention returned, as (head, row, key)."""
 
     def __init__(self, values: Tensor) -> None:
-        self._values = values
+        self._values, self.device = values, values.device
         self.block_rows = _block_rows(len(values), values.shape[-1], values.device)
         self.underflowed = 0
 

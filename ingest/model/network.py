@@ -58,7 +58,7 @@ class Network:
         def observe(number: int, states: Tensor, heads: Heads) -> None:
             nonlocal underflowed
             if number in layers:
-                graph, ginis, sinks = pooling.attention(heads, states.device)
+                graph, ginis, sinks = pooling.attention(heads)
                 layer = Layer(number, graph, pooling.hidden(states), ginis, sinks)
                 if not all(np.isfinite(values).all() for values in (graph, layer.hidden, sinks)):
                     raise self.not_finite(f"layer {number}")

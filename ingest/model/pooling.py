@@ -39,8 +39,9 @@ class Pooling:
     def hidden(self, states: Tensor) -> Array:
         return _numpy(self._pool_rows(states[self._rows.to(states.device)].float(), 0, self._n))
 
-    def attention(self, heads: Heads, device: torch.device) -> tuple[Array, Array | None, Array]:
+    def attention(self, heads: Heads) -> tuple[Array, Array | None, Array]:
         """The head-mean attention, each row's head-mean Gini, and its head-mean weight on BOS."""
+        device = heads.device
         attention = torch.zeros(self._n, self._n, device=device)
         ginis, sinks = torch.zeros(2, self._n, device=device)
         step = max(1, heads.block_rows * self._n // len(self._rows))
