@@ -155,12 +155,12 @@ intervals as (
     from models
     cross join internal.claims
     left join pooled using (model, claim, diagnostic)
-    left join lengths on lengths.model = models.model and scope = if(number = 8, 'text', 'main')
+    left join lengths on lengths.model = models.model and scope = case number when 8 then 'text' else 'main' end
 )
 select
     model, claim, diagnostic, n, families, statistic,
-    if(low < least_value, least_value, low) as low,
-    if(least_value is not null and high > 1, 1, high) as high,
+    case when low < least_value then least_value else low end as low,
+    case when least_value is not null and high > 1 then 1 else high end as high,
     case when low > threshold then 'holds' when high <= threshold then 'does not hold' else 'not enough data' end as verdict,
     threshold, rule, realizations, number, statement
 from intervals
