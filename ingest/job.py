@@ -1,12 +1,14 @@
 """An ingest from start to end: plan every step, then do what is missing."""
 
 import logging
+from collections.abc import Callable, Sequence
 from functools import partial
 
 from attnlake.ingest import tasks
 from attnlake.ingest.estimate import Estimate, check_room, estimate
 from attnlake.ingest.plan import Plan, make_plan
 from attnlake.ingest.study import Options
+from attnlake.store.catalog import Catalog
 from attnlake.store.draft import commit
 from attnlake.store.errors import NameTakenError
 from attnlake.store.lake import Lake
@@ -15,25 +17,20 @@ from attnlake.store.records import Change
 from attnlake.store.status import Pending
 from attnlake.store.tasks import Runner, Shard
 
+Planner = Callable[[Catalog], Plan]
+
 log = logging.getLogger("attnlake")
 
 
 def ingest(
     lake: Lake, steps: list[Options], runner: Runner, shard: Shard, pending: Pending, dry_run: bool
 ) -> Estimate:
-    # All steps are planned first, so that a mistake in the last costs no time and changes nothing.
-    catalog, plans = lake.catalog(), []
-    start = catalog.commits
-    for options in steps:
-        plans.append(plan := make_plan(lake, catalog, options, shard, runner.executor, pending))
-        bindings = [plan.binding, *(task.binding for task in plan.captures)]
-        names = [
-            r
-            for binding in bindings
-            for r in binding.records()
-            if r.type in ("model", "family", "source", "tag")
-        ]
-        catalog = catalog.after([Change(put=tuple(names))])
+    planners = [
+        partial(make_plan, lake, options=o, shard=shard, executor=runner.executor, pending=pending)
+        for o in steps
+    ]
+    start = lake.catalog()
+    plans = _plan_all(start, planners)
     cost = estimate(plans)
     if dry_run:
         return cost
@@ -43,23 +40,34 @@ def ingest(
         reclaim(lake)
     check_room(lake, cost.disk_bytes)
     try:
-        for options, plan in zip(steps, plans, strict=True):
-            current = lake.catalog().commits == start
-            while True:
-                if not current:
-                    plan = make_plan(lake, lake.catalog(), options, shard, runner.executor, pending)
-                try:
-                    _carry_out(lake, plan, runner)
-                    break
-                except NameTakenError:
-                    # Another process bound a name first. Planning again adopts its states, or refuses.
-                    current = False
+        for planner, plan in zip(planners, plans, strict=True):
+            catalog = lake.catalog()
+            _carry_out(lake, plan if catalog is start else planner(catalog), planner, runner)
     finally:
         tasks.unload()
     return cost
 
 
-def _carry_out(lake: Lake, plan: Plan, runner: Runner) -> None:
+def _plan_all(catalog: Catalog, planners: Sequence[Planner]) -> list[Plan]:
+    """Before any runs, so that a mistake in the last step costs no time and changes nothing."""
+    plans = []
+    for planner in planners:
+        plans.append(plan := planner(catalog))
+        bindings = [plan.binding, *(task.binding for task in plan.captures)]
+        names = (record for binding in bindings for record in binding.records() if record.type != "key")
+        catalog = catalog.after([Change(put=tuple(names))])
+    return plans
+
+
+def _carry_out(lake: Lake, plan: Plan, planner: Planner, runner: Runner) -> None:
+    try:
+        _run(lake, plan, runner)
+    except NameTakenError:
+        # Another process bound a name first. Planning again adopts its states, or refuses.
+        _carry_out(lake, planner(lake.catalog()), planner, runner)
+
+
+def _run(lake: Lake, plan: Plan, runner: Runner) -> None:
     if runner.executor:
         lake.prepare_to_write()
     if plan.binding.samples:

@@ -9,6 +9,7 @@ from attnlake.queries import schema
 from attnlake.queries.stored import create_stored
 from attnlake.store import database
 from attnlake.store.catalog import Catalog
+from attnlake.store.errors import DamageError
 from attnlake.store.lake import Lake, Location
 from attnlake.store.records import digest
 from attnlake.store.tables import check_parts
@@ -25,7 +26,12 @@ def connect(lake: Lake | Location) -> duckdb.DuckDBPyConnection:
     """
     lake = lake if isinstance(lake, Lake) else Lake(lake)
     catalog = lake.catalog()
-    check_parts(lake.storage, catalog.parts)
+    try:
+        check_parts(lake.storage, catalog.parts)
+    except DamageError:
+        if catalog.paths <= lake.catalog().paths:
+            raise
+        return connect(lake)  # The file may have been pruned meanwhile.
     connection = duckdb.connect(config=_OFFLINE)
     _populate(connection, lake, catalog)
     return connection

@@ -50,11 +50,13 @@ group by model, family, n;
 -- How much energy is in a range of modes, both ends included?
 -- One row for each (key, layer).
 create macro band_energy(first_mode, last_mode) as table
-select
-    model, family, realization, n, layer, internal.band(energies, first_mode, last_mode) as energy,
-    energy / nullif(total_energy, 0) as energy_share
-from stored.keys
-join stored.modes using (capture_id, n);
+select model, family, realization, n, layer, energy, energy / nullif(total_energy, 0) as energy_share
+from (
+    -- Subqueries, since DuckDB 1.x clients cannot read a macro that has a `with`.
+    select model, family, realization, n, layer, total_energy, internal.band(energies, first_mode, last_mode) as energy
+    from stored.keys
+    join stored.modes using (capture_id, n)
+);
 
 -- How does a band's share of the energy, averaged over layers, differ by family and length?
 -- One row for each (model, family, n).
@@ -63,7 +65,6 @@ select
     model, family, n, count(*) as realizations,
     avg(energy_share) as energy_share_mean, stddev_samp(energy_share) as energy_share_std
 from (
-    -- A subquery, since DuckDB 1.x clients cannot read a macro that has a `with`.
     select model, family, realization, n, avg(energy_share) as energy_share
     from band_energy(first_mode, last_mode)
     group by model, family, realization, n
