@@ -91,10 +91,16 @@ def _fingerprint(folder: Path) -> str:
 
 
 def _hub_revision(name: str, revision: str | None) -> str:
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import errors, get_hf_file_metadata, hf_hub_download, hf_hub_url
 
     with explaining_failures(name):
-        return Path(hf_hub_download(name, "config.json", revision=revision)).parent.name
+        reachable = True
+        try:  # Once, since a download would spend half a minute retrying a network that is not there.
+            get_hf_file_metadata(hf_hub_url(name, "config.json", revision=revision))
+        except Exception as error:
+            reachable = isinstance(error, errors.HfHubHTTPError)
+        config = hf_hub_download(name, "config.json", revision=revision, local_files_only=not reachable)
+        return Path(config).parent.name
 
 
 @contextmanager
