@@ -82,14 +82,13 @@ def memory() -> None:
     for count in (1, 3):
         with tempfile.TemporaryDirectory() as lake:
             options = ["--family", "logistic-3.9", "--lengths", "100:2000:100", "--precision", "half"]
-            start = time.perf_counter()
             peaks = (
                 attnlake("ingest", *options, "--realizations", count, "--lake", lake),
                 attnlake("compute", "--lake", lake),
             )
-            seconds, status = time.perf_counter() - start, api.status(lake)
+            status = api.status(lake)
             click.echo(
-                f"{count} realizations: {seconds:.0f} s; ingest {format_bytes(peaks[0])}, compute "
+                f"{count} realizations: ingest {format_bytes(peaks[0])}, compute "
                 f"{format_bytes(peaks[1])}; stored {format_bytes(status.tensor_bytes + status.table_bytes)}"
             )
 
