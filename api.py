@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Literal
 
@@ -97,6 +96,7 @@ def ingest(
     data frame, and `model` a loaded model, given with `tokenizer` and `label`. `scheduler` is a Dask
     address or any executor.
     """
+    from attnlake.compute.analyses import finished_lengths
     from attnlake.compute.workers import remote
     from attnlake.ingest import job
     from attnlake.ingest.study import read_study
@@ -104,7 +104,7 @@ def ingest(
     steps, share, lake = read_study(study, options), Shard.parse(shard), _open(lake, must_exist=False)
     runners = remote(scheduler, progress) if scheduler else nullcontext(Runner(progress=progress))
     with nullcontext() if dry_run else _refreshing(lake), runners as runner:
-        return job.ingest(lake, steps, runner, share, _pending(), dry_run)
+        return job.ingest(lake, steps, runner, share, finished_lengths, dry_run)
 
 
 def compute(
@@ -280,8 +280,10 @@ def save_chart(chart: "Chart", output: File) -> None:
 
 def status(lake: Lake | Location) -> counting.Status:
     """What is ingested, computed and pending, with sizes."""
+    from attnlake.compute.analyses import finished_lengths
+
     with _refreshing(_open(lake)) as lake:
-        return counting.status(lake, _pending())
+        return counting.status(lake, finished_lengths)
 
 
 def verify(
@@ -352,12 +354,6 @@ def _runner(
     from attnlake.compute.workers import local, remote
 
     return remote(scheduler, progress) if scheduler else local(workers, progress)
-
-
-def _pending() -> counting.Pending:
-    from attnlake.compute.analyses import analyses, is_pending
-
-    return partial(is_pending, analyses())
 
 
 def _selection(

@@ -1,5 +1,6 @@
 """Memory and storage of long prompts, and the speed of SQL on made-up lakes of the paper's size."""
 
+import gc
 import os
 import subprocess
 import sys
@@ -125,6 +126,7 @@ def growth() -> None:
             ingest = partial(api.ingest, lake, model=model, **options)
             ingest()
             api.compute(lake)
+            gc.freeze()  # A command with nothing to do has no torch heap for the collector to walk.
             status = api.status(lake)
             click.echo(f"{status.captures:,} captures, {status.keys:,} keys")
             timed("  status", partial(api.status, lake))

@@ -59,8 +59,9 @@ def analyses(variant: str | None = None, device: str = "cpu") -> list[Analysis]:
     return [*standard, numeric]
 
 
-def is_pending(chosen: list[Analysis], catalog: Catalog, capture: Capture, n: int) -> bool:
-    return any(each.layers(capture) and n not in each.done(catalog, capture) for each in chosen)
+def finished_lengths(catalog: Catalog, capture: Capture) -> set[int]:
+    """Those at which the capture has every standard table, up to date."""
+    return set.intersection(*(analysis.done(catalog, capture) for analysis in analyses()))
 
 
 def _spectral(layer: Layer, device: str) -> Row:

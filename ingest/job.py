@@ -14,7 +14,7 @@ from attnlake.store.errors import NameTakenError
 from attnlake.store.lake import Lake
 from attnlake.store.leftovers import reclaim
 from attnlake.store.records import Change
-from attnlake.store.status import Pending
+from attnlake.store.status import Finished
 from attnlake.store.tasks import Runner, Shard
 
 Planner = Callable[[Catalog], Plan]
@@ -23,10 +23,10 @@ log = logging.getLogger("attnlake")
 
 
 def ingest(
-    lake: Lake, steps: list[Options], runner: Runner, shard: Shard, pending: Pending, dry_run: bool
+    lake: Lake, steps: list[Options], runner: Runner, shard: Shard, finished: Finished, dry_run: bool
 ) -> Estimate:
     planners = [
-        partial(make_plan, lake, options=o, shard=shard, executor=runner.executor, pending=pending)
+        partial(make_plan, lake, options=o, shard=shard, executor=runner.executor, finished=finished)
         for o in steps
     ]
     start = lake.catalog()

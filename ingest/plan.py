@@ -15,7 +15,7 @@ from attnlake.store.catalog import Catalog
 from attnlake.store.errors import AttnlakeError, abridge
 from attnlake.store.lake import Lake
 from attnlake.store.records import Capture, Entry, Key, Slot, digest
-from attnlake.store.status import Pending
+from attnlake.store.status import Finished
 from attnlake.store.tasks import Shard
 
 log = logging.getLogger("attnlake")
@@ -37,7 +37,12 @@ class Plan:
 
 
 def make_plan(
-    lake: Lake, catalog: Catalog, options: Options, shard: Shard, executor: Executor | None, pending: Pending
+    lake: Lake,
+    catalog: Catalog,
+    options: Options,
+    shard: Shard,
+    executor: Executor | None,
+    finished: Finished,
 ) -> Plan:
     samples = _share(gather(lake, catalog, options), shard)
     _check_lengths(samples, max(options.lengths))
@@ -52,7 +57,7 @@ def make_plan(
     for key, sample in wanted.items():
         if entry := catalog.keys.get(key):
             capture = catalog.captures[entry.capture]
-            needed = options.restore or not entry.pruned or pending(catalog, capture, key.n)
+            needed = options.restore or not entry.pruned or key.n not in finished(catalog, capture)
             (planner.binding_for(capture) if needed else planner.binding).add(sample)
     forecasts = _plan_forecasts(catalog, subject, samples, options.forecast)
     return Plan(subject, list(wanted), planner.binding, list(planner.tasks.values()), forecasts)

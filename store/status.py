@@ -12,8 +12,8 @@ from attnlake.store.lake import Lake
 from attnlake.store.leftovers import find_leftovers
 from attnlake.store.records import Capture, Entry, Slot
 
-Pending = Callable[[Catalog, Capture, int], bool]
-"""Whether a capture still has tables to be computed at some n."""
+Finished = Callable[[Catalog, Capture], set[int]]
+"""The lengths at which a capture has no table left to compute."""
 
 _COUNTS = (
     "realizations",
@@ -42,12 +42,13 @@ class Status:
     damaged_bytes: int
 
 
-def status(lake: Lake, pending: Pending) -> Status:
+def status(lake: Lake, finished: Finished) -> Status:
     catalog = lake.catalog()
     groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
     for entry in catalog.keys.values():
         groups[entry.key[:2]].append(entry)
-    rows = [(*names, *_count(catalog, entries, pending)) for names, entries in groups.items()]
+    done = {capture.id: finished(catalog, capture) for capture in catalog.captures.values()}
+    rows = [(*names, *_count(catalog, entries, done)) for names, entries in groups.items()]
     schema = {"model": pl.String, "family": pl.String, **dict.fromkeys(_COUNTS, pl.Int64)}
     families = pl.DataFrame(rows, schema=schema, orient="row").sort("model", maintain_order=True)
     return Status(
@@ -63,10 +64,10 @@ def status(lake: Lake, pending: Pending) -> Status:
     )
 
 
-def _count(catalog: Catalog, entries: list[Entry], pending: Pending) -> tuple[int, ...]:
+def _count(catalog: Catalog, entries: list[Entry], done: dict[str, set[int]]) -> tuple[int, ...]:
     runs, lengths = {entry.key[:3] for entry in entries}, [entry.key.n for entry in entries]
     captures = [catalog.captures[entry.capture] for entry in entries]
-    waiting = sum(pending(catalog, capture, n) for capture, n in zip(captures, lengths, strict=True))
+    waiting = sum(entry.key.n not in done[entry.capture] for entry in entries)
     slots = (Slot(table="forecasts", model=model, family=family, realization=r) for model, family, r in runs)
     return (
         *(len(runs), min(lengths), max(lengths), len(entries), len(entries) - waiting, waiting),
