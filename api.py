@@ -6,7 +6,9 @@ stage's name, the steps done and the steps in all. Notes go to the logger `attnl
 The folders are imported inside the calls that need them, so that a query does not wait for SciPy or Altair.
 """
 
+import logging
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
@@ -18,7 +20,7 @@ import polars as pl
 
 from attnlake.queries import connect, results
 from attnlake.queries import schema as views
-from attnlake.queries.connection import refresh
+from attnlake.queries.connection import lead_warnings, refresh
 from attnlake.store import merge as merging
 from attnlake.store import prune as pruning
 from attnlake.store import status as counting
@@ -33,12 +35,15 @@ from attnlake.store.selection import Selection
 from attnlake.store.tasks import Progress, Runner, Shard
 
 if TYPE_CHECKING:
+    from duckdb import DuckDBPyRelation
+
     from attnlake.compute.job import Computed
+    from attnlake.ingest.check import Checked
     from attnlake.ingest.estimate import Estimate
     from attnlake.reports.style import Chart
 
 __all__ = [
-    *("chart", "compute", "export", "graph", "ingest", "map_layers", "merge", "plot", "prune"),
+    *("chart", "check", "compute", "export", "graph", "ingest", "map_layers", "merge", "plot", "prune"),
     *("report", "run", "save_chart", "schema", "sql", "status", "verify"),
 ]
 
@@ -107,6 +112,14 @@ def ingest(
         return job.ingest(lake, steps, runner, share, finished_lengths, dry_run)
 
 
+def check(**options: Any) -> "Checked":
+    """Whether a model gives right numbers on this machine. It takes ingest's model options, and no lake."""
+    from attnlake.ingest.check import check
+    from attnlake.ingest.study import read_options
+
+    return check(read_options(options), Runner())
+
+
 def compute(
     lake: Lake | Location,
     *,
@@ -127,7 +140,9 @@ def compute(
     with _refreshing(_open(lake)) as lake, _runner(scheduler, workers, progress) as runner:
         if lengths is not None:
             job.add_lengths(lake, parse_lengths(lengths))
-        return job.compute(lake, chosen, runner, share, recompute=recompute)
+        computed = job.compute(lake, chosen, runner, share, recompute=recompute)
+        _warn_of_leads(lake)
+        return computed
 
 
 def map_layers(
@@ -166,11 +181,7 @@ def map_layers(
 
 def sql(lake: Lake | Location, query: str) -> pl.DataFrame:
     """A query's result."""
-    with (
-        _refreshing(_open(lake)) as lake,
-        connect(lake) as connection,
-        results.querying(connection, query) as result,
-    ):
+    with _querying(lake, query) as result:
         return results.to_frame(result)
 
 
@@ -190,11 +201,7 @@ def export(
     form = format or ("table" if suffix in ("", "txt") else suffix)
     if form not in results.FORMATS:
         raise AttnlakeError(f"There is no format {form!r}. {suggest(form, results.FORMATS)}")
-    with (
-        _refreshing(_open(lake)) as lake,
-        connect(lake) as connection,
-        results.querying(connection, query) as result,
-    ):
+    with _querying(lake, query) as result:
         if isinstance(output, str | os.PathLike):
             with replacing(output) as draft, draft.open("wb") as file:
                 results.write(result, file, form, raw, most=None)
@@ -253,7 +260,7 @@ def graph(
     The model and family may be left out if there is only one. n defaults to the longest up to 500, and
     the layer to the last.
     """
-    from attnlake.compute.pictures import Layout
+    from attnlake.compute.spectral.pictures import Layout
     from attnlake.reports import single
 
     with _refreshing(_open(lake)) as lake, _runner(None, None, None) as runner:
@@ -346,6 +353,20 @@ def _refreshing(lake: Lake) -> Iterator[Lake]:
     finally:
         with suppress(DamageError):  # The call itself has reported it.
             refresh(lake)
+
+
+@contextmanager
+def _querying(lake: Lake | Location, query: str) -> Iterator["DuckDBPyRelation"]:
+    with _refreshing(_open(lake)) as lake, connect(lake) as connection:
+        if re.search(r"\bfindings\b", query, re.IGNORECASE):  # It may well leave their column `warning` out.
+            _warn_of_leads(lake)
+        with results.querying(connection, query) as result:
+            yield result
+
+
+def _warn_of_leads(lake: Lake) -> None:
+    for warning in lead_warnings(lake):
+        logging.getLogger("attnlake").warning(warning)
 
 
 def _runner(

@@ -94,7 +94,8 @@ _INGEST = _options(
     click.option("--tag", multiple=True, metavar="NAME=VALUE", help="A tag to slice by in SQL."),
     click.option("--device", help="cpu, cuda, cuda:INDEX or mps.  [default: the best there is]"),
     _choice("--dtype", "float32 float16 bfloat16", "[default: float32 on a CPU, the checkpoint's on a GPU]"),
-    _choice("--bos", "always tokenizer none", "What precedes the prompt.  [default: always]"),
+    _choice("--bos", "auto always tokenizer none", "How to choose the lead.  [default: auto]"),
+    click.option("--lead", metavar="TEXT", help="The text before the first node, special tokens included."),
     _choice("--pool", "last mean", "How a number's tokens become a node.  [default: last]"),
     _choice("--precision", "half single", "How tensors are stored.  [default: as the model ran]"),
     click.option(
@@ -338,6 +339,21 @@ def graph(lake: str, output: str, **options: Any) -> None:
     """Draw one token graph."""
     _api().graph(lake, output, **options)
     click.echo(output)
+
+
+@main.command()
+@click.option("--model", help="A hub name or a folder.  [default: HuggingFaceTB/SmolLM2-135M]")
+@click.option("--revision", help="A branch, tag or commit on the hub.")
+@click.option("--device", help="cpu, cuda, cuda:INDEX or mps.  [default: the best there is]")
+@_choice("--dtype", "float32 float16 bfloat16", "[default: float32 on a CPU, the checkpoint's on a GPU]")
+@_choice("--bos", "auto always tokenizer none", "How to choose the lead.  [default: auto]")
+@click.option("--lead", metavar="TEXT", help="The text before the first node, special tokens included.")
+@_flag("--trust-remote-code", "Let the checkpoint run its own code.")
+def check(**options: Any) -> None:
+    """Say whether a model gives right numbers on this machine. Exits with 1 if not."""
+    result = _api().check(**_given(options))
+    click.echo(result)
+    sys.exit(0 if result.passed else 1)
 
 
 @main.command()

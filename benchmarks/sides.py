@@ -68,7 +68,8 @@ def floor(job: Job) -> Job:
     import numpy as np
     import torch
 
-    from attnlake.compute import lapack, workers
+    from attnlake.compute import workers
+    from attnlake.compute.spectral import lapack
 
     model, tokenizer = _load(job, "sdpa")
     ids, _ = _tokens(job, tokenizer, max(job["lengths"]))

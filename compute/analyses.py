@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from attnlake.compute import baselines, graph, spectra
+from attnlake.compute.spectral import baselines, graph, spectra
 from attnlake.store.catalog import Catalog
 from attnlake.store.errors import AttnlakeError, suggest
 from attnlake.store.records import Capture, Slot
@@ -28,6 +28,11 @@ class Analysis:
     version: str = "1"
     layers: Callable[[Capture], tuple[int, ...]] = lambda capture: capture.layers
     uses_gini: bool = False
+    worth_a_pass: bool = True
+    """Whether a pruned capture that lacks its rows is pending, and so is captured again by its ingest."""
+
+    def applies_to(self, capture: Capture) -> bool:
+        return bool(self.layers(capture)) and (self.worth_a_pass or capture.tensors is not None)
 
     def version_for(self, capture: Capture) -> str:
         return self.version + ("-no-gini" if self.uses_gini and not capture.gini else "")
@@ -46,6 +51,7 @@ def analyses(variant: str | None = None, device: str = "cpu") -> list[Analysis]:
         Analysis(("diagnostics", "modes"), partial(_spectral, device=device)),
         Analysis(("baselines",), _baselines, uses_gini=True),
         Analysis(("svd",), _svd, layers=lambda capture: capture.layers[-1:]),
+        Analysis(("hubs",), _hubs, worth_a_pass=False),
     ]
     if variant is None:
         return standard
@@ -61,7 +67,8 @@ def analyses(variant: str | None = None, device: str = "cpu") -> list[Analysis]:
 
 def finished_lengths(catalog: Catalog, capture: Capture) -> set[int]:
     """Those at which the capture has every standard table, up to date."""
-    return set.intersection(*(analysis.done(catalog, capture) for analysis in analyses()))
+    due = [analysis for analysis in analyses() if analysis.applies_to(capture)]
+    return set.intersection(*(analysis.done(catalog, capture) for analysis in due))
 
 
 def _spectral(layer: Layer, device: str) -> Row:
@@ -103,3 +110,8 @@ def _baselines(layer: Layer) -> Row:
 
 def _svd(layer: Layer) -> Row:
     return {"energy_shares": baselines.singular_energy_shares(layer.hidden)}
+
+
+def _hubs(layer: Layer) -> Row:
+    share, node = graph.hub(layer.attention)
+    return {"hub_share": share, "hub_node": node}

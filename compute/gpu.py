@@ -2,7 +2,7 @@
 
 import torch
 
-from attnlake.compute import graph, spectra
+from attnlake.compute.spectral import graph, spectra
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.tensors import Array
 

@@ -139,7 +139,7 @@ def _plan(
         lengths = {
             analysis: tuple(sorted(missing))
             for analysis in chosen
-            if analysis.layers(capture)
+            if analysis.applies_to(capture)
             and (missing := wanted[capture.id] - (set() if recompute else analysis.done(catalog, capture)))
         }
         if lengths and capture.tensors:

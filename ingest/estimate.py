@@ -11,6 +11,9 @@ _LIBRARIES = 600 * 10**6
 """What Python, torch and the rest take before any model is loaded."""
 _LIVE_STATES = 24
 """Roughly how many arrays the size of the hidden states a layer holds at once."""
+_LIVE_BLOCKS = 7
+"""Float32 arrays the size of a block of rows: logits, weights, their renormalised and pooled forms, and
+the sort, whose indices count twice."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,7 @@ def _disk(plan: Plan) -> dict[object, int]:
     """Bytes, under the name of whatever takes them."""
     if not (plan.captures or plan.new_entries or plan.forecasts):
         return {}
-    model, shape = plan.subject.model, plan.subject.architecture
+    model, shape = plan.request.subject.model, plan.request.subject.architecture
     layers, width = len(model.layers or shape.attention_layers), 2 if model.precision == "half" else 4
     sizes: dict[object, int] = {}
     for task in plan.captures:
@@ -82,16 +85,13 @@ def _memory(plan: Plan) -> int:
     prompts = [task.prompt for task in plan.captures] + [task.prompt for task in plan.forecasts]
     if not prompts:
         return 0
-    from attnlake.ingest.model.loading import count_parameters
+    from attnlake.ingest.model.attention import block_rows
 
-    subject, prompt = plan.subject, max(prompts, key=lambda prompt: len(prompt.tokens))
+    subject, prompt = plan.request.subject, max(prompts, key=lambda prompt: len(prompt.tokens))
     shape, width = subject.architecture, 4 if subject.model.dtype == "float32" else 2
     states = len(prompt.ids) * shape.width * width
     cache = 2 * shape.blocks * states if plan.forecasts else 0
-    return (
-        _LIBRARIES
-        + count_parameters(subject.checkpoint) * width
-        + _LIVE_STATES * states
-        + cache
-        + 12 * prompt.n**2
-    )
+    tokens, heads = len(prompt.ids), shape.heads_per_key
+    block = heads * tokens * min(tokens, block_rows(heads, tokens, on_cpu=subject.device == "cpu"))
+    pooling = 4 * _LIVE_BLOCKS * block + 12 * prompt.n**2
+    return _LIBRARIES + subject.parameters * width + _LIVE_STATES * states + cache + pooling

@@ -2,12 +2,12 @@
 
 import logging
 from collections import defaultdict
-from concurrent.futures import Executor
 from dataclasses import dataclass
 
 from attnlake.ingest.inputs.gather import gather
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.prompts import Prompt
+from attnlake.ingest.replay import check_replay
 from attnlake.ingest.study import Options
 from attnlake.ingest.subject import Subject
 from attnlake.ingest.tasks import FORECAST_VERSION, Binding, CaptureTask, ForecastTask, choose_layers
@@ -16,14 +16,25 @@ from attnlake.store.errors import AttnlakeError, abridge
 from attnlake.store.lake import Lake
 from attnlake.store.records import Capture, Entry, Key, Slot, digest
 from attnlake.store.status import Finished
-from attnlake.store.tasks import Shard
+from attnlake.store.tasks import Runner, Shard
 
 log = logging.getLogger("attnlake")
 
 
 @dataclass(frozen=True)
-class Plan:
+class Request:
+    """One step of a study, with its inputs read and its model found."""
+
+    options: Options
+    samples: list[Sample]
     subject: Subject
+
+
+@dataclass(frozen=True)
+class Plan:
+    request: Request
+    catalog: Catalog
+    """The one that it was made from."""
     keys: list[Key]
     """All that were asked for, new or not."""
     binding: Binding
@@ -35,20 +46,27 @@ class Plan:
     def new_entries(self) -> list[Entry]:
         return [*self.binding.entries, *(entry for task in self.captures for entry in task.binding.entries)]
 
+    @property
+    def needs_trial(self) -> bool:
+        """The model is to be loaded, or is loaded already and is to get new keys."""
+        is_loaded = self.request.subject.checkpoint.model is not None
+        return bool(self.captures or self.forecasts or (is_loaded and self.binding.entries))
 
-def make_plan(
-    lake: Lake,
-    catalog: Catalog,
-    options: Options,
-    shard: Shard,
-    executor: Executor | None,
-    finished: Finished,
-) -> Plan:
+
+def make_request(lake: Lake, catalog: Catalog, options: Options, shard: Shard, runner: Runner) -> Request:
     samples = _share(gather(lake, catalog, options), shard)
     _check_lengths(samples, max(options.lengths))
-    subject = Subject(options, catalog, executor)
+    subject = Subject(options, catalog, runner)
     everything = Binding(subject.model, options.tag, samples={sample.source.id: sample for sample in samples})
     catalog.check_names(everything.records())
+    check_replay(lake, catalog, subject)
+    if options.forecast:
+        _note_missing_forecasts(samples, max(options.forecast))
+    return Request(options, samples, subject)
+
+
+def make_plan(lake: Lake, catalog: Catalog, request: Request, finished: Finished) -> Plan:
+    options, samples, subject = request.options, request.samples, request.subject
     wanted = {
         Key(subject.name, *sample.source.id, n): sample for n in options.lengths[::-1] for sample in samples
     }
@@ -60,7 +78,7 @@ def make_plan(
             needed = options.restore or not entry.pruned or key.n not in finished(catalog, capture)
             (planner.binding_for(capture) if needed else planner.binding).add(sample)
     forecasts = _plan_forecasts(catalog, subject, samples, options.forecast)
-    return Plan(subject, list(wanted), planner.binding, list(planner.tasks.values()), forecasts)
+    return Plan(request, catalog, list(wanted), planner.binding, list(planner.tasks.values()), forecasts)
 
 
 class _Planner:
@@ -77,24 +95,25 @@ class _Planner:
         prompts = {key: subject.prompt(sample, key.n) for key, sample in missing.items()}
         _check_fit(subject, prompts)
         choose_layers(subject.model, subject.architecture.attention_layers)
+        self.binding.model = subject.model  # With the tokenizer loaded, it knows its lead's text.
         serving: dict[str, str] = {}
 
         def offer(capture_id: str, prompt: Prompt, serves_prefixes: bool) -> None:
             for n in lengths:
-                if n == prompt.n or (n < prompt.n and serves_prefixes):
+                if n == prompt.n or (n < prompt.n and serves_prefixes and subject.shared_positions):
                     serving.setdefault(prompt.prefix_ids[n - 1], capture_id)
 
         stored = [
             capture for capture in self._catalog.captures.values() if capture.first_key.model == subject.name
         ]
         for capture in sorted(stored, key=lambda capture: capture.tensors is None):
-            offer(capture.id, self._stored_prompt(capture), capture.serves_prefixes)
+            offer(capture.id, Prompt.stored(self._lake, self._catalog, capture), capture.serves_prefixes)
         for key, sample in missing.items():
             prompt_id = prompts[key].prefix_ids[key.n - 1]
             if prompt_id not in serving:
                 prompt = prompts[key].prefix(key.n)
-                shares = prompt.positions(key.n) <= subject.architecture.shared_positions
-                capture_id = digest(subject.name, subject.model.meaning, prompt_id)
+                shares = prompt.positions(key.n) <= subject.shared_positions
+                capture_id = digest(subject.name, subject.model.settings, prompt_id)
                 self._add_task(capture_id, key, prompt, shares, self._options.gini is not False)
                 offer(capture_id, prompt, shares)
             capture_id = serving[prompt_id]
@@ -109,18 +128,17 @@ class _Planner:
             return self.binding
         if capture.id not in self.tasks:
             self._add_task(
-                capture.id, capture.first_key, self._stored_prompt(capture), capture.serves_prefixes, gini
+                capture.id,
+                capture.first_key,
+                Prompt.stored(self._lake, self._catalog, capture),
+                capture.serves_prefixes,
+                gini,
             )
         return self.tasks[capture.id].binding
 
     def _add_task(self, capture_id: str, key: Key, prompt: Prompt, serves_prefixes: bool, gini: bool) -> None:
         runtime, binding = self._subject.runtime, self._new_binding()
         self.tasks[capture_id] = CaptureTask(runtime, capture_id, key, prompt, serves_prefixes, gini, binding)
-
-    def _stored_prompt(self, capture: Capture) -> Prompt:
-        nodes = self._lake.rows(self._catalog, Slot(table="nodes", capture=capture.id))
-        assert nodes is not None  # They are committed with the capture.
-        return Prompt.of(capture, nodes)
 
     def _new_binding(self) -> Binding:
         return Binding(self._subject.model, self._options.tag)
@@ -173,28 +191,38 @@ def _lengths_up_to(n: int) -> str:
     return f"{step}:{n // step * step}:{step}" if step else str(n)
 
 
-def _plan_forecasts(
-    catalog: Catalog, subject: Subject, samples: list[Sample], times: tuple[int, ...]
-) -> list[ForecastTask]:
-    missing: dict[tuple[str, tuple[int, ...]], list[tuple[Sample, Slot]]] = defaultdict(list)
-    unfit, short = set(), set()
-    for sample in samples if times else ():
-        if sample.family.channels != 1 or sample.family.kind == "shuffled":
-            unfit.add(sample.family.name)
-            continue
-        slot = Slot(
-            table="forecasts", model=subject.name, family=sample.family.name, realization=sample.realization
-        )
-        short |= {sample.family.name} if times[-1] >= len(sample.data) else set()
-        done = catalog.covered(slot, FORECAST_VERSION)
-        if todo := tuple(t for t in times if t < len(sample.data) and t not in done):
-            missing[sample.content, todo].append((sample, slot))
+def _can_forecast(sample: Sample) -> bool:
+    return sample.family.channels == 1 and sample.family.kind != "shuffled"
+
+
+def _note_missing_forecasts(samples: list[Sample], last: int) -> None:
+    unfit = {sample.family.name for sample in samples if not _can_forecast(sample)}
+    short = {sample.family.name for sample in samples if last >= len(sample.data)} - unfit
     if unfit:
         log.warning(
             "No forecasts for %s: they need one channel of numbers, in order.", abridge(sorted(unfit))
         )
     if short:
         log.warning("Some forecasts for %s are left out: no state follows that t.", abridge(sorted(short)))
+
+
+def _plan_forecasts(
+    catalog: Catalog, subject: Subject, samples: list[Sample], times: tuple[int, ...]
+) -> list[ForecastTask]:
+    missing: dict[tuple[str, tuple[int, ...]], list[tuple[Sample, Slot]]] = defaultdict(list)
+    for sample in filter(_can_forecast, samples):
+        slot = Slot(
+            table="forecasts", model=subject.name, family=sample.family.name, realization=sample.realization
+        )
+        done = catalog.covered(slot, FORECAST_VERSION)
+        if todo := tuple(t for t in times if t < len(sample.data) and t not in done):
+            missing[sample.content, todo].append((sample, slot))
+    loaded = subject.checkpoint.model
+    if missing and loaded is not None and loaded.get_output_embeddings() is None:
+        raise AttnlakeError(
+            f"{subject.name} has no language-model head to forecast with. Load it with AutoModelForCausalLM, "
+            "or leave the forecasts out."
+        )
     numbers = subject.encoder.number_tokens() if missing else []
     tasks = []
     for (_, todo), group in missing.items():

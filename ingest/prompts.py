@@ -1,5 +1,6 @@
 """From a sample to tokens, and which tokens make each node."""
 
+import copy
 import functools
 import hashlib
 import itertools
@@ -11,14 +12,16 @@ import polars as pl
 from numpy.typing import NDArray
 
 from attnlake.ingest.inputs.sample import States
+from attnlake.store.catalog import Catalog
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.records import Bos, Capture
+from attnlake.store.lake import Lake
+from attnlake.store.records import Capture, Slot
 
 
 @dataclass(frozen=True)
 class Prompt:
     lead: tuple[int, ...]
-    """The tokens before the first node: BOS, or nothing."""
+    """The tokens before the first node."""
     tokens: NDArray[np.int64]
     ends: NDArray[np.int64]
     """For each node, the number of tokens up to and including its last."""
@@ -27,7 +30,9 @@ class Prompt:
     """Numbers in a state; 0 for text."""
 
     @classmethod
-    def of(cls, capture: Capture, nodes: pl.DataFrame) -> "Prompt":
+    def stored(cls, lake: Lake, catalog: Catalog, capture: Capture) -> "Prompt":
+        nodes = lake.rows(catalog, Slot(table="nodes", capture=capture.id))
+        assert nodes is not None  # They are committed with the capture.
         tokens = np.concatenate(nodes["tokens"].to_list()).astype(np.int64)
         ends = nodes["tokens"].list.len().cum_sum().to_numpy().astype(np.int64)
         return cls(capture.lead, tokens, ends, tuple(nodes["text"]), capture.channels)
@@ -84,10 +89,10 @@ class Prompt:
 class Encoder:
     """A tokenizer, used so that nodes are either aligned with tokens or refused."""
 
-    def __init__(self, tokenizer: Any, bos: Bos) -> None:
+    def __init__(self, tokenizer: Any, lead: tuple[int, ...]) -> None:
         self._tokenizer = tokenizer
         self._spelling = functools.cache(self._spell)
-        self.lead = self._lead(bos)
+        self.lead = lead
 
     def encode(self, data: States | str) -> Prompt:
         return self._text(data) if isinstance(data, str) else self._numbers(data)
@@ -97,23 +102,17 @@ class Encoder:
         prompt = self._numbers(np.arange(-1, 1000).clip(0)[:, None])
         return [tuple(group) for group in prompt.groups[2::2]]
 
-    def _lead(self, bos: Bos) -> tuple[int, ...]:
-        tokenizer = self._tokenizer
-        if bos == "none":
-            return ()
-        if bos == "tokenizer":
-            bare = tokenizer("123", add_special_tokens=False)["input_ids"]
-            dressed = tokenizer("123")["input_ids"]
-            return tuple(itertools.takewhile(lambda token: [token] != bare[:1], dressed))
-        token = tokenizer.eos_token_id if tokenizer.bos_token_id is None else tokenizer.bos_token_id
-        if token is None:
-            raise AttnlakeError("The tokenizer has no BOS and no end-of-text token. Pass --bos none.")
-        return (token,)
+    def tokens_as_nodes(self, text: str) -> Prompt:
+        """With no labels, and so with any tokenizer."""
+        tokens = np.array(_tokenize(self._tokenizer, text)["input_ids"], np.int64)
+        return Prompt(self.lead, tokens, np.arange(1, len(tokens) + 1), ("",) * len(tokens), channels=0)
 
-    def _tokenize(self, text: str, **options: bool) -> Any:
-        return self._tokenizer(
-            text, add_special_tokens=False, split_special_tokens=True, verbose=False, **options
-        )
+    @functools.cached_property
+    def _untrimmed(self) -> Any:
+        """The tokenizer without its last step, which may trim the spaces out of each token's offsets."""
+        tokenizer = copy.deepcopy(self._tokenizer)
+        tokenizer.backend_tokenizer.post_processor = None
+        return tokenizer
 
     def _spell(self, token: int) -> str:
         piece = self._tokenizer.convert_ids_to_tokens(token)
@@ -125,7 +124,7 @@ class Encoder:
         separators = [","] * (channels - 1) + [";" if channels > 1 else ","]
         pairs = zip(states.ravel(), itertools.cycle(separators))
         labels = tuple(label for state, separator in pairs for label in (f"{state:03d}", separator))
-        tokens = self._tokenize("".join(labels))["input_ids"]
+        tokens = _tokenize(self._tokenizer, "".join(labels))["input_ids"]
         ends: list[int] = []
         spelled = ""
         for count, token in enumerate(tokens, 1):
@@ -147,7 +146,7 @@ class Encoder:
     def _text(self, text: str) -> Prompt:
         if not self._tokenizer.is_fast:
             raise AttnlakeError("Text needs a tokenizer that gives offsets. Use one with a tokenizer.json.")
-        encoding = self._tokenize(text, return_offsets_mapping=True)
+        encoding = _tokenize(self._untrimmed, text, return_offsets_mapping=True)
         spans, labels, done = encoding["offset_mapping"], [], 0
         for (start, end), (following, _) in zip(spans, [*spans[1:], (len(text), 0)], strict=False):
             end = end if end > start else following  # Some tokenizers give every token no width.
@@ -156,3 +155,7 @@ class Encoder:
             done = end
         tokens = np.array(encoding["input_ids"], np.int64)
         return Prompt(self.lead, tokens, np.arange(1, len(tokens) + 1), tuple(labels), channels=0)
+
+
+def _tokenize(tokenizer: Any, text: str, **options: bool) -> Any:
+    return tokenizer(text, add_special_tokens=False, split_special_tokens=True, verbose=False, **options)

@@ -71,6 +71,7 @@ class Options(BaseModel):
     gpu_dtype: Dtype | None = None
     """The dtype if the device turns out to be a GPU and `dtype` is not set."""
     bos: Bos | None = None
+    lead: str | None = None
     pool: Pool | None = None
     precision: Precision | None = None
     layers: Annotated[tuple[int, ...] | None, BeforeValidator(lambda v: parse_numbers(v, "--layers", 1))] = (
@@ -110,6 +111,8 @@ class Options(BaseModel):
 
 
 def read_options(values: Mapping[str, Any], where: str = "") -> Options:
+    if values.get("bos") is not None and values.get("lead") is not None:
+        raise AttnlakeError(f"{where}--bos and --lead both choose the lead. Give one of them.")
     try:
         return Options(**{key: value for key, value in values.items() if value is not None})
     except AttnlakeError as error:
@@ -137,12 +140,18 @@ def read_study(study: str | Path | None, overrides: Mapping[str, Any]) -> list[O
     read_options(given)
     steps = []
     for table in tables:
-        values = top | table | given
+        values = _overlay(_overlay(top, table), given)
         if "model" in given and "revision" not in given:
             values.pop("revision", None)  # It belongs to the model that was swapped out.
         for model in _listed(values.get("model")) or [None]:
             steps.append(read_options(values | {"model": model}, f"In {study}: " if study else ""))
     return steps
+
+
+def _overlay(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Either way of choosing the lead overrides both."""
+    rivals = {"bos", "lead"} if over.keys() & {"bos", "lead"} else set()
+    return {key: value for key, value in under.items() if key not in rivals} | dict(over)
 
 
 def _load(study: str | Path) -> dict[str, Any]:

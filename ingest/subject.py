@@ -1,33 +1,42 @@
 """The model under study: its name, settings and tokenizer. Torch is imported only if something needs it."""
 
-from concurrent.futures import Executor
+import logging
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from attnlake.ingest import lead as leads
 from attnlake.ingest.inputs.families import shuffle
 from attnlake.ingest.inputs.sample import Sample
+from attnlake.ingest.lead import Lead
 from attnlake.ingest.model.checkpoint import resolve
 from attnlake.ingest.prompts import Encoder, Prompt
 from attnlake.ingest.study import Options
-from attnlake.ingest.tasks import Runtime
+from attnlake.ingest.worker import Runtime, Trial, TrialTask, run_trial
 from attnlake.store.catalog import Catalog
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.records import Model
+from attnlake.store.records import Behaviour, Model
+from attnlake.store.tasks import Runner
 
 if TYPE_CHECKING:
     from attnlake.ingest.model.architecture import Architecture
 
+log = logging.getLogger("attnlake")
+
 
 class Subject:
-    def __init__(self, options: Options, catalog: Catalog, executor: Executor | None) -> None:
-        self._options, self._executor = options, executor
+    """Until `try_out`, what only the weights can tell is assumed: the first lead, and shared prefixes."""
+
+    def __init__(self, options: Options, catalog: Catalog, runner: Runner) -> None:
+        self._options, self._runner = options, runner
         self.name, self.checkpoint = resolve(options, catalog)
         self._prompts: dict[str, Prompt] = {}
-        if self.checkpoint.model is not None and (executor or options.device):
+        if self.checkpoint.model is not None and (runner.executor or options.device):
             raise AttnlakeError(
                 "A loaded model runs in this process, where it is. Leave out device and scheduler."
             )
         self.model = self._settle(catalog.models.get(self.name))
+        if lead := self._lead_asked_for():
+            self._bind(lead)
         catalog.check_names([self.model])
 
     @cached_property
@@ -38,54 +47,134 @@ class Subject:
         return describe(load_config(self.checkpoint), self.name)
 
     @cached_property
-    def encoder(self) -> Encoder:
+    def parameters(self) -> int:
+        from attnlake.ingest.model.loading import count_parameters
+
+        return count_parameters(self.checkpoint)
+
+    @cached_property
+    def tokenizer(self) -> Any:
         from attnlake.ingest.model.loading import load_tokenizer
 
-        return Encoder(load_tokenizer(self.checkpoint), self.model.bos)
+        return load_tokenizer(self.checkpoint)
 
     @cached_property
     def device(self) -> str:
-        from attnlake.ingest.model.loading import choose_device
+        from attnlake.ingest.model.devices import choose_device
 
-        if self._executor:  # The workers' hardware counts, not this machine's.
-            return self._executor.submit(choose_device, self._options.device).result()
-        return choose_device(self._options.device)
+        if self.checkpoint.model is not None:
+            return str(self.checkpoint.model.device)
+        device = self._runner.call(choose_device, self._options.device)  # The workers' hardware counts.
+        if device.note:
+            log.warning(device.note)
+        return device.name
+
+    @cached_property
+    def lead(self) -> Lead:
+        if self.model.lead is None:
+            return self._first_choice
+        lead = Lead.of(self.tokenizer, self.model.lead)
+        if self.model.lead_text is None:
+            self._bind(lead)
+            if self.model.bos == "always" and lead != self._first_choice:
+                log.warning(
+                    "%s keeps the lead of its captures, %r. Under a new --label it would get %r.",
+                    *(self.name, lead.text, self._first_choice.text),
+                )
+        return lead
+
+    @cached_property
+    def encoder(self) -> Encoder:
+        return Encoder(self.tokenizer, self.lead.tokens)
+
+    @cached_property
+    def shared_positions(self) -> int:
+        """Up to this many tokens, one pass serves a prompt's prefixes too."""
+        return self.architecture.shared_positions
 
     @property
     def runtime(self) -> Runtime:
-        return Runtime(self.model, self.checkpoint, self.device)
+        return Runtime(self.name, self.checkpoint, self.model.dtype, self.device)
 
     def prompt(self, sample: Sample, n: int) -> Prompt:
         """A prompt whose first n nodes are the key's. It may be longer, or too short."""
         if sample.family.kind == "shuffled":
             sample = shuffle(sample, min((n + 1) // 2, len(sample.data)))
         if sample.content not in self._prompts:
-            prompt = self._prompts[sample.content] = self.encoder.encode(sample.data)
-            if max(prompt.ids, default=0) >= self.architecture.vocabulary:
-                raise AttnlakeError(f"The tokenizer has tokens that {self.name} lacks. Use the model's own.")
+            self._prompts[sample.content] = self._checked(self.encoder.encode(sample.data))
         return self._prompts[sample.content]
+
+    def probe_prompt(self, lead: Lead) -> Prompt:
+        return self._checked(leads.probe_prompt(self.tokenizer, lead, self.architecture.positions))
+
+    def try_out(self) -> Trial:
+        """Run the model briefly, where it is to run, and put what it shows in place of the assumptions."""
+        tried = []
+        if self.model.lead is None:
+            tried = [self._first_choice, leads.with_newline(self.tokenizer, self._first_choice)]
+        task = TrialTask(self.runtime, {lead: self.probe_prompt(lead) for lead in tried})
+        trial = self._runner.call(run_trial, task)
+        for note in trial.notes:
+            log.warning(note)
+        self.shared_positions = trial.shared_positions
+        if tried:
+            lead = leads.choose(self.name, trial.hub_shares)
+            self._bind(lead)
+            if lead != self.lead:
+                self.lead, self.encoder, self._prompts = lead, Encoder(self.tokenizer, lead.tokens), {}
+        return trial
+
+    @cached_property
+    def _first_choice(self) -> Lead:
+        return leads.first_choice(self.tokenizer, self.architecture.bos_token)
+
+    def _lead_asked_for(self) -> Lead | None:
+        """None leaves it to the lake or, under a new name, to `try_out`."""
+        bos, text = self._options.bos, self._options.lead
+        if text is not None:
+            return leads.from_text(self.tokenizer, text)
+        if bos in (None, "auto") or (bos == self.model.bos and self.model.lead is not None):
+            return None
+        if bos == "tokenizer":
+            return leads.added_by(self.tokenizer)
+        return self._first_choice if bos == "always" else leads.NO_LEAD
+
+    def _bind(self, lead: Lead) -> None:
+        self.model = self.model.model_copy(update={"lead": lead.tokens, "lead_text": lead.text})
+
+    def _checked(self, prompt: Prompt) -> Prompt:
+        if max(prompt.ids, default=0) >= self.architecture.vocabulary:
+            raise AttnlakeError(f"The tokenizer has tokens that {self.name} lacks. Use the model's own.")
+        return prompt
 
     def _settle(self, bound: Model | None) -> Model:
         options = self._options
-        given = options.model_dump(include={"dtype", "bos", "pool", "precision", "layers"}, exclude_none=True)
+        given = options.model_dump(include={"dtype", "pool", "precision", "layers"}, exclude_none=True)
         if self.checkpoint.model is not None:
             own = str(self.checkpoint.model.dtype).removeprefix("torch.")
             if given.setdefault("dtype", own) != own or own not in ("float32", "float16", "bfloat16"):
                 raise AttnlakeError(f"A loaded model runs as it is, in {own}. Convert it first, with `.to`.")
+        given |= {"revision": self.checkpoint.identity, "behaviour": self._behaviour()}
         if bound:
-            return Model.model_validate(bound.model_dump() | given | {"revision": self.checkpoint.revision})
+            return Model.model_validate(bound.model_dump() | given)
         stored = self.architecture.dtype  # Also refuses an unfit model before anything else is said of it.
         dtype = given.get("dtype") or ("float32" if self.device == "cpu" else options.gpu_dtype or stored)
         defaults = {
+            "name": self.name,
+            "checkpoint": self.checkpoint.location,
             "dtype": dtype,
-            "bos": "always",
+            "bos": options.bos or ("auto" if options.lead is None else "custom"),
             "pool": "last",
             "precision": "single" if dtype == "float32" else "half",
             "layers": None,
         }
-        identity = {
-            "name": self.name,
-            "checkpoint": self.checkpoint.location,
-            "revision": self.checkpoint.revision,
-        }
-        return Model.model_validate(identity | defaults | given)
+        return Model.model_validate(defaults | given)
+
+    def _behaviour(self) -> Behaviour | None:
+        """A checkpoint that attnlake loads itself does what its files say."""
+        if self.checkpoint.model is None:
+            return None
+        from attnlake.ingest.model.identity import behaviour
+        from attnlake.ingest.model.network import Network
+
+        return behaviour(Network.of(self.checkpoint.model, self.name))

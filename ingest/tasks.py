@@ -1,37 +1,21 @@
 """One capture, or one sample's forecasts: what a worker does, and writes straight to the lake."""
 
-import threading
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
 from attnlake.ingest.inputs.sample import Sample
-from attnlake.ingest.model.checkpoint import Checkpoint
 from attnlake.ingest.prompts import Prompt
+from attnlake.ingest.worker import Runtime, holding
 from attnlake.store.draft import commit, drafting
 from attnlake.store.errors import AttnlakeError, abridge
 from attnlake.store.lake import Lake
 from attnlake.store.records import Capture, Entry, Key, Model, Provenance, Record, Slot, Tag
 from attnlake.store.tables import Rows
 
-if TYPE_CHECKING:
-    from attnlake.ingest.model.network import Network
-
 FORECAST_VERSION = "1"
-
-_one_pass_at_a_time = threading.Lock()
-
-
-@dataclass(frozen=True)
-class Runtime:
-    """A model, and how a worker gets to run it."""
-
-    model: Model
-    checkpoint: Checkpoint
-    device: str
 
 
 @dataclass
@@ -85,23 +69,24 @@ class ForecastTask:
 
 def run_capture(lake: Lake, task: CaptureTask) -> int:
     """Returns the count of underflowed rows."""
+    from attnlake.ingest.model.capture import capture
     from attnlake.ingest.model.loading import library_versions
     from attnlake.store.tensors import TensorWriter
 
-    model, prompt, binding = task.runtime.model, task.prompt, task.binding
+    model, prompt, binding = task.binding.model, task.prompt, task.binding
     done = lake.catalog().captures.get(task.id)
     if done and done.tensors and done.gini >= task.gini:  # By another process, since this one planned.
         commit(lake, binding.records(), binding.rows())
         return 0
-    with _one_pass_at_a_time:
-        network = _network(task.runtime)
-        layers, nodes = choose_layers(model, network.layers), prompt.nodes()
+    with holding(task.runtime) as held:
+        network = held.probe.network
+        layers, nodes = choose_layers(model, held.probe.layers), prompt.nodes()
         with drafting(lake) as draft:
             folder = draft.tensor_folder(task.first_key)
             with TensorWriter(lake.storage, folder, layers, model.precision) as writer:
-                underflowed = network.capture(prompt, layers, model.pool, task.gini, writer.write)
+                underflowed = capture(network, prompt, layers, model.pool, task.gini, writer.write)
                 tensors = writer.finish(nodes)
-            capture = Capture(
+            record = Capture(
                 id=task.id,
                 first_key=task.first_key,
                 n=prompt.n,
@@ -120,7 +105,7 @@ def run_capture(lake: Lake, task: CaptureTask) -> int:
                 ),
             )
             rows = Rows(Slot(table="nodes", capture=task.id), nodes.with_columns(capture_id=pl.lit(task.id)))
-            draft.commit([*binding.records(), capture], [*binding.rows(), rows])
+            draft.commit([*binding.records(), record], [*binding.rows(), rows])
     return underflowed
 
 
@@ -128,8 +113,9 @@ def run_forecast(lake: Lake, task: ForecastTask) -> None:
     from attnlake.ingest.model.forecast import Forecaster
 
     contexts = [task.prompt.positions(2 * t) for t in task.targets]
-    with _one_pass_at_a_time:
-        found = Forecaster(_network(task.runtime), task.numbers).log_probabilities(task.prompt.ids, contexts)
+    with holding(task.runtime) as held:
+        held.forecaster = held.forecaster or Forecaster(held.probe, task.numbers)
+        found = held.forecaster.log_probabilities(task.prompt.ids, contexts)
     logs = np.stack([found[length] for length in contexts])
     masses = np.logaddexp.reduce(logs, axis=1)
     frame = pl.DataFrame(
@@ -161,22 +147,3 @@ def choose_layers(model: Model, available: tuple[int, ...]) -> tuple[int, ...]:
             f"Give --layers some of: {abridge(available, most=40)}."
         )
     return model.layers or available
-
-
-_networks: dict[Runtime, "Network"] = {}
-
-
-def _network(runtime: Runtime) -> "Network":
-    """A process loads a model once, and holds one at a time."""
-    from attnlake.ingest.model.loading import load_model
-    from attnlake.ingest.model.network import Network
-
-    if runtime not in _networks:
-        unload()
-        model = load_model(runtime.checkpoint, runtime.model.dtype, runtime.device)
-        _networks[runtime] = Network(model, runtime.model.name)
-    return _networks[runtime]
-
-
-def unload() -> None:
-    _networks.clear()

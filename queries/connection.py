@@ -25,16 +25,20 @@ def connect(lake: Lake | Location) -> duckdb.DuckDBPyConnection:
     It takes no lock. Connect again to see later commits.
     """
     lake = lake if isinstance(lake, Lake) else Lake(lake)
-    catalog = lake.catalog()
-    try:
-        check_parts(lake.storage, catalog.parts)
-    except DamageError:
-        if catalog.paths <= lake.catalog().paths:
-            raise
-        return connect(lake)  # The file may have been pruned meanwhile.
+    catalog = _checked_catalog(lake)
     connection = duckdb.connect(config=_OFFLINE)
     _populate(connection, lake, catalog)
     return connection
+
+
+def lead_warnings(lake: Lake) -> list[str]:
+    """The rows of that view. Making it alone takes a tenth of the time that connecting does."""
+    catalog = _checked_catalog(lake, table="hubs")
+    with duckdb.connect(config=_OFFLINE) as connection:
+        connection.execute("set enable_progress_bar = false")
+        create_stored(connection, lake, catalog)
+        connection.execute(schema.view_file("55_hubs.sql"))
+        return [warning for (warning,) in connection.sql("select warning from lead_warnings").fetchall()]
 
 
 def refresh(lake: Lake) -> None:
@@ -50,6 +54,18 @@ def refresh(lake: Lake) -> None:
         database.refresh(lake, digest(schema.script(), schema.glossary()), build)
     except (OSError, duckdb.Error) as error:
         log.warning("lake.duckdb is out of date, and could not be replaced: %s", error)
+
+
+def _checked_catalog(lake: Lake, table: str | None = None) -> Catalog:
+    """The catalog, once the files of one table, or of all, are found sound."""
+    catalog = lake.catalog()
+    try:
+        check_parts(lake.storage, (part for part in catalog.parts if table in (None, part.slot.table)))
+    except DamageError:
+        if catalog.paths <= lake.catalog().paths:
+            raise
+        return _checked_catalog(lake, table)  # The file may have been pruned meanwhile.
+    return catalog
 
 
 def _populate(connection: duckdb.DuckDBPyConnection, lake: Lake, catalog: Catalog) -> None:

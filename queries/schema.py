@@ -43,6 +43,10 @@ def script() -> str:
     )
 
 
+def view_file(name: str) -> str:
+    return (resources.files(__package__) / "views" / name).read_text("utf-8")
+
+
 @functools.cache
 def views() -> tuple[View, ...]:
     """The public ones. The rest are in the schema `internal`."""

@@ -51,11 +51,16 @@ def _catalog_frames(catalog: Catalog) -> dict[str, pl.DataFrame]:
     def frame(schema: dict[str, pl.DataType], rows: Any) -> pl.DataFrame:
         return pl.DataFrame(list(rows), schema=schema, orient="row")
 
-    settings = ("checkpoint", "revision", "dtype", "bos", "pool", "precision")
+    settings = ("checkpoint", "revision", "dtype", "bos", "pool", "precision", "lead_text")
     return {
         "models": frame(
-            {"model": _TEXT, **dict.fromkeys(settings, _TEXT), "layers": pl.List(_INT)},
-            ((m.name, *(getattr(m, s) for s in settings), m.layers) for m in catalog.models.values()),
+            {
+                "model": _TEXT,
+                **dict.fromkeys(settings, _TEXT),
+                "layers": pl.List(_INT),
+                "lead_tokens": pl.List(_INT),
+            },
+            ((m.name, *(getattr(m, s) for s in settings), m.layers, m.lead) for m in catalog.models.values()),
         ),
         "families": frame(
             {"family": _TEXT, "kind": _TEXT, "complexity_rank": _INT, "channels": _INT},

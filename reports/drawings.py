@@ -8,8 +8,8 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from attnlake.compute import graph, pictures
-from attnlake.compute.pictures import Layout
+from attnlake.compute.spectral import graph, pictures
+from attnlake.compute.spectral.pictures import Layout
 from attnlake.store.draft import commit
 from attnlake.store.lake import Lake
 from attnlake.store.records import Key, Slot

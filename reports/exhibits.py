@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from attnlake.compute.pictures import Layout
+from attnlake.compute.spectral.pictures import Layout
 from attnlake.queries.stored import quote
 from attnlake.reports import graphs
 from attnlake.reports.drawings import Drawing, Request, is_available

@@ -181,8 +181,9 @@ FIGURES = (
     Figure(
         "sink-mass",
         "Baselines",
-        "Attention on BOS",
-        "The weight that rows give to BOS, which is no node. The graph is made of the rest, renormalised.",
+        "Attention on the lead",
+        "The weight that rows give to the lead, the tokens before the first node. The graph is made of the "
+        "rest, renormalised. Near 0, the lead has failed to take the attention sink.",
         _panels("model, family, n", _numeric("baseline_summary"), {"Sink mass": "sink_mass"}),
         _BY_N,
         _INGEST,

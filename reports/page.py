@@ -27,16 +27,19 @@ _SECTIONS = (
 )
 _TABLES = {
     "findings": "from findings",
+    "warnings": "select model, warning from lead_warnings",
     "uncomputed": "select model, family from keys natural anti join diagnostics",
     "models": """
         select
-            model, checkpoint, revision, dtype, bos, pool, precision, count(*) as captures,
+            model, checkpoint, revision, dtype, bos, to_json(lead)::varchar as lead,
+            lead_tokens as "lead tokens", pool, precision, count(*) as captures,
             string_agg(distinct device, ', ') as devices,
             string_agg(distinct attention_path, ', ') as "attention path",
             min(captured_at)::varchar as "first capture (UTC)",
             max(captured_at)::varchar as "last capture (UTC)",
             sum(underflowed_rows) as "underflowed rows", string_agg(distinct versions, '; ') as libraries
         from captures
+        join (select model, lead, lead_tokens from models) using (model)
         group by all""",
     "families": """
         select

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import networkx as nx
 
-from attnlake.compute.pictures import Layout
+from attnlake.compute.spectral.pictures import Layout
 from attnlake.reports import export, graphs
 from attnlake.reports.drawings import Drawing, Request, draw_all
 from attnlake.reports.exhibits import SHEETS, sheet, usual_length

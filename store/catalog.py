@@ -36,7 +36,16 @@ class Catalog:
                 catalog._apply(record, change.time, keep=False)
             for record in change.put:
                 catalog._apply(record, change.time, keep=True)
+        catalog._take_leads_from_captures()
         return catalog
+
+    def _take_leads_from_captures(self) -> None:
+        """Release 0.1 kept the lead with each capture, and not with the model."""
+        for model in [model for model in self.models.values() if model.lead is None]:
+            leads = (c.lead for c in self.captures.values() if c.first_key.model == model.name)
+            lead = next(leads, None)
+            text = "" if lead == () else None
+            self.models[model.name] = model.model_copy(update={"lead": lead, "lead_text": text})
 
     def _apply(self, record: Record, time: float, keep: bool) -> None:
         if isinstance(record, Part):
@@ -144,18 +153,17 @@ class Catalog:
         ]
 
 
+def another_model(name: str, differences: list[str]) -> str:
+    return (
+        f"The lake already has a model named {name!r} that differs from this one: {'; '.join(differences)}. "
+        "Ingest this one under a name of its own with --label."
+    )
+
+
 def _conflict(old: Record, new: Record) -> str | None:
     match old, new:
-        case Model(), Model() if old.meaning != new.meaning:
-            differences = "; ".join(
-                f"{setting} is {value or 'all'} there and {new.meaning[setting] or 'all'} here"
-                for setting, value in old.meaning.items()
-                if value != new.meaning[setting]
-            )
-            return (
-                f"The lake already has a model named {old.name!r} that differs from this one: {differences}. "
-                "Ingest this one under a name of its own with --label."
-            )
+        case Model(), Model() if differences := old.differences(new):
+            return another_model(old.name, differences)
         case Family(), Family() if old != new:
             return (
                 f"The lake already has a family named {old.name!r} of another kind ({old.kind}, "

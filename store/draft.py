@@ -34,6 +34,7 @@ class Draft:
             )
         catalog.check_names(records)
         new = [record for record in records if _is_new(catalog, record)]
+        new += _completed(catalog, records)
         new += _revived(catalog, new)
         future = catalog.after([Change(put=tuple(new))])
         if any(isinstance(record, Entry) and record.capture not in future.captures for record in new):
@@ -63,6 +64,12 @@ def _is_new(catalog: Catalog, record: Record) -> bool:
     if isinstance(record, Capture) and (old := catalog.captures.get(record.id)):
         return record.tensors is not None and (old.tensors is None or record.gini > old.gini)
     return catalog.stored(record) is None
+
+
+def _completed(catalog: Catalog, records: list[Record]) -> list[Record]:
+    """The stored models of which the offered records know more."""
+    pairs = [(catalog.models.get(r.name), r) for r in records if isinstance(r, Model)]
+    return [full for old, offered in pairs if old and (full := old.completed_by(offered)) != old]
 
 
 def _revived(catalog: Catalog, new: list[Record]) -> list[Record]:

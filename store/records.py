@@ -7,10 +7,15 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import BaseModel, ConfigDict, Field
 
 Dtype = Literal["float32", "float16", "bfloat16"]
-Bos = Literal["always", "tokenizer", "none"]
+Bos = Literal["auto", "always", "tokenizer", "none"]
+AttentionPath = Literal["fast", "general"]
 Pool = Literal["last", "mean"]
 Precision = Literal["half", "single"]
 FamilyKind = Literal["main", "extra", "logistic", "shuffled", "three-channel", "series", "text", "code"]
+
+OTHER_BEHAVIOUR = "the same weights give other outputs, as they do under a hook or with an adapter switched"
+
+_SKETCH_TOLERANCE = 2e-3
 
 
 def digest(*values: object) -> str:
@@ -34,8 +39,20 @@ class Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
 
 
+class Behaviour(Frozen):
+    """What a loaded model did with a fixed prompt. Hooks and switches change it, and leave the weights."""
+
+    sketch: tuple[float, ...]
+    """Random projections of its log-probabilities, scaled so that each moves about as far as they do."""
+    hooked: bool
+    """It had forward hooks of the user's own, which may act on other prompts than this one."""
+
+    def matches(self, other: "Behaviour") -> bool:
+        return all(abs(a - b) <= _SKETCH_TOLERANCE for a, b in zip(self.sketch, other.sketch, strict=True))
+
+
 class Model(Frozen):
-    """A model's name, bound to one checkpoint and one set of capture settings."""
+    """A model's name, bound to one checkpoint, one lead and one set of capture settings."""
 
     type: Literal["model"] = "model"
     name: str
@@ -43,19 +60,48 @@ class Model(Frozen):
     """Where it was first loaded from. A folder may move, so the revision is what identifies it."""
     revision: str
     dtype: Dtype
-    bos: Bos
+    bos: Bos | Literal["custom"]
+    """The option that picked the lead. It is no part of what the name means."""
     pool: Pool
     precision: Precision
     layers: tuple[int, ...] | None
     """The layers asked for; None is all that have attention."""
+    lead: tuple[int, ...] | None = None
+    """The tokens before the first node; None until they are chosen."""
+    lead_text: str | None = None
+    behaviour: Behaviour | None = None
 
     @property
     def id(self) -> str:
         return self.name
 
     @property
-    def meaning(self) -> dict[str, Any]:
-        return self.model_dump(include={"revision", "dtype", "bos", "pool", "precision", "layers"})
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(include={"revision", "dtype", "pool", "precision", "layers"})
+
+    def differences(self, other: "Model") -> list[str]:
+        """In words, what the two mean differently. This one is `there`, and the other `here`."""
+        found = [
+            f"{setting} is {value or 'all'} there and {other.settings[setting] or 'all'} here"
+            for setting, value in self.settings.items()
+            if value != other.settings[setting]
+        ]
+        if self.lead is not None and other.lead is not None and self.lead != other.lead:
+            found.append(f"the lead is {self.shown_lead} there and {other.shown_lead} here")
+        if not found and self.behaviour and other.behaviour and not self.behaviour.matches(other.behaviour):
+            found.append(OTHER_BEHAVIOUR)
+        return found
+
+    @property
+    def shown_lead(self) -> str:
+        if not self.lead:
+            return "nothing"
+        return f"the tokens {list(self.lead)}" if self.lead_text is None else repr(self.lead_text)
+
+    def completed_by(self, other: "Model") -> "Model":
+        """With what the other record of the same model knows, and an earlier release did not keep."""
+        unknown = [name for name in ("lead", "lead_text", "behaviour") if getattr(self, name) is None]
+        return self.model_copy(update={name: getattr(other, name) for name in unknown})
 
 
 class Family(Frozen):
@@ -101,10 +147,10 @@ class Tensors(Frozen):
 class Provenance(Frozen):
     time: str
     device: str
-    path: Literal["fast", "general"]
+    path: AttentionPath
     versions: dict[str, str]
     underflowed_rows: int = 0
-    """Rows of single heads left out because the general path saw no weight off BOS in them."""
+    """Rows of single heads left out because the general path saw no weight off the lead in them."""
 
 
 class Capture(Frozen):
@@ -115,7 +161,7 @@ class Capture(Frozen):
     first_key: Key
     n: int
     lead: tuple[int, ...]
-    """The tokens before the first node: BOS, or nothing."""
+    """The tokens before the first node."""
     channels: int
     serves_prefixes: bool
     layers: tuple[int, ...]

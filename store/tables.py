@@ -35,6 +35,7 @@ SCHEMAS: dict[str, dict[str, pl.DataType]] = {
     "numeric_diagnostics": _DIAGNOSTICS,
     "numeric_modes": _MODES,
     "baselines": GRAPH | dict.fromkeys(["gini", "sink_mass", "positional_hfer", "positional_support"], _REAL),
+    "hubs": GRAPH | {"hub_share": _REAL, "hub_node": _INT},
     "svd": GRAPH | {"energy_shares": _REALS},
     "forecasts": {"model": _TEXT, **_SOURCE, "t": _INT, "target": _INT}
     | {"log_probabilities": _REALS, "numeric_mass": _REAL},

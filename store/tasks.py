@@ -51,6 +51,11 @@ class Runner:
             yield result
             report(stage, done, total)
 
+    def call(self, function: Callable[[Task], Result], task: Task) -> Result:
+        """One task, where the others run, and with no stage of its own."""
+        [result] = self._results(function, iter([task]))
+        return result
+
     def _results(self, function: Callable[[Task], Result], tasks: Iterator[Task]) -> Iterator[Result]:
         if self.executor is None:
             yield from map(function, tasks)

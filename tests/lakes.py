@@ -1,10 +1,12 @@
 """Comparing lakes, and running jobs in processes that can be killed."""
 
+import json
 import multiprocessing
 import os
 import signal
 import sys
 import threading
+import zlib
 from pathlib import Path
 
 from polars.testing import assert_frame_equal
@@ -23,7 +25,15 @@ VIEWS = {
     "keys": "select * exclude (capture_id) from keys",
     **{
         view: f"from {view}"
-        for view in ("layer_diagnostics", "layer_baselines", "extrapolation", "nodes", "states", "tags")
+        for view in (
+            "layer_diagnostics",
+            "layer_baselines",
+            "layer_hubs",
+            "extrapolation",
+            "nodes",
+            "states",
+            "tags",
+        )
     },
     "modes": "select model, family, realization, n, layer, mode, eigenvalue from modes",
 }
@@ -57,6 +67,18 @@ def flip(path, where=0.5):
     data = bytearray(path.read_bytes())
     data[int(len(data) * where)] ^= 4
     path.write_bytes(data)
+
+
+def as_released(lake):
+    """Rewrite the commits as release 0.1 wrote them: it kept neither a model's lead nor its behaviour."""
+    for path in Path(lake, "catalog").iterdir():
+        change = json.loads(path.read_bytes())["change"]
+        for record in change["put"]:
+            if record["type"] == "model":
+                del record["lead"], record["lead_text"], record["behaviour"]
+                record["bos"] = "always"
+        body = json.dumps(change).encode()
+        path.write_bytes(b'{"crc": %d, "change": %s}\n' % (zlib.crc32(body), body))
 
 
 def start(function, *arguments, **options):

@@ -46,6 +46,18 @@ def model(kind="llama", seed=0, **settings):
     return AutoModelForCausalLM.from_config(config, attn_implementation="eager", dtype=torch.float32).eval()
 
 
+def late_sink():
+    """Its heads attend mostly to the second token, whatever that is, as SmolLM2-1.7B's do."""
+    made = model("gpt2", scale_attn_by_inverse_layer_idx=False)
+    with torch.no_grad():
+        made.transformer.wpe.weight[1, 0] = 1000
+        for block in made.transformer.h:
+            weights, bias = block.attn.c_attn.weight, block.attn.c_attn.bias
+            weights[:, 0:32:8], bias[0:32:8] = 0, 2  # Each head's first query feature is constant,
+            weights[:, 32:64:8], weights[0, 32:64:8] = 0, 3  # and its first key feature marks that place.
+    return made
+
+
 def tokenizer(style="digit", adds_bos=False, trim_offsets=False):
     """`digit` is SmolLM2's way with numbers, `three` Llama 3's, `mixed` GPT-2's, and `metaspace` Llama 2's.
 
@@ -79,8 +91,8 @@ def tokenizer(style="digit", adds_bos=False, trim_offsets=False):
     return PreTrainedTokenizerFast(tokenizer_object=core, bos_token="<s>", eos_token="</s>")
 
 
-def save(folder, kind="llama", style="digit", **settings):
-    model(kind, **settings).save_pretrained(folder)
+def save(folder, kind="llama", style="digit", made=None, **settings):
+    (made or model(kind, **settings)).save_pretrained(folder)
     tokenizer(style).save_pretrained(folder)
     return str(folder)
 

@@ -9,13 +9,18 @@ from attnlake.store.errors import AttnlakeError
 
 _UNLIMITED = 10**9
 _NO_ATTENTION = ("conv", "linear", "mamba", "recurrent", "mlp", "moe")
+_KEYS_SELECTED = ("index_topk", "indexer_budget", "keep_window_size")
+"""Sparse attention keeps this many keys. Beyond that, the prompt's length decides how ties are broken."""
+_WEIGHTS_ONLY = {"aqlm", "auto-round", "awq", "eetq", "gptq", "higgs", "hqq", "mxfp4", "spqr", "vptq"}
+"""The ways of quantizing that are known to leave activations alone."""
 
 
 @dataclass(frozen=True)
 class Architecture:
     blocks: int
     attention_layers: tuple[int, ...]
-    heads: int
+    heads_per_key: int
+    """How many heads share one key head."""
     width: int
     vocabulary: int
     positions: int
@@ -25,50 +30,92 @@ class Architecture:
     window: int
     """The most tokens over which every layer's attention is plainly causal."""
     dtype: str
+    bos_token: int | None
 
 
 def describe(config: Any, name: str) -> Architecture:
+    try:
+        return _describe(config, name)
+    except AttnlakeError:
+        raise
+    except Exception as error:  # A configuration may raise anything when asked for a setting that it lacks.
+        reason = "has a configuration that describes no single stack of decoder layers"
+        raise unfit(name, config.model_type, reason) from error
+
+
+def _describe(config: Any, name: str) -> Architecture:
     text = config.get_text_config()
     kind, remote = config.model_type, "AutoModelForCausalLM" in getattr(config, "auto_map", {})
-    causal = remote or {kind, text.model_type} & modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys()
+    kinds_known = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys()
+    causal = remote or {kind, kind.removesuffix("_text_model"), text.model_type} & kinds_known
     masked = kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(
         config, "is_decoder", False
     )
-    if not causal or masked or getattr(config, "is_encoder_decoder", False):
+    block_sparse = getattr(config, "attention_type", None) == "block_sparse"  # Causal only on short prompts.
+    if not causal or masked or block_sparse or getattr(config, "is_encoder_decoder", False):
         raise not_causal(name, kind)
-    blocks = getattr(text, "num_hidden_layers", 0)
+    # The decoder half of a sequence-to-sequence model gives the encoder's count under the usual name.
+    blocks = getattr(text, "decoder_layers", None) or getattr(text, "num_hidden_layers", 0)
     kinds = getattr(text, "layer_types", None) or ["attention"] * blocks
     layers = tuple(i for i, layer in enumerate(kinds, 1) if not any(word in layer for word in _NO_ATTENTION))
-    if not (layers and getattr(text, "num_attention_heads", None)):
+    # Some models give each layer its own count of heads, or its own window.
+    configs = list(text.per_layer_config) if text.is_heterogeneous else [text]
+    if not (layers and any(getattr(each, "num_attention_heads", None) for each in configs)):
         raise no_attention(name, kind)
-    positions = getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", _UNLIMITED)
-    shared, longest = _UNLIMITED, positions
-    ropes = getattr(text, "rope_parameters", None) or {}
-    for rope in [ropes] if "rope_type" in ropes else filter(None, ropes.values()):
-        if "dynamic" in rope["rope_type"]:
-            shared, longest = min(shared, positions), int(positions * rope["factor"])
-        elif rope["rope_type"] == "longrope":
-            shared = min(shared, rope["original_max_position_embeddings"])
-    windows = [getattr(text, key, None) for key in ("sliding_window", "attention_chunk_size")]
+    positions, shared = _positions(text)
+    windows = [
+        getattr(each, key, None) for each in configs for key in ("sliding_window", "attention_chunk_size")
+    ]
+    bos = getattr(text, "bos_token_id", None)
     return Architecture(
         blocks=blocks,
         attention_layers=layers,
-        heads=text.num_attention_heads,
+        heads_per_key=max(map(_heads_per_key, configs)),
         width=text.hidden_size,
         vocabulary=text.vocab_size,
-        positions=longest,
-        shared_positions=shared,
+        positions=positions,
+        shared_positions=0 if _may_quantize_activations(config) else shared,
         window=min(filter(None, windows), default=_UNLIMITED),
-        dtype=str(config.dtype or "float32").removeprefix("torch."),
+        dtype=str(config.dtype or text.dtype or "float32").removeprefix("torch."),
+        bos_token=bos if isinstance(bos, int) else None,
     )
+
+
+def _heads_per_key(config: Any) -> int:
+    key_heads = getattr(config, "num_key_value_heads", None)
+    return max(1, config.num_attention_heads // key_heads) if isinstance(key_heads, int) else 1
+
+
+def _positions(text: Any) -> tuple[int, int]:
+    """The most tokens that it takes, and the most for which a prefix does not depend on the total length."""
+    trained = getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", _UNLIMITED)
+    longest = trained if trained > 0 else _UNLIMITED
+    shared = min(filter(None, (getattr(text, key, None) for key in _KEYS_SELECTED)), default=_UNLIMITED)
+    ropes = getattr(text, "rope_parameters", None) or {}
+    for rope in [ropes] if "rope_type" in ropes else filter(None, ropes.values()):
+        if "dynamic" in rope["rope_type"]:
+            longest, shared = int(trained * rope["factor"]), min(shared, trained)
+        elif rope["rope_type"] == "longrope":
+            shared = min(shared, rope["original_max_position_embeddings"])
+    return longest, shared
+
+
+def _may_quantize_activations(config: Any) -> bool:
+    """Their scales are then taken from the whole prompt, so a prefix depends on what follows it."""
+    settings = getattr(config, "quantization_config", None)
+    if settings is None:
+        return False
+    settings = settings if isinstance(settings, dict) else settings.to_dict()
+    return not (settings.get("quant_method") in _WEIGHTS_ONLY or settings.get("load_in_4bit"))
+
+
+def unfit(name: str, kind: str, reason: str) -> AttnlakeError:
+    return AttnlakeError(f"{name} ({kind}) {reason}. Choose another decoder-only transformer.")
 
 
 def not_causal(name: str, kind: str) -> AttnlakeError:
-    return AttnlakeError(
-        f"{name} ({kind}) is an encoder or an encoder-decoder, so its attention is not causal. "
-        "Choose a decoder-only language model."
-    )
+    return unfit(name, kind, "is an encoder or an encoder-decoder, or its attention is not causal")
 
 
 def no_attention(name: str, kind: str) -> AttnlakeError:
-    return AttnlakeError(f"{name} ({kind}) has no attention to make a graph of. Choose a transformer.")
+    return unfit(name, kind, "has no attention to make a graph of")

@@ -15,6 +15,7 @@ from attnlake.ingest.model import cpu
 IMPLEMENTATION = "attnlake"
 
 _SAFE_MASS = 1e-20
+_HARMLESS = {"position_ids", "cache_position"}
 
 
 class Heads(Protocol):
@@ -24,6 +25,8 @@ class Heads(Protocol):
     """Where the weights are. In a model spread over GPUs, the states that entered may be elsewhere."""
     block_rows: int
     """How many rows to ask for at once."""
+    underflowed: int
+    """How many rows of single heads have had no weight off the lead."""
 
     def groups(self, rows: Tensor, lead: int) -> Iterator[tuple[Tensor, Tensor]]:
         """For some ascending rows, a few heads at a time: the weights after the lead, and the weight on it.
@@ -33,9 +36,9 @@ class Heads(Protocol):
         """
 
 
-def _block_rows(heads: int, keys: int, device: torch.device) -> int:
+def block_rows(heads: int, keys: int, on_cpu: bool) -> int:
     """Few enough to stay in a CPU's cache, and enough to keep a GPU busy."""
-    values, most = (2**20, 256) if device.type == "cpu" else (2**26, keys)
+    values, most = (2**20, 256) if on_cpu else (2**26, keys)
     return min(most, max(32, values // (heads * keys)))
 
 
@@ -61,13 +64,13 @@ class Scores:
         self._plain = softcap is None and sinks is None
         # On a CPU it pays to finish the rows that are scored anyway. A GPU's fused kernel is quicker still.
         self._reuse = query.is_cpu or not self._plain
-        self.device = query.device
-        self.block_rows = _block_rows(self._group, key.shape[1], query.device)
+        self.device, self.underflowed = query.device, 0
+        self.block_rows = block_rows(self._group, key.shape[1], query.is_cpu)
 
     def groups(self, rows: Tensor, lead: int) -> Iterator[tuple[Tensor, Tensor]]:
         for logits, weights in self._softmax(rows):
             mass = weights[..., lead:].sum(-1, keepdim=True)
-            # From the logits where a head attends only to BOS, which leaves nothing to divide by.
+            # From the logits where a head attends only to the lead, which leaves nothing to divide by.
             safe = weights.is_cpu and mass.min() > _SAFE_MASS
             yield (
                 weights[..., lead:].div_(mass) if safe else logits[..., lead:].softmax(-1),
@@ -77,17 +80,16 @@ class Scores:
     def output(self) -> Tensor:
         """What the attention call returns, as (row, head, feature)."""
         if self._plain and self._waiting.all():
-            return (
-                torch.nn.functional.scaled_dot_product_attention(
-                    *(self._query[None], self._key[None], self._value[None]),
-                    attn_mask=None if self._mask is None else self._mask[None],
-                    is_causal=self._mask is None and self._query.shape[1] > 1,
-                    scale=self._scaling,
-                    enable_gqa=self._group > 1,
-                )[0]
-                .transpose(0, 1)
-                .contiguous()
+            # Repeated here: with a mask, or in float32, `enable_gqa` sends CUDA to its math kernel, which
+            # holds every head's weights at once.
+            key, value = (part.repeat_interleave(self._group, 0) for part in (self._key, self._value))
+            output = torch.nn.functional.scaled_dot_product_attention(
+                *(self._query[None], key[None], value[None]),
+                attn_mask=None if self._mask is None else self._mask[None],
+                is_causal=self._mask is None and self._query.shape[1] > 1,
+                scale=self._scaling,
             )
+            return output[0].transpose(0, 1).contiguous()
         for rows in self._waiting.nonzero()[:, 0].split(self.block_rows) if self._waiting.any() else ():
             deque(self._softmax(rows), maxlen=0)
         return self._output
@@ -125,7 +127,7 @@ class Weights:
 
     def __init__(self, values: Tensor) -> None:
         self._values, self.device = values, values.device
-        self.block_rows = _block_rows(len(values), values.shape[-1], values.device)
+        self.block_rows = block_rows(len(values), values.shape[-1], values.is_cpu)
         self.underflowed = 0
 
     def groups(self, rows: Tensor, lead: int) -> Iterator[tuple[Tensor, Tensor]]:
@@ -156,8 +158,11 @@ def _attend(
     scaling: float | None = None,
     softcap: float | None = None,
     s_aux: Tensor | None = None,
-    **_: Any,
+    **others: Any,
 ) -> tuple[Tensor, None]:
+    # A bias or a choice of keys may begin to matter only beyond the probe's length.
+    if unknown := {name for name, given in others.items() if isinstance(given, Tensor)} - _HARMLESS:
+        raise NotImplementedError(f"The fast path does not know {sorted(unknown)}.")
     mask = None if attention_mask is None else attention_mask[0]
     if mask is not None and (mask.dtype != torch.bool or len(mask) > 1):
         raise NotImplementedError("A mask that holds a bias needs the general path.")

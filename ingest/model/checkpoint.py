@@ -1,22 +1,25 @@
 """Which checkpoint a name means, found without importing torch."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+import json
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from attnlake.ingest.model.failures import explaining_failures
 from attnlake.ingest.study import DEFAULT_MODEL, Options
 from attnlake.store.catalog import Catalog
 from attnlake.store.errors import AttnlakeError
 
 LOADED = "loaded in Python"
+ADAPTER_CONFIG = "adapter_config.json"
 
 _IDENTITY_FILES = (
-    *("*.safetensors", "pytorch_model*.bin", "config.json", "adapter_config.json", "*.py"),
+    *("*.safetensors", "pytorch_model*.bin", "adapter_model.bin", "config.json", ADAPTER_CONFIG, "*.py"),
     *("tokenizer*", "vocab*", "merges.txt", "*.model", "special_tokens_map.json", "added_tokens.json"),
 )
+_ON = " on "
+"""Joins an adapter's revision to its base model's."""
 
 
 @dataclass(frozen=True)
@@ -26,13 +29,34 @@ class Checkpoint:
     revision: str
     """A hub commit, or a fingerprint of the weights and the tokenizer."""
     trust_remote_code: bool = False
+    base: "Checkpoint | None" = None
+    """If this is a PEFT adapter, the model that it goes on."""
     model: Any = field(default=None, compare=False)
     tokenizer: Any = field(default=None, compare=False)
 
     @property
+    def identity(self) -> str:
+        """What a name in the lake is bound to."""
+        return self.revision + _ON + self.base.revision if self.base else self.revision
+
+    @property
+    def is_folder(self) -> bool:
+        return Path(self.location).is_absolute()
+
+    @property
+    def hub_options(self) -> dict[str, Any]:
+        return {} if self.is_folder else {"revision": self.revision}
+
+    @property
     def loading_options(self) -> dict[str, Any]:
-        revision = {} if Path(self.location).is_absolute() else {"revision": self.revision}
-        return {"trust_remote_code": self.trust_remote_code, **revision}
+        return {"trust_remote_code": self.trust_remote_code, **self.hub_options}
+
+    def file(self, name: str) -> Path | None:
+        """One of its files, fetched if need be; None if it has no such file."""
+        if self.is_folder:
+            return path if (path := Path(self.location, name)).is_file() else None
+        with explaining_failures(self.location):
+            return _hub_file(self.location, name, self.revision)
 
 
 def resolve(options: Options, catalog: Catalog) -> tuple[str, Checkpoint]:
@@ -47,19 +71,43 @@ def resolve(options: Options, catalog: Catalog) -> tuple[str, Checkpoint]:
         raise AttnlakeError(
             f"{given!r} was ingested as a loaded model. Pass it and its tokenizer from Python."
         )
+    bound = catalog.models.get(name, known)
+    identity = bound.revision if bound and bound.checkpoint == location else ""
+    commit, _, base_commit = identity.partition(_ON)
+    if options.revision not in (None, commit):
+        commit = base_commit = ""
+    checkpoint = _locate(location, options.revision, commit, options.trust_remote_code)
+    known_to_be_whole = checkpoint.revision == identity
+    if not known_to_be_whole and checkpoint.file("config.json") is None:
+        checkpoint = replace(checkpoint, base=_base(checkpoint, base_commit))
+    return name, checkpoint
+
+
+def _locate(location: str, revision: str | None, commit: str, trusted: bool) -> Checkpoint:
+    """`commit` is what the lake says that a hub name meant, if it says. The hub is then not asked."""
     if _is_folder(location):
-        if options.revision:
+        if revision:
             raise AttnlakeError(f"{location} is a folder, which has no revisions. Leave --revision out.")
         folder = Path(location).expanduser().resolve()
-        return name, Checkpoint(str(folder), _fingerprint(folder), options.trust_remote_code)
+        return Checkpoint(str(folder), _fingerprint(folder), trusted)
     if location.startswith(("/", ".", "~")):
         raise AttnlakeError(f"There is no model folder {location}. Check the path.")
-    bound = catalog.models.get(name, known)
-    if bound and bound.checkpoint == location and options.revision in (None, bound.revision):
-        revision = bound.revision
-    else:
-        revision = _hub_revision(location, options.revision)
-    return name, Checkpoint(location, revision, options.trust_remote_code)
+    return Checkpoint(location, commit or _hub_revision(location, revision), trusted)
+
+
+def _base(adapter: Checkpoint, commit: str) -> Checkpoint:
+    with explaining_failures(adapter.location):
+        file = adapter.file(ADAPTER_CONFIG)
+        config = json.loads(file.read_bytes()) if file else {}
+    where = f"`base_model_name_or_path` in its {ADAPTER_CONFIG}"
+    if not (location := config.get("base_model_name_or_path")):
+        raise AttnlakeError(f"The adapter {adapter.location} names no base model. Set {where}.")
+    try:
+        return _locate(location, config.get("revision"), commit, adapter.trust_remote_code)
+    except AttnlakeError as error:
+        raise AttnlakeError(
+            f"The base model of the adapter {adapter.location}, which is {where}, cannot be had. {error}"
+        ) from error
 
 
 def _is_folder(location: str) -> bool:
@@ -72,14 +120,14 @@ def _loaded(options: Options) -> tuple[str, Checkpoint]:
             "Give the model by name or folder, or give a loaded transformers model with tokenizer= and "
             "label=."
         )
-    from attnlake.ingest.model.loading import fingerprint
+    from attnlake.ingest.model.identity import fingerprint
 
     revision = fingerprint(options.model, options.tokenizer)
     return options.label, Checkpoint(LOADED, revision, model=options.model, tokenizer=options.tokenizer)
 
 
 def _fingerprint(folder: Path) -> str:
-    if not (folder / "config.json").is_file():
+    if not any((folder / name).is_file() for name in ("config.json", ADAPTER_CONFIG)):
         raise AttnlakeError(f"{folder} has no config.json. Give a folder written by `save_pretrained`.")
     total = hashlib.sha256()
     for path in sorted(
@@ -99,51 +147,19 @@ def _hub_revision(name: str, revision: str | None) -> str:
             get_hf_file_metadata(hf_hub_url(name, "config.json", revision=revision))
         except Exception as error:
             reachable = isinstance(error, errors.HfHubHTTPError)
-        config = hf_hub_download(name, "config.json", revision=revision, local_files_only=not reachable)
-        return Path(config).parent.name
+        try:
+            file = hf_hub_download(name, "config.json", revision=revision, local_files_only=not reachable)
+        except errors.EntryNotFoundError:
+            file = hf_hub_download(name, ADAPTER_CONFIG, revision=revision, local_files_only=not reachable)
+        return Path(file).parent.name
 
 
-@contextmanager
-def explaining_failures(location: str) -> Iterator[None]:
-    """Turn whatever the hub or transformers raises while fetching or loading into its cause and fix."""
+def _hub_file(name: str, file: str, commit: str) -> Path | None:
+    from huggingface_hub import _CACHED_NO_EXIST, errors, hf_hub_download, try_to_load_from_cache
+
+    if try_to_load_from_cache(name, file, revision=commit) is _CACHED_NO_EXIST:
+        return None
     try:
-        yield
-    except AttnlakeError:
-        raise
-    except Exception as error:
-        raise AttnlakeError(_explain(location, error)) from error
-
-
-def _explain(location: str, error: BaseException) -> str:
-    from huggingface_hub import errors
-
-    chain = [error]
-    while cause := chain[-1].__cause__:
-        chain.append(cause)
-
-    def caused_by(*kinds: type[BaseException]) -> bool:
-        return any(isinstance(link, kinds) for link in chain)
-
-    statuses = {link.response.status_code for link in chain if isinstance(link, errors.HfHubHTTPError)}
-    if caused_by(errors.GatedRepoError):
-        return (
-            f"{location} is gated. Accept its terms at https://huggingface.co/{location} and run "
-            "`hf auth login`, or choose an open model such as HuggingFaceTB/SmolLM3-3B-Base with --model."
-        )
-    if caused_by(errors.RevisionNotFoundError):
-        return f"{location} has no such revision. Check --revision against its branches and tags."
-    if caused_by(errors.RepositoryNotFoundError, errors.HFValidationError) or statuses & {401, 403, 404}:
-        return (
-            f"{location!r} is no folder, and the hub has no such model that you may read. "
-            "Check the spelling; if it is private or gated, get access and run `hf auth login`."
-        )
-    broke_off = any(type(link).__module__.startswith("httpx") for link in chain)
-    if broke_off or caused_by(errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled):
-        return (
-            f"{location} is not downloaded, and the hub cannot be reached. "
-            "Check the network and HF_HUB_OFFLINE, or give --model a folder."
-        )
-    if "trust_remote_code" in str(error):
-        return f"{location} runs code of its own. Read that code, then pass --trust-remote-code."
-    reason = str(error).strip().partition("\n")[0][:300]
-    return f"{location} cannot be loaded: {reason} Check that it is a whole transformers checkpoint."
+        return Path(hf_hub_download(name, file, revision=commit))
+    except errors.RemoteEntryNotFoundError:
+        return None

@@ -1,120 +1,163 @@
 """The model's distribution over the next state, 000…999, whatever number of tokens each takes."""
 
 import copy
-from collections.abc import Sequence
+import logging
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
-from transformers import DynamicCache
 
+from attnlake.ingest.model import probe
 from attnlake.ingest.model.network import Network
+from attnlake.store.errors import AttnlakeError
 
 Tokens = tuple[int, ...]
 
+Walk = Callable[[Network, list[int], list[int], list[Tokens]], Iterator[Tensor]]
+"""A way through the tree of the numbers' prefixes.
+
+It takes the prompt's ids, some descending lengths of context, and the prefixes, sorted. For each context it
+yields the logits that follow each prefix: (prefix, vocabulary).
+"""
+
+log = logging.getLogger("attnlake")
+
+
+def in_one_pass(network: Network, ids: list[int], contexts: list[int], _: list[Tokens]) -> Iterator[Tensor]:
+    """One token a number: the logits at each comma."""
+    places = [length - 1 for length in reversed(contexts)]
+    yield from network.run(ids[: contexts[0]], places).logits.flip(0).split(1)
+
+
+def on_one_cache(
+    network: Network, ids: list[int], contexts: list[int], prefixes: list[Tokens]
+) -> Iterator[Tensor]:
+    """The whole tree in one call, each prefix masked to see only the context and its own ancestors."""
+    cache = _cache(network, ids[: contexts[0]])[1]
+    ancestry = torch.tensor([[row[: len(column)] == column for column in prefixes] for row in prefixes])
+    depths = torch.tensor([list(map(len, prefixes))])
+    for length in contexts:
+        cache.crop(length - 1 - cache.get_seq_length())
+        mask = torch.cat([ancestry.new_ones(len(prefixes), length - 1), ancestry], 1)
+        yield network.run(
+            [prefix[-1] if prefix else ids[length - 1] for prefix in prefixes],
+            list(range(len(prefixes))),
+            cache,
+            use_cache=True,
+            attention_mask=mask[None, None],
+            position_ids=length - 1 + depths,
+        ).logits
+
+
+def stepwise(
+    network: Network, ids: list[int], contexts: list[int], prefixes: list[Tokens]
+) -> Iterator[Tensor]:
+    """A token at a time on copies of the model's own cache, as generation would."""
+    for length in contexts:
+        logits, cache = _cache(network, ids[:length])
+        rows, caches = [logits], [cache]
+        for prefix in prefixes[1:]:  # Sorted, so each follows its parent, depth first.
+            logits, cache = _cache(network, [prefix[-1]], copy.deepcopy(caches[len(prefix) - 1]))
+            rows.append(logits)
+            caches[len(prefix) :] = [cache]
+        yield torch.cat(rows)
+
+
+def afresh(network: Network, ids: list[int], contexts: list[int], prefixes: list[Tokens]) -> Iterator[Tensor]:
+    """A plain pass for each prefix. This defines the forecast, and the other walks are checked against it."""
+    for length in contexts:
+        prompts = ([*ids[:length], *prefix] for prefix in prefixes)
+        yield torch.cat([network.run(prompt, [len(prompt) - 1]).logits for prompt in prompts])
+
+
+def _cache(network: Network, ids: list[int], cache: object = None) -> tuple[Tensor, Any]:
+    """The logits after the last token, and the cache to go on from."""
+    output = network.run(ids, [len(ids) - 1], cache, use_cache=True)
+    if output.cache is None:
+        raise NotImplementedError("The model returns no cache.")
+    return output.logits, output.cache
+
 
 class Forecaster:
-    """Walks the tree of the numbers' token prefixes.
+    """Takes the quickest walk that agrees with plain passes."""
 
-    Each way of walking it returns, for one context, the log-probabilities of the next token after
-    each prefix: (prefix, vocabulary).
-    """
-
-    def __init__(self, network: Network, numbers: Sequence[Tokens]) -> None:
-        self._network = network
+    def __init__(self, probed: probe.Probe, numbers: Sequence[Tokens]) -> None:
+        self._network = probed.network
         self._prefixes = sorted({number[:depth] for number in numbers for depth in range(len(number))})
-        self._depth = max(map(len, self._prefixes))
+        self._branch = max(reversed(self._prefixes), key=len)
+        self._shared = probed.shared_positions - len(self._branch)
         place = {prefix: index for index, prefix in enumerate(self._prefixes)}
         steps = [
             (v, place[tokens[:d]], tokens[d]) for v, tokens in enumerate(numbers) for d in range(len(tokens))
         ]
         self._steps = torch.tensor(steps).T
-        self._cache_name = "cache" if "cache" in network.parameters else "past_key_values"
+        self._agreed: dict[Walk, int] = {}
+        """The longest context on which each walk was seen to be right."""
+        self._failed: set[Walk] = set()
 
     def log_probabilities(self, ids: list[int], contexts: Sequence[int]) -> dict[int, NDArray[np.float64]]:
         """For each length of context, each number's log-probability, not yet normalised over the numbers."""
-        network, shape = self._network, self._network.architecture
-        shared = [length for length in contexts if length + self._depth <= shape.shared_positions]
-        plain = [length for length in shared if length + self._depth <= shape.window]
         found: dict[int, NDArray[np.float64]] = {}
-        with network.running(network.path):
-            if shared and not self._depth and "logits_to_keep" in network.parameters:
-                found = self._in_one_pass(ids, shared)
-            elif plain and network.path == "fast" and len(network.layers) == shape.blocks:
-                found = self._on_one_cache(ids, plain)
-            for length in sorted(set(contexts) - found.keys()):
-                walk = self._stepwise if length in shared else self._afresh
-                found[length] = self._numbers(walk(ids[:length]))
+        for walk, lengths in self.choose_walks(ids, contexts).items():
+            walked = walk(self._network, ids, lengths, self._prefixes)
+            found |= {length: self._numbers(rows) for length, rows in zip(lengths, walked, strict=True)}
         if any(np.isnan(values).any() for values in found.values()):
-            raise network.not_finite("its logits")
+            raise self._network.not_finite("its logits")
         return found
 
-    def _in_one_pass(self, ids: list[int], contexts: list[int]) -> dict[int, NDArray[np.float64]]:
-        """One token a number: a softmax at each comma."""
-        rows, _ = self._call(ids[: max(contexts)], keep=torch.tensor(contexts) - 1, use_cache=False)
-        return {length: self._numbers(row[None]) for length, row in zip(contexts, rows, strict=True)}
-
-    def _on_one_cache(self, ids: list[int], contexts: list[int]) -> dict[int, NDArray[np.float64]]:
-        """The whole tree in one call, each prefix masked to see only the context and its own ancestors.
-
-        Not every model honours such a mask, so one branch is checked against a plain pass. Nothing is
-        returned if they differ.
-        """
-        prefixes, device = self._prefixes, self._network.device
-        branch = max(prefixes, key=len)
-        expected, cache = self._call([*ids[: max(contexts)], *branch], cache=DynamicCache())
-        ancestry = torch.tensor([[row[: len(column)] == column for column in prefixes] for row in prefixes])
-        depths = torch.tensor([list(map(len, prefixes))])
-        found: dict[int, NDArray[np.float64]] = {}
-        for length in sorted(contexts, reverse=True):
-            cache.crop(length - 1 - cache.get_seq_length())
-            mask = torch.cat([ancestry.new_ones(len(prefixes), length - 1), ancestry], 1)
-            rows, cache = self._call(
-                [prefix[-1] if prefix else ids[length - 1] for prefix in prefixes],
-                cache=cache,
-                keep=len(prefixes),
-                attention_mask=mask[None, None].to(device),
-                position_ids=(length - 1 + depths).to(device),
-            )
-            distance = (rows[prefixes.index(branch)].exp() - expected.exp()).abs().sum() / 2
-            if not found and distance > self._network.tolerance:
-                return {}
-            found[length] = self._numbers(rows)
-        return found
-
-    def _stepwise(self, context: list[int]) -> Tensor:
-        """A token at a time on copies of the model's own cache, as generation would."""
-        rows, path = [], [self._call(context)]
-        for prefix in self._prefixes:  # Sorted, so each follows its parent, depth first.
-            if prefix:
-                path[len(prefix) :] = [
-                    self._call([prefix[-1]], cache=copy.deepcopy(path[len(prefix) - 1][1]))
-                ]
-            rows.append(path[-1][0])
-        return torch.cat(rows)
-
-    def _afresh(self, context: list[int]) -> Tensor:
-        """A pass for each prefix, where the scaling of positions depends on the total length."""
-        return torch.cat([self._call([*context, *prefix], use_cache=False)[0] for prefix in self._prefixes])
-
-    def _call(
-        self, ids: list[int], cache: Any = None, keep: int | Tensor = 1, use_cache: bool = True, **inputs: Any
-    ) -> tuple[Tensor, Any]:
-        network = self._network
-        if cache is None:
-            network.rewind()
+    def choose_walks(self, ids: list[int], contexts: Sequence[int]) -> dict[Walk, list[int]]:
+        """The contexts that each walk is to take, in descending order."""
+        limits: dict[Walk, int] = {}
+        if not self._branch:
+            limits[in_one_pass] = self._shared
         else:
-            inputs[self._cache_name] = cache
-        if "logits_to_keep" in network.parameters:
-            inputs["logits_to_keep"] = keep
-        output = network.model(
-            input_ids=torch.tensor([ids], device=network.device), use_cache=use_cache, **inputs
-        )
-        logits = output.logits[0, -keep:] if isinstance(keep, int) else output.logits[0]
-        return logits.float().log_softmax(-1).cpu(), output.get(self._cache_name)
+            if self._network.path == "fast":
+                limits[on_one_cache] = min(
+                    self._shared, self._network.architecture.window - len(self._prefixes)
+                )
+            limits[stepwise] = self._shared
+        left, chosen = sorted(set(contexts), reverse=True), {}
+        for walk, limit in limits.items():
+            lengths = [length for length in left if length <= limit]
+            if lengths and self._is_right(walk, ids, lengths):
+                chosen[walk], left = lengths, [length for length in left if length > limit]
+        if left and self._branch:
+            log.warning(
+                "Forecasts of %s take %d passes for each t, since a cached context would give other numbers.",
+                *(self._network.name, len(self._prefixes)),
+            )
+        return chosen | {afresh: left} if left else chosen
 
-    def _numbers(self, rows: Tensor) -> NDArray[np.float64]:
+    def _is_right(self, walk: Walk, ids: list[int], lengths: list[int]) -> bool:
+        if walk not in self._failed and lengths[0] > self._agreed.get(walk, 0):
+            if self._agrees(walk, ids, sorted({lengths[0], lengths[-1]}, reverse=True)):
+                self._agreed[walk] = lengths[0]
+            else:
+                self._failed.add(walk)
+        return walk not in self._failed
+
+    def _agrees(self, walk: Walk, ids: list[int], contexts: list[int]) -> bool:
+        """On the last branch, which goes wrong if any prefix before it leaks through a mask or a cache."""
+        network = probe.in_float32(self._network)
+        branches = max(self._prefixes, key=len), self._branch
+        prefixes = sorted({branch[:depth] for branch in branches for depth in range(len(branch) + 1)})
+        try:
+            walked = torch.stack([rows[-1] for rows in walk(network, ids, contexts, prefixes)])
+        except AttnlakeError:
+            raise
+        except Exception as error:  # A model may do anything with a cache or a mask that it does not expect.
+            log.debug("The walk %s fails on %s: %r", walk.__name__, network.name, error)
+            return False
+        plain = torch.cat(list(afresh(network, ids, contexts, [self._branch])))
+        tokens = self._steps[2].unique()
+        errors = (walked.log_softmax(-1) - plain.log_softmax(-1))[:, tokens].abs()
+        log.debug("The walk %s is off by %g", walk.__name__, errors.mean(-1).max())
+        return bool(errors.mean(-1).max() < probe.tolerance(network))
+
+    def _numbers(self, logits: Tensor) -> NDArray[np.float64]:
         number, prefix, token = self._steps
-        return np.bincount(number.numpy(), rows[prefix, token].double().numpy()).astype(np.float64)
+        steps = logits.log_softmax(-1)[prefix, token].double()
+        return np.bincount(number.numpy(), steps.numpy()).astype(np.float64)

@@ -1,10 +1,9 @@
-"""Loading configurations, tokenizers and weights, and choosing where they run."""
+"""Loading configurations, tokenizers and weights."""
 
 import functools
-import hashlib
-import json
+import importlib.util
+import warnings
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
@@ -12,24 +11,22 @@ import torch
 import transformers
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from attnlake.ingest.model.checkpoint import Checkpoint, explaining_failures
+from attnlake.ingest.model.checkpoint import ADAPTER_CONFIG, Checkpoint
+from attnlake.ingest.model.devices import free_memory
+from attnlake.ingest.model.failures import explaining_failures
 from attnlake.store.errors import AttnlakeError, abridge
-
-
-def choose_device(device: str | None) -> str:
-    """The device asked for, if this machine has it; by default the best that it has."""
-    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if device in (None, "auto"):
-        return next(kind for kind, available in present.items() if available)
-    kind, _, index = str(device).partition(":")
-    if not present[kind] or int(index or -1) >= torch.cuda.device_count():
-        raise AttnlakeError(f"PyTorch finds no {device} device here. Pass --device cpu, or leave it out.")
-    return str(device)
 
 
 def load_config(checkpoint: Checkpoint) -> Any:
     if checkpoint.model is not None:
         return checkpoint.model.config
+    holds_adapter = checkpoint.base or (checkpoint.is_folder and checkpoint.file(ADAPTER_CONFIG))
+    if holds_adapter and not importlib.util.find_spec("peft"):
+        raise AttnlakeError(
+            f"{checkpoint.location} holds a PEFT adapter, which needs the peft extra: pip install '.[peft]'."
+        )
+    if checkpoint.base:
+        return load_config(checkpoint.base)
     with _loading(checkpoint):
         return AutoConfig.from_pretrained(checkpoint.location, **checkpoint.loading_options)
 
@@ -37,6 +34,8 @@ def load_config(checkpoint: Checkpoint) -> Any:
 def load_tokenizer(checkpoint: Checkpoint) -> Any:
     if checkpoint.tokenizer is not None:
         return checkpoint.tokenizer
+    if checkpoint.base and checkpoint.file("tokenizer_config.json") is None:
+        return load_tokenizer(checkpoint.base)
     with _loading(checkpoint):
         tokenizer = AutoTokenizer.from_pretrained(checkpoint.location, **checkpoint.loading_options)
     if (
@@ -58,6 +57,9 @@ def count_parameters(checkpoint: Checkpoint) -> int:
 def load_model(checkpoint: Checkpoint, dtype: str, device: str) -> Any:
     if checkpoint.model is not None:
         return checkpoint.model
+    if checkpoint.base:
+        return _with_adapter(load_model(checkpoint.base, dtype, device), checkpoint)
+    free_memory()
     placement = device
     if device == "cuda" and torch.cuda.device_count() > 1:
         needed = count_parameters(checkpoint) * getattr(torch, dtype).itemsize
@@ -80,23 +82,13 @@ def load_model(checkpoint: Checkpoint, dtype: str, device: str) -> Any:
     return model
 
 
-def fingerprint(model: Any, tokenizer: Any) -> str:
-    """Identifies a loaded model by its settings, its weights and its vocabulary."""
-    incidental = ("_name_or_path", "transformers_version", "architectures", "use_cache", "dtype")
-    settings = {key: value for key, value in model.config.to_dict().items() if key not in incidental}
-    vocabulary = tokenizer.get_vocab(), tokenizer.bos_token_id, tokenizer.eos_token_id
-    total = hashlib.sha256(json.dumps([settings, vocabulary], sort_keys=True, default=str).encode())
-    weights = dict(sorted(model.state_dict().items()))
-    if any(tensor.is_meta for tensor in weights.values()):
-        raise AttnlakeError("Some of the model's weights are offloaded. Save it, and ingest the folder.")
+def _with_adapter(model: Any, adapter: Checkpoint) -> Any:
+    from peft import PeftModel
 
-    def checksum(tensor: torch.Tensor) -> bytes:
-        return hashlib.sha256(tensor.cpu().contiguous().flatten().view(torch.uint8).numpy().data).digest()
-
-    with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
-        for name, part in zip(weights, pool.map(checksum, weights.values()), strict=True):
-            total.update(name.encode() + part)
-    return f"weights:{total.hexdigest()[:32]}"
+    with _loading(adapter), warnings.catch_warnings():
+        # PEFT only warns of the weights that it leaves as they were initialised.
+        warnings.filterwarnings("error", "Found missing adapter keys")
+        return PeftModel.from_pretrained(model, adapter.location, **adapter.hub_options)
 
 
 @functools.cache

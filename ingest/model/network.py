@@ -1,208 +1,234 @@
-"""A model under observation. All surgery on it is here, and context managers undo it."""
+"""The one way to run a model. All surgery on it is here, and context managers undo it."""
 
-import contextlib
 import functools
 import inspect
-import logging
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from typing import Any, Literal
+import itertools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from attnlake.ingest.model import architecture, attention, cpu
+from attnlake.ingest.model import architecture, attention, cpu, precision
+from attnlake.ingest.model.architecture import Architecture
 from attnlake.ingest.model.attention import Heads, Weights
-from attnlake.ingest.model.pooling import Pooling
-from attnlake.ingest.prompts import Prompt
+from attnlake.ingest.model.failures import first_line
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.records import Pool
-from attnlake.store.tensors import Layer
+from attnlake.store.records import AttentionPath
 
-Path = Literal["fast", "general"]
 Observe = Callable[[int, Tensor, Heads], None]
 """Takes a layer's number, the hidden states that entered it, and its attention."""
 
-_PROBE_TOKENS = 24
 
-log = logging.getLogger("attnlake")
-
-
-class _Finished(Exception):
-    """Stops a pass that has nothing more to show."""
+class Finished(Exception):
+    """Raised by an observer, it ends a pass that has nothing more to show."""
 
 
+@dataclass(frozen=True)
+class Output:
+    logits: Tensor
+    """(position, vocabulary), in float32. A model that has no head gives its last hidden states."""
+    cache: Any
+    """None if the model returned none."""
+
+
+@dataclass(frozen=True)
 class Network:
-    def __init__(self, model: Any, name: str) -> None:
-        self.model, self.name = model, name
-        self.architecture = architecture.describe(model.config, name)
-        self.device = model.get_input_embeddings().weight.device
-        self.parameters = inspect.signature(model.forward).parameters
-        if self.device.type == "cpu":
-            cpu.keep_freed_memory()
-        self._blocks = self._find_blocks()
-        self.path, self.layers = self._probe()
+    """A model, and how it is run. `dataclasses.replace` gives the same model run another way."""
+
+    model: Any
+    name: str
+    architecture: Architecture
+    blocks: Sequence[nn.Module]
+    path: AttentionPath = "general"
+    widened: bool = False
+    """It runs in float32, whatever its weights are."""
+
+    @classmethod
+    def of(cls, model: Any, name: str) -> "Network":
+        shape = architecture.describe(model.config, name)
+        if any(adapter.is_prompt_learning for adapter in getattr(model, "peft_config", {}).values()):
+            raise AttnlakeError(f"The adapter of {name} adds virtual tokens, which are no nodes. Use a LoRA.")
+        # Some models call their head the decoder.
+        for modules in itertools.chain(model.get_decoder().modules(), model.modules()):
+            stack = isinstance(modules, nn.ModuleList) and len(modules) >= shape.blocks
+            if stack and any(map(_attention_modules, modules)):
+                return cls(model, name, shape, list(modules)[: shape.blocks])
+        raise architecture.unfit(name, model.config.model_type, "shows no single stack of attention layers")
+
+    @functools.cached_property
+    def device(self) -> torch.device:
+        device: torch.device = next(self.model.get_input_embeddings().parameters()).device
+        return device
 
     @property
-    def tolerance(self) -> float:
-        """How far, in total variation, rounding alone may move a distribution that the model computes."""
-        return 2e-3 if self.model.dtype == torch.float32 else 0.05
+    def dtype(self) -> str:
+        return "float32" if self.widened else str(self.model.dtype).removeprefix("torch.")
 
-    def capture(
-        self, prompt: Prompt, layers: tuple[int, ...], pool: Pool, gini: bool, write: Callable[[Layer], None]
-    ) -> int:
-        """Run one pass, handing over each layer as it comes. Returns the count of underflowed rows."""
-        pooling, underflowed = Pooling(prompt, pool, gini), 0
+    def run(
+        self,
+        ids: list[int],
+        logits_at: list[int],
+        cache: Any = None,
+        use_cache: bool = False,
+        **inputs: Tensor,
+    ) -> Output:
+        """One pass, with logits at the given places in `ids` alone. It continues `cache`, if given."""
+        arguments: dict[str, Any] = {name: value.to(self.device) for name, value in inputs.items()}
+        if cache is not None:
+            arguments[self._cache_name] = cache
+        if "logits_to_keep" in self._parameters:
+            # A list: accelerate would move a tensor to the first GPU, away from the states that it indexes.
+            arguments["logits_to_keep"] = logits_at
+        with self._running():
+            tokens = torch.tensor([ids], device=self.device)
+            output = self.model(input_ids=tokens, use_cache=use_cache, return_dict=True, **arguments)
+        logits = output.get("logits", output[0])[0]
+        if len(logits) != len(logits_at):
+            logits = logits[logits_at]
+        return Output(logits.float().cpu(), output.get(self._cache_name))
 
-        def observe(number: int, states: Tensor, heads: Heads) -> None:
-            nonlocal underflowed
-            if number in layers:
-                graph, ginis, sinks = pooling.attention(heads)
-                layer = Layer(number, graph, pooling.hidden(states), ginis, sinks)
-                if not all(np.isfinite(values).all() for values in (graph, layer.hidden, sinks)):
-                    raise self.not_finite(f"layer {number}")
-                underflowed += heads.underflowed if isinstance(heads, Weights) else 0
-                write(layer)
-            if number == layers[-1]:
-                raise _Finished
+    def observe(self, ids: list[int], observe: Observe) -> None:
+        """One pass that shows each attention layer as it comes, and ends before any logits are made."""
+        with self._observing(len(ids), observe), suppress(Finished):
+            self.run(ids, logits_at=[0])
 
-        self._observe(prompt.ids, self.path, observe)
-        return underflowed
+    @contextmanager
+    def refusing_failures(self) -> Iterator[None]:
+        """Around a first, plain pass: whatever the model raises there means that it cannot run."""
+        try:
+            yield
+        except AttnlakeError:
+            raise
+        except Exception as error:
+            reason = f"{type(error).__name__}: {first_line(error)}"
+            raise self.unfit(f"fails on a short prompt of tokens alone ({reason})") from error
+
+    def unfit(self, reason: str) -> AttnlakeError:
+        return architecture.unfit(self.name, self.model.config.model_type, reason)
 
     def not_finite(self, where: str) -> AttnlakeError:
-        dtype = str(self.model.dtype).removeprefix("torch.")
-        fix = "Check its weights." if dtype == "float32" else "Pass --dtype float32."
+        fix = "Check its weights." if self.dtype == "float32" else "Pass --dtype float32."
         return AttnlakeError(
-            f"{self.name} gives values that are not finite in {where} when run in {dtype}. Nothing of this "
-            f"pass was stored. {fix} If the name is already bound in the lake, add a new --label."
+            f"{self.name} gives values that are not finite in {where} when run in {self.dtype}. Nothing of "
+            f"this pass was stored. {fix} If the name is already bound in the lake, add a new --label."
         )
 
     @contextmanager
-    def running(self, path: Path) -> Iterator[None]:
-        """Set the model up for inference on one path, and afterwards leave it as it was."""
-        config = self.model.config.get_text_config()
-        implementation, modes = config._attn_implementation, {m: m.training for m in self.model.modules()}
-        config._attn_implementation = attention.IMPLEMENTATION if path == "fast" else "eager"
-        self.model.eval()
-        try:
-            with (
-                torch.no_grad(),
-                cpu.Linears() if path == "fast" and self.device.type == "cpu" else contextlib.nullcontext(),
-            ):
+    def _running(self) -> Iterator[None]:
+        with ExitStack() as undo:
+            undo.enter_context(self._evaluating())
+            undo.enter_context(self._attending())
+            undo.enter_context(self._rewinding())
+            if self.widened:
+                undo.enter_context(precision.Float32())  # type: ignore[no-untyped-call]
+            if self.device.type == "cpu":
+                cpu.keep_freed_memory()
+                if self.path == "fast":
+                    undo.enter_context(cpu.Linears())
+            try:
                 yield
-        except torch.OutOfMemoryError as error:
-            raise AttnlakeError(
-                f"{self.name} ran out of memory on {self.device}. Use shorter --lengths or a 16-bit --dtype."
-            ) from error
-        finally:
-            self.rewind()
-            config._attn_implementation = implementation
-            for module, training in modes.items():
-                module.training = training
+            except torch.OutOfMemoryError as error:
+                raise AttnlakeError(
+                    f"{self.name} ran out of memory on {self.device}. Use shorter --lengths or a 16-bit "
+                    "--dtype."
+                ) from error
 
-    def rewind(self) -> None:
+    @contextmanager
+    def _evaluating(self) -> Iterator[None]:
+        training = [module for module in self.model.modules() if module.training]
+        if training:
+            self.model.eval()
+        try:
+            with torch.no_grad():
+                yield
+        finally:
+            for module in training:
+                module.training = True
+
+    @contextmanager
+    def _attending(self) -> Iterator[None]:
+        config = self.model.config.get_text_config()
+        implementation = config._attn_implementation
+        config._attn_implementation = attention.IMPLEMENTATION if self.path == "fast" else "eager"
+        try:
+            yield
+        finally:
+            config._attn_implementation = implementation
+
+    @contextmanager
+    def _rewinding(self) -> Iterator[None]:
         """Make rotary embeddings forget a long call: dynamic scaling would carry it into the next."""
-        for module in self._rotary:
-            state = (
-                torch.zeros(1, 1, 1, device=self.device),
-                torch.zeros(1, 1, dtype=torch.long, device=self.device),
-            )
-            for layer_type in module.rope_type if isinstance(module.rope_type, dict) else [None]:
-                module(*state, *filter(None, [layer_type]))
+
+        def rewind() -> None:
+            for module in self._rotary:
+                states = torch.zeros(1, 1, 1, device=self.device)
+                positions = torch.zeros(1, 1, dtype=torch.long, device=self.device)
+                for layer_type in module.rope_type if isinstance(module.rope_type, dict) else [None]:
+                    module(states, positions, *filter(None, [layer_type]))
+
+        rewind()
+        try:
+            yield
+        finally:
+            rewind()
+
+    @contextmanager
+    def _observing(self, tokens: int, observe: Observe) -> Iterator[None]:
+        entered: list[tuple[int, Tensor]] = []
+        shown = weakref.WeakValueDictionary[int, Tensor]()
+
+        def enter(number: int, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+            states = args[0] if args else kwargs["hidden_states"]
+            if states.shape[:-1] != (1, tokens):
+                raise self.unfit("has no single hidden state for each token")
+            entered[:] = [(number, states[0].clone())]
+
+        def see(heads: Heads) -> None:
+            if entered:
+                observe(*entered[0], heads)
+
+        def see_weights(_: nn.Module, __: Any, output: Any) -> None:
+            for value in output if isinstance(output, tuple) else ():
+                square = (
+                    isinstance(value, Tensor) and value.dim() == 4 and value.shape[2:] == (tokens, tokens)
+                )
+                if square and id(value) not in shown:  # An outer attention module hands on an inner one's.
+                    shown[id(value)] = value
+                    see(Weights(value[0]))
+
+        def finish(*_: Any) -> None:
+            raise Finished
+
+        with ExitStack() as undo:
+            for number, block in enumerate(self.blocks, 1):
+                undo.enter_context(
+                    block.register_forward_pre_hook(functools.partial(enter, number), with_kwargs=True)
+                )
+                for module in _attention_modules(block) if self.path == "general" else ():
+                    undo.enter_context(module.register_forward_hook(see_weights))
+            undo.enter_context(self.blocks[-1].register_forward_hook(finish))
+            undo.callback(attention.observer.reset, attention.observer.set(see))
+            yield
+
+    @functools.cached_property
+    def _parameters(self) -> set[str]:
+        # PEFT's wrapper passes on whatever it is given.
+        inner = self.model.get_base_model() if hasattr(self.model, "get_base_model") else self.model
+        return set(inspect.signature(inner.forward).parameters)
+
+    @property
+    def _cache_name(self) -> str:
+        return "cache" if "cache" in self._parameters else "past_key_values"
 
     @functools.cached_property
     def _rotary(self) -> list[Any]:
         scaled = ("dynamic", "longrope")
         return [m for m in self.model.modules() if any(k in str(getattr(m, "rope_type", "")) for k in scaled)]
 
-    def _observe(self, ids: list[int], path: Path, observe: Observe) -> None:
-        entered: list[tuple[int, Tensor]] = []
 
-        def enter(number: int, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-            states = args[0] if args else kwargs["hidden_states"]
-            if states.shape[:-1] != (1, len(ids)):
-                raise AttnlakeError(
-                    f"{self.name} has no single hidden state for each token. Choose another model."
-                )
-            entered[:] = [(number, states[0].clone())]
-
-        def see_weights(_: nn.Module, __: Any, output: Any) -> None:
-            for value in output if isinstance(output, tuple) else ():
-                if isinstance(value, Tensor) and value.dim() == 4 and value.shape[2:] == (len(ids), len(ids)):
-                    observe(*entered[0], Weights(value[0]))
-
-        def finish(*_: Any) -> None:
-            raise _Finished  # Before the head, so that no logits are made.
-
-        with self.running(path), ExitStack() as undo, contextlib.suppress(_Finished):
-            for number, block in enumerate(self._blocks, 1):
-                undo.enter_context(
-                    block.register_forward_pre_hook(functools.partial(enter, number), with_kwargs=True)
-                )
-                for module in _attention_modules(block) if path == "general" else ():
-                    undo.enter_context(module.register_forward_hook(see_weights))
-            undo.enter_context(self._blocks[-1].register_forward_hook(finish))
-            undo.callback(
-                attention.observer.reset, attention.observer.set(lambda heads: observe(*entered[0], heads))
-            )
-            self.rewind()
-            self.model(input_ids=torch.tensor([ids], device=self.device), use_cache=False)
-
-    def _find_blocks(self) -> list[nn.Module]:
-        count = self.architecture.blocks
-        for modules in self.model.get_decoder().modules():
-            if (
-                isinstance(modules, nn.ModuleList)
-                and len(modules) >= count
-                and any(map(_attention_modules, modules))
-            ):
-                return list(modules)[:count]
-        raise architecture.no_attention(self.name, self.model.config.model_type)
-
-    def _probe(self) -> tuple[Path, tuple[int, ...]]:
-        """The fast path, if it gives what the model's own attention gives on a short prompt."""
-        eager = self._sample("general")
-        layers = tuple(number for number, _, _ in eager)
-        if not layers or len(set(layers)) < len(layers):
-            raise AttnlakeError(
-                f"{self.name} ({self.model.config.model_type}) does not show one attention matrix for each "
-                "head and layer. Choose another model."
-            )
-        if any(future for _, _, future in eager):
-            raise architecture.not_causal(self.name, self.model.config.model_type)
-        try:
-            fast = self._sample("fast")
-        except Exception as error:  # A model may do anything with an implementation it does not know.
-            log.debug("The fast path fails on %s: %r", self.name, error)
-            fast = []
-        agree = tuple(number for number, _, _ in fast) == layers and all(
-            ours.shape == theirs.shape and (ours - theirs).abs().sum(-1).mean() / 2 < self.tolerance
-            for (_, ours, _), (_, theirs, _) in zip(fast, eager, strict=True)
-        )
-        if not agree:
-            log.warning(
-                "%s takes the general path, which is slower and holds one layer's heads at once.", self.name
-            )
-        return "fast" if agree else "general", layers
-
-    def _sample(self, path: Path) -> list[tuple[int, Tensor, bool]]:
-        """Each attention call's layer, its weights, and whether a token saw a later one."""
-        count = min(_PROBE_TOKENS, self.architecture.positions)
-        ids = np.random.default_rng(0).integers(min(self.architecture.vocabulary, 1000), size=count).tolist()
-        seen = []
-
-        def observe(number: int, _: Tensor, heads: Heads) -> None:
-            weights = torch.cat([group for group, _ in heads.groups(torch.arange(count), lead=0)]).cpu()
-            seen.append((number, weights, bool((weights.triu(1) > 0).any())))
-
-        self._observe(ids, path, observe)
-        return seen
-
-
-def _attention_modules(module: nn.Module) -> list[nn.Module]:
-    """The outermost attention modules inside a block."""
-    found = []
-    for child in module.children():
-        found += [child] if "attention" in type(child).__name__.lower() else _attention_modules(child)
-    return found
+def _attention_modules(block: nn.Module) -> list[nn.Module]:
+    return [m for m in block.modules() if m is not block and "attention" in type(m).__name__.lower()]

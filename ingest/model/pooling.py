@@ -40,7 +40,7 @@ class Pooling:
         return _numpy(self._pool_rows(states[self._rows.to(states.device)].float(), 0, self._n))
 
     def attention(self, heads: Heads) -> tuple[Array, Array | None, Array]:
-        """The head-mean attention, each row's head-mean Gini, and its head-mean weight on BOS."""
+        """The head-mean attention, each row's head-mean Gini, and its head-mean weight on the lead."""
         device = heads.device
         attention = torch.zeros(self._n, self._n, device=device)
         ginis, sinks = torch.zeros(2, self._n, device=device)

@@ -3,7 +3,7 @@ create schema internal;
 -- Which models are here, and how were they run?
 -- One row for each model.
 create view models as
-select model, checkpoint, revision, dtype, bos, pool, precision, layers
+select model, checkpoint, revision, dtype, bos, pool, precision, layers, lead_text as lead, lead_tokens
 from stored.models;
 
 -- Which families of inputs are here?

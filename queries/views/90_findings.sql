@@ -162,8 +162,9 @@ select
     case when low < least_value then least_value else low end as low,
     case when least_value is not null and high > 1 then 1 else high end as high,
     case when low > threshold then 'holds' when high <= threshold then 'does not hold' else 'not enough data' end as verdict,
-    threshold, rule, realizations, number, statement
+    threshold, rule, realizations, number, statement, warning
 from intervals
+left join lead_warnings using (model)
 order by model, number, claim, diagnostic;
 
 -- Which model tells the main families apart best? Only families that every model has at that n count.

@@ -2,8 +2,8 @@ import networkx as nx
 import numpy as np
 import pytest
 
-from attnlake.compute import graph, pictures, spectra
-from attnlake.compute.pictures import Layout
+from attnlake.compute.spectral import graph, pictures, spectra
+from attnlake.compute.spectral.pictures import Layout
 
 BLOCKS = np.repeat([1, 2, 3, 4], [12, 25, 15, 18])
 

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from scipy.linalg import block_diag
 
 import tiny
-from attnlake.compute import baselines, gpu, graph, lapack, spectra
+from attnlake.compute import gpu
+from attnlake.compute.spectral import baselines, graph, lapack, spectra
 
 
 def weights_of(network):
@@ -139,3 +140,36 @@ def test_a_float32_solver_that_fails_falls_back_to_float64(monkeypatch):
 
 def test_a_signal_with_no_energy_has_no_ratio_rather_than_nan():
     assert graph.high_frequency_ratio(np.zeros(4)) is graph.effective_support(np.zeros(4)) is None
+
+
+@pytest.fixture(params=["missing", "64-bit"])
+def without_pointers(request, monkeypatch):
+    """SciPy as it would be if it exported no LAPACK pointers, or ones that take 64-bit integers."""
+    if request.param == "missing":
+        monkeypatch.setattr(lapack.cython_lapack, "__pyx_capi__", {})
+    else:
+        name = lapack._capsule_name
+        monkeypatch.setattr(
+            lapack, "_capsule_name", lambda capsule: name(capsule).replace(b"int *", b"int64_t *")
+        )
+    monkeypatch.setattr(lapack, "_call", None)
+    lapack._routine.cache_clear()
+    yield
+    lapack._routine.cache_clear()
+
+
+@pytest.mark.usefixtures("without_pointers")
+@pytest.mark.parametrize("n", [2, 40, 300])
+def test_scipys_public_routines_stand_in_for_pointers_that_do_not_fit(n):
+    attention, signal = random_layer(0, n, 5, 2)
+    _, energies, low = on_cpu(graph.symmetrize(attention), signal)
+    found = (low[1], graph.high_frequency_ratio(energies), graph.effective_support(energies))
+    assert found == pytest.approx(tuple(tiny.slow_diagnostics(attention, signal).values()), rel=1e-4)
+    assert [lapack.is_positive_definite(sign * np.eye(3, dtype=np.float32)) for sign in (1, -1)] == [
+        True,
+        False,
+    ]
+
+
+def test_the_pinned_scipy_has_every_pointer():
+    assert all(map(lapack._routine, ["ssytrd", "sormtr", "sstedc", "dstedc", "spotrf"]))

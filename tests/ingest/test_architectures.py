@@ -12,6 +12,7 @@ from transformers import AutoConfig, AutoModel
 import lakes
 import tiny
 from attnlake import api
+from attnlake.ingest.model import architecture
 from attnlake.store import AttnlakeError, Lake
 
 GENERAL = {"bloom", "gpt_neo"}
@@ -201,14 +202,16 @@ def test_a_model_that_the_fast_path_gets_wrong_takes_the_general_path(tmp_path, 
 
 
 def test_a_capture_makes_no_logits_keeps_no_weights_and_stops_at_its_last_layer(tmp_path):
-    model, logits, weights, late = tiny.model(num_hidden_layers=3), [], [], []
-    model.lm_head.register_forward_hook(lambda *call: logits.append(call))
-    model.model.layers[0].self_attn.register_forward_hook(
-        lambda _, __, out: (out[0].shape[1] > 50 and weights.append(out[1])) or None
-    )
-    model.model.layers[1].mlp.register_forward_hook(
-        lambda _, __, out: (out.shape[1] > 50 and late.append(out)) or None
-    )
+    model, prompt, logits, weights, late = tiny.model(num_hidden_layers=3), [], [], [], []
+
+    def noting(calls, pick):
+        """Of the capture's own pass, which has 81 tokens. The probes have other lengths."""
+        return lambda _, __, output: calls.append(pick(output)) if prompt[-1] == 81 else None
+
+    model.model.embed_tokens.register_forward_hook(lambda _, __, output: prompt.append(output.shape[1]))
+    model.lm_head.register_forward_hook(noting(logits, len))
+    model.model.layers[0].self_attn.register_forward_hook(noting(weights, lambda output: output[1]))
+    model.model.layers[1].mlp.register_forward_hook(noting(late, len))
     capture(tmp_path, model, tiny.tokenizer(), lengths=40, layers=2)
     assert (logits, weights, late) == ([], [None], [])
     slow = tiny.slow_layers(
@@ -278,8 +281,9 @@ def test_huge_hidden_states_survive_half_precision_and_overflow_commits_nothing(
     groups = api.sql(tmp_path / "half", "select tokens from nodes order by node")["tokens"].to_list()
     assert np.abs(hidden).max() > 7e4
     np.testing.assert_allclose(hidden, tiny.slow_layers(model, groups)[2]["hidden"], rtol=1e-3, atol=1)
-    with pytest.raises(AttnlakeError, match=r"not finite in layer 2.*--dtype float32"):
-        capture(tmp_path / "lake", model.half(), tiny.tokenizer(), lengths=12)
+    for bos in ("auto", "always"):  # The first fails in the probe of the lead, and the second in the capture.
+        with pytest.raises(AttnlakeError, match=r"not finite in layer 2.*--dtype float32"):
+            capture(tmp_path / "lake", model.half(), tiny.tokenizer(), lengths=12, bos=bos)
     assert api.sql(tmp_path / "lake", "from models").is_empty()
     assert not lakes.contents(tmp_path / "lake" / "tensors")
 
@@ -328,3 +332,34 @@ def test_remote_code_runs_only_when_trusted(tmp_path, monkeypatch):
     capture(tmp_path / "lake", folder, None, lengths=12, trust_remote_code=True)
     assert witness.exists()
     assert_is_eager(tmp_path / "lake", tiny.model(), tiny.tokenizer(), 12)
+
+
+@pytest.mark.parametrize("kind", ["musicgen", "big_bird"])
+def test_a_configuration_that_cannot_run_is_refused_by_name(tmp_path, kind):
+    parts = {"text_encoder": {"model_type": "t5"}, "audio_encoder": {"model_type": "encodec"}, "decoder": {}}
+    settings = parts if kind == "musicgen" else {"is_decoder": True}
+    AutoConfig.for_model(kind, **settings).save_pretrained(tmp_path / "model")
+    with pytest.raises(AttnlakeError, match=rf"\({kind}\) .*Choose another"):
+        api.ingest(tmp_path / "lake", model=tmp_path / "model")
+
+
+def test_a_configuration_whose_layers_differ_is_described():
+    config = AutoConfig.for_model("dots3_note")
+    assert config.get_text_config().is_heterogeneous
+    assert architecture.describe(config, "m").blocks == config.get_text_config().num_hidden_layers
+
+
+def test_sparse_attention_shares_no_capture_beyond_the_keys_that_it_keeps(tmp_path):
+    model, tokenizer = tiny.model("doge", keep_window_size=30, **tiny.GROUPED), tiny.tokenizer()
+    assert capture(tmp_path, model, tokenizer, lengths="6,14,20,40").captures == 3  # n = 14 takes 29 tokens.
+    for n in (6, 14, 20, 40):
+        assert_is_eager(tmp_path, model, tokenizer, n)
+
+
+def test_an_argument_that_the_fast_path_does_not_know_means_the_general_path(tmp_path):
+    model = tiny.model()
+    model.model.layers[0].self_attn.register_forward_pre_hook(
+        lambda _, args, inputs: (args, inputs | {"indices": torch.zeros(1)}), with_kwargs=True
+    )
+    capture(tmp_path, model, tiny.tokenizer(), lengths=12)
+    assert api.sql(tmp_path, "select attention_path from captures").item() == "general"

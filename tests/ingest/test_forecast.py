@@ -12,6 +12,12 @@ DYNAMIC = {
     "max_position_embeddings": 30,
     "rope_parameters": {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 100.0},
 }
+ODD_CACHES = {
+    "recurrent_gemma": tiny.GROUPED | {"num_hidden_layers": 3, "lru_width": 32, "head_dim": 8},
+    "falcon_h1": tiny.GROUPED
+    | {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_head": 8, "mamba_d_state": 8, "mamba_chunk_size": 16},
+    "moshi": {"ffn_dim": 48, "sliding_window": 20},
+}
 
 
 def slow_probabilities(model, tokenizer, states):
@@ -25,7 +31,7 @@ def slow_probabilities(model, tokenizer, states):
     for prefix in sorted({tuple(n[:depth]) for n in numbers for depth in range(len(n))}, key=len):
         with torch.no_grad():
             following[prefix] = (
-                model(torch.tensor([[*context, *prefix]]), use_cache=False)
+                model(input_ids=torch.tensor([[*context, *prefix]]), use_cache=False)
                 .logits[0, -1]
                 .double()
                 .softmax(-1)
@@ -65,7 +71,7 @@ def test_the_distribution_is_the_chain_rule_over_each_numbers_tokens(tmp_path, k
 
 @pytest.mark.parametrize(("style", "calls", "rows"), [("digit", 1 + 3, 1 + 3 * 111), ("three", 1, 3)])
 def test_forecasts_join_an_existing_capture_on_one_cached_context(tmp_path, style, calls, rows):
-    model, logits = tiny.model(), []
+    model, logits, before = tiny.model(), [], []
     options = {
         "model": model,
         "tokenizer": tiny.tokenizer(style),
@@ -73,12 +79,71 @@ def test_forecasts_join_an_existing_capture_on_one_cached_context(tmp_path, styl
         "family": "period-2",
         "lengths": 40,
     }
-    api.ingest(tmp_path, **options | {"realizations": 1})
+    api.ingest(tmp_path, **options | {"realizations": 4})
     model.lm_head.register_forward_hook(lambda _, __, output: logits.append(output.shape[1]))
-    done = api.ingest(tmp_path, **options | {"realizations": 1, "forecast": "5,10,30"})
-    assert (done.captures, len(logits), sum(logits)) == (0, calls, rows)
-    assert api.ingest(tmp_path, **options | {"realizations": 4, "forecast": "5,10,30"}).forecast_passes == 2
+    done = api.ingest(
+        tmp_path,
+        **options | {"realizations": 4, "forecast": "5,10,30"},
+        progress=lambda *_: before.append(len(logits)),
+    )
+    second = logits[before[1] :]  # The first prompt also pays for checking the walk.
+    assert (done.captures, done.forecast_passes, len(second), sum(second)) == (0, 2, calls, rows)
     assert api.sql(tmp_path, "from extrapolation").height == 4 * 3
+
+
+def assert_is_the_chain_rule(lake, model, style, t):
+    options = {"label": "m", "family": "logistic-3.9", "realizations": 1, "lengths": 4, "forecast": [2, t]}
+    api.ingest(lake, model=model, tokenizer=tiny.tokenizer(style), **options)
+    states = api.sql(lake, f"select state from states where t <= {t} order by t")["state"].to_list()
+    slow = slow_probabilities(model, tiny.tokenizer(style), states)
+    found = api.sql(lake, f"select probability from extrapolation_distribution where t = {t} order by state")
+    np.testing.assert_allclose(found.to_series(), slow / slow.sum(), rtol=1e-3)
+
+
+def drop_cache(_, __, output):
+    output.past_key_values = output["past_key_values"] = None
+
+
+def forget_context(_, __, inputs):
+    return (), {name: value for name, value in inputs.items() if name != "past_key_values"}
+
+
+def ignore_mask(_, __, inputs):
+    return (), {
+        name: value for name, value in inputs.items() if name not in ("attention_mask", "position_ids")
+    }
+
+
+def reverse_places(_, __, inputs):
+    return (), inputs | {
+        "logits_to_keep": inputs["logits_to_keep"][::-1]
+    } if "logits_to_keep" in inputs else inputs
+
+
+@pytest.mark.parametrize(
+    ("fault", "style"),
+    [(drop_cache, "digit"), (forget_context, "digit"), (ignore_mask, "digit"), (reverse_places, "three")],
+)
+def test_a_walk_that_disagrees_with_plain_passes_is_not_taken(tmp_path, fault, style):
+    model = tiny.model()
+    if fault is drop_cache:
+        model.register_forward_hook(fault)
+    else:
+        model.register_forward_pre_hook(fault, with_kwargs=True)
+    assert_is_the_chain_rule(tmp_path, model, style, t=6)
+
+
+@pytest.mark.parametrize("kind", ["recurrent_gemma", "falcon_h1", "moshi"])
+def test_models_with_no_cache_or_an_odd_one_forecast_as_plain_passes_do(tmp_path, kind):
+    assert_is_the_chain_rule(tmp_path, tiny.model(kind, **ODD_CACHES[kind]), "mixed", t=14)
+
+
+def test_a_model_without_a_head_is_captured_but_refuses_forecasts_before_any_work(tmp_path):
+    options = {"model": tiny.model().model, "tokenizer": tiny.tokenizer(), "label": "m", "lengths": 8}
+    with pytest.raises(AttnlakeError, match=r"no language-model head.*AutoModelForCausalLM"):
+        api.ingest(tmp_path / "lake", family="constant", forecast=3, **options)
+    assert not (tmp_path / "lake").exists()
+    assert api.ingest(tmp_path / "lake", family="constant", **options).captures == 3
 
 
 def test_a_forecast_beyond_the_models_positions_is_refused(tmp_path):

@@ -46,7 +46,7 @@ def test_later_ingests_inherit_the_settings_and_may_not_change_them(tmp_path, mo
     assert api.sql(tmp_path, "select distinct pool, precision, layers from captures").rows() == [
         ("mean", "half", [2])
     ]
-    with pytest.raises(NameTakenError, match=r"bos is always there and none here.*--label"):
+    with pytest.raises(NameTakenError, match=r"the lead is '<s>' there and nothing here.*--label"):
         lakes.build(tmp_path, model, bos="none")
 
 

@@ -70,3 +70,23 @@ def test_gpt2_refuses_an_n_it_cannot_hold(tmp_path):
 def test_the_paper_study_plans_138_captures_for_4000_keys(tmp_path, cli):
     result = cli("run", "paper", "--dry-run", "--model", SMOL, "--lake", tmp_path / "lake")
     assert result.stdout.startswith("138 captures for 4,000 keys")
+
+
+def test_a_base_model_and_its_chat_variant_get_the_same_lead(tmp_path):
+    for model in (SMOL, f"{SMOL}-Instruct"):
+        api.ingest(tmp_path, model=model, family="constant", realizations=1, lengths=4, device="cpu")
+    assert (
+        api.sql(tmp_path, "select bos, lead, lead_tokens from models").rows()
+        == [("auto", "<|endoftext|>", [0])] * 2
+    )
+
+
+def test_pythia_in_16_bits_stays_close_to_float32(tmp_path):
+    options = {"model": "EleutherAI/pythia-160m", "family": "logistic-3.9", "realizations": 1, "lengths": 100}
+    for dtype in ("float32", "float16", "bfloat16"):
+        api.ingest(tmp_path, label=dtype, dtype=dtype, device="cpu", **options)
+    api.compute(tmp_path)
+    fiedler = dict(api.sql(tmp_path, "select model, fiedler from diagnostics").rows())
+    assert fiedler["float16"] == pytest.approx(fiedler["float32"], abs=0.01)
+    assert fiedler["bfloat16"] == pytest.approx(fiedler["float32"], abs=0.02)
+    assert api.sql(tmp_path, "select distinct attention_path from captures").item() == "fast"

@@ -33,7 +33,7 @@ def test_paper_and_quick_share_a_lake(tmp_path, model):
             tmp_path, study, model=model, family="constant", realizations=1, lengths=10, forecast="none"
         )
     assert api.sql(tmp_path, "select model, bos from models order by model").rows() == [
-        (model, "always"),
+        (model, "auto"),
         (f"{model}@paper", "tokenizer"),
     ]
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from attnlake import api
-from attnlake.compute import pictures
+from attnlake.compute.spectral import pictures
 from attnlake.store import AttnlakeError, Lake
 
 MAGIC = {"svg": b"<svg", "png": b"\x89PNG", "pdf": b"%PDF", "html": b"<!doctype"}

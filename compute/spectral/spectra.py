@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
 
-from attnlake.compute import graph, lapack
-from attnlake.store.tensors import Array
+from attnlake.compute.spectral import graph, lapack
+from attnlake.compute.spectral.graph import Array
 
 LOW_MODES = 11
 

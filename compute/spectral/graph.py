@@ -4,8 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr
 
-from attnlake.store.tensors import Array
-
+Array = NDArray[np.float32]
 Doubles = NDArray[np.float64]
 
 
@@ -41,6 +40,16 @@ def normalized_adjacency(weights: Array) -> Array:
     isolated = np.flatnonzero(degrees <= 0)
     matrix[isolated, isolated] = 1
     return matrix
+
+
+def hub(attention: Array) -> tuple[float, int]:
+    """The largest mean weight that one node gets from the rows i > ⌊n/2⌋, and that node, from 1.
+
+    >>> hub(np.array([[1.0, 0.0], [0.25, 0.75]]))
+    (0.75, 2)
+    """
+    received = attention[len(attention) // 2 :].mean(axis=0, dtype=np.float64)
+    return float(received.max()), int(received.argmax()) + 1
 
 
 def high_frequency_ratio(energies: Array) -> float | None:

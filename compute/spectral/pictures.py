@@ -7,10 +7,9 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from attnlake.compute import graph
-from attnlake.compute.graph import Doubles
+from attnlake.compute.spectral import graph
+from attnlake.compute.spectral.graph import Array, Doubles
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.tensors import Array
 
 SEED = 42
 

@@ -3,8 +3,7 @@
 import numpy as np
 from scipy.fft import dct
 
-from attnlake.compute.graph import Doubles, row_energies
-from attnlake.store.tensors import Array
+from attnlake.compute.spectral.graph import Array, Doubles, row_energies
 
 
 def positional_energies(signal: Array) -> Array:

@@ -1,0 +1,143 @@
+"""Every causal-LM type of the installed transformers, as a tiny random model.
+
+Each must match its own eager attention and plain-pass forecasts, or be refused by name. The prompts are
+longer than the models' windows, and than the prompt on which attnlake probes them.
+"""
+
+import contextlib
+import logging
+import sys
+import tempfile
+import traceback
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import click
+import numpy as np
+import tiny_models
+import torch
+import transformers
+
+from attnlake import api
+from attnlake.queries import connect
+from attnlake.store import AttnlakeError, Lake
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+import tiny
+
+FAMILY, LENGTHS, TIMES = "logistic-3.9", (13, 40), (2, 18)
+OPTIONS = {"family": FAMILY, "realizations": 1, "lengths": LENGTHS, "forecast": TIMES, "device": "cpu"}
+UNSAVEABLE = {"emu3", "mllama"}
+"""transformers cannot load what their causal-LM classes save, so they go in as loaded models."""
+
+
+def plain_pass(model: Any, ids: list[int], **outputs: bool) -> Any:
+    with torch.no_grad():
+        return model(input_ids=torch.tensor([ids]), use_cache=False, **outputs)
+
+
+def lead_of(views: Any) -> list[int]:
+    """One token. For some types transformers adds an `<|endoftext|>` to the tokenizer, and it is that."""
+    return views.sql("select lead_tokens from models").fetchall()[0][0]
+
+
+def attention_error(lake: Lake, views: Any, model: Any, n: int) -> float:
+    """The largest difference from the stock model, in a layer's attention or, relatively, in its states."""
+    groups = views.sql(f"select tokens from nodes where n = {n} order by node").pl()["tokens"].to_list()
+    layers = views.sql("select layers from captures").pl()["layers"][0].to_list()
+    ids = [*lead_of(views), *(token for group in groups for token in group)]
+    output = plain_pass(model, ids, output_attentions=True, output_hidden_states=True)
+    weights = [w for w in output.attentions if w is not None and w.shape[-2:] == (len(ids), len(ids))]
+    member = np.repeat(np.eye(n), list(map(len, groups)), axis=1)
+    last, errors = np.cumsum(list(map(len, groups))), []
+    # A model that skips layers, as mllama does without an image, leaves them out of both lists.
+    places = range(len(layers)) if len(output.hidden_states) == len(layers) + 1 else np.subtract(layers, 1)
+    for layer, place, heads in zip(layers, places, weights, strict=True):
+        rows = heads[0].double().numpy()[:, last, 1:]
+        attention = (rows / rows.sum(axis=-1, keepdims=True)).mean(axis=0) @ member.T
+        hidden = output.hidden_states[place][0].numpy()[last]
+        key = ("m", FAMILY, 0, n, layer)
+        errors.append(np.abs(lake.attention(*key) - attention).max())
+        errors.append(np.abs(lake.hidden(*key) - hidden).max() / np.abs(hidden).max())
+    return float(np.max(errors))
+
+
+def forecast_error(views: Any, model: Any, t: int) -> float:
+    """The largest difference in a number's log-probability, over numbers from all over the tree."""
+    tokenizer, numbers = tiny.tokenizer(), range(0, 1000, 111)
+    states = views.sql(f"select state from states where t <= {t} order by t").pl()["state"]
+    context = lead_of(views) + tokenizer("".join(f"{state:03d}," for state in states))["input_ids"]
+    query = f"""select ln(probability * numeric_mass) from extrapolation_distribution
+        natural join extrapolation where t = {t} order by state"""
+    found, errors = views.sql(query).pl().to_series(), []
+    for number in numbers:
+        tokens = tokenizer(f"{number:03d}")["input_ids"]
+        steps = (plain_pass(model, context + tokens[:depth]).logits[0, -1] for depth in range(len(tokens)))
+        plain = sum(float(logits.log_softmax(-1)[token]) for logits, token in zip(steps, tokens, strict=True))
+        errors.append(abs(found[number] - plain))
+    return float(np.max(errors))
+
+
+def plan_stock_configuration(kind: str, folder: Path) -> None:
+    """The library's own default for the type must be planned or refused too."""
+    try:
+        transformers.AutoConfig.for_model(kind).save_pretrained(folder)
+    except Exception:
+        return  # It has no default.
+    tiny.tokenizer().save_pretrained(folder)
+    with contextlib.suppress(AttnlakeError):
+        api.ingest(folder / "lake", model=folder, dry_run=True, **OPTIONS)
+
+
+def judge(kind: str, folder: Path) -> tuple[str, str]:
+    """The outcome, and its details."""
+    plan_stock_configuration(kind, folder / "stock")
+    lake, source = folder / "lake", {"model": folder / kind}
+    tiny.tokenizer().save_pretrained(folder / kind)
+    try:
+        model = tiny_models.build(kind)
+    except ImportError:  # It needs a package that is not installed. attnlake must then say so.
+        tiny_models.config(kind).save_pretrained(folder / kind)
+    else:
+        model.save_pretrained(folder / kind)
+    if kind in UNSAVEABLE:
+        source = {"model": model, "tokenizer": tiny.tokenizer(), "device": None}
+    try:
+        api.ingest(lake, label="m", bos="always", **OPTIONS | source)
+    except AttnlakeError as error:
+        return "refused" if kind in str(error) else "UNNAMED", str(error).replace(f"{folder}/", "")
+    with connect(lake) as views:
+        attention = np.max([attention_error(Lake(lake), views, model, n) for n in LENGTHS])
+        forecast = np.max([forecast_error(views, model, t) for t in TIMES])
+        path = views.sql("select distinct attention_path from captures").pl().item()
+    outcome = f"matches on the {path} path" if attention < 1e-4 and forecast < 2e-3 else "WRONG"
+    return outcome, f"attention and states within {attention:.0e}, forecasts within {forecast:.0e}"
+
+
+@click.command(help=__doc__)
+@click.argument("kinds", nargs=-1)
+def main(kinds: tuple[str, ...]) -> None:
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    logging.getLogger("attnlake").setLevel(logging.ERROR)
+    warnings.simplefilter("ignore")
+    counts: Counter[str] = Counter()
+    for kind in kinds or tiny_models.KINDS:
+        with tempfile.TemporaryDirectory() as folder:
+            try:
+                outcome, details = judge(kind, Path(folder))
+            except Exception:
+                outcome, details = "TRACEBACK", traceback.format_exc(limit=-2)
+        counts[outcome] += 1
+        click.echo(f"{kind}: {outcome}: {details}")
+    click.echo(f"\ntransformers {transformers.__version__}, {counts.total()} types")
+    for outcome, count in counts.most_common():
+        click.echo(f"{count:4} {outcome}")
+    if any(outcome.isupper() for outcome in counts):
+        raise click.ClickException("Some types gave a traceback, a wrong number or a refusal without a name.")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,50 @@
+"""A pass that turns each layer into a graph and a signal over the prompt's nodes."""
+
+from collections.abc import Callable
+
+import numpy as np
+from torch import Tensor
+
+from attnlake.compute.spectral import graph
+from attnlake.ingest.model.attention import Heads
+from attnlake.ingest.model.network import Finished, Network
+from attnlake.ingest.model.pooling import Pooling
+from attnlake.ingest.prompts import Prompt
+from attnlake.store.records import Pool
+from attnlake.store.tensors import Layer
+
+
+def capture(
+    network: Network,
+    prompt: Prompt,
+    layers: tuple[int, ...],
+    pool: Pool,
+    gini: bool,
+    write: Callable[[Layer], None],
+) -> int:
+    """Hand over each layer as it comes. Returns the count of underflowed rows."""
+    pooling, underflowed = Pooling(prompt, pool, gini), 0
+
+    def observe(number: int, states: Tensor, heads: Heads) -> None:
+        nonlocal underflowed
+        if number in layers:
+            attention, ginis, sinks = pooling.attention(heads)
+            layer = Layer(number, attention, pooling.hidden(states), ginis, sinks)
+            if not all(np.isfinite(values).all() for values in (attention, layer.hidden, sinks)):
+                raise network.not_finite(f"layer {number}")
+            underflowed += heads.underflowed
+            write(layer)
+        if number == layers[-1]:
+            raise Finished
+
+    network.observe(prompt.ids, observe)
+    return underflowed
+
+
+def hub_share(network: Network, prompt: Prompt, layers: tuple[int, ...]) -> float:
+    """Its mean over the layers."""
+    shares: list[float] = []
+    capture(
+        network, prompt, layers, "last", False, lambda layer: shares.append(graph.hub(layer.attention)[0])
+    )
+    return float(np.mean(shares))

@@ -1,0 +1,57 @@
+"""Where a model runs."""
+
+import gc
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+
+import torch
+
+from attnlake.store.errors import AttnlakeError
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    note: str | None = None
+    """For the user, who may be on another machine than the one that chose."""
+
+
+def choose_device(device: str | None) -> Device:
+    """The device asked for, if this machine has it; by default the best that it has."""
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if device is None or device == "auto":
+        best = next(kind for kind, available in present.items() if available)
+        trouble = _idle_card()
+        return Device(best, trouble and f"{trouble} Running on the CPU; --device cpu says that you mean to.")
+    kind, _, index = device.partition(":")
+    if not present[kind] or int(index or -1) >= torch.cuda.device_count():
+        trouble = _idle_card() if kind == "cuda" else None
+        cause = trouble or f"PyTorch finds no {device} device here."
+        raise AttnlakeError(f"{cause} Pass --device cpu, or leave it out.")
+    return Device(device)
+
+
+def free_memory() -> None:
+    """Give back what dropped models held. Torch would keep it, and the driver counts that as used."""
+    if torch.cuda.is_initialized():
+        gc.collect()  # Accelerate's hooks tie a model into cycles.
+        torch.cuda.empty_cache()
+
+
+def _idle_card() -> str | None:
+    """Why PyTorch cannot use an NVIDIA card that this machine has, unless it was hidden on purpose."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    if torch.cuda.is_available() or hidden or not shutil.which("nvidia-smi"):
+        return None
+    # Login nodes have the program and no card.
+    cards = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
+    if not cards.startswith("GPU "):
+        return None
+    if torch.version.cuda is None:
+        return "This machine has an NVIDIA card, but its PyTorch has no CUDA. Install a build that has."
+    return (
+        f"This machine has an NVIDIA card, but PyTorch, built for CUDA {torch.version.cuda}, cannot use it. "
+        "Update the driver, or install a build for the CUDA version that `nvidia-smi` shows."
+    )

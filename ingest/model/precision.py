@@ -1,0 +1,32 @@
+"""Running a 16-bit model in float32, without a second copy of it."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+NARROW = (torch.float16, torch.bfloat16)
+
+
+class Float32(TorchDispatchMode):
+    """Within it, activations are float32, and each weight is widened only for the operation that uses it."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch.ops.aten.embedding.default:
+            return _widened(func(*args, **kwargs or {}))
+        dtypes = [
+            t.dtype for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor) and t.is_floating_point()
+        ]
+        # An operation on weights alone, such as moving them to a device, must leave them as they are.
+        weights_alone = dtypes and all(dtype in NARROW for dtype in dtypes)
+        if not (weights_alone or func.is_view):
+            args, kwargs = tree_map(_widened, (args, kwargs))
+        return func(*args, **kwargs or {})
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, Tensor) and value.dtype in NARROW:
+        return value.float()
+    return torch.float32 if isinstance(value, torch.dtype) and value in NARROW else value

@@ -1,0 +1,143 @@
+"""Trying a model on a short prompt, to learn how it may be run.
+
+Each question is put in float32. In 16 bits rounding would drown the answer, and the model's own eager
+attention, which is the reference, is there the less exact of the two paths.
+"""
+
+import logging
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from attnlake.ingest.model import architecture
+from attnlake.ingest.model.attention import Heads
+from attnlake.ingest.model.network import Network
+
+_TOKENS = 24
+_COARSE = 0.05
+"""The total variation that rounding in 16 bits should stay under."""
+
+log = logging.getLogger("attnlake")
+
+
+@dataclass(frozen=True)
+class Probe:
+    network: Network
+    """On the fast path, if that computes what the model's own attention does."""
+    layers: tuple[int, ...]
+    """Those that have attention."""
+    shared_positions: int
+    """Up to this many tokens, a prefix's attention is the corner of a longer prompt's."""
+    error: float
+    """How far its attention, in its own dtype, lies from the reference."""
+
+    @property
+    def notes(self) -> list[str]:
+        name, notes = self.network.name, []
+        if self.network.path == "general":
+            notes.append(
+                f"{name} takes the general path, which is slower and holds one layer's heads at once."
+            )
+        if not self.shared_positions:
+            notes.append(
+                f"In {name} a prefix may depend on what follows it, as it does with 8-bit activations. So "
+                "each n takes a pass of its own."
+            )
+        if self.error > _COARSE:
+            notes.append(
+                f"In {self.network.dtype}, rounding moves {self.error:.0%} of the attention in a layer of "
+                f"{name}. `attnlake check` shows what that does to the diagnostics; --dtype float32 "
+                "avoids it."
+            )
+        return notes
+
+
+@dataclass(frozen=True)
+class Attention:
+    """What one pass showed."""
+
+    layers: tuple[int, ...]
+    weights: list[Tensor]
+    """For each layer, (head, row, key)."""
+
+    @classmethod
+    def of(cls, network: Network, ids: list[int]) -> "Attention":
+        layers, weights = [], []
+
+        def observe(number: int, _: Tensor, heads: Heads) -> None:
+            layers.append(number)
+            groups = heads.groups(torch.arange(len(ids)), lead=0)
+            weights.append(torch.cat([group for group, _ in groups]).cpu())
+
+        network.observe(ids, observe)
+        return cls(tuple(layers), weights)
+
+    def prefix(self, tokens: int) -> "Attention":
+        return Attention(self.layers, [weights[:, :tokens, :tokens] for weights in self.weights])
+
+    def distance(self, other: "Attention") -> float:
+        """The total variation between their rows, averaged over heads and rows, in the worst layer."""
+        if (self.layers, [w.shape for w in self.weights]) != (other.layers, [w.shape for w in other.weights]):
+            return np.inf
+        pairs = zip(self.weights, other.weights, strict=True)
+        return float(np.max([float((ours - theirs).abs().sum(-1).mean() / 2) for ours, theirs in pairs]))
+
+
+def probe(network: Network) -> Probe:
+    exact, ids = in_float32(network), probe_ids(network)
+    reference = _reference(exact, ids)
+    try:
+        distance = Attention.of(replace(exact, path="fast"), ids).distance(reference)
+    except Exception as error:  # A model may do anything with an implementation it does not know.
+        log.debug("The fast path fails on %s: %r", network.name, error)
+        distance = np.inf
+    if distance < tolerance(exact):
+        network = replace(network, path="fast")
+    half = len(ids) // 2
+    shares_prefixes = Attention.of(exact, ids[:half]).distance(reference.prefix(half)) < tolerance(exact)
+    rounding = Attention.of(network, ids).distance(reference) if exact.widened else 0.0
+    shared = network.architecture.shared_positions if shares_prefixes else 0
+    return Probe(network, reference.layers, shared, rounding)
+
+
+def probe_ids(network: Network) -> list[int]:
+    shape = network.architecture
+    # RandomState, whose stream NumPy will never change: a lake keeps what a loaded model made of these.
+    ids = np.random.RandomState(0).randint(min(shape.vocabulary, 1000), size=min(_TOKENS, shape.positions))
+    return [int(token) for token in ids]
+
+
+def in_float32(network: Network) -> Network:
+    """The same network in float32; or as it is, if it has kernels that take only 16 bits."""
+    if network.dtype == "float32":
+        return network
+    widened = replace(network, widened=True)
+    try:
+        widened.observe(probe_ids(network)[:2], lambda *_: None)
+    except Exception as error:
+        log.debug("%s cannot run in float32: %r", network.name, error)
+        return network
+    return widened
+
+
+def tolerance(network: Network) -> float:
+    """How far, in total variation, rounding alone may move a distribution that the network computes."""
+    return 2e-3 if network.dtype == "float32" else _COARSE
+
+
+def _reference(network: Network, ids: list[int]) -> Attention:
+    """The model's own eager attention, if a graph can be made of it."""
+    with network.refusing_failures():
+        found = Attention.of(replace(network, path="general"), ids)
+    if not found.layers or len(set(found.layers)) < len(found.layers):
+        raise network.unfit("does not show one attention matrix for each head and layer")
+    for layer, weights in zip(found.layers, found.weights, strict=True):
+        if not weights.isfinite().all():
+            raise network.not_finite(f"layer {layer}")
+        if (weights.triu(1) > 0).any():
+            raise architecture.not_causal(network.name, network.model.config.model_type)
+        if (weights < 0).any():
+            raise network.unfit("has negative attention weights, which make no graph")
+    return found

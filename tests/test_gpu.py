@@ -1,0 +1,58 @@
+"""The same numbers on a GPU as on the CPU. These need no network: run them with `pytest -m gpu`."""
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+import lakes
+import tiny
+from attnlake import api
+
+DEVICE = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
+
+pytestmark = [pytest.mark.gpu, pytest.mark.skipif(DEVICE is None, reason="PyTorch finds no GPU")]
+
+
+@pytest.mark.parametrize("pool", ["last", "mean"])
+@pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2", "gpt_oss", "gpt_neox", "bloom"])
+def test_a_lake_made_on_the_gpu_equals_one_made_on_the_cpu(tmp_path, kind, pool):
+    model = tiny.save(tmp_path / "model", kind)
+    lakes.build(tmp_path / "ours", model, device=DEVICE, pool=pool)
+    lakes.build(tmp_path / "theirs", model, device="cpu", pool=pool)
+    lakes.assert_same_tables(tmp_path / "ours", tmp_path / "theirs")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("style", ["digit", "three"])
+def test_the_check_passes(tmp_path, style, dtype):
+    result = api.check(model=tiny.save(tmp_path, style=style), device=DEVICE, dtype=dtype)
+    assert (result.passed, "fast, in" in str(result)) == (True, True), result
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="Needs CUDA")
+def test_eigensolves_on_the_gpu_equal_those_on_the_cpu(lake, clean):
+    api.compute(lake, device="cuda", recompute=True)
+    lakes.assert_same_tables(lake, clean)
+
+
+@pytest.mark.skipif(DEVICE != "cuda", reason="Needs CUDA")
+def test_a_long_masked_prompt_stays_within_the_memory_estimate(tmp_path):
+    model, tokens = tiny.model("mistral", num_attention_heads=8, hidden_size=128).cuda(), 4001
+    torch.cuda.reset_peak_memory_stats()
+    options = {"family": "constant", "realizations": 1, "lengths": 2000, "layers": 2}
+    estimate = api.ingest(tmp_path, model=model, tokenizer=tiny.tokenizer(), label="m", **options)
+    assert estimate.tokens == tokens
+    assert torch.cuda.max_memory_allocated() < estimate.memory_bytes
+
+
+@pytest.mark.skipif(torch.cuda.device_count() < 2, reason="Needs two GPUs")
+def test_a_model_spread_over_two_gpus_captures_and_forecasts(tmp_path, monkeypatch):
+    model, load = tiny.save(tmp_path / "model", style="three"), AutoModelForCausalLM.from_pretrained
+    lakes.build(tmp_path / "theirs", model, device="cpu")
+    places = dict.fromkeys(["model.embed_tokens", "model.rotary_emb", "model.layers.0"], 0)
+    places |= dict.fromkeys(["model.layers.1", "model.norm", "lm_head"], 1)
+    monkeypatch.setattr(
+        AutoModelForCausalLM, "from_pretrained", lambda *a, **k: load(*a, **k | {"device_map": places})
+    )
+    lakes.build(tmp_path / "ours", model, device="cuda")
+    lakes.assert_same_tables(tmp_path / "ours", tmp_path / "theirs")
