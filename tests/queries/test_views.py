@@ -31,6 +31,7 @@ def layer(number, scale, energies):
         ("gini", "sink_mass", "positional_hfer", "positional_support"),
     ):
         row |= {name: scale * (index + 1) for index, name in enumerate(names)}
+    row |= {"hub_share": scale / 4, "hub_node": number + 2}
     return row | {"normalized_eigenvalues": [0, scale], "energy_shares": [1 - scale / 8, scale / 8]}
 
 
@@ -52,7 +53,7 @@ def connection(tmp_path_factory):
         (1, [layer(1, 2.5, [1, 1, 2, 2, 2]), layer(2, 3.5, [0, 0, 0, 0, 8])], forecast(7, {7: 1})),
     ):
         tables = dict.fromkeys(
-            ["diagnostics", "modes", "numeric_diagnostics", "numeric_modes", "baselines"], layers
+            ["diagnostics", "modes", "numeric_diagnostics", "numeric_modes", "baselines", "hubs"], layers
         )
         drawn = {
             "n": 5,
@@ -169,6 +170,7 @@ ANSWERS = {
         "q, cumulative_share_mean, cumulative_share_std from $",
         [(1, 11 / 16, SD / 8), (2, 1, 0)],
     ),
+    "layer_hubs": ("layer, hub_share, hub_node from $ where realization = 0", [(1, 1 / 8, 3), (2, 3 / 8, 4)]),
     "extrapolation_distribution": (
         "state, probability from $ where probability > 0",
         [(7, 1), (100, 0.25), (220, 0.75)],
@@ -187,13 +189,30 @@ ANSWERS = {
 }
 
 
-@pytest.mark.parametrize(
-    "view", [view.name for view in schema.views() if view.name not in ("findings", "model_separation")]
-)
+TESTED_APART = ("findings", "model_separation", "lead_warnings")
+
+
+@pytest.mark.parametrize("view", [view.name for view in schema.views() if view.name not in TESTED_APART])
 def test_a_view_gives_the_known_answer(connection, view):
     query, expected = ANSWERS[view]
     rows = connection.sql(f"select {query.replace('$', view)} order by all").fetchall()
     assert rows == [close_to(row) for row in expected]
+
+
+def test_a_lead_is_warned_of_by_its_mean_hub_share_on_numeric_prompts_of_fifty_nodes(tmp_path):
+    lake = Lake.create(tmp_path)
+    for model, family, n, shares in (
+        ("star", "lorenz", 50, [0.1, 0.5]),
+        ("one-layer", "lorenz", 50, [0.05, 0.3]),
+        ("short", "lorenz", 49, [0.9, 0.9]),
+        ("text", "words", 50, [0.9, 0.9]),
+    ):
+        rows = [{"n": n, "layer": index, "hub_share": share} for index, share in enumerate(shares, 1)]
+        made_up.add(lake, model, family, 0, [n], {"hubs": rows})
+    [(model, share, warning)] = api.sql(lake, "from lead_warnings").rows()
+    assert (model, share) == ("star", pytest.approx(0.3))
+    assert "30% of the attention" in warning
+    assert "--bos auto" in warning
 
 
 def test_a_new_lake_has_every_view_empty_and_commented(tmp_path):
