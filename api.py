@@ -14,30 +14,33 @@ from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Literal
+from typing import IO, TYPE_CHECKING, Any, Unpack
 
 import polars as pl
 
+from attnlake.compute.runners import WHOLE_JOB, Progress, Shard, TaskRunner, local, remote
+from attnlake.ingest.numbers import Numbers, parse_lengths, parse_numbers
+from attnlake.ingest.options import ModelOptions, Options
 from attnlake.queries import connect, results
 from attnlake.queries import schema as views
 from attnlake.queries.connection import lead_warnings, refresh
-from attnlake.store import merge as merging
-from attnlake.store import prune as pruning
-from attnlake.store import status as counting
-from attnlake.store import verify as verifying
+from attnlake.queries.output import replacing
+from attnlake.reports.choices import Colouring, Sheet
+from attnlake.store.catalog.selection import Selection
 from attnlake.store.errors import AttnlakeError, DamageError, suggest
 from attnlake.store.lake import Lake, Location
-from attnlake.store.leftovers import reclaim
-from attnlake.store.lengths import Numbers, parse_lengths, parse_numbers
-from attnlake.store.output import replacing, write_report
-from attnlake.store.records import Key
-from attnlake.store.selection import Selection
-from attnlake.store.tasks import Progress, Runner, Shard
+from attnlake.store.runner import Runner
+from attnlake.store.upkeep import merge as merging
+from attnlake.store.upkeep import prune as pruning
+from attnlake.store.upkeep import status as counting
+from attnlake.store.upkeep import verify as verifying
+from attnlake.store.upkeep.leftovers import reclaim
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
 
     from attnlake.compute.job import Computed
+    from attnlake.compute.spectral.pictures import Method
     from attnlake.ingest.check import Checked
     from attnlake.ingest.estimate import Estimate
     from attnlake.reports.style import Chart
@@ -67,20 +70,31 @@ def run(
     *,
     scheduler: str | Executor | None = None,
     workers: int | None = None,
+    dry_run: bool = False,
+    shard: str | None = None,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> Run:
-    """Ingest, compute and report a study: `quick`, `paper` or a TOML file. Ingest's options override it."""
+    """Ingest, compute and report a study: `quick`, `paper` or a TOML file. Ingest's options override it.
+
+    With `dry_run` nothing is written, and of the result only `ingested` says anything.
+    """
+    from attnlake.compute.job import Computed
+
     lake = _open(lake, must_exist=False)
-    ingested = ingest(lake, study, scheduler=scheduler, progress=progress, **options)
+    ingested = ingest(
+        lake, study, dry_run=dry_run, scheduler=scheduler, shard=shard, progress=progress, **options
+    )
+    if dry_run:
+        return Run(ingested, Computed(captures=0, graphs=0), summary=pl.DataFrame(), report="")
     computed = compute(lake, scheduler=scheduler, workers=workers, progress=progress)
     summary = sql(
         lake,
         """select model, family, n, realizations, fiedler_mean as fiedler, hfer_mean as hfer,
             effective_support_mean as effective_support
-        from diagnostic_summary join families using (family)
+        from diagnostic_summary join stored.families using (family)
         qualify n = max(n) over (partition by model, family)
-        order by model, kind != 'main', kind, complexity_rank, family""",
+        order by model, not is_main, kind, complexity_rank, family""",
     )
     return Run(ingested, computed, summary, report(lake, workers=workers, progress=progress))
 
@@ -93,7 +107,7 @@ def ingest(
     scheduler: str | Executor | None = None,
     shard: str | None = None,
     progress: Progress | None = None,
-    **options: Any,
+    **options: Unpack[Options],
 ) -> "Estimate":
     """Run the model on whatever the lake lacks, and return what that took or, with `dry_run`, would take.
 
@@ -102,29 +116,29 @@ def ingest(
     address or any executor.
     """
     from attnlake.compute.analyses import finished_lengths
-    from attnlake.compute.workers import remote
     from attnlake.ingest import job
     from attnlake.ingest.study import read_study
 
     steps, share, lake = read_study(study, options), Shard.parse(shard), _open(lake, must_exist=False)
-    runners = remote(scheduler, progress) if scheduler else nullcontext(Runner(progress=progress))
+    in_this_thread = nullcontext(TaskRunner(progress, share))
+    runners = remote(scheduler, progress, share) if scheduler else in_this_thread
     with nullcontext() if dry_run else _refreshing(lake), runners as runner:
-        return job.ingest(lake, steps, runner, share, finished_lengths, dry_run)
+        return job.ingest(lake, steps, runner, finished_lengths, dry_run)
 
 
-def check(**options: Any) -> "Checked":
+def check(**options: Unpack[ModelOptions]) -> "Checked":
     """Whether a model gives right numbers on this machine. It takes ingest's model options, and no lake."""
     from attnlake.ingest.check import check
-    from attnlake.ingest.study import read_options
+    from attnlake.ingest.step import read_step
 
-    return check(read_options(options), Runner())
+    return check(read_step(options), TaskRunner())
 
 
 def compute(
     lake: Lake | Location,
     *,
     lengths: Numbers | None = None,
-    graph: Literal["numeric"] | None = None,
+    graph: str | None = None,
     recompute: bool = False,
     device: str = "cpu",
     workers: int | None = None,
@@ -135,12 +149,13 @@ def compute(
     """Compute every pending table from the stored tensors. `lengths` first adds keys at other n."""
     from attnlake.compute import job
     from attnlake.compute.analyses import analyses
+    from attnlake.compute.lengths import add_lengths
 
     chosen, share = analyses(graph, device), Shard.parse(shard)
-    with _refreshing(_open(lake)) as lake, _runner(scheduler, workers, progress) as runner:
+    with _refreshing(_open(lake)) as lake, _runner(scheduler, workers, progress, share) as runner:
         if lengths is not None:
-            job.add_lengths(lake, parse_lengths(lengths))
-        computed = job.compute(lake, chosen, runner, share, recompute=recompute)
+            add_lengths(lake, parse_lengths(lengths))
+        computed = job.compute(lake, chosen, runner, recompute=recompute)
         _warn_of_leads(lake)
         return computed
 
@@ -176,7 +191,7 @@ def map_layers(
         entries = _selection(model, family, realization, lengths).entries(lake.catalog())
         chosen = () if layers is None else parse_numbers(layers, "layers", least=1)
         analysis = user_analysis(name, function, chosen, version)
-        return job.compute(lake, [analysis], runner, Shard(), entries, recompute=replace)
+        return job.compute(lake, [analysis], runner, entries, recompute=replace)
 
 
 def sql(lake: Lake | Location, query: str) -> pl.DataFrame:
@@ -225,9 +240,10 @@ def report(
     progress: Progress | None = None,
 ) -> str:
     """Write the report as one HTML file, and return where it is."""
+    from attnlake.reports.export import write_report
     from attnlake.reports.page import render_report
 
-    with _refreshing(_open(lake)) as lake, _runner(None, workers, progress) as runner:
+    with _refreshing(_open(lake)) as lake, local(workers, progress) as runner:
         return write_report(lake, render_report(lake, _selection(model, family), runner), output)
 
 
@@ -235,7 +251,7 @@ def chart(lake: Lake | Location, name: str, *, model: Names = None, family: Name
     """One chart of the report, by the name under it there, as an Altair object."""
     from attnlake.reports.page import one_chart
 
-    with _refreshing(_open(lake)) as lake, _runner(None, None, None) as runner:
+    with _refreshing(_open(lake)) as lake, local(None, None) as runner:
         return one_chart(lake, name, _selection(model, family), runner)
 
 
@@ -251,23 +267,24 @@ def graph(
     kappa: float = 2.5,
     iterations: int = 100,
     jitter: float = 0.0,
-    method: Literal["energy", "force"] = "energy",
-    color: Literal["state", "position", "cluster", "energy"] = "state",
-    sheet: Literal["iterations", "jitter", "kappa"] | None = None,
+    method: "Method" = "energy",
+    color: Colouring = "state",
+    sheet: Sheet | None = None,
 ) -> "Chart":
     """One token graph, or a `sheet` of it as one setting varies; saved to `output` if that is given.
 
     The model and family may be left out if there is only one. n defaults to the longest up to 500, and
     the layer to the last.
     """
+    from attnlake.compute.layouts import TokenGraph
     from attnlake.compute.spectral.pictures import Layout
     from attnlake.reports import single
 
-    with _refreshing(_open(lake)) as lake, _runner(None, None, None) as runner:
-        key: Key = single.choose_key(lake, model, family, realization, n)
-        return single.draw(
-            lake, key, layer, Layout(method, iterations, jitter), kappa, color, sheet, output, runner
-        )
+    with _refreshing(_open(lake)) as lake, local(None, None) as runner:
+        key = single.choose_key(lake, model, family, realization, n)
+        layer = lake.capture(key).layers[-1] if layer is None else layer
+        wanted = TokenGraph(key, layer, Layout(method, iterations, jitter), kappa)
+        return single.draw(lake, wanted, color, sheet, output, runner)
 
 
 def plot(lake: Lake | Location, query: str, *, x: str, y: str, color: str | None = None) -> "Chart":
@@ -297,7 +314,7 @@ def verify(
     lake: Lake | Location, *, repair: bool = False, progress: Progress | None = None
 ) -> verifying.Verification:
     """Check every byte. `repair` sets what is damaged aside, for the next ingest or compute to make again."""
-    with _refreshing(_open(lake)) as lake, _runner(None, None, progress) as runner:
+    with _refreshing(_open(lake)) as lake, local(None, progress) as runner:
         return verifying.verify(lake, repair, runner)
 
 
@@ -338,7 +355,7 @@ def merge(
     other = _open(other)
     with _refreshing(_open(lake, must_exist=False)) as lake:
         reclaim(lake)
-        return merging.merge(lake, other, inputs_only, Runner(progress=progress))
+        return merging.merge(lake, other, inputs_only, TaskRunner(progress))
 
 
 def _open(lake: Lake | Location, must_exist: bool = True) -> Lake:
@@ -370,11 +387,9 @@ def _warn_of_leads(lake: Lake) -> None:
 
 
 def _runner(
-    scheduler: str | Executor | None, workers: int | None, progress: Progress | None
+    scheduler: str | Executor | None, workers: int | None, progress: Progress | None, shard: Shard = WHOLE_JOB
 ) -> AbstractContextManager[Runner]:
-    from attnlake.compute.workers import local, remote
-
-    return remote(scheduler, progress) if scheduler else local(workers, progress)
+    return remote(scheduler, progress, shard) if scheduler else local(workers, progress, shard)
 
 
 def _selection(

@@ -17,12 +17,22 @@ import logging
 import shlex
 import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args, get_origin
 
 import click
+
+from attnlake.ingest.options import DECLARED, Declared, ModelOptions, Options
+from attnlake.reports.choices import Colouring, Sheet
+from attnlake.store.definitions.variants import VARIANTS
+from attnlake.store.errors import AttnlakeError, format_bytes
+
+if TYPE_CHECKING:  # Each command imports the API as it runs, so that --help is quick.
+    import polars as pl
+
+    from attnlake.compute.spectral.pictures import Method
 
 __all__ = ["main"]
 
@@ -38,13 +48,50 @@ def _options(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _
     return apply
 
 
-def _choice(name: str, choices: str, text: str, **settings: Any) -> Callable[[_Command], _Command]:
-    return click.option(name, type=click.Choice(choices.split()), help=text, **settings)
+def _choice(name: str, choices: Sequence[str], text: str, **settings: Any) -> Callable[[_Command], _Command]:
+    return click.option(name, type=click.Choice(choices), help=text, **settings)
 
 
-def _flag(name: str, text: str) -> Callable[[_Command], _Command]:
-    """None unless given, so that a study's own value stands."""
-    return click.option(name, is_flag=True, default=None, help=text)
+def _repeatable(name: str, **settings: Any) -> Callable[[_Command], _Command]:
+    """None unless it is given."""
+    return click.option(name, multiple=True, callback=lambda _, __, values: values or None, **settings)
+
+
+def _flag_of(declared: Declared) -> Callable[[_Command], _Command]:
+    """None unless it is given, so that a study's own value stands."""
+    option, flag, text = declared.option, declared.flag, declared.option.help
+    if shown := option.otherwise or option.default:
+        text += f"  [default: {shown}]"
+    if option.is_repeatable:
+        return _repeatable(flag, metavar=option.metavar, help=text)
+    if declared.type is bool:
+        return click.option(flag, is_flag=True, default=None, help=text)
+    if declared.type == bool | None:
+        return click.option(f"{flag}/--no-{flag.removeprefix('--')}", default=None, help=text)
+    for part in (declared.type, *get_args(declared.type)):
+        if get_origin(part) is Literal:
+            return _choice(flag, get_args(part), text)
+    type_ = int if declared.type in (int, int | None) else str
+    return click.option(flag, type=type_, metavar=option.metavar, help=text)
+
+
+def _flags(names: Iterable[str]) -> Callable[[_Command], _Command]:
+    return _options(*(_flag_of(DECLARED[name]) for name in names if DECLARED[name].option.has_flag))
+
+
+class _ByConcern(click.Command):
+    """Lists an ingest's options under the concerns that declare them."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {}
+        for parameter in self.get_params(ctx):
+            declared = DECLARED.get(parameter.name or "")
+            title = declared.heading if declared else "The job"
+            if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
+                sections.setdefault(title, []).append(record)
+        for title, records in sections.items():
+            with formatter.section(title):
+                formatter.write_dl(records)
 
 
 _LAKE = click.option(
@@ -61,48 +108,12 @@ _WORKERS = click.option(
     "--workers", type=int, help="Threads for the eigensolves and layouts.  [default: all cores]"
 )
 _FILTERS = _options(
-    click.option("--model", multiple=True, help="Only these models."),
-    click.option("--family", multiple=True, help="Only these families: a,b."),
+    _repeatable("--model", help="Only these models."),
+    _repeatable("--family", help="Only these families: a,b."),
 )
 _INGEST = _options(
+    _flags(DECLARED),
     _LAKE,
-    click.option("--model", help="A hub name or a folder.  [default: HuggingFaceTB/SmolLM2-135M]"),
-    click.option("--revision", help="A branch, tag or commit on the hub."),
-    click.option("--label", help="The model's name in the lake.  [default: --model]"),
-    click.option("--family", help="Families or suites (main, extra, shuffled, three-channel, none): a,b."),
-    click.option("--realizations", type=int, metavar="K", help="Realizations 0 to K−1.  [default: 3]"),
-    click.option("--lengths", help="Values of n: 60,140 or START:STOP:STEP.  [default: 50:400:50]"),
-    click.option("--forecast", help="Values of t to extrapolate from: 20,50, a range, paper or none."),
-    click.option(
-        "--series", metavar="FILE", help="Your own numbers: CSV, TSV, text, xlsx, Parquet, npy or JSON."
-    ),
-    click.option("--column", multiple=True, help="Its columns, by name or number; each is a family."),
-    _flag("--channels", "Take the columns as the channels of one family."),
-    click.option("--group", metavar="COLUMN", help="The id column of a table in long format."),
-    _choice("--gaps", "refuse drop interpolate", "What to do with missing values.  [default: refuse]"),
-    _choice("--decimal", ". ,", "The decimal mark, where the file leaves it open."),
-    click.option("--header/--no-header", default=None, help="Whether the first row holds names."),
-    click.option("--skip-rows", type=int, help="Lines to pass over at the top."),
-    click.option("--sheet", help="The sheet of a workbook."),
-    click.option(
-        "--text", metavar="PATH", help="Your own prose or code: a file, a folder, JSON Lines or Parquet."
-    ),
-    _choice("--clean", "auto prose code", "How to clean the text.  [default: auto]"),
-    click.option("--name", help="The family's name.  [default: the file's]"),
-    click.option("--window", type=int, help="States (1,000) or characters (12,000) in a realization."),
-    click.option("--layers", help="Layers to capture, from 1.  [default: all]"),
-    click.option("--tag", multiple=True, metavar="NAME=VALUE", help="A tag to slice by in SQL."),
-    click.option("--device", help="cpu, cuda, cuda:INDEX or mps.  [default: the best there is]"),
-    _choice("--dtype", "float32 float16 bfloat16", "[default: float32 on a CPU, the checkpoint's on a GPU]"),
-    _choice("--bos", "auto always tokenizer none", "How to choose the lead.  [default: auto]"),
-    click.option("--lead", metavar="TEXT", help="The text before the first node, special tokens included."),
-    _choice("--pool", "last mean", "How a number's tokens become a node.  [default: last]"),
-    _choice("--precision", "half single", "How tensors are stored.  [default: as the model ran]"),
-    click.option(
-        "--gini/--no-gini", default=None, help="Skip Gini for speed, or capture again what lacks it."
-    ),
-    _flag("--restore", "Capture pruned keys again."),
-    _flag("--trust-remote-code", "Let the checkpoint run its own code."),
     click.option("--dry-run", is_flag=True, help="Print the passes, disk and memory, and stop."),
     _SCHEDULER,
 )
@@ -141,12 +152,8 @@ class _Commands(click.Group):
                 else "Check the path and its permissions."
             )
             raise click.ClickException(f"{error}. {fix}") from error
-        except Exception as error:
-            from attnlake.store import AttnlakeError
-
-            if isinstance(error, AttnlakeError):
-                raise click.ClickException(str(error)) from error
-            raise
+        except AttnlakeError as error:
+            raise click.ClickException(str(error)) from error
         finally:
             log.removeHandler(notes)
 
@@ -161,12 +168,14 @@ def _progress() -> Iterator[Callable[[str, int, int], None]]:
             nonlocal started, printed
             now = time.monotonic()
             started = started if done else now
-            if done in (0, total) or now - printed >= 10:
-                printed, left = now, (now - started) * (total - done) / max(done, 1)
-                timing = (
-                    f", took {now - started:.0f} s" if done == total else f", {left:.0f} s left" * bool(done)
-                )
-                click.echo(f"{stage}: {done}/{total}{timing}", err=True)
+            if done not in (0, total) and now - printed < 10:
+                return
+            printed, text = now, f"{stage}: {done}/{total}"
+            if done == total:
+                text += f", took {now - started:.0f} s"
+            elif done:
+                text += f", {(now - started) * (total - done) / done:.0f} s left"
+            click.echo(text, err=True)
 
         yield line
         return
@@ -184,18 +193,7 @@ def _progress() -> Iterator[Callable[[str, int, int], None]]:
         yield bar
 
 
-def _api() -> Any:
-    """Imported late, so that --help is quick."""
-    from attnlake import api
-
-    return api
-
-
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None and value != ()}
-
-
-def _print_frame(frame: Any) -> None:
+def _print_frame(frame: "pl.DataFrame") -> None:
     from attnlake.queries.results import format_table
 
     click.echo(format_table(frame.columns, frame.rows()))
@@ -209,20 +207,31 @@ def main() -> None:
     """Run a language model once, keep its attention and hidden states, and ask anything later."""
 
 
-@main.command()
+@main.command(cls=_ByConcern)
 @click.argument("study", default="quick")
 @_INGEST
 @_WORKERS
-def run(study: str, lake: str, dry_run: bool, workers: int | None, **options: Any) -> None:
+def run(
+    study: str,
+    lake: str,
+    dry_run: bool,
+    scheduler: str | None,
+    workers: int | None,
+    **options: Unpack[Options],
+) -> None:
     """Ingest, compute and report a study.
 
     STUDY is quick (the default), paper or a TOML file. The options override it.
     """
-    if dry_run:
-        click.echo(_api().ingest(lake, study, dry_run=True, **_given(options)))
-        return
+    from attnlake import api
+
     with _progress() as progress:
-        result = _api().run(lake, study, workers=workers, progress=progress, **_given(options))
+        result = api.run(
+            lake, study, dry_run=dry_run, scheduler=scheduler, workers=workers, progress=progress, **options
+        )
+    if dry_run:
+        click.echo(result.ingested)
+        return
     _print_frame(result.summary)
     program = "attnlake" if shutil.which("attnlake") else sys.argv[0] if __package__ else "python cli.py"
     place = "" if lake == "lake" else f" --lake {shlex.quote(lake)}"
@@ -230,14 +239,25 @@ def run(study: str, lake: str, dry_run: bool, workers: int | None, **options: An
     click.echo(f'Try next: {program} sql{place} "select claim, diagnostic, statistic, verdict from findings"')
 
 
-@main.command()
+@main.command(cls=_ByConcern)
 @click.argument("study", required=False)
 @_INGEST
 @_SHARD
-def ingest(study: str | None, lake: str, dry_run: bool, **options: Any) -> None:
+def ingest(
+    study: str | None,
+    lake: str,
+    dry_run: bool,
+    scheduler: str | None,
+    shard: str | None,
+    **options: Unpack[Options],
+) -> None:
     """Run the model, and store its attention and hidden states."""
+    from attnlake import api
+
     with _progress() as progress:
-        cost = _api().ingest(lake, study, dry_run=dry_run, progress=progress, **_given(options))
+        cost = api.ingest(
+            lake, study, dry_run=dry_run, scheduler=scheduler, shard=shard, progress=progress, **options
+        )
     done = f"{cost.captures:,} captures and {cost.forecast_passes:,} forecast passes"
     click.echo(cost if dry_run else f"Ran {done}; {cost.new_keys:,} of {cost.keys:,} keys are new.")
 
@@ -245,14 +265,35 @@ def ingest(study: str | None, lake: str, dry_run: bool, **options: Any) -> None:
 @main.command()
 @_LAKE
 @click.option("--lengths", help="Also these n, wherever the captures cover them.")
-@_choice("--graph", "numeric", "Also this variant of the graph.")
+@_choice("--graph", [variant.name for variant in VARIANTS], "Also this variant of the graph.")
 @click.option("--recompute", is_flag=True, help="Replace the tables that are there.")
 @click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:INDEX.")
 @_options(_WORKERS, _SCHEDULER, _SHARD)
-def compute(lake: str, **options: Any) -> None:
+def compute(
+    lake: str,
+    lengths: str | None,
+    graph: str | None,
+    recompute: bool,
+    device: str,
+    workers: int | None,
+    scheduler: str | None,
+    shard: str | None,
+) -> None:
     """Compute all pending tables, with no model."""
+    from attnlake import api
+
     with _progress() as progress:
-        result = _api().compute(lake, progress=progress, **options)
+        result = api.compute(
+            lake,
+            lengths=lengths,
+            graph=graph,
+            recompute=recompute,
+            device=device,
+            workers=workers,
+            scheduler=scheduler,
+            shard=shard,
+            progress=progress,
+        )
     click.echo(result)
 
 
@@ -262,7 +303,7 @@ def compute(lake: str, **options: Any) -> None:
 @click.option(
     "--file", type=click.Path(dir_okay=False, path_type=Path), help="Read the query from this file."
 )
-@_choice("--format", "table csv json parquet", "[default: by the suffix of --output, or table]")
+@_choice("--format", ["table", "csv", "json", "parquet"], "[default: by the suffix of --output, or table]")
 @click.option("--output", metavar="FILE", help="Write here, not to standard output.")
 @click.option("--raw", is_flag=True, help="In CSV, leave text that a spreadsheet would run as it is.")
 @click.option("--x", metavar="COLUMN", help="Chart the result, to an .html, .svg, .png or .pdf --output.")
@@ -275,9 +316,13 @@ def sql(
     format: str | None,
     output: str | None,
     raw: bool,
-    **axes: str | None,
+    x: str | None,
+    y: str | None,
+    color: str | None,
 ) -> None:
     """Run a query. With none, list the views and what their columns mean."""
+    from attnlake import api
+
     if file:
         from attnlake.ingest.inputs.files import read_text
 
@@ -285,15 +330,15 @@ def sql(
             raise click.UsageError("Give a query or --file, not both.")
         query = read_text(file)
     if query is None:
-        click.echo(_api().schema(lake))
-    elif any(axes.values()) or Path(output or "").suffix.lower() in (".html", ".svg", ".png", ".pdf"):
-        if not (axes["x"] and axes["y"] and output):
+        click.echo(api.schema(lake))
+    elif x or y or color or Path(output or "").suffix.lower() in (".html", ".svg", ".png", ".pdf"):
+        if not (x and y and output):
             raise click.UsageError("A chart needs --x, --y and --output.")
-        _api().save_chart(_api().plot(lake, query, **axes), output)
+        api.save_chart(api.plot(lake, query, x=x, y=y, color=color), output)
     elif format == "parquet" and not output and sys.stdout.isatty():
         raise click.UsageError("Parquet is not for a terminal. Add --output FILE.")
     else:
-        _api().export(lake, query, output or sys.stdout.buffer, format=format, raw=raw)
+        api.export(lake, query, output or sys.stdout.buffer, format=format, raw=raw)
 
 
 @main.command()
@@ -302,14 +347,23 @@ def sql(
 @click.option(
     "--chart", metavar="NAME", help="Save this chart alone, to an .html, .svg, .png or .pdf --output."
 )
-def report(lake: str, output: str | None, chart: str | None, workers: int | None, **filters: Any) -> None:
+def report(
+    lake: str,
+    output: str | None,
+    chart: str | None,
+    workers: int | None,
+    model: Sequence[str] | None,
+    family: Sequence[str] | None,
+) -> None:
     """Write the report: one HTML file that works offline."""
+    from attnlake import api
+
     if chart:
         output = output or f"{chart}.png"
-        _api().save_chart(_api().chart(lake, chart, **_given(filters)), output)
+        api.save_chart(api.chart(lake, chart, model=model, family=family), output)
     else:
         with _progress() as progress:
-            output = _api().report(lake, output, workers=workers, progress=progress, **_given(filters))
+            output = api.report(lake, output, workers=workers, progress=progress, model=model, family=family)
     click.echo(output)
 
 
@@ -326,32 +380,58 @@ def report(lake: str, output: str | None, chart: str | None, workers: int | None
 @click.option("--kappa", default=2.5, show_default=True, help="Draw the edges above κ/n.")
 @click.option("--iterations", default=100, show_default=True)
 @click.option("--jitter", default=0.0, show_default=True, help="Noise added to the starting spiral.")
-@_choice("--method", "energy force", "The layout.", default="energy", show_default=True)
+@_choice("--method", ["energy", "force"], "The layout.", default="energy", show_default=True)
 @click.option(
     "--color",
     "--colour",
-    type=click.Choice(["state", "position", "cluster", "energy"]),
+    type=click.Choice(get_args(Colouring)),
     default="state",
     show_default=True,
 )
-@_choice("--sheet", "iterations jitter kappa", "Draw the graph several times as this setting varies.")
-def graph(lake: str, output: str, **options: Any) -> None:
+@_choice("--sheet", get_args(Sheet), "Draw the graph several times as this setting varies.")
+def graph(
+    lake: str,
+    output: str,
+    model: str | None,
+    family: str | None,
+    realization: int,
+    n: int | None,
+    layer: int | None,
+    kappa: float,
+    iterations: int,
+    jitter: float,
+    method: "Method",
+    color: Colouring,
+    sheet: Sheet | None,
+) -> None:
     """Draw one token graph."""
-    _api().graph(lake, output, **options)
+    from attnlake import api
+
+    api.graph(
+        lake,
+        output,
+        model=model,
+        family=family,
+        realization=realization,
+        n=n,
+        layer=layer,
+        kappa=kappa,
+        iterations=iterations,
+        jitter=jitter,
+        method=method,
+        color=color,
+        sheet=sheet,
+    )
     click.echo(output)
 
 
 @main.command()
-@click.option("--model", help="A hub name or a folder.  [default: HuggingFaceTB/SmolLM2-135M]")
-@click.option("--revision", help="A branch, tag or commit on the hub.")
-@click.option("--device", help="cpu, cuda, cuda:INDEX or mps.  [default: the best there is]")
-@_choice("--dtype", "float32 float16 bfloat16", "[default: float32 on a CPU, the checkpoint's on a GPU]")
-@_choice("--bos", "auto always tokenizer none", "How to choose the lead.  [default: auto]")
-@click.option("--lead", metavar="TEXT", help="The text before the first node, special tokens included.")
-@_flag("--trust-remote-code", "Let the checkpoint run its own code.")
-def check(**options: Any) -> None:
+@_flags(name for name in ModelOptions.__annotations__ if name != "label")
+def check(**options: Unpack[ModelOptions]) -> None:
     """Say whether a model gives right numbers on this machine. Exits with 1 if not."""
-    result = _api().check(**_given(options))
+    from attnlake import api
+
+    result = api.check(**options)
     click.echo(result)
     sys.exit(0 if result.passed else 1)
 
@@ -360,9 +440,9 @@ def check(**options: Any) -> None:
 @_LAKE
 def status(lake: str) -> None:
     """Show what is ingested, computed and pending, with sizes."""
-    from attnlake.store.errors import format_bytes
+    from attnlake import api
 
-    found = _api().status(lake)
+    found = api.status(lake)
     if found.keys:
         sizes = found.families["bytes"].map_elements(format_bytes).alias("size")
         _print_frame(found.families.drop("bytes").with_columns(sizes))
@@ -381,8 +461,10 @@ def status(lake: str) -> None:
 @click.option("--repair", is_flag=True, help="Set damaged entries aside, to be made again.")
 def verify(lake: str, repair: bool) -> None:
     """Check every byte. Exits with 1 if damage remains."""
+    from attnlake import api
+
     with _progress() as progress:
-        result = _api().verify(lake, repair=repair, progress=progress)
+        result = api.verify(lake, repair=repair, progress=progress)
     click.echo(result)
     sys.exit(1 if result.problems and not repair else 0)
 
@@ -393,19 +475,35 @@ def verify(lake: str, repair: bool) -> None:
 @click.option("--lengths", help="Only these n.")
 @click.option("--remove", is_flag=True, help="Delete the keys and their table rows too.")
 @click.option("--yes", is_flag=True, help="Do not ask.")
-def prune(lake: str, yes: bool, **options: Any) -> None:
+def prune(
+    lake: str,
+    model: Sequence[str] | None,
+    family: Sequence[str] | None,
+    realization: str | None,
+    lengths: str | None,
+    remove: bool,
+    yes: bool,
+) -> None:
     """Free the tensors of some keys, or all. Their tables stay queryable."""
+    from attnlake import api
 
     def confirm(plan: object) -> bool:
         click.echo(plan, err=True)
         return yes or click.confirm("Go on?", abort=True, err=True)
 
-    done = _api().prune(lake, confirm=confirm, **_given(options))
-    click.echo(
-        f"{'Removed' if done.remove else 'Pruned'} {len(done.keys):,} keys."
-        if done.keys
-        else "No key matches."
+    done = api.prune(
+        lake,
+        model=model,
+        family=family,
+        realization=realization,
+        lengths=lengths,
+        remove=remove,
+        confirm=confirm,
     )
+    if done and done.keys:
+        click.echo(f"{'Removed' if remove else 'Pruned'} {len(done.keys):,} keys.")
+    else:
+        click.echo("No key matches.")
 
 
 @main.command()
@@ -416,8 +514,10 @@ def prune(lake: str, yes: bool, **options: Any) -> None:
 )
 def merge(other: str, lake: str, inputs_only: bool) -> None:
     """Take in what the lake OTHER has and this one lacks."""
+    from attnlake import api
+
     with _progress() as progress:
-        result = _api().merge(lake, other, inputs_only=inputs_only, progress=progress)
+        result = api.merge(lake, other, inputs_only=inputs_only, progress=progress)
     click.echo(result)
 
 

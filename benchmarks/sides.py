@@ -68,7 +68,7 @@ def floor(job: Job) -> Job:
     import numpy as np
     import torch
 
-    from attnlake.compute import workers
+    from attnlake.compute import runners
     from attnlake.compute.spectral import lapack
 
     model, tokenizer = _load(job, "sdpa")
@@ -78,7 +78,7 @@ def floor(job: Job) -> Job:
     start = time.perf_counter()
     with torch.no_grad():
         model.base_model(ids, use_cache=False)
-    with workers.local(None, None) as runner:
+    with runners.local(None, None) as runner:
         list(runner.run("floor", lambda n: lapack.tridiagonalize(matrix[:n, :n].copy()), sizes, len(sizes)))
     return {"seconds": time.perf_counter() - start}
 

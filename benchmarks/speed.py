@@ -15,9 +15,9 @@ import click
 import numpy as np
 
 from attnlake.ingest.inputs import families
+from attnlake.ingest.numbers import parse_lengths
 from attnlake.queries.results import format_table
 from attnlake.store.errors import format_bytes
-from attnlake.store.lengths import parse_lengths
 
 HERE = Path(__file__).parent
 

@@ -1,1 +1,1 @@
-"""The mathematics, as plain array functions, and the jobs that apply it to a lake."""
+"""The analyses, the jobs that apply them to a lake, and the runners of every stage's tasks."""

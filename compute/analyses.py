@@ -4,30 +4,34 @@ To correct an algorithm, change it and raise its `version`: its rows become pend
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from attnlake.compute.spectral import baselines, graph, spectra
-from attnlake.store.catalog import Catalog
+from attnlake.compute.spectral import baselines, graph, spectra, variants
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions import tables
+from attnlake.store.definitions.arrays import ATTENTION, GINI, HIDDEN, SINK_MASS, Array, Layer, LayerArray
+from attnlake.store.definitions.records import Capture
+from attnlake.store.definitions.tables import Table
+from attnlake.store.definitions.variants import VARIANTS, Variant
 from attnlake.store.errors import AttnlakeError, suggest
-from attnlake.store.records import Capture, Slot
-from attnlake.store.tensors import Layer
 
 Row = Mapping[str, Any]
 
 
 @dataclass(frozen=True)
 class Analysis:
-    tables: tuple[str, ...]
-    """Each takes the columns it knows from the one row that `measure` gives."""
-    measure: Callable[[Layer], Row]
+    tables: tuple[Table, ...]
+    reads: tuple[LayerArray, ...]
+    """`measure` is given no others, and an optional one only if the capture has it."""
+    measure: Callable[[Layer], Iterable[Row]]
+    """Any number of rows for one graph. Each table takes its own columns from each row."""
     version: str = "1"
     layers: Callable[[Capture], tuple[int, ...]] = lambda capture: capture.layers
-    uses_gini: bool = False
     worth_a_pass: bool = True
     """Whether a pruned capture that lacks its rows is pending, and so is captured again by its ingest."""
 
@@ -35,34 +39,32 @@ class Analysis:
         return bool(self.layers(capture)) and (self.worth_a_pass or capture.tensors is not None)
 
     def version_for(self, capture: Capture) -> str:
-        return self.version + ("-no-gini" if self.uses_gini and not capture.gini else "")
+        """Rows that were made without an optional array become pending when the capture gains it."""
+        lacking = [f"no-{array.name}" for array in self.reads if array not in capture.arrays]
+        return "-".join([self.version, *lacking])
 
     def done(self, catalog: Catalog, capture: Capture) -> set[int]:
         """The lengths for which all its tables are up to date."""
-        slots = (Slot(table=table, capture=capture.id) for table in self.tables)
-        return set.intersection(*(catalog.covered(slot, self.version_for(capture)) for slot in slots))
+        version = self.version_for(capture)
+        return set.intersection(*(catalog.covered(table.slot(capture.id), version) for table in self.tables))
 
 
 def analyses(variant: str | None = None, device: str = "cpu") -> list[Analysis]:
-    """Those that every key gets, and those of a graph variant."""
+    """Those that every key gets, and that of a graph variant."""
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise AttnlakeError(f"Eigensolves cannot run on {device!r}. Choose from: cpu, cuda, cuda:INDEX.")
     standard = [
-        Analysis(("diagnostics", "modes"), partial(_spectral, device=device)),
-        Analysis(("baselines",), _baselines, uses_gini=True),
-        Analysis(("svd",), _svd, layers=lambda capture: capture.layers[-1:]),
-        Analysis(("hubs",), _hubs, worth_a_pass=False),
+        Analysis((tables.DIAGNOSTICS, tables.MODES), (ATTENTION, HIDDEN), partial(_spectral, device)),
+        Analysis((tables.BASELINES,), (HIDDEN, GINI, SINK_MASS), _baselines),
+        Analysis((tables.SVD,), (HIDDEN,), _svd, layers=lambda capture: capture.layers[-1:]),
+        Analysis((tables.HUBS,), (ATTENTION,), _hubs, worth_a_pass=False),
     ]
     if variant is None:
         return standard
-    if variant != "numeric":
-        raise AttnlakeError(f"There is no graph variant {variant!r}. {suggest(variant, ['numeric'])}")
-    numeric = Analysis(
-        ("numeric_diagnostics", "numeric_modes"),
-        partial(_numeric_only, device=device),
-        layers=lambda capture: capture.layers if capture.channels else (),
-    )
-    return [*standard, numeric]
+    known = {each.name: each for each in VARIANTS}
+    if variant not in known:
+        raise AttnlakeError(f"There is no graph variant {variant!r}. {suggest(variant, known)}")
+    return [*standard, _of_variant(known[variant], device)]
 
 
 def finished_lengths(catalog: Catalog, capture: Capture) -> set[int]:
@@ -71,7 +73,21 @@ def finished_lengths(catalog: Catalog, capture: Capture) -> set[int]:
     return set.intersection(*(analysis.done(catalog, capture) for analysis in due))
 
 
-def _spectral(layer: Layer, device: str) -> Row:
+def _of_variant(variant: Variant, device: str) -> Analysis:
+    return Analysis(
+        (tables.for_variant(tables.DIAGNOSTICS, variant), tables.for_variant(tables.MODES, variant)),
+        (ATTENTION, HIDDEN),
+        partial(_varied, getattr(variants, variant.name), device),
+        layers=lambda capture: () if variant.needs_numbers and capture.is_text else capture.layers,
+    )
+
+
+def _varied(vary: Callable[[Array, Array], tuple[Array, Array]], device: str, layer: Layer) -> Iterator[Row]:
+    attention, hidden = vary(layer.attention, layer.hidden)
+    return _spectral(device, Layer(layer.number, {ATTENTION: attention, HIDDEN: hidden}))
+
+
+def _spectral(device: str, layer: Layer) -> Iterator[Row]:
     weights = graph.symmetrize(layer.attention)
     if device == "cpu":
         eigenvalues, energies = spectra.modal_spectrum(weights, layer.hidden)
@@ -80,7 +96,7 @@ def _spectral(layer: Layer, device: str) -> Row:
         from attnlake.compute.gpu import eigensolve
 
         eigenvalues, energies, low = eigensolve(weights, layer.hidden, device)
-    return {
+    yield {
         "fiedler": float(low[1]) if len(low) > 1 else None,
         "hfer": graph.high_frequency_ratio(energies),
         "spectral_entropy": graph.spectral_entropy(energies),
@@ -92,26 +108,20 @@ def _spectral(layer: Layer, device: str) -> Row:
     }
 
 
-def _numeric_only(layer: Layer, device: str) -> Row:
-    """Numbers and separators alternate, so the numbers are every other node. Rows are not renormalised."""
-    numbers = Layer(layer.number, layer.attention[::2, ::2], layer.hidden[::2], None, layer.sink_mass[::2])
-    return _spectral(numbers, device)
-
-
-def _baselines(layer: Layer) -> Row:
-    energies = baselines.positional_energies(layer.hidden)
-    return {
-        "gini": None if layer.gini is None else float(layer.gini[1:].mean(dtype=np.float64)),
-        "sink_mass": float(layer.sink_mass.mean(dtype=np.float64)),
+def _baselines(layer: Layer) -> Iterator[Row]:
+    energies, gini = baselines.positional_energies(layer.hidden), layer.arrays.get(GINI)
+    yield {
+        "gini": None if gini is None else float(gini[1:].mean(dtype=np.float64)),
+        "sink_mass": float(layer.arrays[SINK_MASS].mean(dtype=np.float64)),
         "positional_hfer": graph.high_frequency_ratio(energies),
         "positional_support": graph.effective_support(energies),
     }
 
 
-def _svd(layer: Layer) -> Row:
-    return {"energy_shares": baselines.singular_energy_shares(layer.hidden)}
+def _svd(layer: Layer) -> Iterator[Row]:
+    yield {"energy_shares": baselines.singular_energy_shares(layer.hidden)}
 
 
-def _hubs(layer: Layer) -> Row:
+def _hubs(layer: Layer) -> Iterator[Row]:
     share, node = graph.hub(layer.attention)
-    return {"hub_share": share, "hub_node": node}
+    yield {"hub_share": share, "hub_node": node}

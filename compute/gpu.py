@@ -3,8 +3,8 @@
 import torch
 
 from attnlake.compute.spectral import graph, spectra
+from attnlake.store.definitions.arrays import Array
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.tensors import Array
 
 
 def eigensolve(weights: Array, signal: Array, device: str) -> tuple[Array, Array, Array]:

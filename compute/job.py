@@ -7,17 +7,18 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from attnlake.compute.analyses import Analysis, Row
-from attnlake.store.catalog import Catalog
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions.arrays import Layer, LayerArray
+from attnlake.store.definitions.records import Capture, Entry
 from attnlake.store.draft import commit
-from attnlake.store.errors import AttnlakeError, DamageError, abridge
+from attnlake.store.errors import DamageError, abridge
+from attnlake.store.files.parts import NewPart
 from attnlake.store.lake import Lake
-from attnlake.store.leftovers import reclaim
-from attnlake.store.records import Capture, Entry, Slot
-from attnlake.store.tables import Rows, frame_of
-from attnlake.store.tasks import Runner, Shard
+from attnlake.store.runner import Runner
+from attnlake.store.upkeep.leftovers import reclaim
 
 if TYPE_CHECKING:
-    from attnlake.store.tensors import Layer, TensorReader
+    from attnlake.store.files.tensors import TensorReader
 
 log = logging.getLogger("attnlake")
 
@@ -45,61 +46,52 @@ class _Work:
     def layers(self) -> list[int]:
         return sorted({layer for analysis in self.lengths for layer in analysis.layers(self.capture)})
 
+    @property
+    def all_lengths(self) -> set[int]:
+        return {n for lengths in self.lengths.values() for n in lengths}
+
+    @property
+    def graphs(self) -> int:
+        return len(self.layers) * len(self.all_lengths)
+
+
+@dataclass(frozen=True)
+class _Measure:
+    """What a worker needs of an analysis."""
+
+    function: Callable[[Layer], Iterable[Row]]
+    reads: frozenset[LayerArray]
+    lengths: tuple[int, ...]
+
+    def rows(self, layer: Layer) -> list[Row]:
+        declared = Layer(layer.number, {a: values for a, values in layer.arrays.items() if a in self.reads})
+        return [
+            {"n": n, "layer": layer.number, **row}
+            for n in self.lengths
+            for row in self.function(declared.prefix(n))
+        ]
+
 
 @dataclass(frozen=True)
 class _Task:
     capture: str
     reader: "TensorReader"
     layer: int
-    measures: dict[int, tuple[Callable[["Layer"], Row], tuple[int, ...]]]
-    """Under each analysis's place in the work: its function and its lengths."""
-
-
-def add_lengths(lake: Lake, lengths: tuple[int, ...]) -> None:
-    """Make keys of every n that a stored prompt's capture covers."""
-    catalog, entries = lake.catalog(), []
-    runs: dict[tuple[str, str, int], list[Entry]] = defaultdict(list)
-    for entry in catalog.keys.values():
-        runs[entry.key[:3]].append(entry)
-    uncovered: dict[int, set[str]] = defaultdict(set)
-    for (_, family, _), known in runs.items():
-        # A capture is known to match a prompt only as far as that prompt's own keys go.
-        usable = [
-            entry
-            for entry in known
-            if catalog.families[family].kind != "shuffled"
-            and (capture := catalog.captures[entry.capture]).serves_prefixes
-            and capture.tensors
-        ]
-        for n in set(lengths) - {entry.key.n for entry in known}:
-            if longer := min((e for e in usable if e.key.n > n), key=lambda e: e.key.n, default=None):
-                entries.append(Entry(key=longer.key._replace(n=n), capture=longer.capture))
-            else:
-                uncovered[n].add(family)
-    if uncovered:
-        message = (
-            f"No stored tensors cover n = {abridge(sorted(uncovered))} for "
-            f"{abridge(sorted(set.union(*uncovered.values())))}. Capture those with `attnlake ingest "
-            "--lengths`."
-        )
-        if uncovered.keys() - {entry.key.n for entry in [*entries, *catalog.keys.values()]}:
-            raise AttnlakeError(message)
-        log.warning(message)
-    commit(lake, entries)
+    measures: dict[int, _Measure]
+    """Under each analysis's place in the work."""
 
 
 def compute(
     lake: Lake,
     chosen: list[Analysis],
     runner: Runner,
-    shard: Shard,
     entries: Iterable[Entry] | None = None,
     recompute: bool = False,
 ) -> Computed:
     """Fill in what is missing. A damaged capture is passed over, and reported once the rest are done."""
     for analysis in chosen:
         lake.catalog().rivals(analysis.tables[0], analysis.version, replace=recompute)
-    works = {work.capture.id: work for work in _plan(lake.catalog(), chosen, shard, entries, recompute)}
+    works = {work.capture.id: work for work in _plan(lake.catalog(), chosen, runner, entries, recompute)}
     if works:
         lake.prepare_to_write()
     reclaim(lake)
@@ -116,32 +108,29 @@ def compute(
         if not waiting[id_]:
             finished = results.pop(id_, {})
             if id_ not in damage:
-                commit(lake, rows=_tables(works[id_], finished, recompute))
+                commit(lake, parts=_parts(works[id_], finished, recompute))
     live = lake.catalog().paths  # What was pruned meanwhile is gone, not damaged.
     if errors := [str(error) for id_, error in damage.items() if works[id_].capture.path in live]:
         raise DamageError(
             "\n".join([*errors, f"The other {len(works) - len(damage):,} captures were computed."])
         )
     done = [work for id_, work in works.items() if id_ not in damage]
-    return Computed(
-        len(done), sum(len(work.layers) * len(set().union(*work.lengths.values())) for work in done)
-    )
+    return Computed(captures=len(done), graphs=sum(work.graphs for work in done))
 
 
 def _plan(
-    catalog: Catalog, chosen: list[Analysis], shard: Shard, entries: Iterable[Entry] | None, recompute: bool
+    catalog: Catalog, chosen: list[Analysis], runner: Runner, entries: Iterable[Entry] | None, recompute: bool
 ) -> list[_Work]:
     wanted: dict[str, set[int]] = defaultdict(set)
     for entry in catalog.keys.values() if entries is None else entries:
         wanted[entry.capture].add(entry.key.n)
     works, pruned = [], []
-    for capture in shard.take(catalog.captures.values()):
-        lengths = {
-            analysis: tuple(sorted(missing))
-            for analysis in chosen
-            if analysis.applies_to(capture)
-            and (missing := wanted[capture.id] - (set() if recompute else analysis.done(catalog, capture)))
-        }
+    for capture in runner.share(catalog.captures.values()):
+        lengths = {}
+        for analysis in chosen:
+            missing = wanted[capture.id] - (set() if recompute else analysis.done(catalog, capture))
+            if missing and analysis.applies_to(capture):
+                lengths[analysis] = tuple(sorted(missing))
         if lengths and capture.tensors:
             works.append(_Work(capture, lengths))
         elif lengths:
@@ -149,10 +138,11 @@ def _plan(
     if pruned:
         log.warning(
             "%d captures (%s) have work pending but no tensors. Repeat their ingest with --restore.",
-            *(len(pruned), abridge(sorted(set(pruned)))),
+            len(pruned),
+            abridge(sorted(set(pruned))),
         )
     # Largest first, so that no core is left alone with a large graph at the end.
-    return sorted(works, key=lambda work: -max(map(max, work.lengths.values())))
+    return sorted(works, key=lambda work: -max(work.all_lengths))
 
 
 def _tasks(lake: Lake, works: Iterable[_Work]) -> Iterator[_Task]:
@@ -160,7 +150,7 @@ def _tasks(lake: Lake, works: Iterable[_Work]) -> Iterator[_Task]:
         reader = lake.tensors(work.capture)
         for layer in reversed(work.layers):  # The last layer has the most to do.
             measures = {
-                index: (analysis.measure, lengths)
+                index: _Measure(analysis.measure, frozenset(analysis.reads), lengths)
                 for index, (analysis, lengths) in enumerate(work.lengths.items())
                 if layer in analysis.layers(work.capture)
             }
@@ -169,27 +159,17 @@ def _tasks(lake: Lake, works: Iterable[_Work]) -> Iterator[_Task]:
 
 def _run(task: _Task) -> tuple[str, dict[int, list[Row]] | DamageError]:
     """Reads the layer once for all its lengths."""
+    reads = frozenset(array for measure in task.measures.values() for array in measure.reads)
     try:
-        layer = task.reader.layer(task.layer)
+        layer = task.reader.layer(task.layer, reads)
     except DamageError as error:
         return task.capture, error
-    return task.capture, {
-        index: [
-            {"capture_id": task.capture, "n": n, "layer": task.layer, **measure(layer.prefix(n))}
-            for n in lengths
-        ]
-        for index, (measure, lengths) in task.measures.items()
-    }
+    return task.capture, {index: measure.rows(layer) for index, measure in task.measures.items()}
 
 
-def _tables(work: _Work, results: dict[int, list[Row]], replace: bool) -> Iterator[Rows]:
+def _parts(work: _Work, results: dict[int, list[Row]], replace: bool) -> Iterator[NewPart]:
     for index, (analysis, lengths) in enumerate(work.lengths.items()):
+        version = analysis.version_for(work.capture)
         for table in analysis.tables:
-            frame = frame_of(table, results[index]).sort("n", "layer")
-            yield Rows(
-                Slot(table=table, capture=work.capture.id),
-                frame,
-                lengths,
-                analysis.version_for(work.capture),
-                replace,
-            )
+            frame = table.frame(results[index]).sort("n", "layer", maintain_order=True)
+            yield NewPart(table, work.capture.id, frame, lengths, version, replace=replace)

@@ -13,30 +13,31 @@ from typing import Any
 import numpy as np
 
 from attnlake.compute.analyses import Analysis, Row
+from attnlake.store.definitions import columns
+from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, Array, Layer
+from attnlake.store.definitions.tables import user_table
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.records import Key, digest
-from attnlake.store.tables import GRAPH, USER_PREFIX
-from attnlake.store.tensors import Array, Layer
+from attnlake.store.keys import digest
 
 Function = Callable[[Array, Array], Any]
 
-_TAKEN_COLUMNS = {*GRAPH, *Key._fields}
+_TAKEN_COLUMNS = {*columns.RUN, *columns.CAPTURE, *columns.GRAPH}
 
 
 def user_analysis(name: str, function: Function, layers: Sequence[int], version: str | None) -> Analysis:
     """The table is bound to the function, or to the `version` that stands for it, so its rows are alike."""
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,49}", name):
         raise AttnlakeError(f"{name!r} cannot name a table. Use lower-case letters, digits and underscores.")
-    table, version = USER_PREFIX + name, digest(version or _identity(function, set()), sorted(layers))
     return Analysis(
-        (table,),
+        (user_table(name),),
+        (ATTENTION, HIDDEN),
         functools.partial(_measure, function),
-        version,
+        digest(version or _identity(function, set()), sorted(layers)),
         layers=lambda capture: tuple(layer for layer in capture.layers if not layers or layer in layers),
     )
 
 
-def _measure(function: Function, layer: Layer) -> Row:
+def _measure(function: Function, layer: Layer) -> list[Row]:
     # Copies: the arrays are views of ones that the other lengths share.
     result = function(layer.attention.copy(), layer.hidden.copy())
     row: dict[str, float | None] = {}
@@ -52,7 +53,7 @@ def _measure(function: Function, layer: Layer) -> Row:
                 "of numbers."
             )
         row[column] = None if value is None or np.isnan(float(value)) else float(value)
-    return row
+    return [row]
 
 
 def _identity(value: Any, seen: set[int], module: str | None = None) -> Any:

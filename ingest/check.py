@@ -14,12 +14,12 @@ from attnlake.ingest.model.capture import capture, hub_share
 from attnlake.ingest.model.forecast import Forecaster, afresh
 from attnlake.ingest.model.network import Network
 from attnlake.ingest.prompts import Prompt
-from attnlake.ingest.study import Options
+from attnlake.ingest.step import Step
 from attnlake.ingest.subject import Subject
-from attnlake.store.catalog import Catalog
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions.arrays import Layer, LayerArray
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.tasks import Runner
-from attnlake.store.tensors import Layer
+from attnlake.store.runner import Runner
 
 _NODES = 100
 _FORECAST_T = 20
@@ -68,18 +68,19 @@ class Checked:
         return "\n".join([*table, "", " ".join([verdict, *fixes])])
 
 
-def check(options: Options, runner: Runner) -> Checked:
-    subject = Subject(options, Catalog(), runner)
+def check(step: Step, runner: Runner) -> Checked:
+    subject = Subject(step, Catalog(), runner)
     try:
         subject.try_out()
         with worker.holding(subject.runtime) as held:
-            return Checked(tuple(_Examination(subject, held.probe).lines()))
+            return Checked(tuple(_Examination(subject, held.probe, step.arrays).lines()))
     finally:
         worker.unload()
 
 
 class _Examination:
-    def __init__(self, subject: Subject, probed: probe.Probe) -> None:
+    def __init__(self, subject: Subject, probed: probe.Probe, arrays: frozenset[LayerArray]) -> None:
+        self._arrays = arrays
         self._subject, self._probe, self._network = subject, probed, probed.network
         self._exact = probe.in_float32(probed.network)
         narrow = self._network.dtype != "float32"
@@ -100,7 +101,7 @@ class _Examination:
         rate = len(self._prompt.ids) / (time.perf_counter() - start)
         return [
             Line("model", f"{network.name} in {network.dtype} on {network.device}"),
-            Line("path", f"{network.path}, in {len(layers)} layers"),
+            Line("path", f"{network.attention_path}, in {len(layers)} layers"),
             self._attention(),
             self._diagnostics(layers),
             self._prefixes(layers),
@@ -112,7 +113,7 @@ class _Examination:
 
     def _attention(self) -> Line:
         ids = self._prompt.ids
-        reference = probe.Attention.of(replace(self._exact, path="general"), ids)
+        reference = probe.Attention.of(replace(self._exact, attention_path="general"), ids)
         error = probe.Attention.of(self._network, ids).distance(reference)
         what = f"the worst layer against {self._exact.dtype} eager attention"
         return self._judged("attention", what, error, self._limits.attention)
@@ -170,7 +171,7 @@ class _Examination:
 
     def _capture(self, network: Network, prompt: Prompt) -> list[Layer]:
         layers: list[Layer] = []
-        capture(network, prompt, self._probe.layers, "last", True, layers.append)
+        capture(network, prompt, self._probe.layers, "last", self._arrays, layers.append)
         return layers
 
 

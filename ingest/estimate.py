@@ -69,15 +69,15 @@ def _disk(plan: Plan) -> dict[object, int]:
     if not (plan.captures or plan.new_entries or plan.forecasts):
         return {}
     model, shape = plan.request.subject.model, plan.request.subject.architecture
-    layers, width = len(model.layers or shape.attention_layers), 2 if model.precision == "half" else 4
+    layers, itemsize = len(model.layers or shape.attention_layers), 2 if model.precision == "half" else 4
     sizes: dict[object, int] = {}
     for task in plan.captures:
-        n = task.prompt.n
-        sizes[task.id] = layers * width * (n * (n + 1) // 2 + n * shape.width)
+        in_layer = sum(array.bytes_in_layer(task.prompt.n, shape.width, itemsize) for array in task.arrays)
+        sizes[task.id] = layers * in_layer
     for entry in plan.new_entries:
         sizes[entry.capture, entry.key.n] = layers * entry.key.n * 8
     for forecast in plan.forecasts:
-        sizes |= dict.fromkeys(forecast.slots, 4000 * len(forecast.targets))
+        sizes |= {(run, t): 4000 for run in forecast.runs for t in forecast.targets}
     return sizes
 
 

@@ -7,23 +7,23 @@ from functools import partial
 from attnlake.ingest import tasks, worker
 from attnlake.ingest.estimate import Estimate, check_room, estimate
 from attnlake.ingest.plan import Plan, make_plan, make_request
-from attnlake.ingest.study import Options
-from attnlake.store.catalog import Catalog
+from attnlake.ingest.step import Step
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions.records import Change
 from attnlake.store.draft import commit
 from attnlake.store.errors import NameTakenError
 from attnlake.store.lake import Lake
-from attnlake.store.leftovers import reclaim
-from attnlake.store.records import Change
-from attnlake.store.status import Finished
-from attnlake.store.tasks import Runner, Shard
+from attnlake.store.runner import Runner
+from attnlake.store.upkeep.leftovers import reclaim
+from attnlake.store.upkeep.status import FinishedLengths
 
 log = logging.getLogger("attnlake")
 
 
 def ingest(
-    lake: Lake, steps: list[Options], runner: Runner, shard: Shard, finished: Finished, dry_run: bool
+    lake: Lake, steps: list[Step], runner: Runner, finished: FinishedLengths, dry_run: bool
 ) -> Estimate:
-    job = _Job(lake, runner, shard, finished)
+    job = _Job(lake, runner, finished)
     try:
         plans = job.plan_all(lake.catalog(), steps)
         cost = estimate(plans)
@@ -45,14 +45,13 @@ def ingest(
 class _Job:
     lake: Lake
     runner: Runner
-    shard: Shard
-    finished: Finished
+    finished: FinishedLengths
 
-    def plan(self, catalog: Catalog, step: Options) -> Plan:
-        request = make_request(self.lake, catalog, step, self.shard, self.runner)
+    def plan(self, catalog: Catalog, step: Step) -> Plan:
+        request = make_request(self.lake, catalog, step, self.runner)
         return make_plan(self.lake, catalog, request, self.finished)
 
-    def plan_all(self, catalog: Catalog, steps: list[Options]) -> list[Plan]:
+    def plan_all(self, catalog: Catalog, steps: list[Step]) -> list[Plan]:
         """Before any runs, so that a mistake in the last step costs no time and changes nothing."""
         plans = []
         for step in steps:
@@ -62,7 +61,7 @@ class _Job:
             catalog = catalog.after([Change(put=tuple(names))])
         return plans
 
-    def carry_out(self, step: Options, plan: Plan) -> Plan:
+    def carry_out(self, step: Step, plan: Plan) -> Plan:
         """Returns the plan that was followed in the end."""
         catalog = self.lake.catalog()
         if catalog is not plan.catalog:
@@ -79,10 +78,10 @@ class _Job:
 
     def _run(self, plan: Plan) -> None:
         lake, runner = self.lake, self.runner
-        if runner.executor:
+        if runner.is_remote:
             lake.prepare_to_write()
         if plan.binding.samples:
-            commit(lake, plan.binding.records(), plan.binding.rows())
+            commit(lake, plan.binding.records(), plan.binding.parts())
         underflowed = sum(
             runner.run("capture", partial(tasks.run_capture, lake), plan.captures, len(plan.captures))
         )

@@ -8,15 +8,18 @@ from attnlake.ingest.inputs.gather import gather
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.prompts import Prompt
 from attnlake.ingest.replay import check_replay
-from attnlake.ingest.study import Options
+from attnlake.ingest.step import Step
 from attnlake.ingest.subject import Subject
 from attnlake.ingest.tasks import FORECAST_VERSION, Binding, CaptureTask, ForecastTask, choose_layers
-from attnlake.store.catalog import Catalog
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions import tables
+from attnlake.store.definitions.arrays import LayerArray
+from attnlake.store.definitions.records import Capture, Entry
 from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.keys import Key, RunId, digest
 from attnlake.store.lake import Lake
-from attnlake.store.records import Capture, Entry, Key, Slot, digest
-from attnlake.store.status import Finished
-from attnlake.store.tasks import Runner, Shard
+from attnlake.store.runner import Runner
+from attnlake.store.upkeep.status import FinishedLengths
 
 log = logging.getLogger("attnlake")
 
@@ -25,7 +28,7 @@ log = logging.getLogger("attnlake")
 class Request:
     """One step of a study, with its inputs read and its model found."""
 
-    options: Options
+    step: Step
     samples: list[Sample]
     subject: Subject
 
@@ -53,37 +56,38 @@ class Plan:
         return bool(self.captures or self.forecasts or (is_loaded and self.binding.entries))
 
 
-def make_request(lake: Lake, catalog: Catalog, options: Options, shard: Shard, runner: Runner) -> Request:
-    samples = _share(gather(lake, catalog, options), shard)
-    _check_lengths(samples, max(options.lengths))
-    subject = Subject(options, catalog, runner)
-    everything = Binding(subject.model, options.tag, samples={sample.source.id: sample for sample in samples})
+def make_request(lake: Lake, catalog: Catalog, step: Step, runner: Runner) -> Request:
+    samples = _share(gather(lake, catalog, step), runner)
+    _check_lengths(samples, max(step.lengths))
+    subject = Subject(step, catalog, runner)
+    everything = Binding(subject.model, step.tags, samples={sample.source.id: sample for sample in samples})
     catalog.check_names(everything.records())
     check_replay(lake, catalog, subject)
-    if options.forecast:
-        _note_missing_forecasts(samples, max(options.forecast))
-    return Request(options, samples, subject)
+    if step.forecast:
+        _note_missing_forecasts(samples, max(step.forecast))
+    return Request(step, samples, subject)
 
 
-def make_plan(lake: Lake, catalog: Catalog, request: Request, finished: Finished) -> Plan:
-    options, samples, subject = request.options, request.samples, request.subject
+def make_plan(lake: Lake, catalog: Catalog, request: Request, finished: FinishedLengths) -> Plan:
+    step, samples, subject = request.step, request.samples, request.subject
     wanted = {
-        Key(subject.name, *sample.source.id, n): sample for n in options.lengths[::-1] for sample in samples
+        Key(subject.name, *sample.source.id, n): sample for n in step.lengths[::-1] for sample in samples
     }
-    planner = _Planner(lake, catalog, options, subject)
+    planner = _Planner(lake, catalog, step, subject)
     planner.assign({key: sample for key, sample in wanted.items() if key not in catalog.keys})
     for key, sample in wanted.items():
         if entry := catalog.keys.get(key):
             capture = catalog.captures[entry.capture]
-            needed = options.restore or not entry.pruned or key.n not in finished(catalog, capture)
-            (planner.binding_for(capture) if needed else planner.binding).add(sample)
-    forecasts = _plan_forecasts(catalog, subject, samples, options.forecast)
+            needed = step.options["restore"] or not entry.pruned or key.n not in finished(catalog, capture)
+            binding = planner.binding_for(capture) if needed else planner.binding
+            binding.add(sample)
+    forecasts = _plan_forecasts(catalog, subject, samples, step.forecast)
     return Plan(request, catalog, list(wanted), planner.binding, list(planner.tasks.values()), forecasts)
 
 
 class _Planner:
-    def __init__(self, lake: Lake, catalog: Catalog, options: Options, subject: Subject) -> None:
-        self._lake, self._catalog, self._options, self._subject = lake, catalog, options, subject
+    def __init__(self, lake: Lake, catalog: Catalog, step: Step, subject: Subject) -> None:
+        self._lake, self._catalog, self._step, self._subject = lake, catalog, step, subject
         self.binding = self._new_binding()
         self.tasks: dict[str, CaptureTask] = {}
 
@@ -114,7 +118,7 @@ class _Planner:
                 prompt = prompts[key].prefix(key.n)
                 shares = prompt.positions(key.n) <= subject.shared_positions
                 capture_id = digest(subject.name, subject.model.settings, prompt_id)
-                self._add_task(capture_id, key, prompt, shares, self._options.gini is not False)
+                self._add_task(capture_id, key, prompt, shares, self._step.arrays)
                 offer(capture_id, prompt, shares)
             capture_id = serving[prompt_id]
             task = self.tasks.get(capture_id)
@@ -123,47 +127,47 @@ class _Planner:
 
     def binding_for(self, capture: Capture) -> Binding:
         """Where the keys of a stored capture go: with a pass to remake it, if it lacks what they need."""
-        gini = capture.gini or bool(self._options.gini)
-        if capture.tensors and gini == capture.gini:
+        if capture.holds(self._step.demanded_arrays):
             return self.binding
         if capture.id not in self.tasks:
-            self._add_task(
-                capture.id,
-                capture.first_key,
-                Prompt.stored(self._lake, self._catalog, capture),
-                capture.serves_prefixes,
-                gini,
-            )
+            prompt = Prompt.stored(self._lake, self._catalog, capture)
+            arrays = capture.arrays | self._step.demanded_arrays
+            self._add_task(capture.id, capture.first_key, prompt, capture.serves_prefixes, arrays)
         return self.tasks[capture.id].binding
 
-    def _add_task(self, capture_id: str, key: Key, prompt: Prompt, serves_prefixes: bool, gini: bool) -> None:
+    def _add_task(
+        self, capture_id: str, key: Key, prompt: Prompt, serves_prefixes: bool, arrays: frozenset[LayerArray]
+    ) -> None:
         runtime, binding = self._subject.runtime, self._new_binding()
-        self.tasks[capture_id] = CaptureTask(runtime, capture_id, key, prompt, serves_prefixes, gini, binding)
+        self.tasks[capture_id] = CaptureTask(
+            runtime, capture_id, key, prompt, serves_prefixes, arrays, binding
+        )
 
     def _new_binding(self) -> Binding:
-        return Binding(self._subject.model, self._options.tag)
+        return Binding(self._subject.model, self._step.tags)
 
 
-def _share(samples: list[Sample], shard: Shard) -> list[Sample]:
+def _share(samples: list[Sample], runner: Runner) -> list[Sample]:
     """Equal samples go to one shard, and the division does not depend on what the lake holds."""
-    ours = set(shard.take(dict.fromkeys(sample.content for sample in samples)))
+    ours = set(runner.share(dict.fromkeys(sample.content for sample in samples)))
     return [sample for sample in samples if sample.content in ours]
 
 
 def _check_lengths(samples: list[Sample], n: int) -> None:
-    sizes = [
-        (2 * sample.family.channels * len(sample.data), sample)
-        for sample in samples
-        if sample.family.channels
-    ]
-    nodes, sample = min(sizes, key=lambda size: size[0], default=(n, None))
-    if sample and nodes < n:
-        raise AttnlakeError(
-            f"{sample}, has {len(sample.data):,} states, too few for n = {n}. "
-            f"The largest n that fits is {nodes}: pass, say, --lengths {_lengths_up_to(nodes)}."
-            + " If the series is longer, raise --window."
-            * (sample.family.kind == "series")
-        )
+    def nodes(sample: Sample) -> int:
+        return 2 * sample.family.channels * len(sample.data)
+
+    shortest = min((sample for sample in samples if not sample.family.kind.is_text), key=nodes, default=None)
+    if shortest is None or nodes(shortest) >= n:
+        return
+    fits = nodes(shortest)
+    message = (
+        f"{shortest}, has {len(shortest.data):,} states, too few for n = {n}. "
+        f"The largest n that fits is {fits}: pass, say, --lengths {_lengths_up_to(fits)}."
+    )
+    if not shortest.family.kind.is_generated:
+        message += " If the series is longer, raise --window."
+    raise AttnlakeError(message)
 
 
 def _check_fit(subject: Subject, prompts: dict[Key, Prompt]) -> None:
@@ -192,7 +196,7 @@ def _lengths_up_to(n: int) -> str:
 
 
 def _can_forecast(sample: Sample) -> bool:
-    return sample.family.channels == 1 and sample.family.kind != "shuffled"
+    return sample.family.channels == 1 and not sample.family.kind.is_shuffled
 
 
 def _note_missing_forecasts(samples: list[Sample], last: int) -> None:
@@ -209,14 +213,13 @@ def _note_missing_forecasts(samples: list[Sample], last: int) -> None:
 def _plan_forecasts(
     catalog: Catalog, subject: Subject, samples: list[Sample], times: tuple[int, ...]
 ) -> list[ForecastTask]:
-    missing: dict[tuple[str, tuple[int, ...]], list[tuple[Sample, Slot]]] = defaultdict(list)
+    missing: dict[tuple[str, tuple[int, ...]], list[Sample]] = defaultdict(list)
     for sample in filter(_can_forecast, samples):
-        slot = Slot(
-            table="forecasts", model=subject.name, family=sample.family.name, realization=sample.realization
+        done = catalog.covered(
+            tables.FORECASTS.slot(RunId(subject.name, *sample.source.id)), FORECAST_VERSION
         )
-        done = catalog.covered(slot, FORECAST_VERSION)
         if todo := tuple(t for t in times if t < len(sample.data) and t not in done):
-            missing[sample.content, todo].append((sample, slot))
+            missing[sample.content, todo].append(sample)
     loaded = subject.checkpoint.model
     if missing and loaded is not None and loaded.get_output_embeddings() is None:
         raise AttnlakeError(
@@ -226,7 +229,7 @@ def _plan_forecasts(
     numbers = subject.encoder.number_tokens() if missing else []
     tasks = []
     for (_, todo), group in missing.items():
-        sample = group[0][0]
+        sample = group[0]
         prompt = subject.prompt(sample, 2 * todo[-1])
         fits = prompt.nodes_within(subject.architecture.positions - max(map(len, numbers)) + 1) // 2
         if todo[-1] > fits:
@@ -236,9 +239,6 @@ def _plan_forecasts(
                 "--forecast."
             )
         targets = {t: int(sample.data[t][0]) for t in todo}
-        tasks.append(
-            ForecastTask(
-                subject.runtime, prompt.prefix(2 * todo[-1]), numbers, targets, [s for _, s in group]
-            )
-        )
+        runs = [RunId(subject.name, *each.source.id) for each in group]
+        tasks.append(ForecastTask(subject.runtime, prompt.prefix(2 * todo[-1]), numbers, targets, runs))
     return tasks

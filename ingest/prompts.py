@@ -12,10 +12,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from attnlake.ingest.inputs.sample import States
-from attnlake.store.catalog import Catalog
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions import kinds, tables
+from attnlake.store.definitions.records import Capture
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.lake import Lake
-from attnlake.store.records import Capture, Slot
 
 
 @dataclass(frozen=True)
@@ -27,12 +28,11 @@ class Prompt:
     """For each node, the number of tokens up to and including its last."""
     labels: tuple[str, ...]
     channels: int
-    """Numbers in a state; 0 for text."""
+    """Numbers in a state."""
 
     @classmethod
     def stored(cls, lake: Lake, catalog: Catalog, capture: Capture) -> "Prompt":
-        nodes = lake.rows(catalog, Slot(table="nodes", capture=capture.id))
-        assert nodes is not None  # They are committed with the capture.
+        nodes = lake.rows(catalog, tables.NODES.slot(capture.id))
         tokens = np.concatenate(nodes["tokens"].to_list()).astype(np.int64)
         ends = nodes["tokens"].list.len().cum_sum().to_numpy().astype(np.int64)
         return cls(capture.lead, tokens, ends, tuple(nodes["text"]), capture.channels)
@@ -75,7 +75,7 @@ class Prompt:
     def nodes(self) -> pl.DataFrame:
         columns = {"text": self.labels, "tokens": self.groups, "prompt_id": self.prefix_ids}
         frame = pl.DataFrame(columns).with_row_index("node", offset=1)
-        if not self.channels:
+        if self.channels == kinds.NO_CHANNELS:
             return frame.with_columns(kind=pl.lit("token"), t=None, channel=None, state=None)
         number, is_number = (pl.col("node") - 1) // 2, pl.col("node") % 2 == 1
         return frame.with_columns(
@@ -105,7 +105,9 @@ class Encoder:
     def tokens_as_nodes(self, text: str) -> Prompt:
         """With no labels, and so with any tokenizer."""
         tokens = np.array(_tokenize(self._tokenizer, text)["input_ids"], np.int64)
-        return Prompt(self.lead, tokens, np.arange(1, len(tokens) + 1), ("",) * len(tokens), channels=0)
+        return Prompt(
+            self.lead, tokens, np.arange(1, len(tokens) + 1), ("",) * len(tokens), kinds.NO_CHANNELS
+        )
 
     @functools.cached_property
     def _untrimmed(self) -> Any:
@@ -154,7 +156,7 @@ class Encoder:
             labels.append(text[min(start, done) : end] or text[start : start + 1])
             done = end
         tokens = np.array(encoding["input_ids"], np.int64)
-        return Prompt(self.lead, tokens, np.arange(1, len(tokens) + 1), tuple(labels), channels=0)
+        return Prompt(self.lead, tokens, np.arange(1, len(tokens) + 1), tuple(labels), kinds.NO_CHANNELS)
 
 
 def _tokenize(tokenizer: Any, text: str, **options: bool) -> Any:

@@ -7,10 +7,11 @@ import numpy as np
 from attnlake.ingest.prompts import Prompt
 from attnlake.ingest.subject import Subject
 from attnlake.ingest.worker import holding
-from attnlake.store.catalog import Catalog, another_model
+from attnlake.store.catalog.state import Catalog, another_model
+from attnlake.store.definitions.arrays import Layer, required_arrays
+from attnlake.store.definitions.records import OTHER_BEHAVIOUR, Capture
 from attnlake.store.errors import NameTakenError
 from attnlake.store.lake import Lake
-from attnlake.store.records import OTHER_BEHAVIOUR, Capture
 
 log = logging.getLogger("attnlake")
 
@@ -34,14 +35,13 @@ def check_replay(lake: Lake, catalog: Catalog, subject: Subject) -> None:
 
 def _reproduces(lake: Lake, catalog: Catalog, subject: Subject, stored: Capture) -> bool:
     from attnlake.ingest.model.capture import capture
-    from attnlake.store.tensors import Layer
 
     model, last = subject.model, stored.layers[-1]
     made: list[Layer] = []
     with holding(subject.runtime) as held:
         prompt = Prompt.stored(lake, catalog, stored)
-        capture(held.probe.network, prompt, (last,), model.pool, False, made.append)
-    kept = lake.tensors(stored).layer(last)
+        capture(held.probe.network, prompt, (last,), model.pool, required_arrays(), made.append)
+    kept = lake.tensors(stored).layer(last, required_arrays())
     # Row by row, since a hook may change one node alone.
     tolerance = 0.01 if model.dtype == "float32" else 0.1
     return all(

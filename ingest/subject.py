@@ -10,12 +10,12 @@ from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.lead import Lead
 from attnlake.ingest.model.checkpoint import resolve
 from attnlake.ingest.prompts import Encoder, Prompt
-from attnlake.ingest.study import Options
+from attnlake.ingest.step import Step
 from attnlake.ingest.worker import Runtime, Trial, TrialTask, run_trial
-from attnlake.store.catalog import Catalog
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions.records import Behaviour, Model
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.records import Behaviour, Model
-from attnlake.store.tasks import Runner
+from attnlake.store.runner import Runner
 
 if TYPE_CHECKING:
     from attnlake.ingest.model.architecture import Architecture
@@ -26,11 +26,12 @@ log = logging.getLogger("attnlake")
 class Subject:
     """Until `try_out`, what only the weights can tell is assumed: the first lead, and shared prefixes."""
 
-    def __init__(self, options: Options, catalog: Catalog, runner: Runner) -> None:
-        self._options, self._runner = options, runner
+    def __init__(self, step: Step, catalog: Catalog, runner: Runner) -> None:
+        options = step.options
+        self._options, self._layers, self._runner = options, step.layers, runner
         self.name, self.checkpoint = resolve(options, catalog)
         self._prompts: dict[str, Prompt] = {}
-        if self.checkpoint.model is not None and (runner.executor or options.device):
+        if self.checkpoint.model is not None and (runner.is_remote or options["device"]):
             raise AttnlakeError(
                 "A loaded model runs in this process, where it is. Leave out device and scheduler."
             )
@@ -64,7 +65,7 @@ class Subject:
 
         if self.checkpoint.model is not None:
             return str(self.checkpoint.model.device)
-        device = self._runner.call(choose_device, self._options.device)  # The workers' hardware counts.
+        device = self._runner.call(choose_device, self._options["device"])  # The workers' hardware counts.
         if device.note:
             log.warning(device.note)
         return device.name
@@ -98,7 +99,7 @@ class Subject:
 
     def prompt(self, sample: Sample, n: int) -> Prompt:
         """A prompt whose first n nodes are the key's. It may be longer, or too short."""
-        if sample.family.kind == "shuffled":
+        if sample.family.kind.is_shuffled:
             sample = shuffle(sample, min((n + 1) // 2, len(sample.data)))
         if sample.content not in self._prompts:
             self._prompts[sample.content] = self._checked(self.encoder.encode(sample.data))
@@ -130,7 +131,7 @@ class Subject:
 
     def _lead_asked_for(self) -> Lead | None:
         """None leaves it to the lake or, under a new name, to `try_out`."""
-        bos, text = self._options.bos, self._options.lead
+        bos, text = self._options["bos"], self._options["lead"]
         if text is not None:
             return leads.from_text(self.tokenizer, text)
         if bos in (None, "auto") or (bos == self.model.bos and self.model.lead is not None):
@@ -149,7 +150,10 @@ class Subject:
 
     def _settle(self, bound: Model | None) -> Model:
         options = self._options
-        given = options.model_dump(include={"dtype", "pool", "precision", "layers"}, exclude_none=True)
+        settings = {name: options.get(name) for name in ("dtype", "pool", "precision")} | {
+            "layers": self._layers
+        }
+        given = {name: value for name, value in settings.items() if value is not None}
         if self.checkpoint.model is not None:
             own = str(self.checkpoint.model.dtype).removeprefix("torch.")
             if given.setdefault("dtype", own) != own or own not in ("float32", "float16", "bfloat16"):
@@ -158,12 +162,12 @@ class Subject:
         if bound:
             return Model.model_validate(bound.model_dump() | given)
         stored = self.architecture.dtype  # Also refuses an unfit model before anything else is said of it.
-        dtype = given.get("dtype") or ("float32" if self.device == "cpu" else options.gpu_dtype or stored)
+        dtype = given.get("dtype") or ("float32" if self.device == "cpu" else options["gpu_dtype"] or stored)
         defaults = {
             "name": self.name,
             "checkpoint": self.checkpoint.location,
             "dtype": dtype,
-            "bos": options.bos or ("auto" if options.lead is None else "custom"),
+            "bos": options["bos"] or ("auto" if options["lead"] is None else "custom"),
             "pool": "last",
             "precision": "single" if dtype == "float32" else "half",
             "layers": None,

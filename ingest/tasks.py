@@ -1,5 +1,6 @@
 """One capture, or one sample's forecasts: what a worker does, and writes straight to the lake."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
@@ -9,11 +10,14 @@ import polars as pl
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.prompts import Prompt
 from attnlake.ingest.worker import Runtime, holding
+from attnlake.store.definitions import tables
+from attnlake.store.definitions.arrays import LayerArray
+from attnlake.store.definitions.records import Capture, Entry, Model, Provenance, Record, Tag
 from attnlake.store.draft import commit, drafting
 from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.files.parts import NewPart
+from attnlake.store.keys import Key, RunId, SourceId
 from attnlake.store.lake import Lake
-from attnlake.store.records import Capture, Entry, Key, Model, Provenance, Record, Slot, Tag
-from attnlake.store.tables import Rows
 
 FORECAST_VERSION = "1"
 
@@ -23,9 +27,9 @@ class Binding:
     """Keys to commit, with the names and data they depend on."""
 
     model: Model
-    tags: dict[str, str]
+    tags: Mapping[str, str]
     entries: list[Entry] = field(default_factory=list)
-    samples: dict[tuple[str, int], Sample] = field(default_factory=dict)
+    samples: dict[SourceId, Sample] = field(default_factory=dict)
 
     def add(self, sample: Sample, *entries: Entry) -> None:
         self.samples[sample.source.id] = sample
@@ -40,8 +44,8 @@ class Binding:
         ]
         return [self.model, *(s.family for s in samples), *(s.source for s in samples), *tags, *self.entries]
 
-    def rows(self) -> list[Rows]:
-        return [sample.rows() for sample in self.samples.values()]
+    def parts(self) -> list[NewPart]:
+        return [sample.part() for sample in self.samples.values()]
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,7 @@ class CaptureTask:
     first_key: Key
     prompt: Prompt
     serves_prefixes: bool
-    gini: bool
+    arrays: frozenset[LayerArray]
     binding: Binding
 
 
@@ -63,20 +67,20 @@ class ForecastTask:
     """The tokens of 000…999."""
     targets: dict[int, int]
     """For each t, the state that follows."""
-    slots: list[Slot]
-    """One for each realization that has these states."""
+    runs: list[RunId]
+    """All that have these states."""
 
 
 def run_capture(lake: Lake, task: CaptureTask) -> int:
     """Returns the count of underflowed rows."""
     from attnlake.ingest.model.capture import capture
     from attnlake.ingest.model.loading import library_versions
-    from attnlake.store.tensors import TensorWriter
+    from attnlake.store.files.tensors import TensorWriter
 
     model, prompt, binding = task.binding.model, task.prompt, task.binding
     done = lake.catalog().captures.get(task.id)
-    if done and done.tensors and done.gini >= task.gini:  # By another process, since this one planned.
-        commit(lake, binding.records(), binding.rows())
+    if done and done.holds(task.arrays):  # By another process, since this one planned.
+        commit(lake, binding.records(), binding.parts())
         return 0
     with holding(task.runtime) as held:
         network = held.probe.network
@@ -84,7 +88,7 @@ def run_capture(lake: Lake, task: CaptureTask) -> int:
         with drafting(lake) as draft:
             folder = draft.tensor_folder(task.first_key)
             with TensorWriter(lake.storage, folder, layers, model.precision) as writer:
-                underflowed = capture(network, prompt, layers, model.pool, task.gini, writer.write)
+                underflowed = capture(network, prompt, layers, model.pool, task.arrays, writer.write)
                 tensors = writer.finish(nodes)
             record = Capture(
                 id=task.id,
@@ -94,18 +98,19 @@ def run_capture(lake: Lake, task: CaptureTask) -> int:
                 channels=prompt.channels,
                 serves_prefixes=task.serves_prefixes,
                 layers=layers,
-                gini=task.gini,
+                arrays=task.arrays,
                 tensors=tensors,
                 provenance=Provenance(
                     time=datetime.now(UTC).isoformat(timespec="seconds"),
                     device=str(network.device),
-                    path=network.path,
+                    attention_path=network.attention_path,
                     versions=library_versions(),
                     underflowed_rows=underflowed,
                 ),
             )
-            rows = Rows(Slot(table="nodes", capture=task.id), nodes.with_columns(capture_id=pl.lit(task.id)))
-            draft.commit([*binding.records(), record], [*binding.rows(), rows])
+            draft.commit(
+                [*binding.records(), record], [*binding.parts(), NewPart(tables.NODES, task.id, nodes)]
+            )
     return underflowed
 
 
@@ -126,18 +131,8 @@ def run_forecast(lake: Lake, task: ForecastTask) -> None:
             "numeric_mass": np.exp(masses),
         }
     )
-    rows = [
-        Rows(
-            slot,
-            frame.with_columns(
-                model=pl.lit(slot.model), family=pl.lit(slot.family), realization=slot.realization
-            ),
-            covers=tuple(task.targets),
-            version=FORECAST_VERSION,
-        )
-        for slot in task.slots
-    ]
-    commit(lake, rows=rows)
+    times = tuple(task.targets)
+    commit(lake, parts=[NewPart(tables.FORECASTS, run, frame, times, FORECAST_VERSION) for run in task.runs])
 
 
 def choose_layers(model: Model, available: tuple[int, ...]) -> tuple[int, ...]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from attnlake.ingest.lead import HUB_LIMIT, Lead
 from attnlake.ingest.model.checkpoint import Checkpoint
 from attnlake.ingest.prompts import Prompt
-from attnlake.store.records import Dtype
+from attnlake.store.definitions.settings import Dtype
 
 if TYPE_CHECKING:
     from attnlake.ingest.model.forecast import Forecaster

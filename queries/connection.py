@@ -7,12 +7,14 @@ import duckdb
 
 from attnlake.queries import schema
 from attnlake.queries.stored import create_stored
-from attnlake.store import database
-from attnlake.store.catalog import Catalog
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions import tables
+from attnlake.store.definitions.tables import Table
 from attnlake.store.errors import DamageError
+from attnlake.store.files.parts import check_parts
+from attnlake.store.keys import digest
 from attnlake.store.lake import Lake, Location
-from attnlake.store.records import digest
-from attnlake.store.tables import check_parts
+from attnlake.store.upkeep import database
 
 log = logging.getLogger("attnlake")
 
@@ -33,7 +35,7 @@ def connect(lake: Lake | Location) -> duckdb.DuckDBPyConnection:
 
 def lead_warnings(lake: Lake) -> list[str]:
     """The rows of that view. Making it alone takes a tenth of the time that connecting does."""
-    catalog = _checked_catalog(lake, table="hubs")
+    catalog = _checked_catalog(lake, tables.HUBS)
     with duckdb.connect(config=_OFFLINE) as connection:
         connection.execute("set enable_progress_bar = false")
         create_stored(connection, lake, catalog)
@@ -51,16 +53,17 @@ def refresh(lake: Lake) -> None:
             _populate(connection, lake, catalog)
 
     try:
-        database.refresh(lake, digest(schema.script(), schema.glossary()), build)
+        database.refresh(lake, digest(schema.script(), [view.meanings for view in schema.views()]), build)
     except (OSError, duckdb.Error) as error:
         log.warning("lake.duckdb is out of date, and could not be replaced: %s", error)
 
 
-def _checked_catalog(lake: Lake, table: str | None = None) -> Catalog:
+def _checked_catalog(lake: Lake, table: Table | None = None) -> Catalog:
     """The catalog, once the files of one table, or of all, are found sound."""
     catalog = lake.catalog()
+    parts = [part for part in catalog.parts if table is None or part.slot.table == table.name]
     try:
-        check_parts(lake.storage, (part for part in catalog.parts if table in (None, part.slot.table)))
+        check_parts(lake.storage, parts)
     except DamageError:
         if catalog.paths <= lake.catalog().paths:
             raise

@@ -78,7 +78,7 @@ def write(
                 record = json.dumps(
                     _jsonable(dict(zip(names, row, strict=True))), ensure_ascii=False, default=str
                 )
-                text.write(",\n" * bool(index) + record)
+                text.write(f",\n{record}" if index else record)
             text.write("]\n")
         else:
             text.write(format_table(names, rows, most) + "\n")

@@ -1,28 +1,42 @@
-"""The views in `views/*.sql`, and the comments that document them."""
+"""The views in `views/*.sql`, and the comments that document them.
+
+A view opens with its question and its row. Below those, a line `--   column: meaning` explains a column that
+the view makes itself. Every other column means what it does in the first table or view that has it, of those
+that the view reads.
+"""
 
 import functools
 import re
-import tomllib
 from dataclasses import dataclass
 from importlib import resources
 from string import Template
 
 import duckdb
 
+from attnlake.queries.catalog_tables import CATALOG_TABLES
 from attnlake.queries.stored import quote
-from attnlake.store.tables import USER_PREFIX
+from attnlake.store.definitions import tables
+from attnlake.store.definitions.columns import GRAPH, RUN, Columns
+from attnlake.store.definitions.variants import VARIANTS
 
-_DEFINITION = re.compile(r"((?:^--.*\n)+)create (?:view|macro) (\w+)(?:\((.*?)\))? as", re.MULTILINE)
-_VARIANTS = (
-    {"prefix": "", "graph": ""},
-    {"prefix": "numeric_", "graph": " For the graph of the numbers alone."},
+_DEFINITION = re.compile(
+    r"(?P<header>(?:^--.*\n)+)create (?:view|macro) (?P<name>\w+)(?:\((?P<parameters>.*?)\))? as"
+    r"(?P<body>[\s\S]*?);$",
+    re.MULTILINE,
 )
+_MEANING = re.compile(r"--   (\w+): (.*)")
+_RELATION = re.compile(r"\b(?:from|join) ([\w.]+)")
+_SUMMARIES = {
+    "mean": "The mean of `{}` over realizations.",
+    "std": "The sample standard deviation of `{}` over realizations; null for one.",
+}
 
 
 @dataclass(frozen=True)
 class View:
     name: str
     comment: str
+    meanings: dict[str, str]
     parameters: str | None = None
     """Set for a table macro."""
 
@@ -30,17 +44,23 @@ class View:
     def signature(self) -> str:
         return f"{self.name}({self.parameters})" if self.parameters else self.name
 
+    def meaning(self, column: str) -> str:
+        stem, _, summary = column.rpartition("_")
+        if column not in self.meanings and summary in _SUMMARIES:
+            return _SUMMARIES[summary].format(stem)
+        return self.meanings[column]
+
 
 @functools.cache
 def script() -> str:
-    """Every file in the order of its number. One that holds `$prefix` serves each variant of the graph."""
-    files = sorted((resources.files(__package__) / "views").iterdir(), key=lambda file: file.name)
-    texts = [file.read_text("utf-8") for file in files]
-    return "\n".join(
-        Template(text).substitute(variant)
-        for text in texts
-        for variant in _VARIANTS[: 1 + ("${prefix}" in text)]
-    )
+    """Every file in the order of its number. One that holds `$prefix` serves each graph variant too."""
+    pieces = []
+    for name in sorted(file.name for file in (resources.files(__package__) / "views").iterdir()):
+        template = Template(view_file(name))
+        pieces.append(template.substitute(prefix="", graph=""))
+        if "prefix" in template.get_identifiers():
+            pieces += [template.substitute(prefix=each.prefix, graph=f" {each.meaning}") for each in VARIANTS]
+    return "\n".join(pieces)
 
 
 def view_file(name: str) -> str:
@@ -50,55 +70,54 @@ def view_file(name: str) -> str:
 @functools.cache
 def views() -> tuple[View, ...]:
     """The public ones. The rest are in the schema `internal`."""
-    return tuple(
-        View(
-            name,
-            " ".join(line.removeprefix("--").strip() for line in comment.splitlines()),
-            parameters or None,
-        )
-        for comment, name, parameters in _DEFINITION.findall(script())
-    )
+    known = {f"stored.{name}": _meanings(table.columns) for name, table in CATALOG_TABLES.items()}
+    known |= {f"stored.{name}": _meanings(table.all_columns) for name, table in tables.BUILT_IN.items()}
+    found = []
+    for definition in _DEFINITION.finditer(script()):
+        meanings = _meanings({**RUN, **GRAPH}) | {"realizations": "How many realizations count."}
+        for relation in reversed(_RELATION.findall(definition["body"])):
+            meanings |= known.get(relation, {})
+        lines = definition["header"].splitlines()
+        meanings |= _MEANING.findall(definition["header"])
+        comment = " ".join(line.removeprefix("--").strip() for line in lines if not _MEANING.match(line))
+        known[definition["name"]] = meanings
+        found.append(View(definition["name"], comment, meanings, definition["parameters"]))
+    return tuple(found)
 
 
-@functools.cache
-def glossary() -> str:
-    return (resources.files(__package__) / "columns.toml").read_text("utf-8")
-
-
-@functools.cache
-def _meanings() -> dict[str, str]:
-    return tomllib.loads(glossary())
-
-
-def meaning(view: str, column: str) -> str:
-    meanings = _meanings()
-    if found := meanings.get(f"{view.removeprefix('numeric_')}.{column}") or meanings.get(column):
-        return found
-    stem, _, summary = column.rpartition("_")
-    return meanings[f"*_{summary}"].format(stem)
+def _meanings(columns: Columns) -> dict[str, str]:
+    return {name: column.meaning for name, column in columns.items() if column.meaning}
 
 
 def create_views(connection: duckdb.DuckDBPyConnection, user_tables: list[str]) -> None:
     connection.execute(script())
-    comments = {view.name: view.comment for view in views() if not view.parameters}
-    statements = [f"comment on macro table {v.name} is {quote(v.comment)}" for v in views() if v.parameters]
+    built_in = {view.name: view for view in views()}
+    statements = []
+    for view in views():
+        kind = "macro table" if view.parameters else "view"
+        statements.append(f"comment on {kind} {_identifier(view.name)} is {quote(view.comment)}")
     connection.execute("create schema user_tables")
     for name in user_tables:
         # Always under `user_tables` too, in case a later release takes the name for a view of its own.
-        rows = f"stored.keys join stored.{USER_PREFIX}{name} using (capture_id, n)"
+        rows = f"stored.keys join stored.{tables.user_table(name).name} using (capture_id, n)"
         body = f"select * exclude (capture_id) from {rows}"
-        connection.execute(f'create view user_tables."{name}" as {body}')
-        if all(name != view.name for view in views()):
-            connection.execute(f'create view "{name}" as {body}')
-            comments[name] = "What did your own function return? One row for each (key, layer)."
-    statements += [f'comment on view "{name}" is {quote(comment)}' for name, comment in comments.items()]
-    for view, column, _ in columns(connection):
-        own = view in user_tables and column not in ("model", "family", "realization", "n", "layer")
-        text = "As your function returned it." if own else meaning(view, column)
-        statements.append(
-            f'comment on column "{view}"."{column.replace(chr(34), chr(34) * 2)}" is {quote(text)}'
-        )
+        connection.execute(f"create view user_tables.{_identifier(name)} as {body}")
+        if name not in built_in:
+            connection.execute(f"create view {_identifier(name)} as {body}")
+            comment = "What did your own function return? One row for each (key, layer)."
+            statements.append(f"comment on view {_identifier(name)} is {quote(comment)}")
+    of_key = _meanings({**RUN, **GRAPH})
+    for name, column, _ in columns(connection):
+        if name in built_in:
+            text = built_in[name].meaning(column)
+        else:
+            text = of_key.get(column, "As your function returned it.")
+        statements.append(f"comment on column {_identifier(name)}.{_identifier(column)} is {quote(text)}")
     connection.execute(";".join(statements))
+
+
+def _identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
 
 
 def columns(connection: duckdb.DuckDBPyConnection) -> list[tuple[str, str, str | None]]:
@@ -116,12 +135,13 @@ def reference(connection: duckdb.DuckDBPyConnection) -> str:
         "select view_name, comment from duckdb_views() where schema_name = 'main' and not internal"
     )
     comments, stored = dict(listed.fetchall()), columns(connection)
-    own = [View(name, comment) for name, comment in comments.items() if all(name != v.name for v in views())]
+    built_in = {view.name for view in views()}
+    own = [View(name, comment, {}) for name, comment in comments.items() if name not in built_in]
     lines = []
     for view in (*views(), *own):
         if view.parameters:
             call = f"from {view.name}({', '.join('1' for _ in view.parameters.split(','))})"
-            described = [(column, meaning(view.name, column)) for column in connection.sql(call).columns]
+            described = [(column, view.meaning(column)) for column in connection.sql(call).columns]
         else:
             described = [(column, comment or "") for name, column, comment in stored if name == view.name]
         lines += [f"## `{view.signature}`", "", comments.get(view.name, view.comment), ""]

@@ -13,9 +13,11 @@ import jinja2
 import vl_convert
 from markupsafe import Markup
 
+from attnlake.queries.output import replacing
 from attnlake.reports.style import Chart
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.output import replacing
+from attnlake.store.files import paths
+from attnlake.store.lake import Lake
 
 _GLOBALS = "window.vegaEmbed = vegaEmbed;"
 
@@ -37,6 +39,21 @@ def save(chart: Chart, output: str | os.PathLike[str]) -> None:
             draft.write_text(render("chart.html", title=Path(output).stem, chart=chart), "utf-8")
         else:
             chart.save(draft, format=suffix[1:], **({"scale_factor": 2} if suffix == ".png" else {}))
+
+
+def write_report(lake: Lake, page: str, output: str | os.PathLike[str] | None) -> str:
+    """Returns where it went: by default the lake, or the current folder if the lake is read-only."""
+    if output is None and lake.storage.filesystem:
+        try:
+            lake.storage.write(paths.REPORT, page.encode())
+            return lake.storage.url(paths.REPORT)
+        except PermissionError:
+            output = paths.REPORT
+    if output is None:
+        output = lake.storage.url(paths.REPORT) if lake.storage.writable else paths.REPORT
+    with replacing(output) as draft:
+        draft.write_text(page, "utf-8")
+    return str(Path(output).expanduser().resolve())
 
 
 def render(template: str, **values: Any) -> str:

@@ -1,24 +1,21 @@
-"""The report's charts of numbers. To add one, add a query and a way to draw it."""
+"""Every figure of the report. Within its section, each stands where it does here."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Iterable
+from functools import partial
 
-import polars as pl
-
+from attnlake.queries.stored import quote
+from attnlake.reports import graphs
 from attnlake.reports.curves import Curves, traces
-from attnlake.reports.style import Chart, Palette
+from attnlake.reports.figure import Figure, Graphs, Query, Section
+from attnlake.reports.places import Places
+from attnlake.store.definitions import kinds
+from attnlake.store.definitions.kinds import KINDS, Kind
 
 
-@dataclass(frozen=True)
-class Figure:
-    name: str
-    section: str
-    title: str
-    caption: str
-    sql: str
-    draw: Callable[[pl.DataFrame, Palette, str], Chart]
-    command: str
-    """What would add its data."""
+def _kind_in(chosen: Iterable[Kind]) -> str:
+    """By name, since readers run a figure's SQL again on the public views."""
+    names = ", ".join(quote(kind.name) for kind in chosen)
+    return f"kind in ({names})"
 
 
 _DIAGNOSTICS = {
@@ -26,10 +23,12 @@ _DIAGNOSTICS = {
     "High-frequency energy ratio": "hfer",
     "Effective support": "effective_support",
 }
-_NUMBERS = "kind in ('main', 'extra', 'logistic', 'series')"
+_NUMBERS = _kind_in(kind for kind in KINDS if not (kind.is_text or kind.is_control))
+_TEXT = _kind_in(kind for kind in KINDS if kind.is_text)
+_MAIN_AND_OWN = _kind_in(kind for kind in KINDS if kind.is_main or not kind.is_generated)
 _BY_N = Curves("n", "n (nodes)")
 _BAND = "mean, mean - std as low, mean + std as high"
-_INGEST = "attnlake run"
+_WIDE = partial(graphs.gallery, side=230, columns=4)
 
 
 def _panels(keys: str, source: str, panels: dict[str, str] = _DIAGNOSTICS) -> str:
@@ -45,7 +44,7 @@ def _numeric(view: str) -> str:
     return f"from {view} join families using (family) where {_NUMBERS}"
 
 
-def _control(kind: str) -> str:
+def _control(kind: Kind) -> str:
     return _panels(
         "model, family, n", f"from diagnostic_summary join families using (family) where kind = '{kind}'"
     )
@@ -63,195 +62,279 @@ _MATCHED = {
 FIGURES = (
     Figure(
         "diagnostics",
-        "Diagnostics",
+        Section.DIAGNOSTICS,
         "The three diagnostics",
         "Figure 3. Means over layers, then over realizations, with a band of one standard deviation. A "
         "high Fiedler value is a well-connected attention graph. A low high-frequency ratio and a narrow "
         "support are hidden states that vary smoothly over it.",
-        _panels("model, family, n", _numeric("diagnostic_summary")),
-        _BY_N,
-        _INGEST,
+        Query(_panels("model, family, n", _numeric("diagnostic_summary")), _BY_N),
     ),
     Figure(
         "one-layer",
-        "Depth",
+        Section.DEPTH,
         "One layer against length",
         "Figure 9, top. The same diagnostics in a single layer. Choose others to see where the families "
         "part.",
-        _panels("model, layer, family, n", _numeric("layer_summary")),
-        Curves("n", "n (nodes)", ("model", "layer")),
-        _INGEST,
+        Query(
+            _panels("model, layer, family, n", _numeric("layer_summary")),
+            Curves("n", "n (nodes)", ("model", "layer")),
+        ),
     ),
     Figure(
         "all-layers",
-        "Depth",
+        Section.DEPTH,
         "Every layer at one length",
         "Figure 9, bottom. Where the curves keep their order from left to right, the layer means hide "
         "nothing.",
-        _panels("model, n, family, layer", _numeric("layer_summary")),
-        Curves("layer", "layer", ("model", "n")),
-        _INGEST,
+        Query(
+            _panels("model, n, family, layer", _numeric("layer_summary")),
+            Curves("layer", "layer", ("model", "n")),
+        ),
     ),
     Figure(
         "spectrum",
-        "Robustness",
+        Section.ROBUSTNESS,
         "The low normalized spectrum",
         "Figure 7. Layer means of eigenvalues 2 to 11; the first point is the Fiedler value. Low curves "
         "are graphs that fall into several loosely joined clusters.",
-        _panels(
-            "model, n, family, k",
-            _numeric("normalized_spectrum_summary") + " and k > 1",
-            {"Eigenvalue": "eigenvalue"},
+        Query(
+            _panels(
+                "model, n, family, k",
+                _numeric("normalized_spectrum_summary") + " and k > 1",
+                {"Eigenvalue": "eigenvalue"},
+            ),
+            Curves("k", "k", ("model", "n")),
         ),
-        Curves("k", "k", ("model", "n")),
-        _INGEST,
     ),
     Figure(
         "cutoffs",
-        "Robustness",
+        Section.ROBUSTNESS,
         "Other high-frequency cutoffs",
         "Figure 8. The share of energy in the top fraction q of the modes. An ordering that is real "
         "survives the choice of q.",
-        "\nunion all\n".join(
-            f"select model, family, n, 'HFER at q = {q}' as panel, hfer_mean as mean,\n"
-            f"    mean - hfer_std as low, mean + hfer_std as high\n{_numeric(f'hfer_summary_at({q})')}"
-            for q in (0.4, 0.3, 0.2)
+        Query(
+            "\nunion all\n".join(
+                f"select model, family, n, 'HFER at q = {q}' as panel, hfer_mean as mean,\n"
+                f"    mean - hfer_std as low, mean + hfer_std as high\n{_numeric(f'hfer_summary_at({q})')}"
+                for q in (0.4, 0.3, 0.2)
+            ),
+            _BY_N,
         ),
-        _BY_N,
-        _INGEST,
     ),
     Figure(
         "shuffled",
-        "Robustness",
+        Section.ROBUSTNESS,
         "Control: states shuffled",
         "The same states in a random order. What differs from Figure 3 comes from order, not from the set "
         "of values.",
-        _control("shuffled"),
-        _BY_N,
-        "attnlake run --family shuffled --lengths 200,400",
+        Query(_control(kinds.SHUFFLED), _BY_N, "attnlake run --family shuffled --lengths 200,400"),
     ),
     Figure(
         "three-channel",
-        "Robustness",
+        Section.ROBUSTNESS,
         "Control: three channels",
         "Each state is three numbers, and takes six nodes.",
-        _control("three-channel"),
-        _BY_N,
-        "attnlake run --family three-channel --lengths 60:420:60",
+        Query(
+            _control(kinds.THREE_CHANNEL), _BY_N, "attnlake run --family three-channel --lengths 60:420:60"
+        ),
     ),
     Figure(
         "numeric-only",
-        "Robustness",
+        Section.ROBUSTNESS,
         "Control: numbers alone",
         "The graph without its separators. What survives is not an effect of commas.",
-        _panels("model, family, n", _numeric("numeric_diagnostic_summary")),
-        _BY_N,
-        "attnlake compute --graph numeric",
+        Query(
+            _panels("model, family, n", _numeric("numeric_diagnostic_summary")),
+            _BY_N,
+            "attnlake compute --graph numeric",
+        ),
     ),
     Figure(
         "baselines",
-        "Baselines",
+        Section.BASELINES,
         "Diagnostics and their baselines",
         "Figure 19. Each diagnostic is followed by a measure that uses no graph, on the same axis. Wider "
         "spacing between the curves is better separation.",
-        _panels(
-            "model, family, n,\n    case when panel like '%support' then 3 when panel similar to "
-            "'High.*|.*HFER' then 2 else 1 end as axis",
-            "from diagnostic_summary join baseline_summary using (model, family, n)\n    join families "
-            f"using (family) where {_NUMBERS}",
-            _MATCHED,
+        Query(
+            _panels(
+                "model, family, n,\n    case when panel like '%support' then 3 when panel similar to "
+                "'High.*|.*HFER' then 2 else 1 end as axis",
+                "from diagnostic_summary join baseline_summary using (model, family, n)\n    join families "
+                f"using (family) where {_NUMBERS}",
+                _MATCHED,
+            ),
+            Curves("n", "n (nodes)", columns=2),
         ),
-        Curves("n", "n (nodes)", columns=2),
-        _INGEST,
     ),
     Figure(
         "svd-energy",
-        "Baselines",
+        Section.BASELINES,
         "Cumulative SVD energy",
         "Figure 12. The share of the last layer's hidden-state energy in its first q singular values. At q "
         "= 3, it is how much of the states the colours of a token graph show.",
-        _panels(
-            "model, n, family, q",
-            _numeric("svd_energy_summary") + "\n    and q in (1, 2, 3, 4, 6, 10, 20, 50, 100)",
-            {"Share of energy": "cumulative_share"},
+        Query(
+            _panels(
+                "model, n, family, q",
+                _numeric("svd_energy_summary") + "\n    and q in (1, 2, 3, 4, 6, 10, 20, 50, 100)",
+                {"Share of energy": "cumulative_share"},
+            ),
+            Curves("q", "q (singular values)", ("model", "n"), log_x=True),
         ),
-        Curves("q", "q (singular values)", ("model", "n"), log_x=True),
-        _INGEST,
     ),
     Figure(
         "sink-mass",
-        "Baselines",
+        Section.BASELINES,
         "Attention on the lead",
         "The weight that rows give to the lead, the tokens before the first node. The graph is made of the "
         "rest, renormalised. Near 0, the lead has failed to take the attention sink.",
-        _panels("model, family, n", _numeric("baseline_summary"), {"Sink mass": "sink_mass"}),
-        _BY_N,
-        _INGEST,
+        Query(_panels("model, family, n", _numeric("baseline_summary"), {"Sink mass": "sink_mass"}), _BY_N),
     ),
     Figure(
         "extrapolation",
-        "Extrapolation",
+        Section.EXTRAPOLATION,
         "Error in the next state",
         "Figure 5. The geometric mean of |expected − true| / 900, with a band of one standard deviation of "
         "its log. The dashed line is one quantization step.",
-        "select model, family, t, 'Error' as panel, error_geomean as mean,\n"
-        "    mean / exp(log_error_std) as low, mean * exp(log_error_std) as high\nfrom extrapolation_summary",
-        Curves("t", "t (states seen)", log_y=True, reference=1 / 900),
-        "attnlake ingest --forecast 20,50,100",
+        Query(
+            "select model, family, t, 'Error' as panel, error_geomean as mean,\n"
+            "    mean / exp(log_error_std) as low, mean * exp(log_error_std) as high\n"
+            "from extrapolation_summary",
+            Curves("t", "t (states seen)", log_y=True, reference=1 / 900),
+            "attnlake ingest --forecast 20,50,100",
+        ),
     ),
     Figure(
         "inputs",
-        "Inputs",
+        Section.INPUTS,
         "What the model read",
         "The first 80 states of each family's first realization.",
-        "select family, channel, t, state, value\nfrom states\nwhere t <= 80\n"
-        "qualify realization = min(realization) over (partition by family)",
-        traces,
-        _INGEST,
+        Query(
+            "select family, channel, t, state, value\nfrom states\nwhere t <= 80\n"
+            "qualify realization = min(realization) over (partition by family)",
+            traces,
+        ),
     ),
     Figure(
         "state-entropy",
-        "Inputs",
+        Section.INPUTS,
         "State entropy",
         "Figure 6; its right edge is Table 1. How varied the first t states are, with no model involved.",
-        _panels("family, t", "from state_entropy_summary", {"Entropy (bits)": "entropy_bits"}),
-        Curves("t", "t (states)", choosers=()),
-        _INGEST,
+        Query(
+            _panels("family, t", "from state_entropy_summary", {"Entropy (bits)": "entropy_bits"}),
+            Curves("t", "t (states)", choosers=()),
+        ),
+    ),
+    Figure(
+        "gallery",
+        Section.TOKEN_GRAPHS,
+        "A graph for each family",
+        "Figures 4 and 16. Circles are numbers or tokens, and triangles separators; nodes that attend "
+        "to each other lie close. Coloured by state, like colours are like hidden states. By position "
+        "or by high-frequency energy, the scale runs from violet (early, little) to yellow.",
+        Graphs(Places.at_three_depths),
+    ),
+    Figure(
+        "growth",
+        Section.TOKEN_GRAPHS,
+        "One family as the context grows",
+        "Figures 2 and 20. In the paper, simple inputs draw together as n grows, and chaotic ones stay "
+        "in clusters.",
+        Graphs(Places.growing, _WIDE),
+    ),
+    Figure(
+        "growth-projections",
+        Section.TOKEN_GRAPHS,
+        "Its hidden states as the context grows",
+        "Figures 2 and 20, lower rows. The same nodes at their first two SVD coordinates.",
+        Graphs(Places.growing, graphs.projections),
+    ),
+    Figure(
+        "clusters",
+        Section.TOKEN_GRAPHS,
+        "Clusters and the trajectory",
+        "Figure 4. Clusters are Louvain communities of the graph. Click a node in either panel to "
+        "light its cluster in both, and the background to clear it. A cluster may be a stretch of "
+        "time, or a phase of a cycle.",
+        Graphs(Places.one_at_a_time, graphs.linked),
+    ),
+    Figure(
+        "attention",
+        Section.TOKEN_GRAPHS,
+        "The attention matrix",
+        "Figure 10. The head mean on a log scale, floored at 0.0001. Beyond 100 nodes each cell is the "
+        "mean of a square of them.",
+        Graphs(Places.one_at_a_time, graphs.heat_map, "attention_maps"),
+    ),
+    Figure(
+        "projections",
+        Section.TOKEN_GRAPHS,
+        "Hidden states in their SVD plane",
+        "Figure 11. The first two uncentred SVD coordinates, which are also red and green; the third "
+        "is blue.",
+        Graphs(Places.side_by_side, graphs.projections),
+    ),
+    Figure(
+        "sheet-iterations",
+        Section.TOKEN_GRAPHS,
+        "The layout by iteration",
+        "Figure 13. Every layout starts from this spiral. Structure that settles early is the graph's own.",
+        Graphs(lambda places: places.varying("iterations")),
+    ),
+    Figure(
+        "sheet-jitter",
+        Section.TOKEN_GRAPHS,
+        "The layout from jittered starts",
+        "Figure 14. Trust what survives noise in the starting positions.",
+        Graphs(lambda places: places.varying("jitter"), _WIDE),
+    ),
+    Figure(
+        "sheet-kappa",
+        Section.TOKEN_GRAPHS,
+        "The edges above κ/n",
+        "Figure 15. The threshold changes which edges are drawn, and nothing else.",
+        Graphs(lambda places: places.varying("kappa"), _WIDE, "graph_edges"),
     ),
     Figure(
         "models",
-        "Model comparison",
+        Section.MODEL_COMPARISON,
         "Each model's diagnostics",
         "Figures 17 and 18. One diagnostic for every model, on the same axis.",
-        "select model, model as panel, panel as diagnostic, 1 as axis, family, n, mean, low, high\nfrom (\n"
-        + _panels("model, family, n", _numeric("diagnostic_summary"))
-        + "\n)\nwhere (select count(distinct model) from diagnostics) > 1",
-        Curves("n", "n (nodes)", ("diagnostic",)),
-        "attnlake run --model EleutherAI/pythia-160m",
+        Query(
+            "select model, model as panel, panel as diagnostic, 1 as axis, family, n, mean, low, high\n"
+            "from (\n"
+            + _panels("model, family, n", _numeric("diagnostic_summary"))
+            + "\n)\nwhere (select count(distinct model) from diagnostics) > 1",
+            Curves("n", "n (nodes)", ("diagnostic",)),
+            "attnlake run --model EleutherAI/pythia-160m",
+        ),
     ),
     Figure(
         "separation",
-        "Model comparison",
+        Section.MODEL_COMPARISON,
         "How far each model separates the families",
         "The spread between the main families' means over the spread within a family. Higher tells them "
         "apart better.",
-        "select model, n, diagnostic as panel, separation as mean\nfrom model_separation\n"
-        "where separation is not null and (select count(distinct model) from model_separation) > 1",
-        Curves("n", "n (nodes)", choosers=(), by="model"),
-        "attnlake run --model EleutherAI/pythia-160m",
+        Query(
+            "select model, n, diagnostic as panel, separation as mean\nfrom model_separation\n"
+            "where separation is not null and (select count(distinct model) from model_separation) > 1",
+            Curves("n", "n (nodes)", choosers=(), by="model"),
+            "attnlake run --model EleutherAI/pythia-160m",
+        ),
     ),
     Figure(
         "text",
-        "Text against numbers",
+        Section.TEXT,
         "Text, code and numbers",
         "Figure 21. Text and code are solid, and the numeric families dashed. A node of text is one token.",
-        _panels(
-            "model, family, n, channels > 0 as dashed",
-            "from diagnostic_summary join families using (family)\n    where channels = 0 or kind in "
-            "('main', 'series')\n    qualify bool_or(channels = 0) over (partition by model)",
+        Query(
+            _panels(
+                f"model, family, n, not ({_TEXT}) as dashed",
+                f"from diagnostic_summary join families using (family)\n    where {_MAIN_AND_OWN}\n"
+                f"    qualify bool_or({_TEXT}) over (partition by model)",
+            ),
+            _BY_N,
+            "attnlake run --text FOLDER",
         ),
-        _BY_N,
-        "attnlake run --text FOLDER",
     ),
 )
 

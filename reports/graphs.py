@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, get_args
 
 import altair as alt
 import polars as pl
 
-from attnlake.reports.drawings import Drawing
+from attnlake.compute.layouts import Drawing
+from attnlake.reports.choices import Colouring
 from attnlake.reports.style import PANEL, Chart, choose, records
 
-COLOURINGS = ("state", "position", "cluster", "energy")
+COLOURINGS = get_args(Colouring)
 
 _NODE = ["node", "x", "y", "text", "kind", "state", "cluster", "rgb", "share"]
 _VIRIDIS = (
@@ -106,7 +107,7 @@ def heat_map(panels: Sequence[Panel], title: str) -> Chart:
     rows = [
         {
             **panel.choice,
-            "n": panel.drawing.request.key.n,
+            "n": panel.drawing.nodes.height,
             "span": (table := panel.drawing.attention)["span"][0],
         }
         | table.select("query", "key", pl.col("weight").round_sig_figs(2)).to_dict(as_series=False)

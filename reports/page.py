@@ -2,29 +2,27 @@
 
 import shlex
 import textwrap
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import duckdb
 import polars as pl
 
+from attnlake.compute.layouts import is_available, lay_out
 from attnlake.queries import connect
 from attnlake.queries.results import to_frame
 from attnlake.queries.stored import quote
 from attnlake.reports import export
-from attnlake.reports.drawings import draw_all
-from attnlake.reports.exhibits import Exhibit, exhibits
-from attnlake.reports.figures import FIGURES, PANEL_ORDER, Figure
+from attnlake.reports.figure import RUN_A_STUDY, Figure, Graphs, Query, Section
+from attnlake.reports.figures import FIGURES, PANEL_ORDER
+from attnlake.reports.graphs import Panel
+from attnlake.reports.places import Place, Places
 from attnlake.reports.style import Chart, Palette
+from attnlake.store.catalog.selection import Selection
 from attnlake.store.errors import AttnlakeError, suggest
 from attnlake.store.lake import Lake
-from attnlake.store.selection import Selection
-from attnlake.store.tasks import Runner
+from attnlake.store.runner import Runner
 
-_GRAPHS = "Token graphs"
-_SECTIONS = (
-    *("Diagnostics", "Depth", "Robustness", "Baselines", "Extrapolation", "Inputs"),
-    *(_GRAPHS, "Model comparison", "Text against numbers"),
-)
 _TABLES = {
     "findings": "from findings",
     "warnings": "select model, warning from lead_warnings",
@@ -53,17 +51,14 @@ _TABLES = {
 
 
 @dataclass(frozen=True)
-class Item:
-    """A figure as the page shows it: a chart, or the command that would add it."""
+class _Drawn:
+    """What a lake gives for a figure."""
 
-    name: str
-    section: str
-    title: str
-    caption: str
-    sql: str
     chart: Chart | None
+    sql: str
     command: str
-    dense: bool = False
+    """What would add its data, if there is no chart."""
+    is_dense: bool = False
     """It has so many marks that a canvas suits it better than SVG."""
 
 
@@ -105,69 +100,68 @@ class _Contents:
         rest = [column for column in ("n", "layer", "channel", "t", "k", "q") if column in frame.columns]
         return sql, frame.sort(*ranks, *rest, maintain_order=True) if ranks else frame
 
-    def figure(self, figure: Figure) -> Item:
-        sql, frame = self.query(figure.sql)
-        chart = figure.draw(frame, self.palette, figure.title) if frame.height else None
-        return Item(
-            figure.name,
-            figure.section,
-            figure.title,
-            figure.caption,
-            sql,
-            chart,
-            self._command(figure.command),
-        )
+    def draw(self, figures: Sequence[Figure], runner: Runner) -> dict[str, _Drawn]:
+        """Under their names. Their token graphs are laid out together."""
+        arrangements = Places(self._lake, self.keys, self.palette)
+        places = {
+            figure.name: [p for p in figure.content.places(arrangements) if is_available(self._lake, p.graph)]
+            for figure in figures
+            if isinstance(figure.content, Graphs)
+        }
+        drawings = lay_out(self._lake, (place.graph for each in places.values() for place in each), runner)
+        drawn = {}
+        for figure in figures:
+            content, command = figure.content, self._command(figure.content.command)
+            if isinstance(content, Query):
+                sql, frame = self.query(content.sql)
+                chart = content.draw(frame, self.palette, figure.title) if frame.height else None
+            else:
+                panels = [Panel(p.title, drawings[p.graph], p.choice) for p in places[figure.name]]
+                sql = _graphs_query(content.view, places[figure.name])
+                chart = content.draw(panels, figure.title) if panels else None
+            drawn[figure.name] = _Drawn(chart, sql, command, is_dense=isinstance(content, Graphs))
+        return drawn
 
     def _command(self, command: str) -> str:
-        if command == "attnlake run" and self._uncomputed:
+        if command == RUN_A_STUDY and self._uncomputed:
             return "attnlake compute"
         needs_model = self.models and "compute" not in command and "--model" not in command
         return f"{command} --model {shlex.quote(self.models[0])}" if needs_model else command
 
-    def exhibits(self) -> list[Exhibit]:
-        return exhibits(self._lake, self.keys, self.palette)
 
-    def pictures(self, chosen: list[Exhibit], runner: Runner) -> list[Item]:
-        drawings = draw_all(self._lake, (request for each in chosen for _, request, _ in each.places), runner)
-        command = self._command("attnlake ingest --restore --lengths 100:400:100")
-        return [
-            Item(
-                e.name,
-                _GRAPHS,
-                e.title,
-                e.caption,
-                e.sql,
-                e.chart(drawings) if e.places else None,
-                command,
-                dense=True,
-            )
-            for e in chosen
-        ]
+def _graphs_query(view: str, places: list[Place]) -> str:
+    graphs = dict.fromkeys((place.graph.key, place.graph.layer) for place in places)
+    rows = ",\n".join(
+        f"    ({quote(key.model)}, {quote(key.family)}, {key.realization}, {key.n}, {layer})"
+        for key, layer in graphs
+    )
+    return f"from {view}\nwhere (model, family, realization, n, layer) in (\n{rows}\n)"
 
 
 def render_report(lake: Lake, selection: Selection, runner: Runner) -> str:
     with connect(lake) as connection:
         contents = _Contents(lake, selection, connection)
-        items = [*map(contents.figure, FIGURES), *contents.pictures(contents.exhibits(), runner)]
+        drawn = contents.draw(FIGURES, runner)
         tables = {name: contents.query(sql)[1].to_dicts() for name, sql in _TABLES.items()}
     return export.render(
         "report.html",
         title=f"attnlake: {', '.join(contents.models) or 'an empty lake'}",
         contents=contents,
-        sections={section: [item for item in items if item.section == section] for section in _SECTIONS},
+        sections={
+            section: [figure for figure in FIGURES if figure.section is section] for section in Section
+        },
+        Section=Section,
+        drawn=drawn,
         **tables,
     )
 
 
 def one_chart(lake: Lake, name: str, selection: Selection, runner: Runner) -> Chart:
+    figures = {figure.name: figure for figure in FIGURES}
+    if name not in figures:
+        raise AttnlakeError(f"There is no chart {name!r}. {suggest(name, figures)}")
     with connect(lake) as connection:
-        contents = _Contents(lake, selection, connection)
-        items = [contents.figure(figure) for figure in FIGURES if figure.name == name]
-        pictures = [] if items else contents.exhibits()
-        items += contents.pictures([each for each in pictures if each.name == name], runner)
-    if not items:
-        names = [*(figure.name for figure in FIGURES), *(each.name for each in pictures)]
-        raise AttnlakeError(f"There is no chart {name!r}. {suggest(name, names)}")
-    if items[0].chart is None:
-        raise AttnlakeError(f"The lake has no data for the chart {name!r}. Add it with: {items[0].command}")
-    return items[0].chart
+        drawn = _Contents(lake, selection, connection).draw([figures[name]], runner)[name]
+    if drawn.chart is None:
+        raise AttnlakeError(f"The lake has no data for the chart {name!r}. Add it with: {drawn.command}")
+    return drawn.chart

@@ -6,7 +6,7 @@ import altair as alt
 import polars as pl
 
 from attnlake.reports.style import Chart, Palette, finish
-from attnlake.store.catalog import Catalog
+from attnlake.store.catalog.state import Catalog
 from attnlake.store.errors import AttnlakeError, suggest
 
 _MOST_ROWS = 100_000

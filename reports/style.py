@@ -10,8 +10,9 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from attnlake.store.catalog import Catalog
-from attnlake.store.records import Family
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions import kinds
+from attnlake.store.definitions.records import Family
 
 Chart = Any
 """Any top-level Altair chart: they share no useful base class."""
@@ -23,7 +24,6 @@ _REGULAR = ("#8fd744", "#43bf71", "#20a386", "#25848e", "#33638d", "#433e85", "#
 _CHAOTIC = {"logistic-3.9": "#f0a202", "logistic-4.0": "#d55e00", "lorenz": "#b0154e"}
 _OTHERS = ("#56b4e9", "#cc79a7", "#8c6d31", "#0072ff", "#8a8a8a", "#aa33cc", "#999933", "#ff8f80", "#000000")
 _SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-right")
-_KINDS = ("main", "logistic", "extra", "series", "text", "code", "shuffled", "three-channel")
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Palette:
             return _REGULAR[family.complexity_rank], _SHAPES[family.complexity_rank]
 
         marks = {family: mark(family) for family in catalog.families.values()}
-        order = sorted(marks, key=lambda f: (_KINDS.index(f.kind), f.complexity_rank or 0, f.name))
+        order = sorted(marks, key=lambda f: (kinds.KINDS.index(f.kind), f.complexity_rank or 0, f.name))
         return cls({family.name: marks[family] for family in order})
 
     def order(self, families: Iterable[str]) -> list[str]:

@@ -1,7 +1,20 @@
-"""The lake on disk: its keys, layout, formats and commits."""
+"""The lake on disk: its keys, paths, formats and commits."""
+
+from typing import TYPE_CHECKING
 
 from attnlake.store.errors import AttnlakeError, DamageError, NameTakenError
-from attnlake.store.lake import Lake
-from attnlake.store.records import Key
+from attnlake.store.keys import Key
 
 __all__ = ["AttnlakeError", "DamageError", "Key", "Lake", "NameTakenError"]
+
+if TYPE_CHECKING:
+    from attnlake.store.lake import Lake
+else:
+
+    def __getattr__(name: str) -> type:
+        """`Lake` brings Polars and Pydantic, which `--help` must not wait for."""
+        if name != "Lake":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from attnlake.store.lake import Lake
+
+        return Lake

@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from attnlake.store import layout
-from attnlake.store.catalog import Catalog
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions.records import Capture, Change, Entry, Family, Model, Part, Record, Source
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.files import paths
+from attnlake.store.files.parts import NewPart, write_part
+from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
-from attnlake.store.records import Capture, Change, Entry, Family, Key, Model, Part, Record, Source
-from attnlake.store.tables import Rows, write_part
 
 
 class Draft:
@@ -20,14 +21,15 @@ class Draft:
         self.paths: set[str] = set()
 
     def tensor_folder(self, key: Key) -> str:
-        return self._claim(layout.tensor_folder(key))
+        return self._claim(paths.tensor_folder(key))
 
-    def commit(self, records: Iterable[Record] = (), rows: Iterable[Rows] = ()) -> Change:
+    def commit(self, records: Iterable[Record] = (), parts: Iterable[NewPart] = ()) -> Change:
         """Add whichever of these the lake still lacks, all at once."""
-        offered, tables = list({(r.type, r.id): r for r in records}.values()), list(rows)
-        return self._lake.log.commit(lambda catalog: self._decide(catalog, offered, tables))
+        distinct = list({(record.type, record.id): record for record in records}.values())
+        offered = list(parts)
+        return self._lake.log.commit(lambda catalog: self._decide(catalog, distinct, offered))
 
-    def _decide(self, catalog: Catalog, records: list[Record], tables: list[Rows]) -> Change:
+    def _decide(self, catalog: Catalog, records: list[Record], parts: list[NewPart]) -> Change:
         if self.paths & catalog.abandoned:
             raise AttnlakeError(
                 "This job stood still for so long that its unfinished files were reclaimed. Run it again."
@@ -39,20 +41,25 @@ class Draft:
         future = catalog.after([Change(put=tuple(new))])
         if any(isinstance(record, Entry) and record.capture not in future.captures for record in new):
             raise AttnlakeError("A capture was removed while this job relied on it. Run the job again.")
-        for index, rows in enumerate(tables):
-            done = set() if rows.replace else catalog.covered(rows.slot, rows.version)
-            if future.owns(rows.slot) and (missing := tuple(n for n in rows.covers if n not in done)):
-                if (index, missing) not in self._parts:
-                    file = self._claim(layout.table_file(rows.slot.table))
-                    self._parts[index, missing] = write_part(self._lake.storage, file, rows, missing)
-                new.append(self._parts[index, missing])
+        for index, part in enumerate(parts):
+            done = set() if part.replace else catalog.covered(part.slot, part.version)
+            missing = tuple(n for n in part.covers if n not in done)
+            if missing and future.has(part.owner):
+                new.append(self._written(index, part, missing))
         if not new:
             return Change()
         self._lake.prepare_to_write()
         # Names are repeated, so that one damaged commit cannot orphan all that came after it.
         names = [catalog.stored(r) for r in records if isinstance(r, Model | Family | Source)]
-        rivals = [p for rows in tables for p in catalog.rivals(rows.slot.table, rows.version, rows.replace)]
+        rivals = [old for part in parts for old in catalog.rivals(part.table, part.version, part.replace)]
         return Change(put=(*filter(None, names), *new), drop=tuple(rivals))
+
+    def _written(self, index: int, part: NewPart, covers: tuple[int, ...]) -> Part:
+        """Once, however many races the commit loses."""
+        if (index, covers) not in self._parts:
+            file = self._claim(paths.table_file(part.table.name))
+            self._parts[index, covers] = write_part(self._lake.storage, file, part, covers)
+        return self._parts[index, covers]
 
     def _claim(self, path: str) -> str:
         self._lake.prepare_to_write()
@@ -62,7 +69,7 @@ class Draft:
 
 def _is_new(catalog: Catalog, record: Record) -> bool:
     if isinstance(record, Capture) and (old := catalog.captures.get(record.id)):
-        return record.tensors is not None and (old.tensors is None or record.gini > old.gini)
+        return record.tensors is not None and (old.tensors is None or record.arrays > old.arrays)
     return catalog.stored(record) is None
 
 
@@ -95,6 +102,6 @@ def drafting(lake: Lake) -> Iterator[Draft]:
                 lake.storage.remove(path)
 
 
-def commit(lake: Lake, records: Iterable[Record] = (), rows: Iterable[Rows] = ()) -> Change:
+def commit(lake: Lake, records: Iterable[Record] = (), parts: Iterable[NewPart] = ()) -> Change:
     with drafting(lake) as draft:
-        return draft.commit(records, rows)
+        return draft.commit(records, parts)

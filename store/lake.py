@@ -5,31 +5,36 @@ import json
 import os
 import uuid
 from collections.abc import Callable
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import polars as pl
 
-from attnlake.store import layout
-from attnlake.store.catalog import Catalog
+from attnlake.store.catalog.log import Log
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, Array, LayerArray
+from attnlake.store.definitions.records import Capture, Slot
 from attnlake.store.errors import AttnlakeError, abridge, suggest
-from attnlake.store.log import Log
-from attnlake.store.records import Capture, Key, Slot
-from attnlake.store.storage import open_storage
-from attnlake.store.tables import read_part
+from attnlake.store.files import paths
+from attnlake.store.files.local import LocalStorage
+from attnlake.store.files.parts import read_part
+from attnlake.store.files.s3 import S3Storage
+from attnlake.store.files.storage import Storage
+from attnlake.store.keys import Key
 
 if TYPE_CHECKING:
-    from attnlake.store.tensors import Array, TensorReader
+    from attnlake.store.files.tensors import TensorReader
 
 Location = str | os.PathLike[str]
 
-_HARMLESS = {layout.SCRATCH, ".DS_Store", "lost+found"}
+_HARMLESS = {paths.SCRATCH, ".DS_Store", "lost+found"}
 
 
 class Lake:
     """A lake in a folder or at `s3://bucket/path`. Opening one never creates it; `Lake.create` does."""
 
     def __init__(self, location: Location, *, must_exist: bool = True) -> None:
-        self.storage = open_storage(location)
+        self.storage = _open_storage(location)
         self.log = Log(self.storage)
         self.id = self._read_marker()
         if self.id is None:
@@ -51,13 +56,13 @@ class Lake:
     def location(self) -> str:
         return self.storage.location
 
-    def attention(self, model: str, family: str, realization: int, n: int, layer: int) -> "Array":
+    def attention(self, model: str, family: str, realization: int, n: int, layer: int) -> Array:
         """The head-mean attention between a key's nodes: (n, n), causal, each row summing to 1."""
-        return self.tensors(self.capture(Key(model, family, realization, n))).attention(layer)[:n, :n].copy()
+        return self._array(ATTENTION, Key(model, family, realization, n), layer)
 
-    def hidden(self, model: str, family: str, realization: int, n: int, layer: int) -> "Array":
+    def hidden(self, model: str, family: str, realization: int, n: int, layer: int) -> Array:
         """The hidden states of a key's nodes as they enter the layer: (n, d)."""
-        return self.tensors(self.capture(Key(model, family, realization, n))).hidden(layer)[:n].copy()
+        return self._array(HIDDEN, Key(model, family, realization, n), layer)
 
     def catalog(self) -> Catalog:
         return self.log.read()
@@ -69,38 +74,42 @@ class Lake:
         raise AttnlakeError(f"The lake has no key ({key}): {_nearest(key, list(catalog.keys))}")
 
     def tensors(self, capture: Capture) -> "TensorReader":
-        from attnlake.store.tensors import TensorReader  # Zarr is slow to import, and SQL does not need it.
+        # Zarr is slow to import, and SQL does not need it.
+        from attnlake.store.files.tensors import TensorReader
 
         return TensorReader(self.storage, capture)
 
-    def rows(self, catalog: Catalog, slot: Slot) -> pl.DataFrame | None:
-        parts = catalog.slots.get(slot)
-        return pl.concat(read_part(self.storage, part) for part in parts) if parts else None
+    def rows(self, catalog: Catalog, slot: Slot) -> pl.DataFrame:
+        """Those of a slot that has some."""
+        return pl.concat(read_part(self.storage, part) for part in catalog.slots[slot])
 
     def prepare_to_write(self) -> None:
         if self.id is None:
-            marker = {"format_version": layout.FORMAT_VERSION, "id": uuid.uuid4().hex}
-            self.storage.create(layout.MARKER, json.dumps(marker).encode() + b"\n")
+            marker = {"format_version": paths.FORMAT_VERSION, "id": uuid.uuid4().hex}
+            self.storage.create(paths.MARKER, json.dumps(marker).encode() + b"\n")
             self.id = self._read_marker()
         if not self.storage.writable:
             raise AttnlakeError(f"The lake at {self.location} is read-only. Work on a copy of it.")
 
+    def _array(self, array: LayerArray, key: Key, layer: int) -> Array:
+        return array.prefix(self.tensors(self.capture(key)).read(array, layer), key.n).copy()
+
     def _read_marker(self) -> str | None:
-        data = self.storage.read(layout.MARKER)
+        data = self.storage.read(paths.MARKER)
         if data is None:
             return None
         try:
             marker = json.loads(data)
-            newer = marker["format_version"] > layout.FORMAT_VERSION
+            newer = marker["format_version"] > paths.FORMAT_VERSION
         except (ValueError, KeyError, TypeError) as error:
             raise AttnlakeError(
-                f"{self.storage.url(layout.MARKER)} is damaged, or is not attnlake's. If this is a lake, "
-                f'replace the file with {{"format_version": {layout.FORMAT_VERSION}}}.'
+                f"{self.storage.url(paths.MARKER)} is damaged, or is not attnlake's. If this is a lake, "
+                f'replace the file with {{"format_version": {paths.FORMAT_VERSION}}}.'
             ) from error
         if newer:
             raise AttnlakeError(
                 f"The lake at {self.location} has format version {marker['format_version']}, and this "
-                f"attnlake reads up to {layout.FORMAT_VERSION}. Upgrade attnlake."
+                f"attnlake reads up to {paths.FORMAT_VERSION}. Upgrade attnlake."
             )
         return str(marker.get("id", ""))
 
@@ -122,13 +131,28 @@ class Lake:
         return f"Lake({self.location!r})"
 
 
-def _nearest(key: Key, keys: list[Key], index: int = 0) -> str:
+def _open_storage(location: Location) -> Storage:
+    text = os.fspath(location)
+    if text.startswith("s3://"):
+        return S3Storage(text)
+    if "://" in text or not text:
+        raise AttnlakeError(f"{text!r} is no place for a lake. Give a folder or s3://bucket/path.")
+    return LocalStorage(Path(text))
+
+
+def _nearest(key: Key, keys: list[Key]) -> str:
     """The first field of the key that nothing matches, and what it could be."""
-    if matching := [other for other in keys if other[index] == key[index]]:
-        return _nearest(key, matching, index + 1)
-    field, choices = Key._fields[index], sorted({other[index] for other in keys})
-    hint = suggest(str(key[index]), map(str, choices)) if index < 2 else f"It has {abridge(choices, 20)}."
-    return f"no such {field}. {hint}" + " `attnlake compute --lengths` adds shorter ones." * (field == "n")
+    for field, value in key._asdict().items():
+        choices = sorted({getattr(other, field) for other in keys})
+        if value not in choices:
+            break
+        keys = [other for other in keys if getattr(other, field) == value]
+    if field in ("model", "family"):
+        return f"no such {field}. {suggest(str(value), choices)}"
+    message = f"no such {field}. It has {abridge(choices, 20)}."
+    if field == "n":
+        message += " `attnlake compute --lengths` adds shorter ones."
+    return message
 
 
 @functools.lru_cache(maxsize=4)

@@ -1,14 +1,15 @@
 """Lakes of written-out rows, for which no model ran."""
 
-import polars as pl
-
 from attnlake.ingest.inputs.families import built_in
 from attnlake.store import Key
+from attnlake.store.definitions.arrays import LAYER_ARRAYS
+from attnlake.store.definitions.records import WHOLE, Capture, Entry, Family, Model, Provenance, Source
+from attnlake.store.definitions.tables import table_named
 from attnlake.store.draft import commit
-from attnlake.store.records import Capture, Entry, Family, Model, Provenance, Slot, Source, digest
-from attnlake.store.tables import Rows, frame_of
+from attnlake.store.files.parts import NewPart
+from attnlake.store.keys import RunId, digest
 
-PROVENANCE = Provenance(time="2000-01-01T00:00:00+00:00", device="cpu", path="fast", versions={})
+PROVENANCE = Provenance(time="2000-01-01T00:00:00+00:00", device="cpu", attention_path="fast", versions={})
 
 
 def add(lake, model, family, realization, lengths, tables, prompt=None, forecasts=()):
@@ -22,7 +23,7 @@ def add(lake, model, family, realization, lengths, tables, prompt=None, forecast
         channels=1,
         serves_prefixes=True,
         layers=tuple(sorted({row["layer"] for rows in tables.values() for row in rows})),
-        gini=True,
+        arrays=frozenset(LAYER_ARRAYS),
         provenance=PROVENANCE,
         tensors=None,
     )
@@ -35,16 +36,15 @@ def add(lake, model, family, realization, lengths, tables, prompt=None, forecast
         *(Entry(key=Key(model, family, realization, n), capture=capture_id, pruned=True) for n in lengths),
     ]
     nodes = [{"node": node, "prompt_id": f"{prompt or capture_id} {node}"} for node in range(1, longest + 1)]
-    rows = [
-        Rows(
-            Slot(table=table, capture=capture_id),
-            frame_of(table, given).with_columns(capture_id=pl.lit(capture_id)),
-            covers=(0,) if table == "nodes" else tuple(lengths),
-        )
-        for table, given in (tables | {"nodes": nodes}).items()
-    ]
+    parts = [part(name, capture_id, rows, tuple(lengths)) for name, rows in tables.items()]
+    parts.append(part("nodes", capture_id, nodes, WHOLE))
     if forecasts:
-        run = {"model": model, "family": family, "realization": realization}
-        frame = frame_of("forecasts", [run | row for row in forecasts])
-        rows.append(Rows(Slot(table="forecasts", **run), frame, tuple(frame["t"])))
-    commit(lake, records, rows)
+        times = tuple(row["t"] for row in forecasts)
+        parts.append(part("forecasts", RunId(model, family, realization), forecasts, times))
+    commit(lake, records, parts)
+
+
+def part(name, owner, rows, covers):
+    """With nulls in the columns that the rows leave out."""
+    table = table_named(name)
+    return NewPart(table, owner, table.frame([dict.fromkeys(table.columns) | row for row in rows]), covers)

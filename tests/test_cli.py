@@ -1,6 +1,7 @@
 import json
 import os
 import pty
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -8,8 +9,9 @@ from pathlib import Path
 import pytest
 
 import lakes
+from attnlake import api
 from attnlake.cli import main
-from attnlake.ingest.study import Options
+from attnlake.ingest.options import Options
 
 ROOT = Path(__file__).parents[1]
 SMALL = ["--family", "constant,lorenz", "--lengths", "10,20", "--realizations", "2", "--forecast", "3"]
@@ -45,7 +47,7 @@ def test_run_ends_with_the_summary_and_a_second_run_needs_no_torch(tmp_path, mod
         True,
     )
     assert "capture: 4/4" in first.stderr
-    second = run_without("transformers,tokenizers", "run", "--model", model, *SMALL, cwd=tmp_path)
+    second = run_without("torch,transformers,tokenizers", "run", "--model", model, *SMALL, cwd=tmp_path)
     assert (second.stdout.splitlines()[:-1], second.stderr) == (lines[:-1], "")
 
 
@@ -83,7 +85,32 @@ def test_every_ingest_flag_is_a_study_key():
         "scheduler",
         "shard",
     }
-    assert flags == Options.model_fields.keys() - {"tokenizer", "gpu_dtype"}
+    assert flags == Options.__annotations__.keys() - {"tokenizer", "gpu_dtype"}
+
+
+def test_help_lists_the_options_by_concern(cli):
+    sections = dict(re.findall(r"^(\S.*):\n((?:  .*\n)+)", cli("ingest", "--help").stdout, re.MULTILINE))
+    flags = {title: re.findall(r"^  (--[\w-]+)", text, re.MULTILINE) for title, text in sections.items()}
+    assert list(flags) == [
+        "The model",
+        "The inputs",
+        "Your own series",
+        "Your own text",
+        "What is kept",
+        "The job",
+    ]
+    assert flags["Your own text"] == ["--text", "--clean"]
+    assert flags["The job"] == ["--lake", "--dry-run", "--scheduler", "--shard"]
+    assert "[default: 50:400:50]" in sections["The inputs"]
+
+
+def test_a_dry_run_of_a_whole_study_writes_nothing(lake, model, tmp_path):
+    api.ingest(lake, model=model, **lakes.SMALL | {"family": "constant"})  # Work that `compute` would do.
+    before = lakes.contents(tmp_path)
+    for place in (lake, tmp_path / "new"):
+        result = api.run(place, model=model, dry_run=True, **lakes.SMALL | {"family": "lorenz"})
+        assert (result.ingested.captures, result.computed.graphs, result.report) == (3, 0, "")
+    assert lakes.contents(tmp_path) == before
 
 
 @pytest.mark.parametrize(

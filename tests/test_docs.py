@@ -6,14 +6,14 @@ import shlex
 import shutil
 from pathlib import Path
 
-import click
 import pytest
 
 import lakes
 import tiny
 from attnlake import api
 from attnlake.cli import main
-from attnlake.ingest.study import DEFAULT_MODEL, read_study
+from attnlake.ingest.options import DECLARED, DEFAULT_MODEL
+from attnlake.ingest.study import read_study
 from attnlake.store import Lake
 
 ROOT = Path(__file__).parents[1]
@@ -39,7 +39,7 @@ def reader(tmp_path_factory):
         shutil.copytree(ROOT / name, folder / name)
     with contextlib.chdir(folder), pytest.MonkeyPatch.context() as patch:
         patch.delenv("ATTNLAKE_LAKE", raising=False)
-        patch.setattr("attnlake.reports.exhibits.USUAL_N", 50)  # Small graphs are quick to lay out.
+        patch.setattr("attnlake.reports.places.USUAL_N", 50)  # Small graphs are quick to lay out.
         api.ingest("lake", "quick")
         for arguments in commands("sh"):
             lakes.succeed(*arguments)
@@ -69,13 +69,30 @@ def test_the_python_examples_run_and_plain_zarr_reads_what_the_lake_does(reader)
 
 
 @pytest.mark.parametrize("arguments", commands("bash"), ids=" ".join)
-def test_commands_that_need_a_cluster_or_a_download_parse(arguments):
-    assert isinstance(main.commands[arguments[0]].make_context(arguments[0], arguments[1:]), click.Context)
+def test_commands_that_need_a_cluster_or_a_download_have_valid_options(arguments):
+    given = main.commands[arguments[0]].make_context(arguments[0], arguments[1:]).params
+    options = {name: value for name, value in given.items() if name in DECLARED}
+    if arguments[0] in ("run", "ingest"):
+        assert read_study(given["study"], options)
+    assert {argument for argument in arguments if argument.startswith("--")} <= {
+        f"--{name}".replace("_", "-") for name, value in given.items() if value is not None
+    }
 
 
 def test_the_study_files_are_valid(tmp_path):
     (tmp_path / "docs.toml").write_text(*blocks("toml"))
     assert all(read_study(path, {}) for path in [tmp_path / "docs.toml", *(ROOT / "examples").glob("*.toml")])
+
+
+def test_the_architecture_page_quotes_the_source():
+    def words(text):
+        return " ".join(text.split())
+
+    folders = [ROOT / name for name in ("store", "ingest", "compute", "queries", "reports")]
+    files = [path for folder in folders for path in folder.rglob("*") if path.suffix in (".py", ".sql")]
+    source = words(" ".join(path.read_text("utf-8") for path in files))
+    assert len(blocks("text")) > 5
+    assert [block for block in blocks("text") if words(block) not in source] == []
 
 
 def test_the_schema_page_is_current(tmp_path):
@@ -88,4 +105,4 @@ def test_links_lead_somewhere(page):
         assert (page.parent / file).exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+            assert anchor in [heading.lower().replace(",", "").replace(" ", "-") for heading in headings]

@@ -7,23 +7,20 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from attnlake.compute.spectral import graph
+from attnlake.compute.spectral import fourier
 from attnlake.compute.spectral.graph import Array, Doubles
-from attnlake.store.errors import AttnlakeError
 
 SEED = 42
+
+Method = Literal["energy", "force"]
 
 
 @dataclass(frozen=True)
 class Layout:
-    method: Literal["energy", "force"] = "energy"
+    method: Method = "energy"
     iterations: int = 100
     jitter: float = 0.0
     """The standard deviation of the noise added to the start."""
-
-    def __post_init__(self) -> None:
-        if self.method not in ("energy", "force") or self.iterations < 0 or not 0 <= self.jitter < np.inf:
-            raise AttnlakeError(f"There is no layout {self}. Use energy or force, and nothing negative.")
 
     def __str__(self) -> str:
         return f"{self.method}, {self.iterations} iterations, jitter {self.jitter:g}"
@@ -78,9 +75,10 @@ def clusters(weights: Array) -> NDArray[np.int64]:
 
 def high_frequency_shares(weights: Array, signal: Array) -> Doubles:
     """Each node's share of ‖X‖²_F once X is rebuilt from the top half of the modes. They sum to HFER."""
-    top = np.linalg.eigh(graph.laplacian(weights).astype(np.float64))[1][:, len(weights) // 2 :]
+    _, basis = fourier.fourier_basis(weights)
+    rough = fourier.band_pass(basis, signal, slice(len(weights) // 2, None))
     total = np.square(signal, dtype=np.float64).sum()
-    return np.asarray(np.square(top @ (top.T @ signal)).sum(axis=1) / (total or 1))
+    return np.asarray(np.square(rough).sum(axis=1) / (total or 1))
 
 
 def strong_edges(weights: Array, kappa: float) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
 
-from attnlake.compute.spectral import graph, lapack
+from attnlake.compute.spectral import fourier, graph, lapack
 from attnlake.compute.spectral.graph import Array
 
 LOW_MODES = 11
@@ -38,8 +38,8 @@ def modal_spectrum(weights: Array, signal: Array) -> tuple[Array, Array]:
 
 def dense_modal_spectrum(weights: Array, signal: Array) -> tuple[Array, Array]:
     """The same by the book, in float64, for the graphs on which float32 fails to converge."""
-    values, basis = np.linalg.eigh(graph.laplacian(weights).astype(np.float64))
-    return values.clip(min=0).astype(np.float32), graph.row_energies(basis.T @ signal).astype(np.float32)
+    values, basis = fourier.fourier_basis(weights)
+    return values.astype(np.float32), fourier.modal_energy(basis, signal).astype(np.float32)
 
 
 def low_spectrum(weights: Array, count: int = LOW_MODES) -> Array:

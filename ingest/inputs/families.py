@@ -7,8 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from attnlake.ingest.inputs.sample import Sample, States, Values
+from attnlake.store.definitions import kinds
+from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError, suggest
-from attnlake.store.records import Family
 
 LENGTH = 1000
 EXTRA_LENGTH = 500
@@ -21,11 +22,13 @@ _CHAOTIC_RANK = 7
 _SHUFFLED, _THREE_CHANNEL = "shuffled-", "three-channel-"
 _RANKS = {name: min(index, _CHAOTIC_RANK) for index, name in enumerate(MAIN)}
 SUITES = {
-    "main": [Family(name=name, kind="main", complexity_rank=rank) for name, rank in _RANKS.items()],
-    "extra": [Family(name=name, kind="extra") for name in EXTRA],
-    "shuffled": [Family(name=_SHUFFLED + n, kind="shuffled", complexity_rank=r) for n, r in _RANKS.items()],
+    "main": [Family(name=name, kind=kinds.MAIN, complexity_rank=rank) for name, rank in _RANKS.items()],
+    "extra": [Family(name=name, kind=kinds.EXTRA) for name in EXTRA],
+    "shuffled": [
+        Family(name=_SHUFFLED + n, kind=kinds.SHUFFLED, complexity_rank=r) for n, r in _RANKS.items()
+    ],
     "three-channel": [
-        Family(name=_THREE_CHANNEL + name, kind="three-channel", complexity_rank=rank, channels=3)
+        Family(name=_THREE_CHANNEL + name, kind=kinds.THREE_CHANNEL, complexity_rank=rank, channels=3)
         for name, rank in _RANKS.items()
     ],
     "none": [],
@@ -38,7 +41,7 @@ def built_in(name: str) -> Family | None:
     match = re.fullmatch(r"logistic-(\d(?:\.\d+)?)", name)
     if match and 0 < float(match[1]) <= 4:
         name = f"logistic-{float(match[1])}"
-        return _FAMILIES.get(name, Family(name=name, kind="logistic"))
+        return _FAMILIES.get(name, Family(name=name, kind=kinds.LOGISTIC))
     return _FAMILIES.get(name)
 
 

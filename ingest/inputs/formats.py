@@ -13,17 +13,17 @@ import polars as pl
 
 from attnlake.ingest.inputs import files, grid
 from attnlake.ingest.inputs.cells import Cell
-from attnlake.ingest.inputs.grid import Row, Table
-from attnlake.ingest.study import Options
+from attnlake.ingest.inputs.grid import Grid, GridRow
+from attnlake.ingest.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError, suggest
 
 _UNREAD = {".xls": "xlsx", ".ods": "xlsx", ".npz": ".npy", ".gz": "its contents", ".zip": "its contents"}
 
 
-def read_table(options: Options) -> Table:
-    if not isinstance(options.series, str | Path):
-        return _from_object(options.series)
-    path = Path(options.series)
+def read_table(options: SeriesOptions) -> Grid:
+    if not isinstance(options["series"], str | Path):
+        return _from_object(options["series"])
+    path = Path(options["series"])
     match path.suffix.lower():
         case ".parquet" | ".pq":
             return _from_object(files.read_parquet(path))
@@ -35,14 +35,14 @@ def read_table(options: Options) -> Table:
             except (ValueError, EOFError) as error:
                 raise AttnlakeError("It is no plain .npy array. Save numbers with numpy.save.") from error
         case ".xlsx" | ".xlsm":
-            return grid.find_table(_sheet(path, options.sheet)[options.skip_rows :], options.header)
+            return grid.find_table(_sheet(path, options["sheet"])[options["skip_rows"] :], options["header"])
         case suffix if suffix in _UNREAD:
             raise AttnlakeError(f"{suffix} files are not read. Save it as {_UNREAD[suffix]} or as CSV.")
-    rows, delimiter = grid.split(files.read_text(path), options.skip_rows, options.decimal)
-    return grid.find_table(rows, options.header, delimiter)
+    rows, delimiter = grid.split(files.read_text(path), options["skip_rows"], options["decimal"])
+    return grid.find_table(rows, options["header"], delimiter)
 
 
-def _sheet(path: Path, name: str | None) -> list[Row]:
+def _sheet(path: Path, name: str | None) -> list[GridRow]:
     import openpyxl
 
     sheets = {}
@@ -68,17 +68,17 @@ def _sheet(path: Path, name: str | None) -> list[Row]:
     values = [place for place, row in enumerate(cells) if len(row) == 1 and isinstance(row[0], float)]
     for place in range(values[0], values[-1]) if values else ():
         cells[place] = ["NA"] if cells[place] == [None] else cells[place]  # In a lone column, a gap.
-    return [Row(line, row) for line, row in enumerate(cells, 1)]
+    return [GridRow(line, row) for line, row in enumerate(cells, 1)]
 
 
-def _from_object(data: Any) -> Table:
+def _from_object(data: Any) -> Grid:
     """A table from an array, a data frame, or the shapes in which JSON holds one."""
     columns, named = _columns(data)
     lengths = {len(values) for values in columns.values()}
     if len(lengths) != 1 or not min(lengths):
         raise AttnlakeError("It is empty, or its columns differ in length. Give one value a row in each.")
     cells = [[_cell(value) for value in values] for values in columns.values()]
-    return Table([str(name) for name in columns], cells, list(range(1, min(lengths) + 1)), named)
+    return Grid([str(name) for name in columns], cells, list(range(1, min(lengths) + 1)), named)
 
 
 def _columns(data: Any) -> tuple[dict[Any, list[Any]], bool]:

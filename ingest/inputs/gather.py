@@ -1,26 +1,28 @@
-"""All the samples that a set of options asks for."""
+"""All the samples that a step asks for."""
 
 import logging
+from pathlib import Path
 
 from attnlake.ingest.inputs import families
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.inputs.series import read_series
 from attnlake.ingest.inputs.text import read_texts
-from attnlake.ingest.study import Options
-from attnlake.store.catalog import Catalog
+from attnlake.ingest.step import Step
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions import tables
+from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.keys import SourceId
 from attnlake.store.lake import Lake
-from attnlake.store.records import Family, Slot
 
 log = logging.getLogger("attnlake")
 
-_SERIES_OPTIONS = {"column", "channels", "group", "gaps", "decimal", "header", "skip_rows", "sheet"}
 
-
-def gather(lake: Lake, catalog: Catalog, options: Options) -> list[Sample]:
-    _check_options(options)
-    own = read_series(options) if options.series is not None else []
-    own += read_texts(options.text, options) if options.text else []
+def gather(lake: Lake, catalog: Catalog, step: Step) -> list[Sample]:
+    options = step.options
+    own = read_series(options) if options["series"] is not None else []
+    if options["text"] is not None:
+        own += read_texts(Path(options["text"]), options)
     for name in {sample.family.name for sample in own}:
         if families.built_in(name) or name in families.SUITES:
             raise AttnlakeError(
@@ -31,8 +33,10 @@ def gather(lake: Lake, catalog: Catalog, options: Options) -> list[Sample]:
                 f"The series and the text are both named {name!r}. Ingest them one at a time."
             )
     samples = []
-    for family in families.choose(options.family or (() if own else ["main"]), catalog.families):
-        found = (_stored(lake, catalog, family, realization) for realization in range(options.realizations))
+    for family in families.choose(step.families or (() if own else ["main"]), catalog.families):
+        found = (
+            _stored(lake, catalog, family, realization) for realization in range(options["realizations"])
+        )
         samples += [sample for sample in found if sample]
     if not samples + own:
         raise AttnlakeError("There is nothing to ingest. Give --family, --series or --text.")
@@ -41,31 +45,10 @@ def gather(lake: Lake, catalog: Catalog, options: Options) -> list[Sample]:
 
 def _stored(lake: Lake, catalog: Catalog, family: Family, realization: int) -> Sample | None:
     """A realization from the lake. States are generated only once, since another CPU may round otherwise."""
-    table = "states" if family.channels else "texts"
-    frame = lake.rows(catalog, Slot(table=table, family=family.name, realization=realization))
-    if frame is None:
-        if not family.generated:
-            log.warning(
-                "The lake has no realization %d of %r. Its file may hold more.", realization, family.name
-            )
-        return families.generate(family, realization) if family.generated else None
-    if family.channels:
-        return Sample.from_states(family, realization, frame)
-    return Sample(family, realization, frame["text"].item())
-
-
-def _check_options(options: Options) -> None:
-    unused = set() if options.series is not None else set(_SERIES_OPTIONS)
-    unused |= set() if options.text else {"clean"}
-    unused |= set() if options.text or options.series is not None else {"name", "window"}
-    for option in sorted(unused & options.model_fields_set):
-        needs = (
-            "--text"
-            if option == "clean"
-            else "--series"
-            if option in _SERIES_OPTIONS
-            else "--series or --text"
-        )
-        raise AttnlakeError(
-            f"--{option.replace('_', '-')} has no effect without {needs}. Give one, or leave it out."
-        )
+    slot = tables.data_table(family).slot(SourceId(family.name, realization))
+    if catalog.covered(slot):
+        return Sample.from_rows(family, realization, lake.rows(catalog, slot))
+    if family.kind.is_generated:
+        return families.generate(family, realization)
+    log.warning("The lake has no realization %d of %r. Its file may hold more.", realization, family.name)
+    return None

@@ -20,13 +20,13 @@ _DATUM = re.compile(rf"\s*([-+]?\.?\d\S*( [\d:]+)?|{_ERROR_VALUE})\s*")
 _AMOUNT = re.compile(r"(^|\s)[-+]?\d[\d.,]*($|\s)")
 
 
-class Row(NamedTuple):
+class GridRow(NamedTuple):
     line: int
     cells: list[Cell]
 
 
 @dataclass(frozen=True)
-class Table:
+class Grid:
     names: list[str]
     columns: list[list[Cell]]
     rows: list[int]
@@ -35,7 +35,7 @@ class Table:
     delimiter: str | None = None
 
 
-def split(text: str, skip: int, decimal: str | None) -> tuple[list[Row], str | None]:
+def split(text: str, skip: int, decimal: str | None) -> tuple[list[GridRow], str | None]:
     """A text's rows, and the delimiter that splits most of them alike."""
     lines = text.rstrip("\n").split("\n")
     declared = re.fullmatch(r'"?sep=(.)"?', lines[0], re.IGNORECASE)
@@ -66,7 +66,7 @@ def _commas_are_in_numbers(sample: list[str], candidates: list[str]) -> bool:
     ) > len(sample)
 
 
-def _rows(lines: list[str], delimiter: str | None, skipped: int, strict: bool) -> list[Row]:
+def _rows(lines: list[str], delimiter: str | None, skipped: int, strict: bool) -> list[GridRow]:
     if delimiter == " ":
         lines = [line.replace("\t", " ").strip() for line in lines]
     text = io.StringIO("\n".join(line if line.strip() else "" for line in lines), newline="")
@@ -79,14 +79,14 @@ def _rows(lines: list[str], delimiter: str | None, skipped: int, strict: bool) -
             cells = (
                 ["NA"] if cells == [""] else cells
             )  # How CSV writers put a missing value in a lone column.
-            rows.append(Row(reader.line_num + skipped, [cell.strip() for cell in cells]))
+            rows.append(GridRow(reader.line_num + skipped, [cell.strip() for cell in cells]))
     except csv.Error as error:
         line = (rows[-1].line if rows else skipped) + 1
         raise AttnlakeError(f"Line {line} cannot be split into cells: {error}. Mend that line.") from error
     return rows
 
 
-def find_table(rows: list[Row], header: bool | None, delimiter: str | None = None) -> Table:
+def find_table(rows: list[GridRow], header: bool | None, delimiter: str | None = None) -> Grid:
     """The header and the data among a grid's rows. Whatever is left out is logged."""
     comments = [row for row in rows if _is_comment(row)]
     rows = [row for row in rows if not _is_comment(row)]
@@ -94,7 +94,7 @@ def find_table(rows: list[Row], header: bool | None, delimiter: str | None = Non
     if not with_numbers:
         raise AttnlakeError("It holds no numbers. Give a table with a column of them.")
     width = Counter(len(row.cells) for row in with_numbers[-2000:]).most_common(1)[0][0]
-    padded = [Row(row.line, row.cells + [None] * (width - len(row.cells))) for row in rows]
+    padded = [GridRow(row.line, row.cells + [None] * (width - len(row.cells))) for row in rows]
     numeric = [
         i for i in range(width) if is_numeric([row.cells[i] for row in with_numbers if i < len(row.cells)])
     ]
@@ -113,10 +113,10 @@ def find_table(rows: list[Row], header: bool | None, delimiter: str | None = Non
             "Left out as blank: lines %s. Write NA for a missing value.", abridge(row.line for row in blank)
         )
     columns = [[row.cells[index] for row in body] for index in range(width)]
-    return Table(names, columns, [row.line for row in body], title is not None, delimiter)
+    return Grid(names, columns, [row.line for row in body], title is not None, delimiter)
 
 
-def _bounds(rows: list[Row], numeric: list[int], header: bool | None) -> tuple[int | None, int, int]:
+def _bounds(rows: list[GridRow], numeric: list[int], header: bool | None) -> tuple[int | None, int, int]:
     """The index of the header, of the first row of data, and of the row after the last."""
     filled = [index for index, row in enumerate(rows) if not _is_blank(row)]
     numbered = [rows[i] for i in filled if any(is_number(rows[i].cells[column]) for column in numeric)]
@@ -145,7 +145,7 @@ def _bounds(rows: list[Row], numeric: list[int], header: bool | None) -> tuple[i
     return None, start, end
 
 
-def _is_data(row: Row, numeric: list[int], dated: bool) -> bool:
+def _is_data(row: GridRow, numeric: list[int], dated: bool) -> bool:
     """Gaps and typing slips must count as data, to be refused rather than dropped as titles or notes."""
     values, filled = [row.cells[index] for index in numeric], [c for c in row.cells if c not in ("", None)]
     if _is_total(row) or (dated and _is_word(row.cells[0])):
@@ -159,11 +159,11 @@ def _is_word(cell: Cell) -> bool:
     return isinstance(cell, str) and not (is_gap(cell) or is_number(cell) or _DATUM.fullmatch(cell))
 
 
-def _is_total(row: Row) -> bool:
+def _is_total(row: GridRow) -> bool:
     return bool(_SUMMARY.match(str(next(cell for cell in row.cells if cell not in ("", None)))))
 
 
-def _may_be_numbered_header(first: Row, rest: list[Row]) -> bool:
+def _may_be_numbered_header(first: GridRow, rest: list[GridRow]) -> bool:
     """As the `0,1,2` that a data frame writes for columns without names."""
     cells = [cell for cell in first.cells if cell not in ("", None)]
     if cells not in ([str(index) for index in range(len(cells))], list(range(len(cells)))):
@@ -172,7 +172,7 @@ def _may_be_numbered_header(first: Row, rest: list[Row]) -> bool:
     return len(cells) > 2 or len(cells) < len(first.cells) or fractional
 
 
-def _check_widths(body: list[Row], unpadded: list[Row], width: int, title: Row | None) -> None:
+def _check_widths(body: list[GridRow], unpadded: list[GridRow], width: int, title: GridRow | None) -> None:
     lengths = {row.line: len(row.cells) for row in unpadded}
     for row in [*body, *([title] if title else [])]:
         short = lengths[row.line] < width and not _is_blank(row)
@@ -188,11 +188,11 @@ def _names(cells: list[Cell], width: int) -> list[str]:
     return [labels[index] or str(index + 1) for index in range(width)]
 
 
-def _is_blank(row: Row) -> bool:
+def _is_blank(row: GridRow) -> bool:
     return all(cell in ("", None) for cell in row.cells)
 
 
-def _is_comment(row: Row) -> bool:
+def _is_comment(row: GridRow) -> bool:
     """A line that opens with `#`, unless that is a spreadsheet's error value, as `#N/A`."""
     first = row.cells[0] if row.cells else None
     return isinstance(first, str) and bool(re.match(rf"(?!{_ERROR_VALUE}$)#", first))

@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from attnlake.store.records import Family, Source, digest
-from attnlake.store.tables import Rows, source_slot
+from attnlake.store.definitions import tables
+from attnlake.store.definitions.records import Family, Source
+from attnlake.store.files.parts import NewPart
+from attnlake.store.keys import digest
 
 States = NDArray[np.int64]
 Values = NDArray[np.float64]
@@ -44,7 +46,9 @@ class Sample:
         return cls(family, realization, quantize(values), origin, scale)
 
     @classmethod
-    def from_states(cls, family: Family, realization: int, frame: pl.DataFrame) -> "Sample":
+    def from_rows(cls, family: Family, realization: int, frame: pl.DataFrame) -> "Sample":
+        if family.kind.is_text:
+            return cls(family, realization, frame["text"].item())
         first = frame.head(family.channels)
         scale = None if first["low"].has_nulls() else (first["low"].to_list(), first["high"].to_list())
         states = frame["state"].to_numpy().astype(np.int64).reshape(-1, family.channels)
@@ -60,12 +64,12 @@ class Sample:
         return Source(
             family=self.family.name,
             realization=self.realization,
-            digest=self.content if self.family.generated else digest(self.content, self.scale),
+            digest=self.content if self.family.kind.is_generated else digest(self.content, self.scale),
             length=len(self.data),
             origin=self.origin,
         )
 
-    def rows(self) -> Rows:
+    def part(self) -> NewPart:
         if isinstance(self.data, str):
             frame = pl.DataFrame({"text": [self.data]})
         else:
@@ -73,8 +77,7 @@ class Sample:
             frame = pl.DataFrame({"t": t + 1, "channel": channel + 1, "state": self.data.ravel()})
             low, high = (pl.Series(np.array(v)[channel]) for v in self.scale) if self.scale else (None, None)
             frame = frame.with_columns(low=low, high=high)
-        frame = frame.with_columns(family=pl.lit(self.family.name), realization=self.realization)
-        return Rows(source_slot(self.source, self.family.channels), frame)
+        return NewPart(tables.data_table(self.family), self.source.id, frame)
 
     def with_data(self, data: States) -> "Sample":
         return replace(self, data=data)

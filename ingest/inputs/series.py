@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from attnlake.ingest.inputs import cells
 from attnlake.ingest.inputs.files import plain
 from attnlake.ingest.inputs.formats import read_table
-from attnlake.ingest.inputs.grid import Table
+from attnlake.ingest.inputs.grid import Grid
 from attnlake.ingest.inputs.sample import Sample, Values
-from attnlake.ingest.study import Options
+from attnlake.ingest.options import SeriesOptions, listed
+from attnlake.store.definitions import kinds
+from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError, abridge, suggest
-from attnlake.store.records import Family
 
 WINDOW = 1000
 
@@ -28,26 +29,27 @@ log = logging.getLogger("attnlake")
 Indices = NDArray[np.intp]
 
 
-def read_series(options: Options) -> list[Sample]:
-    path = Path(options.series) if isinstance(options.series, str | Path) else None
-    file, name = (path.name, options.name or path.stem) if path else ("the array", options.name or "series")
+def read_series(options: SeriesOptions) -> list[Sample]:
+    path = Path(options["series"]) if isinstance(options["series"], str | Path) else None
+    file, name = (
+        (path.name, options["name"] or path.stem) if path else ("the array", options["name"] or "series")
+    )
     try:
         table = read_table(options)
         columns = _choose_columns(table, options)
-        if options.channels or len(columns) == 1:
+        if options["channels"] or len(columns) == 1:
             return _samples(table, columns, name, file, options)
         return [s for c in columns for s in _samples(table, [c], f"{name}:{table.names[c]}", file, options)]
     except AttnlakeError as error:
         raise AttnlakeError(f"Cannot use {path or file}. {error}") from error
 
 
-def _choose_columns(table: Table, options: Options) -> list[int]:
-    names = [
-        part for name in options.column for part in ([name] if _matches(table, name) else name.split(","))
-    ]
+def _choose_columns(table: Grid, options: SeriesOptions) -> list[int]:
+    given = map(str, listed(options["column"] or ()))
+    names = [part for name in given for part in ([name] if _matches(table, name) else name.split(","))]
     if names:
         return list(dict.fromkeys(_find(table, name) for name in names))
-    group = _find(table, options.group) if options.group else None
+    group = _find(table, options["group"]) if options["group"] else None
     numeric = [
         index for index, column in enumerate(table.columns) if index != group and cells.is_numeric(column)
     ]
@@ -58,7 +60,7 @@ def _choose_columns(table: Table, options: Options) -> list[int]:
             f"Its only numbers, in {table.names[0]!r}, just count the rows. Write the values of the other "
             "columns as plain numbers, or pick one with --column."
         )
-    if len(numeric) == 1 or (numeric and options.channels):
+    if len(numeric) == 1 or (numeric and options["channels"]):
         return numeric
     if not numeric:
         raise AttnlakeError(f"None of its columns ({abridge(table.names)}) holds numbers.")
@@ -76,12 +78,12 @@ def _counts(column: list[cells.Cell]) -> bool:
     return len(values) > 2 and bool((np.diff(values) == 1).all())
 
 
-def _matches(table: Table, name: str) -> list[int]:
+def _matches(table: Grid, name: str) -> list[int]:
     exact = [index for index, other in enumerate(table.names) if other == name]
     return exact or [index for index, other in enumerate(table.names) if plain(other) == plain(name)]
 
 
-def _find(table: Table, name: str) -> int:
+def _find(table: Grid, name: str) -> int:
     """A column by its name, in any letter case and spacing, or else by its number from 1."""
     matches = _matches(table, name)
     if len(matches) > 1:
@@ -95,7 +97,7 @@ def _find(table: Table, name: str) -> int:
     raise AttnlakeError(f"It has no column {name!r}. {unnamed}{suggest(name, table.names)}")
 
 
-def _numbers(table: Table, index: int, decimal: str | None) -> Values:
+def _numbers(table: Grid, index: int, decimal: str | None) -> Values:
     """A column's values, NaN for each gap or infinity."""
     column, name = table.columns[index], table.names[index]
     mark = decimal or _decimal_mark(table, index)
@@ -114,7 +116,7 @@ def _numbers(table: Table, index: int, decimal: str | None) -> Values:
     return np.where(np.abs(array) < _INFINITE, array, np.nan)
 
 
-def _decimal_mark(table: Table, index: int) -> str:
+def _decimal_mark(table: Grid, index: int) -> str:
     column = table.columns[index]
     marks = cells.decimal_marks(column)
     doubtful = (c for c in column if isinstance(c, str) and cells.number(c, ".") != cells.number(c, ","))
@@ -136,31 +138,31 @@ def _decimal_mark(table: Table, index: int) -> str:
     )
 
 
-def _samples(table: Table, columns: list[int], name: str, file: str, options: Options) -> list[Sample]:
-    values = np.column_stack([_numbers(table, index, options.decimal) for index in columns])
+def _samples(table: Grid, columns: list[int], name: str, file: str, options: SeriesOptions) -> list[Sample]:
+    values = np.column_stack([_numbers(table, index, options["decimal"]) for index in columns])
     rows, label = np.array(table.rows), ", ".join(repr(table.names[index]) for index in columns)
     gaps = np.isnan(values).sum(axis=1) > 0
     if gaps.any():
         where = f"{gaps.sum():,} gaps (empty, NA or infinite) in column {label}, in rows {_runs(rows[gaps])}"
-        if options.gaps == "refuse":
+        if options["gaps"] == "refuse":
             raise AttnlakeError(f"It has {where}. Pass --gaps drop or --gaps interpolate.")
-        log.warning("%s %s.", "Dropped" if options.gaps == "drop" else "Interpolated", where)
+        log.warning("%s %s.", "Dropped" if options["gaps"] == "drop" else "Interpolated", where)
     _note_order(table)
     windows = []
-    for group, members in _groups(table, options.group).items():
-        kept = members[~gaps[members]] if options.gaps == "drop" else _interpolate(values, members, rows)
-        size = min(options.window or WINDOW, len(kept))
-        if size < (options.window or 1):
+    for group, members in _groups(table, options["group"]).items():
+        kept = members[~gaps[members]] if options["gaps"] == "drop" else _interpolate(values, members, rows)
+        size = min(options["window"] or WINDOW, len(kept))
+        if size < (options["window"] or 1):
             raise AttnlakeError(
                 f"{group or 'It'} has {len(kept):,} usable rows, too few for a window of "
-                f"{options.window or 1:,}."
+                f"{options['window'] or 1:,}."
             )
         windows.append(
             [(group, kept[start : start + size]) for start in range(0, len(kept) - size + 1, size)]
         )
     # Each group's first window comes before any second one.
     ordered = [window for turn in itertools.zip_longest(*windows) for window in turn if window]
-    taken = ordered[: options.realizations]
+    taken = ordered[: options["realizations"]]
     used = np.concatenate([members for _, members in taken])
     log.info(
         "Read column %s of %s as %r: %s rows, from %g to %g. Took %d of %d windows, which hold %s of the "
@@ -169,7 +171,7 @@ def _samples(table: Table, columns: list[int], name: str, file: str, options: Op
         *(len(taken), len(ordered), f"{len(used):,}"),
         " --realizations takes more." if len(taken) < len(ordered) else "",
     )
-    family = Family(name=name, kind="series", channels=len(columns))
+    family = Family(name=name, kind=kinds.SERIES, channels=len(columns))
     return [
         Sample.quantized(
             family,
@@ -183,14 +185,14 @@ def _samples(table: Table, columns: list[int], name: str, file: str, options: Op
     ]
 
 
-def _groups(table: Table, name: str | None) -> dict[str, Indices]:
+def _groups(table: Grid, name: str | None) -> dict[str, Indices]:
     if name is None:
         return {"": np.arange(len(table.rows))}
     index, members = _find(table, name), defaultdict(list)
     for place, cell in enumerate(table.columns[index]):
         if cell in ("", None):
             raise AttnlakeError(
-                f"Row {table.rows[place]} has no {table.names[index]!r} to group by. Fill it in."
+                f"GridRow {table.rows[place]} has no {table.names[index]!r} to group by. Fill it in."
             )
         members[f"{table.names[index]} {str(cell).removesuffix('.0')}"].append(place)
     return {group: np.array(places) for group, places in members.items()}
@@ -211,7 +213,7 @@ def _interpolate(values: Values, members: Indices, rows: Indices) -> Indices:
     return members[inside]
 
 
-def _note_order(table: Table) -> None:
+def _note_order(table: Grid) -> None:
     for name, column in zip(table.names, table.columns, strict=True):
         first, last = str(column[0]), str(column[-1])
         if first > last and all(re.match(r"\d{4}-\d\d", cell) for cell in (first, last)):

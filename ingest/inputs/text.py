@@ -13,9 +13,10 @@ import numpy as np
 
 from attnlake.ingest.inputs import files
 from attnlake.ingest.inputs.sample import Sample
-from attnlake.ingest.study import Options
+from attnlake.ingest.options import TextOptions
+from attnlake.store.definitions import kinds
+from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError, abridge
-from attnlake.store.records import Family
 
 WINDOW = 12_000
 SHORTEST = 2_000
@@ -69,15 +70,15 @@ def clean_prose(text: str) -> str:
     return clean_code(" ".join(" ".join(lines).split()))
 
 
-def read_texts(path: Path, options: Options) -> list[Sample]:
-    name = options.name or (path.resolve().name if path.is_dir() else path.stem)
+def read_texts(path: Path, options: TextOptions) -> list[Sample]:
+    name = options["name"] or (path.resolve().name if path.is_dir() else path.stem)
     if path.is_dir():
         families = _folder(path, name)
     elif path.suffix.lower() in _RECORDS:
         families = _records(path, name)
     else:
         families = {name: [Document(path.name, files.read_text(path), path.suffix.lower())]}
-    if options.name and list(families) != [name]:
+    if options["name"] and list(families) != [name]:
         families = {name if len(families) == 1 else f"{name}:{own}": docs for own, docs in families.items()}
     return [
         sample for own, documents in families.items() for sample in _samples(own, documents, path, options)
@@ -131,10 +132,10 @@ def _is_code(document: Document) -> bool:
     return telling > max(1, len(lines) / 4)
 
 
-def _samples(name: str, documents: list[Document], path: Path, options: Options) -> list[Sample]:
+def _samples(name: str, documents: list[Document], path: Path, options: TextOptions) -> list[Sample]:
     votes = [_is_code(document) for document in documents]
-    code = 2 * sum(votes) > len(votes) if options.clean == "auto" else options.clean == "code"
-    if options.clean == "auto":
+    code = 2 * sum(votes) > len(votes) if options["clean"] == "auto" else options["clean"] == "code"
+    if options["clean"] == "auto":
         # A README among source files is not code, and a script among essays is not prose.
         strays = {d.origin for d, vote in zip(documents, votes, strict=True) if d.suffix and vote != code}
         documents = [document for document in documents if document.origin not in strays]
@@ -142,7 +143,7 @@ def _samples(name: str, documents: list[Document], path: Path, options: Options)
             log.warning(
                 "Left out, as not %s like the rest: %s.", "code" if code else "prose", abridge(sorted(strays))
             )
-    size, least = options.window or WINDOW, options.window or SHORTEST
+    size, least = options["window"] or WINDOW, options["window"] or SHORTEST
     cleaned = [Document(d.origin, clean_code(d.text) if code else clean_prose(d.text)) for d in documents]
     pieces = list(_joined([d for d in cleaned if d.text.strip()], least, size, "\n" if code else " "))
     if not pieces:
@@ -153,7 +154,7 @@ def _samples(name: str, documents: list[Document], path: Path, options: Options)
         pieces.sort(key=lambda piece: len(piece.text) < size)
     turns = itertools.zip_longest(*(_windows(piece, size, index) for index, piece in enumerate(pieces)))
     windows = [window for turn in turns for window in turn if window]
-    taken = windows[: options.realizations]
+    taken = windows[: options["realizations"]]
     log.info(
         "Read %r from %s as %s: %s documents, %s characters. Took %d of %d windows of up to %s characters.",
         *(
@@ -165,7 +166,7 @@ def _samples(name: str, documents: list[Document], path: Path, options: Options)
         ),
         *(len(taken), len(windows), f"{size:,}"),
     )
-    family = Family(name=name, kind="code" if code else "text", channels=0)
+    family = Family(name=name, kind=kinds.CODE if code else kinds.TEXT, channels=kinds.NO_CHANNELS)
     return [Sample(family, index, window.text, window.origin) for index, window in enumerate(taken)]
 
 

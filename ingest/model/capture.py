@@ -10,8 +10,8 @@ from attnlake.ingest.model.attention import Heads
 from attnlake.ingest.model.network import Finished, Network
 from attnlake.ingest.model.pooling import Pooling
 from attnlake.ingest.prompts import Prompt
-from attnlake.store.records import Pool
-from attnlake.store.tensors import Layer
+from attnlake.store.definitions.arrays import HIDDEN, Layer, LayerArray, required_arrays
+from attnlake.store.definitions.settings import Pool
 
 
 def capture(
@@ -19,18 +19,17 @@ def capture(
     prompt: Prompt,
     layers: tuple[int, ...],
     pool: Pool,
-    gini: bool,
+    arrays: frozenset[LayerArray],
     write: Callable[[Layer], None],
 ) -> int:
     """Hand over each layer as it comes. Returns the count of underflowed rows."""
-    pooling, underflowed = Pooling(prompt, pool, gini), 0
+    pooling, underflowed = Pooling(prompt, pool, arrays), 0
 
     def observe(number: int, states: Tensor, heads: Heads) -> None:
         nonlocal underflowed
         if number in layers:
-            attention, ginis, sinks = pooling.attention(heads)
-            layer = Layer(number, attention, pooling.hidden(states), ginis, sinks)
-            if not all(np.isfinite(values).all() for values in (attention, layer.hidden, sinks)):
+            layer = Layer(number, {**pooling.attention(heads), HIDDEN: pooling.hidden(states)})
+            if not all(np.isfinite(values).all() for values in layer.arrays.values()):
                 raise network.not_finite(f"layer {number}")
             underflowed += heads.underflowed
             write(layer)
@@ -44,7 +43,9 @@ def capture(
 def hub_share(network: Network, prompt: Prompt, layers: tuple[int, ...]) -> float:
     """Its mean over the layers."""
     shares: list[float] = []
-    capture(
-        network, prompt, layers, "last", False, lambda layer: shares.append(graph.hub(layer.attention)[0])
-    )
+
+    def measure(layer: Layer) -> None:
+        shares.append(graph.hub(layer.attention)[0])
+
+    capture(network, prompt, layers, "last", required_arrays(), measure)
     return float(np.mean(shares))

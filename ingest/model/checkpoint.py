@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from attnlake.ingest.model.failures import explaining_failures
-from attnlake.ingest.study import DEFAULT_MODEL, Options
-from attnlake.store.catalog import Catalog
+from attnlake.ingest.options import DEFAULT_MODEL, ModelOptions
+from attnlake.store.catalog.state import Catalog
 from attnlake.store.errors import AttnlakeError
 
 LOADED = "loaded in Python"
@@ -59,12 +59,14 @@ class Checkpoint:
             return _hub_file(self.location, name, self.revision)
 
 
-def resolve(options: Options, catalog: Catalog) -> tuple[str, Checkpoint]:
+def resolve(options: ModelOptions, catalog: Catalog) -> tuple[str, Checkpoint]:
     """The model's name in the lake, and its checkpoint."""
-    if not isinstance(options.model, str | Path | None):
+    if not isinstance(options["model"], str | Path | None):
         return _loaded(options)
-    given = str(options.model or (options.label if options.label in catalog.models else DEFAULT_MODEL))
-    name = (options.label or "{model}").replace("{model}", given)
+    given = str(
+        options["model"] or (options["label"] if options["label"] in catalog.models else DEFAULT_MODEL)
+    )
+    name = (options["label"] or "{model}").replace("{model}", given)
     known = catalog.models.get(given)
     location = known.checkpoint if known and not _is_folder(given) else given
     if location == LOADED:
@@ -74,9 +76,9 @@ def resolve(options: Options, catalog: Catalog) -> tuple[str, Checkpoint]:
     bound = catalog.models.get(name, known)
     identity = bound.revision if bound and bound.checkpoint == location else ""
     commit, _, base_commit = identity.partition(_ON)
-    if options.revision not in (None, commit):
+    if options["revision"] not in (None, commit):
         commit = base_commit = ""
-    checkpoint = _locate(location, options.revision, commit, options.trust_remote_code)
+    checkpoint = _locate(location, options["revision"], commit, options["trust_remote_code"])
     known_to_be_whole = checkpoint.revision == identity
     if not known_to_be_whole and checkpoint.file("config.json") is None:
         checkpoint = replace(checkpoint, base=_base(checkpoint, base_commit))
@@ -114,16 +116,18 @@ def _is_folder(location: str) -> bool:
     return Path(location).expanduser().is_dir()
 
 
-def _loaded(options: Options) -> tuple[str, Checkpoint]:
-    if not (options.label and options.tokenizer and hasattr(options.model, "state_dict")):
+def _loaded(options: ModelOptions) -> tuple[str, Checkpoint]:
+    if not (options["label"] and options["tokenizer"] and hasattr(options["model"], "state_dict")):
         raise AttnlakeError(
             "Give the model by name or folder, or give a loaded transformers model with tokenizer= and "
             "label=."
         )
     from attnlake.ingest.model.identity import fingerprint
 
-    revision = fingerprint(options.model, options.tokenizer)
-    return options.label, Checkpoint(LOADED, revision, model=options.model, tokenizer=options.tokenizer)
+    revision = fingerprint(options["model"], options["tokenizer"])
+    return options["label"], Checkpoint(
+        LOADED, revision, model=options["model"], tokenizer=options["tokenizer"]
+    )
 
 
 def _fingerprint(folder: Path) -> str:

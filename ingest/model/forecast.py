@@ -114,7 +114,7 @@ class Forecaster:
         if not self._branch:
             limits[in_one_pass] = self._shared
         else:
-            if self._network.path == "fast":
+            if self._network.attention_path == "fast":
                 limits[on_one_cache] = min(
                     self._shared, self._network.architecture.window - len(self._prefixes)
                 )
@@ -154,8 +154,9 @@ class Forecaster:
         plain = torch.cat(list(afresh(network, ids, contexts, [self._branch])))
         tokens = self._steps[2].unique()
         errors = (walked.log_softmax(-1) - plain.log_softmax(-1))[:, tokens].abs()
-        log.debug("The walk %s is off by %g", walk.__name__, errors.mean(-1).max())
-        return bool(errors.mean(-1).max() < probe.tolerance(network))
+        in_a_number = errors.mean(-1).max() * (len(self._branch) + 1)  # Its tokens' errors add up.
+        log.debug("The walk %s is off by %g", walk.__name__, in_a_number)
+        return bool(in_a_number < probe.tolerance(network))
 
     def _numbers(self, logits: Tensor) -> NDArray[np.float64]:
         number, prefix, token = self._steps

@@ -11,8 +11,8 @@ from torch.utils._pytree import tree_leaves
 
 from attnlake.ingest.model import probe
 from attnlake.ingest.model.network import Network
+from attnlake.store.definitions.records import Behaviour
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.records import Behaviour
 
 _SKETCH_SIZE = 8
 _LIBRARIES = ("transformers.", "accelerate.")

@@ -16,8 +16,8 @@ from attnlake.ingest.model import architecture, attention, cpu, precision
 from attnlake.ingest.model.architecture import Architecture
 from attnlake.ingest.model.attention import Heads, Weights
 from attnlake.ingest.model.failures import first_line
+from attnlake.store.definitions.settings import AttentionPath
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.records import AttentionPath
 
 Observe = Callable[[int, Tensor, Heads], None]
 """Takes a layer's number, the hidden states that entered it, and its attention."""
@@ -43,7 +43,7 @@ class Network:
     name: str
     architecture: Architecture
     blocks: Sequence[nn.Module]
-    path: AttentionPath = "general"
+    attention_path: AttentionPath = "general"
     widened: bool = False
     """It runs in float32, whatever its weights are."""
 
@@ -127,7 +127,7 @@ class Network:
                 undo.enter_context(precision.Float32())  # type: ignore[no-untyped-call]
             if self.device.type == "cpu":
                 cpu.keep_freed_memory()
-                if self.path == "fast":
+                if self.attention_path == "fast":
                     undo.enter_context(cpu.Linears())
             try:
                 yield
@@ -153,7 +153,7 @@ class Network:
     def _attending(self) -> Iterator[None]:
         config = self.model.config.get_text_config()
         implementation = config._attn_implementation
-        config._attn_implementation = attention.IMPLEMENTATION if self.path == "fast" else "eager"
+        config._attn_implementation = attention.IMPLEMENTATION if self.attention_path == "fast" else "eager"
         try:
             yield
         finally:
@@ -208,7 +208,7 @@ class Network:
                 undo.enter_context(
                     block.register_forward_pre_hook(functools.partial(enter, number), with_kwargs=True)
                 )
-                for module in _attention_modules(block) if self.path == "general" else ():
+                for module in _attention_modules(block) if self.attention_path == "general" else ():
                     undo.enter_context(module.register_forward_hook(see_weights))
             undo.enter_context(self.blocks[-1].register_forward_hook(finish))
             undo.callback(attention.observer.reset, attention.observer.set(see))

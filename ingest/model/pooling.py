@@ -6,8 +6,8 @@ from torch import Tensor
 
 from attnlake.ingest.model.attention import Heads
 from attnlake.ingest.prompts import Prompt
-from attnlake.store.records import Pool
-from attnlake.store.tensors import Array
+from attnlake.store.definitions.arrays import ATTENTION, GINI, SINK_MASS, Array, LayerArray
+from attnlake.store.definitions.settings import Pool
 
 
 def gini(weights: Tensor, visible: Tensor) -> Tensor:
@@ -26,8 +26,8 @@ def gini(weights: Tensor, visible: Tensor) -> Tensor:
 
 
 class Pooling:
-    def __init__(self, prompt: Prompt, pool: Pool, with_gini: bool) -> None:
-        self._lead, self._n, self._gini = len(prompt.lead), prompt.n, with_gini
+    def __init__(self, prompt: Prompt, pool: Pool, arrays: frozenset[LayerArray]) -> None:
+        self._lead, self._n, self._arrays = len(prompt.lead), prompt.n, arrays
         ends = torch.tensor(prompt.ends)
         self._sizes = ends.diff(prepend=ends.new_zeros(1))
         self._node_of = torch.arange(prompt.n).repeat_interleave(self._sizes)
@@ -39,7 +39,7 @@ class Pooling:
     def hidden(self, states: Tensor) -> Array:
         return _numpy(self._pool_rows(states[self._rows.to(states.device)].float(), 0, self._n))
 
-    def attention(self, heads: Heads) -> tuple[Array, Array | None, Array]:
+    def attention(self, heads: Heads) -> dict[LayerArray, Array]:
         """The head-mean attention, each row's head-mean Gini, and its head-mean weight on the lead."""
         device = heads.device
         attention = torch.zeros(self._n, self._n, device=device)
@@ -54,13 +54,14 @@ class Pooling:
             total, sink, count = torch.zeros((), device=device), torch.zeros((), device=device), 0
             for weights, on_lead in heads.groups(rows, self._lead):
                 weights = self._pool_rows(weights, first, last)
-                if self._gini:  # It needs single heads pooled to nodes; otherwise their sum is pooled once.
+                if GINI in self._arrays:  # It needs single heads pooled; otherwise their sum is pooled once.
                     weights = self._pool_keys(weights, last)
                     ginis[first:last] += gini(weights, visible).sum(0)
                 total, sink, count = weights.sum(0).add_(total), sink + on_lead.sum(0), count + len(weights)
             attention[first:last, :last] = self._pool_keys(total, last) / count
             sinks[first:last] = self._pool_rows(sink[:, None], first, last)[:, 0]
-        return _numpy(attention), _numpy(ginis / count) if self._gini else None, _numpy(sinks / count)
+        made = {ATTENTION: attention, GINI: ginis / count, SINK_MASS: sinks / count}
+        return {array: _numpy(values) for array, values in made.items() if array in self._arrays}
 
     def _pool_rows(self, values: Tensor, first: int, last: int) -> Tensor:
         if not self._mean:

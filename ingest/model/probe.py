@@ -36,7 +36,7 @@ class Probe:
     @property
     def notes(self) -> list[str]:
         name, notes = self.network.name, []
-        if self.network.path == "general":
+        if self.network.attention_path == "general":
             notes.append(
                 f"{name} takes the general path, which is slower and holds one layer's heads at once."
             )
@@ -89,12 +89,12 @@ def probe(network: Network) -> Probe:
     exact, ids = in_float32(network), probe_ids(network)
     reference = _reference(exact, ids)
     try:
-        distance = Attention.of(replace(exact, path="fast"), ids).distance(reference)
+        distance = Attention.of(replace(exact, attention_path="fast"), ids).distance(reference)
     except Exception as error:  # A model may do anything with an implementation it does not know.
         log.debug("The fast path fails on %s: %r", network.name, error)
         distance = np.inf
     if distance < tolerance(exact):
-        network = replace(network, path="fast")
+        network = replace(network, attention_path="fast")
     half = len(ids) // 2
     shares_prefixes = Attention.of(exact, ids[:half]).distance(reference.prefix(half)) < tolerance(exact)
     rounding = Attention.of(network, ids).distance(reference) if exact.widened else 0.0
@@ -130,7 +130,7 @@ def tolerance(network: Network) -> float:
 def _reference(network: Network, ids: list[int]) -> Attention:
     """The model's own eager attention, if a graph can be made of it."""
     with network.refusing_failures():
-        found = Attention.of(replace(network, path="general"), ids)
+        found = Attention.of(replace(network, attention_path="general"), ids)
     if not found.layers or len(set(found.layers)) < len(found.layers):
         raise network.unfit("does not show one attention matrix for each head and layer")
     for layer, weights in zip(found.layers, found.weights, strict=True):

@@ -3,7 +3,7 @@ create schema internal;
 -- Which models are here, and how were they run?
 -- One row for each model.
 create view models as
-select model, checkpoint, revision, dtype, bos, pool, precision, layers, lead_text as lead, lead_tokens
+select model, checkpoint, revision, dtype, bos, pool, precision, layers, lead, lead_tokens
 from stored.models;
 
 -- Which families of inputs are here?
@@ -20,9 +20,11 @@ from stored.sources;
 
 -- Which forward passes were stored, when, with what, and how large are they?
 -- One row for each capture.
+--   has_gini: False if it was captured with `--no-gini`.
 create view captures as
 select
-    capture_id, model, captures.n, captures.layers, path is not null as has_tensors, has_gini, path, bytes,
+    capture_id, model, captures.n, captures.layers, has_tensors,
+    list_contains(arrays, 'gini') as has_gini, path, bytes,
     checkpoint, revision, dtype, bos, pool, precision,
     captured_at::timestamp as captured_at, device, attention_path, underflowed_rows, versions
 from stored.captures
@@ -31,7 +33,7 @@ join stored.models using (model);
 -- Which prompts has each model seen, and which capture serves each?
 -- One row for each key: (model, family, realization, n).
 create view keys as
-select keys.model, family, realization, keys.n, capture_id, path is not null as has_tensors
+select keys.model, family, realization, keys.n, capture_id, has_tensors
 from stored.keys
 join stored.captures using (capture_id);
 

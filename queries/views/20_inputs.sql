@@ -1,10 +1,11 @@
 -- What are the numeric inputs? Shuffled families are not here: each n is its own prompt, so see `nodes`.
 -- One row for each (family, realization, t, channel).
+--   value: The state in the input's own units; null where the family is not rescaled.
 create view states as
 select family, realization, t, channel, state, low + (state - 50) / 900 * (high - low) as value, low, high
 from stored.states
 join stored.families using (family)
-where kind != 'shuffled';
+where not is_shuffled;
 
 -- What are the text inputs, once cleaned?
 -- One row for each (family, realization).
@@ -14,6 +15,8 @@ from stored.texts;
 
 -- How varied are the first t states of a one-channel input?
 -- One row for each (family, realization, t), at every 50th t and the last.
+--   t: How many states count.
+--   entropy_bits: Shannon entropy over 100 equal bins on [49.5, 950.5].
 create view state_entropy as
 with binned as (
     -- 100 bins of width 9.01 from 49.5, in whole numbers so that no state falls across an edge.

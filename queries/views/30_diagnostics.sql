@@ -16,6 +16,7 @@ group by model, family, realization, n;
 
 -- How do the layer means differ by family and length (Figure 3)?${graph}
 -- One row for each (model, family, n).
+--   distinct_realizations: How many of them have different prompts.
 create view ${prefix}diagnostic_summary as
 select
     model, family, n, count(*) as realizations, count(distinct prompt_id) as distinct_realizations,
@@ -42,6 +43,10 @@ group by model, family, n, layer;
 -- How much of the hidden states' energy is in each graph Fourier mode?${graph}
 -- Close eigenvalues make the energy of a single mode ill-conditioned: rounding can move it by over a
 -- tenth, while sums over bands hold. One row for each (key, layer, mode).
+--   mode: The mode, from 1, by ascending eigenvalue.
+--   eigenvalue: Of the combinatorial Laplacian.
+--   energy: ‖uᵀX‖², summed over the modes meant.
+--   energy_share: That energy over ‖X‖².
 create view ${prefix}modes as
 with flat as (
     select
@@ -55,6 +60,8 @@ from flat;
 
 -- What is the low end of the normalized Laplacian's spectrum?${graph}
 -- One row for each (key, layer, k), for k up to 11.
+--   k: The eigenvalue's place, from 1, ascending.
+--   eigenvalue: Of the normalized Laplacian.
 create view ${prefix}normalized_spectrum as
 select
     model, family, realization, n, layer, unnest(range(1, len(normalized_eigenvalues) + 1))::integer as k,

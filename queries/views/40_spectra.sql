@@ -28,6 +28,7 @@ end;
 
 -- What share of the energy is in the top round(q·n) modes?
 -- One row for each (key, layer).
+--   hfer: The share of the energy in the top round(q·n) modes, halves rounded to even.
 create macro hfer_at(q) as table
 select model, family, realization, n, layer, internal.tail(energies, n, q) / nullif(total_energy, 0) as hfer
 from stored.keys
@@ -49,6 +50,8 @@ group by model, family, n;
 
 -- How much energy is in a range of modes, both ends included?
 -- One row for each (key, layer).
+--   energy: ‖uᵀX‖², summed over the modes meant.
+--   energy_share: That energy over ‖X‖².
 create macro band_energy(first_mode, last_mode) as table
 select model, family, realization, n, layer, energy, energy / nullif(total_energy, 0) as energy_share
 from (

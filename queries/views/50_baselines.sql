@@ -29,6 +29,9 @@ group by model, family, n;
 
 -- How much of the hidden states' energy is in their first q singular values?
 -- One row for each (key, layer, q), in the last layer captured.
+--   q: The singular value's place, from 1, descending.
+--   energy_share: Its square over ‖X‖², X not centred.
+--   cumulative_share: The sum of the first q shares.
 create view svd_energy as
 with flat as (
     select

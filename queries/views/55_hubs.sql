@@ -7,12 +7,14 @@ join stored.hubs using (capture_id, n);
 
 -- For which models has the lead failed to take the attention sink?
 -- One row for each model whose numeric prompts of n ≥ 50 have a mean hub share over 0.2.
+--   hub_share: The mean of `hub_share` over the layers of its numeric keys of n ≥ 50.
+--   warning: Why the model's numbers describe its attention sink, and the fix.
 create view lead_warnings as
 with means as (
     select model, avg(hub_share) as hub_share
     from layer_hubs
     join stored.families using (family)
-    where channels > 0 and n >= 50
+    where not is_text and n >= 50
     group by model
 )
 select

@@ -2,11 +2,11 @@
 -- The scope `main` is the main suite; `text` adds the families of text and code.
 create view internal.panel as
 with cells as (
-    select scope, model, family, kind = 'main' as is_numeric, complexity_rank, realization, n, prompt_id
+    select scope, model, family, is_main as is_numeric, complexity_rank, realization, n, prompt_id
     from internal.prompts
     semi join stored.diagnostics using (capture_id, n)
-    join families using (family)
-    join (values ('main'), ('text')) as scopes (scope) on kind = 'main' or (scope = 'text' and kind in ('text', 'code'))
+    join stored.families using (family)
+    join (values ('main'), ('text')) as scopes (scope) on is_main or (scope = 'text' and is_text)
     qualify is_numeric or row_number() over (partition by scope, model, family, n, prompt_id order by realization) = 1
 ),
 counts as (

@@ -124,6 +124,20 @@ coalesce(
 
 -- Do the paper's claims hold for this model? docs/findings.md gives each rule.
 -- One row for each (model, claim, diagnostic).
+--   claim: The claim's stable name.
+--   diagnostic: The quantity meant.
+--   n: The length at which it was judged; trends end there.
+--   families: How many families count.
+--   statistic: The mean over realizations of the claim's statistic. The claim says it exceeds `threshold`.
+--   low: The lower end of its 95% interval; null where none can be had.
+--   high: The upper end.
+--   verdict: `holds`, `does not hold`, or `not enough data`.
+--   threshold: What the statistic must exceed.
+--   rule: The kind of statistic.
+--   realizations: How many distinct realizations count.
+--   number: The claim's number in docs/findings.md.
+--   statement: The claim in words.
+--   warning: Why the verdict is not to be trusted, from `lead_warnings`; null if there is no such reason.
 create view findings as
 with replicates as (
     select model, claim, diagnostic, families, value
@@ -169,12 +183,18 @@ order by model, number, claim, diagnostic;
 
 -- Which model tells the main families apart best? Only families that every model has at that n count.
 -- One row for each (model, diagnostic, n).
+--   diagnostic: The quantity meant.
+--   families: How many families count.
+--   between_std: The standard deviation of the family means.
+--   within_std: The root of the mean variance over realizations within a family.
+--   separation: `between_std` over `within_std`.
+--   rank_correlation: Spearman's correlation of the family means with complexity rank.
 create view model_separation as
 with family_means as (
     select model, diagnostic, n, family, complexity_rank, avg(value) as mean, var_samp(value) as variance
     from internal.measures
-    join families using (family)
-    where kind = 'main' and diagnostic in ('fiedler', 'hfer', 'effective_support')
+    join stored.families using (family)
+    where is_main and diagnostic in ('fiedler', 'hfer', 'effective_support')
     group by model, diagnostic, n, family, complexity_rank
 ),
 shared as (

@@ -40,7 +40,11 @@ def test_a_shared_capture_serves_a_prompt_only_as_far_as_they_agree(tmp_path, mo
 
 def test_a_corrected_algorithm_makes_its_tables_pending(lake, monkeypatch):
     spectral, baseline, *others = analyses.analyses()
-    corrected = dataclasses.replace(baseline, version="2", measure=lambda layer: {"sink_mass": 7.0})
+    corrected = dataclasses.replace(
+        baseline,
+        version="2",
+        measure=lambda layer: [row | {"sink_mass": 7.0} for row in baseline.measure(layer)],
+    )
     monkeypatch.setattr(analyses, "analyses", lambda *_: [spectral, corrected, *others])
     assert api.status(lake).pending_keys == 12
     api.compute(lake)

@@ -138,6 +138,19 @@ def test_models_with_no_cache_or_an_odd_one_forecast_as_plain_passes_do(tmp_path
     assert_is_the_chain_rule(tmp_path, tiny.model(kind, **ODD_CACHES[kind]), "mixed", t=14)
 
 
+def test_a_cache_that_is_a_little_off_at_each_of_a_numbers_tokens_is_not_used(tmp_path):
+    """Zamba 2's is: by less than the tolerance at one token, and by more over three."""
+    model = tiny.model()
+    nudge = 1.5e-3 * (-1.0) ** torch.arange(model.config.vocab_size)
+
+    def drift(_, __, inputs, output):
+        if inputs.get("past_key_values") is not None:
+            output.logits += nudge
+
+    model.register_forward_hook(drift, with_kwargs=True)
+    assert_is_the_chain_rule(tmp_path, model, "digit", t=6)
+
+
 def test_a_model_without_a_head_is_captured_but_refuses_forecasts_before_any_work(tmp_path):
     options = {"model": tiny.model().model, "tokenizer": tiny.tokenizer(), "label": "m", "lengths": 8}
     with pytest.raises(AttnlakeError, match=r"no language-model head.*AutoModelForCausalLM"):

@@ -11,7 +11,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def test_the_paper_study_is_the_papers():
     [paper] = read_study("paper", {})
-    assert (paper.model, paper.realizations, paper.bos, paper.gpu_dtype) == (
+    assert tuple(paper.options[name] for name in ("model", "realizations", "bos", "gpu_dtype")) == (
         "meta-llama/Llama-3.2-3B",
         20,
         "tokenizer",
@@ -24,7 +24,7 @@ def test_the_paper_study_is_the_papers():
         500,
         979,
     )
-    assert len({step.model for step in read_study(EXAMPLES / "paper-models.toml", {})}) == 8
+    assert len({step.options["model"] for step in read_study(EXAMPLES / "paper-models.toml", {})}) == 8
 
 
 def test_paper_and_quick_share_a_lake(tmp_path, model):
@@ -51,9 +51,9 @@ def test_tables_override_the_top_and_options_override_both(tmp_path):
     """
     (tmp_path / "study.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     steps = read_study(tmp_path / "study.toml", {"realizations": 2})
-    assert [step.model for step in steps] == ["a/b", tmp_path / "local", "c/d"]
-    assert {(step.lengths, step.realizations) for step in steps} == {((10, 20), 2)}
-    assert (steps[2].series, steps[2].skip_rows) == (tmp_path / "x.csv", 2)
+    assert [step.options["model"] for step in steps] == ["a/b", tmp_path / "local", "c/d"]
+    assert {(step.lengths, step.options["realizations"]) for step in steps} == {((10, 20), 2)}
+    assert (steps[2].options["series"], steps[2].options["skip_rows"]) == (tmp_path / "x.csv", 2)
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from attnlake import api
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.queries import connect, schema
 from attnlake.store import AttnlakeError, Lake
+from attnlake.store.definitions.records import Family, Tag
 from attnlake.store.draft import commit
-from attnlake.store.records import Family, Tag
 
 SD = stdev([1, 3])  # Of every pair of realizations below, in its own unit.
 
@@ -81,7 +81,7 @@ def connection(tmp_path_factory):
     commit(
         lake,
         [tag, series, text, *(sample.source for sample in samples)],
-        [sample.rows() for sample in samples],
+        [sample.part() for sample in samples],
     )
     with connect(lake) as connection:
         yield connection

@@ -10,6 +10,7 @@ import pytest
 
 from attnlake import api
 from attnlake.compute.spectral import pictures
+from attnlake.reports.figures import FIGURES
 from attnlake.store import AttnlakeError, Lake
 
 MAGIC = {"svg": b"<svg", "png": b"\x89PNG", "pdf": b"%PDF", "html": b"<!doctype"}
@@ -18,6 +19,20 @@ GRAPH = ["graph", "--family", "logistic-3.9", "--n", "24", "--layer", "1"]
 
 def data_of(chart):
     return json.loads(chart.data.values)
+
+
+def charts_in(page):
+    """Each figure's whole specification, but for the names that Altair makes up."""
+    found = re.findall(r'<figure id="([\w-]+)">.*?json">(.*?)</script>', page, re.DOTALL)
+    return {name: json.loads(re.sub(r'"view_\w+"', '"view"', spec)) for name, spec in found}
+
+
+def test_the_page_has_every_figure_under_its_own_section(lake):
+    page = Path(api.report(lake, family="period-2")).read_text()
+    sections = re.findall(r"<h2>(.*?)</h2>(.*?)</section>", page, re.DOTALL)
+    pattern = r'<(?:figure|p class="missing") id="([\w-]+)"'
+    shown = [(name, title) for title, text in sections for name in re.findall(pattern, text)]
+    assert sorted(shown) == sorted((figure.name, figure.section) for figure in FIGURES)
 
 
 def test_every_chart_is_valid_altair_and_exports_and_its_sql_runs(lake, tmp_path):
@@ -65,7 +80,8 @@ def test_layouts_are_cached_as_tables_so_a_second_report_makes_none(lake, monkey
     )
     np.testing.assert_allclose(sums["total"], sums["hfer"], atol=1e-5)
     monkeypatch.setattr(pictures, "positions", None)
-    assert len(Path(api.report(lake)).read_text()) == pytest.approx(len(first), rel=1e-3)
+    assert charts_in(Path(api.report(lake)).read_text()) == charts_in(first)
+    assert len(charts_in(first)) == 20
 
 
 @pytest.mark.parametrize("suffix", MAGIC)

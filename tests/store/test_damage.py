@@ -122,7 +122,7 @@ def test_losing_any_one_commit_never_duplicates_or_strands_a_row(lake, model, tm
     api.prune(lake, realization=2, remove=True)
     api.compute(lake, recompute=True)
     commits = sorted((lake / "catalog").iterdir())
-    for path in commits[15::3] + commits[20:22]:
+    for path in commits:
         copy = shutil.copytree(lake, tmp_path / "copy")
         lakes.flip(copy / "catalog" / path.name)
         api.verify(copy, repair=True)

@@ -13,7 +13,8 @@ import pytest
 
 import lakes
 from attnlake import api
-from attnlake.store import AttnlakeError, Lake, layout
+from attnlake.store import AttnlakeError, Lake
+from attnlake.store.files import paths
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*"))
 
@@ -25,8 +26,8 @@ def old(request, tmp_path):
 
 
 def test_the_current_version_has_a_fixture(clean):
-    assert json.loads((clean / "lake.json").read_text())["format_version"] == layout.FORMAT_VERSION
-    assert FIXTURES[-1].name == f"format-{layout.FORMAT_VERSION}"
+    assert json.loads((clean / "lake.json").read_text())["format_version"] == paths.FORMAT_VERSION
+    assert FIXTURES[-1].name == f"format-{paths.FORMAT_VERSION}"
 
 
 def test_an_old_lake_opens_whole(old):

@@ -10,9 +10,10 @@ import pytest
 
 import lakes
 from attnlake import api
-from attnlake.store import AttnlakeError, Lake, layout
+from attnlake.store import AttnlakeError, Lake
 from attnlake.store.draft import drafting
-from attnlake.store.leftovers import reclaim
+from attnlake.store.files import paths
+from attnlake.store.upkeep.leftovers import reclaim
 
 
 def flags(model):
@@ -53,7 +54,7 @@ def assert_resumes(lake, commands, end):
     if commands[0][0] != "prune":
         assert finished <= set(api.sql(lake, "select path from captures")["path"])
     catalog = Lake(lake).catalog()
-    units = {layout.unit_of(path.relative_to(lake).as_posix()) for path in lakes.contents(lake)} - {None}
+    units = {paths.unit_of(path.relative_to(lake).as_posix()) for path in lakes.contents(lake)} - {None}
     assert units - catalog.paths <= catalog.retired.keys() - catalog.abandoned
 
 
@@ -95,7 +96,7 @@ def test_a_dead_worker_is_reported_and_commits_nothing(lake):
 
 def test_a_live_writers_files_are_kept_on_this_machine_and_on_any_other(lake):
     ours, theirs = (
-        lake / layout.table_file("modes"),
+        lake / paths.table_file("modes"),
         lake / "tables/modes/0000beef-4194000-0123456789ab.parquet",
     )
     foreign = lake / "tables/modes/notes.txt"

@@ -1,0 +1,167 @@
+"""Laid-out token graphs: read from the lake's tables, or made from the tensors and added to them."""
+
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, get_args
+
+import numpy as np
+import polars as pl
+
+from attnlake.compute.spectral import graph, pictures
+from attnlake.compute.spectral.pictures import Layout, Method
+from attnlake.store.definitions import tables
+from attnlake.store.definitions.arrays import Array
+from attnlake.store.definitions.records import Slot
+from attnlake.store.definitions.tables import Table
+from attnlake.store.draft import commit
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.files.parts import NewPart
+from attnlake.store.keys import Key
+from attnlake.store.lake import Lake
+from attnlake.store.runner import Runner
+
+KAPPA = 2.5
+
+_STORED_KAPPA = 2.0
+_VERSION = "1"
+_MAP_SIDE = 100
+
+
+@dataclass(frozen=True)
+class TokenGraph:
+    """One layer of one key, and how it is to be drawn."""
+
+    key: Key
+    layer: int
+    layout: Layout = Layout()  # noqa: RUF009  # It is frozen.
+    kappa: float = KAPPA
+
+    def __post_init__(self) -> None:
+        layout = self.layout
+        if (
+            layout.method not in get_args(Method)
+            or layout.iterations < 0
+            or not 0 <= layout.jitter < math.inf
+        ):
+            raise AttnlakeError(f"There is no layout {layout}. Use energy or force, and nothing negative.")
+        if not self.kappa >= 0:
+            raise AttnlakeError(f"--kappa cannot be {self.kappa}. Give 0 or more.")
+
+
+class Drawing(NamedTuple):
+    """A token graph's rows in the three tables of pictures."""
+
+    nodes: pl.DataFrame
+    edges: pl.DataFrame
+    attention: pl.DataFrame
+
+
+def is_available(lake: Lake, wanted: TokenGraph) -> bool:
+    return lake.capture(wanted.key).tensors is not None or _is_stored(lake, wanted)
+
+
+def lay_out(lake: Lake, graphs: Iterable[TokenGraph], runner: Runner) -> dict[TokenGraph, Drawing]:
+    """Each with its nodes' text, kind and state too."""
+    wanted = list(dict.fromkeys(graphs))
+    missing = [each for each in wanted if not _is_stored(lake, each)]
+    # One layout serves every κ, so each is made once, at the lowest that is asked for.
+    kappa = min([_STORED_KAPPA, *(each.kappa for each in missing)])
+    tasks = sorted(dict.fromkeys(replace(each, kappa=kappa) for each in missing), key=lambda g: -g.key.n)
+    made = dict(runner.run("layout", partial(_make, lake), tasks, len(tasks)))
+    drawings = {}
+    for each in wanted:
+        drawing = made[replace(each, kappa=kappa)] if each in missing else _read(lake, each)
+        drawings[each] = _with_edges_above(each.kappa, _labelled(lake, each.key, drawing))
+    return drawings
+
+
+def _details(wanted: TokenGraph) -> dict[Table, str]:
+    """The tables, in a drawing's order, and what sets the graph's rows apart from its capture's others."""
+    layer = f"layer {wanted.layer}"
+    return {
+        tables.GRAPH_NODES: f"{layer}, {wanted.layout}",
+        tables.GRAPH_EDGES: layer,
+        tables.ATTENTION_MAPS: layer,
+    }
+
+
+def _slots(lake: Lake, wanted: TokenGraph) -> list[Slot]:
+    capture = lake.capture(wanted.key)
+    return [table.slot(capture.id, detail) for table, detail in _details(wanted).items()]
+
+
+def _is_stored(lake: Lake, wanted: TokenGraph) -> bool:
+    catalog = lake.catalog()
+    is_covered = all(wanted.key.n in catalog.covered(slot, _VERSION) for slot in _slots(lake, wanted))
+    return is_covered and wanted.kappa >= _STORED_KAPPA
+
+
+def _read(lake: Lake, wanted: TokenGraph) -> Drawing:
+    catalog = lake.catalog()
+    return Drawing(*(lake.rows(catalog, slot).filter(n=wanted.key.n) for slot in _slots(lake, wanted)))
+
+
+def _make(lake: Lake, wanted: TokenGraph) -> tuple[TokenGraph, Drawing]:
+    key, layer, capture = wanted.key, wanted.layer, lake.capture(wanted.key)
+    attention, hidden = lake.attention(*key, layer), lake.hidden(*key, layer)
+    weights = graph.symmetrize(attention)
+    frames = _nodes(weights, hidden, wanted.layout), _edges(weights, wanted.kappa), _map(attention)
+    drawing = Drawing(
+        *(
+            table.conform(capture.id, frame.with_columns(n=key.n, layer=layer))
+            for table, frame in zip(_details(wanted), frames, strict=True)
+        )
+    )
+    if lake.storage.writable:
+        with suppress(PermissionError):  # A bucket says that it is read-only only when written to.
+            _store(lake, wanted, _with_edges_above(_STORED_KAPPA, drawing))
+    return wanted, drawing
+
+
+def _store(lake: Lake, wanted: TokenGraph, drawing: Drawing) -> None:
+    capture = lake.capture(wanted.key)
+    parts = [
+        NewPart(table, capture.id, frame, (wanted.key.n,), _VERSION, detail)
+        for (table, detail), frame in zip(_details(wanted).items(), drawing, strict=True)
+    ]
+    commit(lake, parts=parts)
+
+
+def _with_edges_above(kappa: float, drawing: Drawing) -> Drawing:
+    return drawing._replace(edges=drawing.edges.filter(pl.col("weight") > kappa / drawing.nodes.height))
+
+
+def _labelled(lake: Lake, key: Key, drawing: Drawing) -> Drawing:
+    seen = lake.rows(lake.catalog(), tables.NODES.slot(lake.capture(key).id))
+    labels = seen.select("node", "text", "kind", "state")
+    return drawing._replace(nodes=drawing.nodes.join(labels, on="node").sort("node"))
+
+
+def _nodes(weights: Array, hidden: Array, layout: Layout) -> pl.DataFrame:
+    places = np.column_stack([pictures.positions(weights, layout), pictures.colours(hidden)])
+    return (
+        pl.DataFrame(places, schema=["x", "y", "red", "green", "blue"], orient="row")
+        .with_columns(
+            cluster=pictures.clusters(weights),
+            high_frequency_share=pictures.high_frequency_shares(weights, hidden),
+            layout=pl.lit(str(layout)),
+        )
+        .with_row_index("node", offset=1)
+    )
+
+
+def _edges(weights: Array, kappa: float) -> pl.DataFrame:
+    source, target = pictures.strong_edges(weights, kappa)
+    return pl.DataFrame({"source": source + 1, "target": target + 1, "weight": weights[source, target]})
+
+
+def _map(attention: Array) -> pl.DataFrame:
+    span = math.ceil(len(attention) / _MAP_SIDE)
+    means = pictures.block_means(attention, span)
+    query, key = np.tril_indices(len(means))
+    return pl.DataFrame(
+        {"query": query * span + 1, "key": key * span + 1, "span": span, "weight": means[query, key]}
+    )

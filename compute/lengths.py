@@ -1,0 +1,41 @@
+"""Adding keys at other lengths, with no pass of the model."""
+
+import logging
+from collections import defaultdict
+
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions.records import Entry
+from attnlake.store.draft import commit
+from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.lake import Lake
+
+log = logging.getLogger("attnlake")
+
+
+def add_lengths(lake: Lake, lengths: tuple[int, ...]) -> None:
+    """Make keys of every n that a stored prompt's capture covers."""
+    catalog, entries = lake.catalog(), []
+    uncovered: dict[int, set[str]] = defaultdict(set)
+    for run, known in catalog.runs.items():
+        # A capture is known to match a prompt only as far as that prompt's own keys go.
+        usable = [entry for entry in known if _serves_shorter(catalog, entry)]
+        for n in set(lengths) - {entry.key.n for entry in known}:
+            if longer := min((e for e in usable if e.key.n > n), key=lambda e: e.key.n, default=None):
+                entries.append(Entry(key=longer.key._replace(n=n), capture=longer.capture))
+            else:
+                uncovered[n].add(run.family)
+    if uncovered:
+        message = (
+            f"No stored tensors cover n = {abridge(sorted(uncovered))} for "
+            f"{abridge(sorted(set.union(*uncovered.values())))}. Capture those with `attnlake ingest "
+            "--lengths`."
+        )
+        if uncovered.keys() - {entry.key.n for entry in [*entries, *catalog.keys.values()]}:
+            raise AttnlakeError(message)
+        log.warning(message)
+    commit(lake, entries)
+
+
+def _serves_shorter(catalog: Catalog, entry: Entry) -> bool:
+    capture, kind = catalog.captures[entry.capture], catalog.families[entry.key.family].kind
+    return capture.serves_prefixes and capture.tensors is not None and not kind.is_shuffled

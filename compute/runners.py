@@ -1,0 +1,128 @@
+"""What runs a job's tasks: this thread, this machine's cores, or a Dask cluster."""
+
+import itertools
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.runner import Result, Runner, Task
+
+Progress = Callable[[str, int, int], None]
+"""Called with a stage's name, the steps done and the steps in all."""
+
+_MOST_THREADS = 64
+"""NumPy's and SciPy's OpenBLAS builds have buffers for no more callers."""
+
+
+@dataclass(frozen=True)
+class Shard:
+    """Share `index` of `count`, counting from 0, of a job that several processes divide."""
+
+    index: int
+    count: int
+
+    @classmethod
+    def parse(cls, text: str | None) -> "Shard":
+        index, _, count = (text or "0/1").partition("/")
+        if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+            raise AttnlakeError(f"--shard {text} is not I/K with I from 0 to K − 1, such as 0/4.")
+        return cls(int(index), int(count))
+
+
+WHOLE_JOB = Shard(0, 1)
+
+
+@dataclass(frozen=True)
+class TaskRunner:
+    """A `Runner` on any `concurrent.futures` executor."""
+
+    progress: Progress | None = None
+    shard: Shard = WHOLE_JOB
+    executor: Executor | None = None
+    """None runs the tasks one after another in this thread."""
+    window: int = 256
+    """The most tasks submitted and not yet collected, which bounds memory and the work a kill can lose."""
+    is_remote: bool = False
+
+    def run(
+        self, stage: str, function: Callable[[Task], Result], tasks: Iterable[Task], total: int
+    ) -> Iterator[Result]:
+        report = self.progress if self.progress and total else lambda *_: None
+        report(stage, 0, total)
+        for done, result in enumerate(self._results(function, iter(tasks)), 1):
+            yield result
+            report(stage, done, total)
+
+    def call(self, function: Callable[[Task], Result], task: Task) -> Result:
+        [result] = self._results(function, iter([task]))
+        return result
+
+    def share(self, items: Iterable[Task]) -> list[Task]:
+        return list(items)[self.shard.index :: self.shard.count]
+
+    def _results(self, function: Callable[[Task], Result], tasks: Iterator[Task]) -> Iterator[Result]:
+        if self.executor is None:
+            yield from map(function, tasks)
+            return
+        running: set[Future[Result]] = set()
+        try:
+            while True:
+                more = itertools.islice(tasks, self.window - len(running))
+                running.update(self.executor.submit(function, task) for task in more)
+                if not running:
+                    return
+                finished, running = wait(running, return_when=FIRST_COMPLETED)
+                yield from (future.result() for future in finished)
+        except BrokenExecutor as error:
+            raise AttnlakeError(
+                "A worker died, perhaps for lack of memory. Finished work is kept: run the same command "
+                "again."
+            ) from error
+        finally:
+            for future in running:
+                future.cancel()
+
+
+@contextmanager
+def local(workers: int | None, progress: Progress | None, shard: Shard = WHOLE_JOB) -> Iterator[Runner]:
+    """One thread for each core, each with single-threaded BLAS: eigensolves gain little from more."""
+    import scipy.linalg  # noqa: F401  # Its BLAS must be loaded before its threads can be limited.
+    from threadpoolctl import threadpool_limits
+
+    if workers is not None and workers < 1:
+        raise AttnlakeError(f"--workers cannot be {workers}. Give 1 or more.")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    count = min(workers or cores, _MOST_THREADS)
+    with threadpool_limits(1, user_api="blas"), ThreadPoolExecutor(count) as executor:
+        yield TaskRunner(progress, shard, executor, window=2 * count)
+
+
+@contextmanager
+def remote(
+    scheduler: str | Executor, progress: Progress | None, shard: Shard = WHOLE_JOB
+) -> Iterator[Runner]:
+    if isinstance(scheduler, Executor):
+        yield TaskRunner(progress, shard, scheduler, is_remote=True)
+        return
+    try:
+        from distributed import Client, KilledWorker
+    except ImportError as error:
+        raise AttnlakeError("--scheduler needs the cluster extra: pip install '.[cluster]'.") from error
+    try:
+        client = Client(scheduler, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise AttnlakeError(
+            f"No Dask scheduler answers at {scheduler}. Start one with `dask scheduler`, and give the "
+            "address that it prints."
+        ) from error
+    with client:
+        try:
+            yield TaskRunner(progress, shard, client.get_executor(pure=False), window=1024, is_remote=True)
+        except KilledWorker as error:
+            raise AttnlakeError(
+                "One task killed every worker that tried it, perhaps for lack of memory. Finished work is "
+                "kept: give the workers more memory and run the same command again."
+            ) from error

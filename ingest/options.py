@@ -1,0 +1,243 @@
+"""The options of an ingest, each declared once: as a flag, a key of a study file and a Python argument.
+
+The command line reads this module to show `--help`, so it must import nothing slow.
+"""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal, TypedDict, get_args, get_type_hints
+
+from attnlake.ingest.numbers import Numbers, parse_lengths, parse_numbers
+from attnlake.store.definitions.settings import Bos, Dtype, Pool, Precision
+from attnlake.store.errors import AttnlakeError
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
+PAPER_FORECASTS = tuple(round(step / 50 * 999) for step in range(1, 50))
+
+
+@dataclass(frozen=True)
+class Option:
+    help: str
+    default: Any = None
+    """What it is if it is not given. Where None leaves the matter open, `otherwise` says what happens."""
+    otherwise: str | None = None
+    metavar: str | None = None
+    parse: Callable[[Any], Any] | None = None
+    """Checks a value and gives it its one form. Without this, the declared type does."""
+    least: int = 1
+    """The smallest number, or the fewest characters."""
+    most: int | None = None
+    needs: tuple[str, ...] = ()
+    """It has no effect unless one of these is given."""
+    is_path: bool = False
+    """In a study file, it is taken from that file's folder."""
+    has_flag: bool = True
+    is_repeatable: bool = False
+
+
+def listed(value: Any) -> tuple[Any, ...]:
+    return tuple(value) if isinstance(value, list | tuple) else (value,)
+
+
+def _names(value: Any) -> tuple[str, ...]:
+    if isinstance(value, str):
+        return tuple(name.strip() for name in value.split(","))
+    names = tuple(value) if isinstance(value, Iterable) else (value,)
+    if not all(isinstance(name, str) for name in names):
+        raise ValueError("Give a name, or a list of names")
+    return names
+
+
+def _layers(value: Any) -> tuple[int, ...]:
+    return parse_numbers(value, "--layers", least=1)
+
+
+def _forecast(value: Any) -> tuple[int, ...]:
+    match value:
+        case str("paper"):
+            return PAPER_FORECASTS
+        case str("none") | []:
+            return ()
+    return parse_numbers(value, "--forecast", least=1)
+
+
+def _tags(value: Any) -> dict[str, str]:
+    if isinstance(value, Mapping):
+        return {str(name): str(text) for name, text in value.items()}
+    tags: dict[str, str] = {}
+    for item in listed(value):
+        name, equals, text = str(item).partition("=")
+        if not (name and equals) or tags.setdefault(name, text) != text:
+            raise AttnlakeError(f"--tag {item!r} is malformed. Write each tag once, as name=value.")
+    return tags
+
+
+def _device(value: Any) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(value)):
+        raise ValueError("Choose from: auto, cpu, cuda, cuda:INDEX, mps")
+    return str(value)
+
+
+def _path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ValueError("Give the path of a file or a folder")
+    return str(os.fspath(value))
+
+
+class ModelOptions(TypedDict, total=False):
+    model: Annotated[
+        Any,
+        Option("A hub name, a folder, or a name in the lake.", otherwise=DEFAULT_MODEL),
+    ]
+    tokenizer: Annotated[Any, Option("The tokenizer of a model that is already loaded.", has_flag=False)]
+    revision: Annotated[str | None, Option("A branch, tag or commit on the hub.")]
+    label: Annotated[
+        str | None,
+        Option("The model's name in the lake, in which {model} stands for --model.", otherwise="--model"),
+    ]
+    trust_remote_code: Annotated[bool, Option("Let the checkpoint run its own code.", default=False)]
+    device: Annotated[
+        str | None, Option("cpu, cuda, cuda:INDEX or mps.", otherwise="the best there is", parse=_device)
+    ]
+    dtype: Annotated[
+        Dtype | None,
+        Option("The type that it runs in.", otherwise="float32 on a CPU, the checkpoint's on a GPU"),
+    ]
+    gpu_dtype: Annotated[
+        Dtype | None, Option("The dtype if the device turns out to be a GPU.", has_flag=False)
+    ]
+    bos: Annotated[Bos | None, Option("How to choose the lead.", otherwise="auto")]
+    lead: Annotated[
+        str | None,
+        Option("The text before the first node, special tokens included.", metavar="TEXT", least=0),
+    ]
+
+
+class CaptureOptions(TypedDict, total=False):
+    layers: Annotated[Numbers | None, Option("Layers to capture, from 1.", otherwise="all", parse=_layers)]
+    pool: Annotated[Pool | None, Option("How a number's tokens become a node.", otherwise="last")]
+    precision: Annotated[Precision | None, Option("How tensors are stored.", otherwise="as the model ran")]
+    gini: Annotated[bool | None, Option("Skip Gini for speed, or capture again what lacks it.")]
+    forecast: Annotated[
+        Numbers,
+        Option(
+            "Values of t to extrapolate from: 20,50, a range, paper or none.", default="none", parse=_forecast
+        ),
+    ]
+    tag: Annotated[
+        str | Sequence[str] | Mapping[str, object] | None,
+        Option("A tag to slice by in SQL.", metavar="NAME=VALUE", parse=_tags, is_repeatable=True),
+    ]
+    restore: Annotated[bool, Option("Capture pruned keys again.", default=False)]
+
+
+class InputOptions(TypedDict, total=False):
+    family: Annotated[
+        str | Iterable[str] | None,
+        Option("Families or suites (main, extra, shuffled, three-channel, none): a,b.", parse=_names),
+    ]
+    realizations: Annotated[int, Option("Realizations 0 to K−1.", default=3, metavar="K", most=10_000)]
+    lengths: Annotated[
+        Numbers, Option("Values of n: 60,140 or START:STOP:STEP.", default="50:400:50", parse=parse_lengths)
+    ]
+    name: Annotated[
+        str | None, Option("Your own family's name.", otherwise="the file's", needs=("series", "text"))
+    ]
+    window: Annotated[
+        int | None,
+        Option("States (1,000) or characters (12,000) in a realization.", needs=("series", "text")),
+    ]
+
+
+class SeriesOptions(InputOptions, total=False):
+    series: Annotated[
+        Any,
+        Option(
+            "Your own numbers: CSV, TSV, text, xlsx, Parquet, npy or JSON.",
+            metavar="FILE",
+            is_path=True,
+        ),
+    ]
+    column: Annotated[
+        str | int | Sequence[str | int] | None,
+        Option(
+            "Its columns, by name or number; each is a family.",
+            parse=listed,
+            needs=("series",),
+            is_repeatable=True,
+        ),
+    ]
+    channels: Annotated[
+        bool, Option("Take the columns as the channels of one family.", default=False, needs=("series",))
+    ]
+    group: Annotated[
+        str | None, Option("The id column of a table in long format.", metavar="COLUMN", needs=("series",))
+    ]
+    gaps: Annotated[
+        Literal["refuse", "drop", "interpolate"],
+        Option("What to do with missing values.", default="refuse", needs=("series",)),
+    ]
+    decimal: Annotated[
+        Literal[".", ","] | None,
+        Option("The decimal mark, where the file leaves it open.", needs=("series",)),
+    ]
+    header: Annotated[bool | None, Option("Whether the first row holds names.", needs=("series",))]
+    skip_rows: Annotated[int, Option("Lines to pass over at the top.", default=0, least=0, needs=("series",))]
+    sheet: Annotated[str | None, Option("The sheet of a workbook.", needs=("series",))]
+
+
+class TextOptions(InputOptions, total=False):
+    text: Annotated[
+        str | os.PathLike[str] | None,
+        Option(
+            "Your own prose or code: a file, a folder, JSON Lines or Parquet.",
+            metavar="PATH",
+            parse=_path,
+            is_path=True,
+        ),
+    ]
+    clean: Annotated[
+        Literal["auto", "prose", "code"], Option("How to clean the text.", default="auto", needs=("text",))
+    ]
+
+
+class Options(ModelOptions, CaptureOptions, SeriesOptions, TextOptions, total=False):
+    """All of them. What a model's name is bound to is inherited from the lake, unless it is given."""
+
+
+_HEADINGS = {
+    ModelOptions: "The model",
+    InputOptions: "The inputs",
+    SeriesOptions: "Your own series",
+    TextOptions: "Your own text",
+    CaptureOptions: "What is kept",
+}
+
+
+@dataclass(frozen=True)
+class Declared:
+    """An option, with what its declaration adds."""
+
+    name: str
+    type: Any
+    option: Option
+    heading: str
+    """That of its concern."""
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+
+def _declared() -> dict[str, Declared]:
+    found: dict[str, Declared] = {}
+    for concern, heading in _HEADINGS.items():
+        for name, annotation in get_type_hints(concern, include_extras=True).items():
+            type_, option = get_args(annotation)
+            found.setdefault(name, Declared(name, type_, option, heading))
+    return found
+
+
+DECLARED = _declared()

@@ -1,0 +1,97 @@
+"""One step of a study: a set of options, checked against their declarations and completed."""
+
+import functools
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, cast
+
+from pydantic import Field, TypeAdapter, ValidationError
+
+from attnlake.ingest.options import DECLARED, Options
+from attnlake.store.definitions.arrays import LayerArray, optional_arrays, required_arrays
+from attnlake.store.errors import AttnlakeError, suggest
+
+
+@dataclass(frozen=True)
+class Step:
+    options: Options
+    """Every one, at its default if it was not given. Below, in their one form, are those that have many."""
+    families: tuple[str, ...]
+    lengths: tuple[int, ...]
+    layers: tuple[int, ...] | None
+    forecast: tuple[int, ...]
+    tags: Mapping[str, str]
+
+    @property
+    def demanded_arrays(self) -> frozenset[LayerArray]:
+        """A stored capture that lacks one of these is made again."""
+        return required_arrays() | {array for array in optional_arrays() if self.options.get(array.name)}
+
+    @property
+    def arrays(self) -> frozenset[LayerArray]:
+        """Those that a new capture gets."""
+        left_open = [array for array in optional_arrays() if self.options.get(array.name) is None]
+        return self.demanded_arrays | {array for array in left_open if array.by_default}
+
+
+def read_step(values: Mapping[str, Any], where: str = "") -> Step:
+    """A value of None counts as not given."""
+    given = {name: value for name, value in values.items() if value is not None}
+    if "bos" in given and "lead" in given:
+        raise AttnlakeError(f"{where}--bos and --lead both choose the lead. Give one of them.")
+    defaults = {name: declared.option.default for name, declared in DECLARED.items()}
+    try:
+        read = {name: _read(name, value) for name, value in (defaults | given).items()}
+    except AttnlakeError as error:
+        raise AttnlakeError(f"{where}{error}") from error
+    return Step(
+        cast(Options, read),
+        families=read["family"] or (),
+        lengths=read["lengths"],
+        layers=read["layers"],
+        forecast=read["forecast"],
+        tags=read["tag"] or {},
+    )
+
+
+def check_needs(given: Mapping[str, Any]) -> None:
+    for name in sorted(given):
+        needs = DECLARED[name].option.needs
+        if needs and not any(other in given for other in needs):
+            flags = " or ".join(DECLARED[other].flag for other in needs)
+            raise AttnlakeError(
+                f"{DECLARED[name].flag} has no effect without {flags}. Give one, or leave it out."
+            )
+
+
+def _read(name: str, value: Any) -> Any:
+    if name not in DECLARED:
+        raise AttnlakeError(f"There is no option {name!r}. {suggest(name, DECLARED)}")
+    if value is None:
+        return None
+    parse = DECLARED[name].option.parse or _adapter(name).validate_python
+    try:
+        return parse(value)
+    except ValueError as error:
+        raise AttnlakeError(f"{name} cannot be {value!r}. {_reason(error, value)}") from error
+
+
+@functools.cache
+def _adapter(name: str) -> TypeAdapter[Any]:
+    declared = DECLARED[name]
+    least, most = declared.option.least, declared.option.most
+    if declared.type in (int, int | None):
+        return TypeAdapter(Annotated[int, Field(strict=True, ge=least, le=most)])
+    if declared.type in (str, str | None):
+        return TypeAdapter(Annotated[str, Field(min_length=least)])
+    return TypeAdapter(declared.type)
+
+
+def _reason(error: ValueError, value: Any) -> str:
+    if not isinstance(error, ValidationError):
+        return f"{error}."
+    problem = error.errors()[0]
+    if problem["type"] == "literal_error":
+        return suggest(str(value), re.findall(r"'([^']*)'", problem["ctx"]["expected"]))
+    return f"{problem['msg']}."

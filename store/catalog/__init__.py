@@ -1,0 +1,1 @@
+"""Which records a lake holds now: its commits, and what they add up to."""

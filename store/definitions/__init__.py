@@ -1,0 +1,1 @@
+"""What a lake can hold, each thing defined once: records, tables, arrays, kinds and graph variants."""

@@ -1,0 +1,35 @@
+"""Columns, each with its type and its meaning."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+
+@dataclass(frozen=True)
+class Column:
+    dtype: pl.DataType
+    meaning: str = ""
+    """Views that hand the column on are documented with this. One that no view shows needs none."""
+
+
+Columns = Mapping[str, Column]
+
+INTEGER, LONG, REAL, TEXT, BOOLEAN = pl.Int32(), pl.Int64(), pl.Float64(), pl.String(), pl.Boolean()
+INTEGERS, REALS = pl.List(INTEGER), pl.List(pl.Float32)
+
+MODEL = {"model": Column(TEXT, "The model's name in the lake.")}
+FAMILY = {"family": Column(TEXT, "The family of inputs.")}
+SOURCE = FAMILY | {"realization": Column(INTEGER, "Which input of the family, from 0.")}
+RUN = MODEL | SOURCE
+CAPTURE = {"capture_id": Column(TEXT, "The forward pass, named by a hash of its settings and tokens.")}
+N = {"n": Column(INTEGER, "The number of nodes in the prompt.")}
+GRAPH = N | {"layer": Column(INTEGER, "The layer, from 1.")}
+
+
+def frame_of(columns: Columns, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+    """These columns, out of rows that may have more. A row that lacks one is a KeyError, never a null."""
+    return pl.DataFrame(
+        [pl.Series(name, [row[name] for row in rows], column.dtype) for name, column in columns.items()]
+    )

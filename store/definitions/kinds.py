@@ -1,0 +1,39 @@
+"""The kinds of family. Code and views ask a kind for its traits, and never for its name."""
+
+from dataclasses import dataclass
+
+NO_CHANNELS = 0
+"""What text has in place of the count of numbers in a state."""
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    is_generated: bool = False
+    """attnlake makes its data. Otherwise they are windows of a user's."""
+    is_main: bool = False
+    """The paper's claims are judged on it."""
+    is_control: bool = False
+    """It is the main suite with one thing changed, and is charted apart."""
+    is_shuffled: bool = False
+    """Each n has an order of its own, so a shorter prompt is no prefix of a longer one."""
+    is_text: bool = False
+    """A node is a token, and there are no states."""
+
+    def __str__(self) -> str:
+        return self.name
+
+
+KINDS = (
+    MAIN := Kind("main", is_generated=True, is_main=True),
+    LOGISTIC := Kind("logistic", is_generated=True),
+    EXTRA := Kind("extra", is_generated=True),
+    SERIES := Kind("series"),
+    TEXT := Kind("text", is_text=True),
+    CODE := Kind("code", is_text=True),
+    SHUFFLED := Kind("shuffled", is_generated=True, is_control=True, is_shuffled=True),
+    THREE_CHANNEL := Kind("three-channel", is_generated=True, is_control=True),
+)
+"""In the order in which reports list them."""
+
+BY_NAME = {kind.name: kind for kind in KINDS}

@@ -1,0 +1,285 @@
+"""What the catalog can say. These classes are the JSON of a commit, so they are part of the format."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
+
+from attnlake.store.definitions import kinds
+from attnlake.store.definitions.arrays import LayerArray, optional_arrays, required_arrays
+from attnlake.store.definitions.settings import AttentionPath, Bos, Dtype, Pool, Precision
+from attnlake.store.keys import Key, RunId, SourceId
+
+OTHER_BEHAVIOUR = "the same weights give other outputs, as they do under a hook or with an adapter switched"
+
+_SKETCH_TOLERANCE = 2e-3
+
+
+class Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True, validate_by_name=True, serialize_by_alias=True)
+
+
+class Behaviour(Frozen):
+    """What a loaded model did with a fixed prompt. Hooks and switches change it, and leave the weights."""
+
+    sketch: tuple[float, ...]
+    """Random projections of its log-probabilities, scaled so that each moves about as far as they do."""
+    hooked: bool
+    """It had forward hooks of the user's own, which may act on other prompts than this one."""
+
+    def matches(self, other: "Behaviour") -> bool:
+        return all(abs(a - b) <= _SKETCH_TOLERANCE for a, b in zip(self.sketch, other.sketch, strict=True))
+
+
+class Model(Frozen):
+    """A model's name, bound to one checkpoint, one lead and one set of capture settings."""
+
+    type: Literal["model"] = "model"
+    name: str
+    checkpoint: str
+    """Where it was first loaded from. A folder may move, so the revision is what identifies it."""
+    revision: str
+    dtype: Dtype
+    bos: Bos | Literal["custom"]
+    """The option that picked the lead. It is no part of what the name means."""
+    pool: Pool
+    precision: Precision
+    layers: tuple[int, ...] | None
+    """The layers asked for; None is all that have attention."""
+    lead: tuple[int, ...] | None = None
+    """The tokens before the first node; None until they are chosen."""
+    lead_text: str | None = None
+    behaviour: Behaviour | None = None
+
+    @property
+    def id(self) -> str:
+        return self.name
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(include={"revision", "dtype", "pool", "precision", "layers"})
+
+    def differences(self, other: "Model") -> list[str]:
+        """In words, what the two mean differently. This one is `there`, and the other `here`."""
+        found = [
+            f"{setting} is {value or 'all'} there and {other.settings[setting] or 'all'} here"
+            for setting, value in self.settings.items()
+            if value != other.settings[setting]
+        ]
+        if self.lead is not None and other.lead is not None and self.lead != other.lead:
+            found.append(f"the lead is {self.shown_lead} there and {other.shown_lead} here")
+        if not found and self.behaviour and other.behaviour and not self.behaviour.matches(other.behaviour):
+            found.append(OTHER_BEHAVIOUR)
+        return found
+
+    @property
+    def shown_lead(self) -> str:
+        if not self.lead:
+            return "nothing"
+        return f"the tokens {list(self.lead)}" if self.lead_text is None else repr(self.lead_text)
+
+    def completed_by(self, other: "Model") -> "Model":
+        """With what the other record of the same model knows, and an earlier release did not keep."""
+        unknown = [name for name in ("lead", "lead_text", "behaviour") if getattr(self, name) is None]
+        return self.model_copy(update={name: getattr(other, name) for name in unknown})
+
+
+class Family(Frozen):
+    type: Literal["family"] = "family"
+    name: str
+    kind: Annotated[kinds.Kind, PlainValidator(lambda kind: kinds.BY_NAME[str(kind)]), PlainSerializer(str)]
+    complexity_rank: int | None = None
+    channels: int = 1
+    """Numbers in a state."""
+
+    @property
+    def id(self) -> str:
+        return self.name
+
+
+class Source(Frozen):
+    """A (family, realization), bound to its states or characters."""
+
+    type: Literal["source"] = "source"
+    family: str
+    realization: int
+    digest: str
+    length: int
+    origin: str
+
+    @property
+    def id(self) -> SourceId:
+        return SourceId(self.family, self.realization)
+
+
+class Tensors(Frozen):
+    """Where a capture's Zarr group lies."""
+
+    folder: str
+    size: int
+    metadata_crc: int
+
+
+class Provenance(Frozen):
+    time: str
+    device: str
+    attention_path: AttentionPath = Field(validation_alias="path", serialization_alias="path")
+    versions: dict[str, str]
+    underflowed_rows: int = 0
+    """Rows of single heads left out because the general path saw no weight off the lead in them."""
+
+
+class Capture(Frozen):
+    """One forward pass."""
+
+    type: Literal["capture"] = "capture"
+    id: str
+    first_key: Key
+    n: int
+    lead: tuple[int, ...]
+    """The tokens before the first node."""
+    channels: int
+    serves_prefixes: bool
+    layers: tuple[int, ...]
+    arrays: frozenset[LayerArray] = Field(exclude=True)
+    """In a commit, each optional one is a boolean under its own name."""
+    provenance: Provenance
+    tensors: Tensors | None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_arrays(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        flagged = {array for array in optional_arrays() if fields.get(array.name)}
+        return {"arrays": required_arrays() | flagged} | fields
+
+    @model_serializer(mode="wrap")
+    def _write_arrays(self, others: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {**others(self), **{array.name: array in self.arrays for array in optional_arrays()}}
+
+    @property
+    def is_text(self) -> bool:
+        return self.channels == kinds.NO_CHANNELS
+
+    def holds(self, arrays: frozenset[LayerArray]) -> bool:
+        return self.tensors is not None and arrays <= self.arrays
+
+    def without_tensors(self) -> "Capture":
+        return self.model_copy(update={"tensors": None})
+
+    @property
+    def path(self) -> str:
+        """The tensors' folder; empty if there are none."""
+        return self.tensors.folder if self.tensors else ""
+
+    def __str__(self) -> str:
+        return f"capture {self.id} ({self.first_key})"
+
+
+class Entry(Frozen):
+    """A key and the capture that serves it."""
+
+    type: Literal["key"] = "key"
+    key: Key
+    capture: str
+    pruned: bool = False
+    """The key has given up its claim on the capture's tensors."""
+
+    @property
+    def id(self) -> Key:
+        return self.key
+
+
+class Tag(Frozen):
+    type: Literal["tag"] = "tag"
+    model: str
+    family: str
+    realization: int
+    name: str
+    value: str
+
+    @property
+    def run(self) -> RunId:
+        return RunId(self.model, self.family, self.realization)
+
+    @property
+    def id(self) -> tuple[RunId, str]:
+        return self.run, self.name
+
+
+OwnerId = str | RunId | SourceId
+"""What rows belong to: a capture, by its id; a run; or a source."""
+
+
+class Slot(Frozen):
+    """The share of a table that belongs to one owner."""
+
+    table: str
+    capture: str | None = None
+    model: str | None = None
+    family: str | None = None
+    realization: int | None = None
+    detail: str = Field(default="", validation_alias="variant", serialization_alias="variant")
+    """Divides the share further, as by layer and layout."""
+
+    @classmethod
+    def of(cls, table: str, owner: OwnerId, detail: str = "") -> "Slot":
+        if isinstance(owner, str):
+            return cls(table=table, capture=owner, detail=detail)
+        return cls(table=table, detail=detail, **owner._asdict())
+
+    @property
+    def owner(self) -> OwnerId:
+        if self.capture is not None:
+            return self.capture
+        assert self.family is not None
+        assert self.realization is not None
+        if self.model is None:
+            return SourceId(self.family, self.realization)
+        return RunId(self.model, self.family, self.realization)
+
+
+WHOLE = (0,)
+"""What a part covers if its table is not divided."""
+
+
+class Part(Frozen):
+    """One immutable Parquet file."""
+
+    type: Literal["part"] = "part"
+    slot: Slot
+    covers: tuple[int, ...]
+    """The values that it holds of the column that divides its table."""
+    version: str
+    path: str
+    size: int
+    crc: int
+    stamp: str
+    """The file's modification time or ETag when it was written."""
+
+    @property
+    def id(self) -> str:
+        return self.path
+
+
+Record = Annotated[Model | Family | Source | Capture | Entry | Tag | Part, Field(discriminator="type")]
+
+
+class Change(Frozen):
+    """One commit: drops first, then puts. A put replaces the record of the same type and id."""
+
+    put: tuple[Record, ...] = ()
+    drop: tuple[Record, ...] = ()
+    abandon: tuple[str, ...] = ()
+    """Uncommitted paths that are about to be deleted, and that no later commit may name."""
+    time: float = 0.0
+
+    def __bool__(self) -> bool:
+        return bool(self.put or self.drop or self.abandon)

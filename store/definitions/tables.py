@@ -1,0 +1,266 @@
+"""The Parquet tables. Writing, merging, verifying and the views' documentation all go by these definitions.
+
+A released table keeps its columns. New ones go in a new table.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any
+
+import polars as pl
+
+from attnlake.store.definitions import columns
+from attnlake.store.definitions.columns import GRAPH, INTEGER, INTEGERS, REAL, REALS, TEXT, Column, Columns
+from attnlake.store.definitions.records import Family, OwnerId, Slot
+from attnlake.store.definitions.variants import VARIANTS, Variant
+
+_USER_PREFIX = "user_"
+
+
+class Owner(Enum):
+    """What a table's rows belong to, and go with; as the columns that name it."""
+
+    SOURCE = columns.SOURCE
+    RUN = columns.RUN
+    CAPTURE = columns.CAPTURE
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str
+    owner: Owner
+    columns: Columns = field(compare=False)
+    """Those after the owner's."""
+    covers: str | None = "n"
+    """The column by whose values an owner's rows are divided into parts; None if one part holds them all."""
+    is_essential: bool = False
+    """Without its rows the owner means nothing, and must be made afresh."""
+    is_bulky: bool = False
+    """Its rows hold long lists of floats."""
+    user_name: str | None = None
+    """The name that a user gave it. It then has whatever further columns their one function returns."""
+
+    @property
+    def all_columns(self) -> Columns:
+        return {**self.owner.value, **self.columns}
+
+    def slot(self, owner: OwnerId, detail: str = "") -> Slot:
+        return Slot.of(self.name, owner, detail)
+
+    def frame(self, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
+        """Its columns after the owner's, out of rows that may hold other tables' too."""
+        if self.user_name is None:
+            return columns.frame_of(self.columns, rows)
+        returned = {name: Column(REAL) for row in rows for name in row if name not in self.columns}
+        blank = dict.fromkeys(returned)  # A user's function need not return the same names each time.
+        return columns.frame_of({**self.columns, **returned}, [{**blank, **row} for row in rows])
+
+    def conform(self, owner: OwnerId, frame: pl.DataFrame) -> pl.DataFrame:
+        """The owner's columns and then its own, in their types. One that the frame lacks is an error."""
+        values = [owner] if isinstance(owner, str) else owner
+        names = zip(self.owner.value, values, strict=True)
+        frame = frame.with_columns(pl.lit(value).alias(name) for name, value in names)
+        defined = [pl.col(name).cast(column.dtype) for name, column in self.all_columns.items()]
+        return frame.select(*defined, *([pl.exclude(self.all_columns)] if self.user_name else []))
+
+
+BUILT_IN: dict[str, Table] = {}
+
+
+def define(table: Table) -> Table:
+    BUILT_IN[table.name] = table
+    return table
+
+
+def user_table(name: str) -> Table:
+    return Table(_USER_PREFIX + name, Owner.CAPTURE, GRAPH, user_name=name)
+
+
+def table_named(name: str) -> Table | None:
+    """None for one that a later release added."""
+    user_name = name.removeprefix(_USER_PREFIX)
+    if user_name != name and user_name.isidentifier():
+        return user_table(user_name)
+    return BUILT_IN.get(name)
+
+
+def data_table(family: Family) -> Table:
+    """Where the data of a family's realizations are."""
+    return TEXTS if family.kind.is_text else STATES
+
+
+def for_variant(table: Table, variant: Variant) -> Table:
+    return replace(table, name=variant.prefix + table.name)
+
+
+_STATE = {
+    "t": Column(INTEGER, "The state's place in the sequence, from 1."),
+    "channel": Column(INTEGER, "The number's place in its state, from 1."),
+    "state": Column(INTEGER, "The number, 0 to 999."),
+}
+_NODE = {"node": Column(INTEGER, "The node's place in the prompt, from 1.")}
+_CHARACTERS = {"text": Column(TEXT, "Its characters.")}
+
+STATES = define(
+    Table(
+        "states",
+        Owner.SOURCE,
+        {
+            **_STATE,
+            "low": Column(REAL, "The value that became state 50."),
+            "high": Column(REAL, "The value that became state 950."),
+        },
+        covers=None,
+    )
+)
+TEXTS = define(Table("texts", Owner.SOURCE, _CHARACTERS, covers=None))
+NODES = define(
+    Table(
+        "nodes",
+        Owner.CAPTURE,
+        {
+            **_NODE,
+            **_CHARACTERS,
+            "kind": Column(TEXT, "`number`, `separator`, or `token` for text."),
+            **_STATE,
+            "tokens": Column(INTEGERS, "The node's token ids."),
+            "prompt_id": Column(TEXT, "A hash of the prompt up to this node."),
+        },
+        covers=None,
+        is_essential=True,
+    )
+)
+DIAGNOSTICS = define(
+    Table(
+        "diagnostics",
+        Owner.CAPTURE,
+        {
+            **GRAPH,
+            "fiedler": Column(REAL, "The second smallest eigenvalue of the normalized Laplacian."),
+            "hfer": Column(REAL, "The share of the energy in modes above ⌊n/2⌋."),
+            "spectral_entropy": Column(REAL, "−Σ p ln p over the modes' shares of the energy."),
+            "effective_support": Column(
+                REAL, "The exponential of the spectral entropy, taken in each layer."
+            ),
+            "normalized_eigenvalues": Column(REALS, "The smallest of the normalized Laplacian, ascending."),
+        },
+    )
+)
+MODES = define(
+    Table(
+        "modes",
+        Owner.CAPTURE,
+        {
+            **GRAPH,
+            "eigenvalues": Column(REALS, "Of the combinatorial Laplacian, ascending."),
+            "energies": Column(REALS, "‖uᵀX‖² for each mode u."),
+            "total_energy": Column(REAL, "Their sum."),
+        },
+        is_bulky=True,
+    )
+)
+for _variant in VARIANTS:
+    define(for_variant(DIAGNOSTICS, _variant))
+    define(for_variant(MODES, _variant))
+BASELINES = define(
+    Table(
+        "baselines",
+        Owner.CAPTURE,
+        {
+            **GRAPH,
+            "gini": Column(
+                REAL,
+                "The Gini coefficient of a head's row, scaled to [0, 1], averaged over heads and rows 2 "
+                "to n.",
+            ),
+            "sink_mass": Column(
+                REAL, "The weight on the lead before renormalising, averaged over heads and rows."
+            ),
+            "positional_hfer": Column(
+                REAL, "`hfer` with the DCT-II along nodes in place of the graph's modes."
+            ),
+            "positional_support": Column(
+                REAL, "`effective_support` with the DCT-II along nodes in place of the graph's modes."
+            ),
+        },
+    )
+)
+HUBS = define(
+    Table(
+        "hubs",
+        Owner.CAPTURE,
+        {
+            **GRAPH,
+            "hub_share": Column(REAL, "The largest mean weight that one node gets from the rows i > ⌊n/2⌋."),
+            "hub_node": Column(INTEGER, "The node that gets it, from 1."),
+        },
+    )
+)
+SVD = define(
+    Table(
+        "svd",
+        Owner.CAPTURE,
+        {**GRAPH, "energy_shares": Column(REALS, "Each singular value's share of ‖X‖², descending.")},
+    )
+)
+FORECASTS = define(
+    Table(
+        "forecasts",
+        Owner.RUN,
+        {
+            "t": Column(INTEGER, "How many states the model has seen."),
+            "target": Column(INTEGER, "The true next state."),
+            "log_probabilities": Column(REALS, "Of 000 to 999, normalised over them."),
+            "numeric_mass": Column(
+                REAL, "The probability of all 1,000 numbers together, before normalising."
+            ),
+        },
+        covers="t",
+    )
+)
+GRAPH_NODES = define(
+    Table(
+        "graph_nodes",
+        Owner.CAPTURE,
+        {
+            **GRAPH,
+            "layout": Column(TEXT, "The method, iterations and jitter."),
+            **_NODE,
+            "cluster": Column(INTEGER, "The node's Louvain community, from 1."),
+            "x": Column(REAL, "The position across, in [−1, 1]."),
+            "y": Column(REAL, "The position up, in [−1, 1]."),
+            "red": Column(REAL, "The first SVD coordinate of the hidden state, scaled to [0, 1]."),
+            "green": Column(REAL, "The second."),
+            "blue": Column(REAL, "The third."),
+            "high_frequency_share": Column(
+                REAL, "The node's share of the energy in the top half of the modes. They sum to `hfer`."
+            ),
+        },
+    )
+)
+GRAPH_EDGES = define(
+    Table(
+        "graph_edges",
+        Owner.CAPTURE,
+        {
+            **GRAPH,
+            "source": Column(INTEGER, "The earlier node."),
+            "target": Column(INTEGER, "The later node."),
+            "weight": Column(REAL, "The entry of W = (A + Aᵀ)/2."),
+        },
+    )
+)
+ATTENTION_MAPS = define(
+    Table(
+        "attention_maps",
+        Owner.CAPTURE,
+        {
+            **GRAPH,
+            "query": Column(INTEGER, "The first attending node of the square."),
+            "key": Column(INTEGER, "The first attended node of the square."),
+            "span": Column(INTEGER, "The square's side, in nodes."),
+            "weight": Column(REAL, "The mean attention over the square's causal entries."),
+        },
+    )
+)

@@ -1,0 +1,1 @@
+"""The bytes: paths, disks and buckets, Parquet parts and Zarr groups."""

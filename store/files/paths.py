@@ -1,0 +1,76 @@
+"""Every path in a lake."""
+
+import functools
+import os
+import re
+import secrets
+import socket
+from pathlib import Path
+
+from attnlake.store.keys import Key, digest
+
+FORMAT_VERSION = 1
+MARKER = "lake.json"
+HEAD = "lake.head"
+DATABASE = "lake.duckdb"
+DATABASE_STAMP = "lake.duckdb.stamp"
+REPORT = "report.html"
+CATALOG = "catalog"
+TENSORS = "tensors"
+TABLES = "tables"
+DAMAGED = "damaged"
+SCRATCH = ".scratch"
+
+_FRESH = r"([0-9a-f]{8})-(\d+)-[0-9a-f]{12}"
+_UNIT = re.compile(rf"(?:{TENSORS}/(?:[^/]+/){{3}}\d+-|{TABLES}/[^/]+/|\{SCRATCH}/){_FRESH}[^/]*")
+
+
+def commit_file(number: int, suffix: str = "json") -> str:
+    return f"{CATALOG}/{number:08d}.{suffix}"
+
+
+def tensor_folder(key: Key) -> str:
+    return f"{TENSORS}/{_slug(key.model)}/{_slug(key.family)}/{key.realization}/{key.n}-{_fresh()}.zarr"
+
+
+def table_file(table: str) -> str:
+    return f"{TABLES}/{_slug(table)}/{_fresh()}.parquet"
+
+
+def scratch_file() -> str:
+    return f"{SCRATCH}/{_fresh()}"
+
+
+def unit_of(file: str) -> str | None:
+    """The tensor folder, table file or scratch file that a file is part of; None if it is not ours."""
+    match = _UNIT.match(file)
+    return match[0] if match else None
+
+
+def writer_is_dead(unit: str) -> bool:
+    """True only if a process of this very machine named the path, and no longer runs."""
+    host, pid = re.findall(_FRESH, unit)[-1]
+    if os.name != "posix" or host != _host():
+        return False
+    try:
+        os.kill(int(pid), 0)
+    except OSError as error:
+        return isinstance(error, ProcessLookupError)
+    return False
+
+
+def _slug(name: str) -> str:
+    """A readable, harmless folder name. Two names may share one: the fresh name inside keeps them apart."""
+    return re.sub(r"[^a-z0-9._-]+", "_", name.lower())[:60].strip(".") or "_"
+
+
+def _fresh() -> str:
+    return f"{_host()}-{os.getpid()}-{secrets.token_hex(6)}"
+
+
+@functools.cache
+def _host() -> str:
+    """Names the space in which a process id means something: containers can share a host name."""
+    boot, namespace = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
+    details = (boot.read_text(), namespace.stat().st_ino) if boot.exists() and namespace.exists() else ()
+    return digest(socket.gethostname(), *details)[:8]

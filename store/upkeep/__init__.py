@@ -1,0 +1,1 @@
+"""Looking after a lake: counting, checking, pruning and merging it."""

@@ -1,0 +1,133 @@
+"""A thing that is defined in its one place is known everywhere."""
+
+import dataclasses
+
+import numpy as np
+import polars as pl
+import pytest
+import zarr
+
+import lakes
+from attnlake import api
+from attnlake.compute import analyses
+from attnlake.compute.analyses import Analysis
+from attnlake.compute.spectral import variants
+from attnlake.ingest.model.pooling import Pooling
+from attnlake.ingest.options import DECLARED, Declared, Option
+from attnlake.queries import schema
+from attnlake.store import DamageError, Lake
+from attnlake.store.definitions import arrays, tables
+from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, LayerArray
+from attnlake.store.definitions.columns import GRAPH, INTEGER, REAL, Column
+from attnlake.store.definitions.variants import VARIANTS
+from attnlake.store.draft import commit
+from attnlake.store.files.parts import NewPart
+
+KEY = ("tiny", "logistic-3.9", 1, 10)
+SELF_WEIGHTS = tables.Table(
+    "self_weights",
+    tables.Owner.CAPTURE,
+    {**GRAPH, "node": Column(INTEGER, "The node."), "weight": Column(REAL, "What it gives itself.")},
+)
+VIEW = """
+-- How much does each node attend to itself?
+-- One row for each (key, layer, node).
+--   excess: Over a uniform row's.
+create view self_weights as
+select model, family, realization, n, layer, node, weight, weight - 1 / node as excess
+from stored.keys
+join stored.self_weights using (capture_id, n);
+"""
+
+
+def self_weights(layer):
+    return [{"node": node, "weight": float(w)} for node, w in enumerate(layer.attention.diagonal(), 1)]
+
+
+@pytest.fixture
+def add_table(monkeypatch):
+    """Gives the product one more table and its view, and takes the analysis that fills it."""
+    standard, script = analyses.analyses(), schema.script()
+    monkeypatch.setitem(tables.BUILT_IN, SELF_WEIGHTS.name, SELF_WEIGHTS)
+    monkeypatch.setattr(schema, "script", lambda: script + VIEW)
+    schema.views.cache_clear()
+    yield lambda analysis: monkeypatch.setattr(analyses, "analyses", lambda *_: [*standard, analysis])
+    schema.views.cache_clear()
+
+
+def test_a_table_needs_its_definition_its_analysis_and_its_view(lake, tmp_path, add_table):
+    add_table(Analysis((SELF_WEIGHTS,), (ATTENTION,), self_weights))
+    assert api.status(lake).pending_keys == 12
+    api.compute(lake)
+    api.merge(tmp_path / "copy", lake)
+    query = f"select weight from self_weights where (model, family, realization, n) = {KEY} and layer = 2"
+    found = api.sql(tmp_path / "copy", f"{query} order by node")["weight"]
+    np.testing.assert_array_equal(found, Lake(lake).attention(*KEY, 2).diagonal())
+    assert "- `weight`: What it gives itself.\n- `excess`: Over a uniform row's." in api.schema(lake)
+    lakes.flip(min((lake / "tables/self_weights").iterdir()))
+    assert len(api.verify(lake, repair=True).problems) == 1
+    api.prune(lake, remove=True)
+    assert lakes.contents(lake / "tables") == {}
+
+
+@pytest.mark.parametrize(
+    ("reads", "measure", "lacking"),
+    [((ATTENTION,), lambda layer: [{"node": 1}], "weight"), ((HIDDEN,), self_weights, "attention")],
+)
+def test_an_analysis_fails_if_it_omits_a_column_or_reads_what_it_did_not_declare(
+    lake, add_table, reads, measure, lacking
+):
+    add_table(Analysis((SELF_WEIGHTS,), reads, measure))
+    with pytest.raises(KeyError, match=lacking):
+        api.compute(lake, recompute=True)
+    assert api.sql(lake, "from self_weights").is_empty()
+
+
+def test_a_frame_that_lacks_a_column_is_not_committed(lake):
+    capture, before = Lake(lake).capture(KEY), lakes.contents(lake)
+    frame = pl.DataFrame({"n": [10], "layer": [1], "hub_share": [0.5]})
+    with pytest.raises(pl.exceptions.ColumnNotFoundError, match="hub_node"):
+        commit(Lake(lake), parts=[NewPart(tables.HUBS, capture.id, frame, (10,), replace=True)])
+    assert lakes.contents(lake) == before
+
+
+def test_an_optional_array_needs_its_definition_its_option_and_the_code_that_makes_it(
+    lake, model, tmp_path, monkeypatch
+):
+    squares = LayerArray("squares", ("node", "node"), is_optional=True, by_default=False)
+    monkeypatch.setattr(arrays, "LAYER_ARRAYS", (*arrays.LAYER_ARRAYS, squares))
+    monkeypatch.setitem(DECLARED, "squares", Declared("squares", bool | None, Option("Keep A²."), ""))
+    stock = Pooling.attention
+
+    def attention(pooling, heads):
+        made = stock(pooling, heads)
+        return made | {squares: made[ATTENTION] ** 2} if squares in pooling._arrays else made
+
+    monkeypatch.setattr(Pooling, "attention", attention)
+    assert (api.verify(lake).problems, api.ingest(lake, model=model, **lakes.SMALL).captures) == ((), 0)
+    plain, larger = (
+        api.ingest(tmp_path / "new", model=model, dry_run=True, squares=wanted, **lakes.SMALL).disk_bytes
+        for wanted in (None, True)
+    )
+    assert larger - plain == 5 * 2 * 4 * (24 * 25 // 2)
+    assert [api.ingest(lake, model=model, squares=True, **lakes.SMALL).captures for _ in range(2)] == [5, 0]
+    api.merge(tmp_path / "copy", lake)
+    copy = Lake(tmp_path / "copy")
+    folder = tmp_path / "copy" / copy.capture(KEY).path
+    np.testing.assert_array_equal(zarr.open(folder)["squares"][1, :10, :10], copy.attention(*KEY, 2) ** 2)
+    lakes.flip(folder / "squares/c.0.0.0")
+    with pytest.raises(DamageError, match="squares"):
+        copy.tensors(copy.capture(KEY)).check()
+
+
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
+def test_each_graph_variant_has_a_function_and_fills_its_views(lake, cli, variant):
+    assert cli("compute", "--graph", variant.name, "--lake", lake).exit_code == 0
+    attention, _ = getattr(variants, variant.name)(Lake(lake).attention(*KEY, 1), Lake(lake).hidden(*KEY, 1))
+    modes = api.sql(lake, f"from {variant.prefix}modes where (model, family, realization, n) = {KEY}")
+    assert modes.height == 2 * len(attention)
+
+
+def test_every_column_of_a_table_is_explained():
+    columns = [column for table in tables.BUILT_IN.values() for column in table.all_columns.values()]
+    assert [dataclasses.astuple(column) for column in columns if not column.meaning] == []
