@@ -56,7 +56,7 @@ def test_table_1_comes_out_of_sql_with_the_published_values(tmp_path):
     samples = [families.generate(family, j) for family in families.SUITES["main"] for j in range(20)]
     assert len({sample.content for sample in samples}) == 138
     commit(
-        Lake.create(tmp_path), [r for s in samples for r in (s.family, s.source)], [s.rows() for s in samples]
+        Lake.create(tmp_path), [r for s in samples for r in (s.family, s.source)], [s.part() for s in samples]
     )
     *rows, lorenz = api.sql(tmp_path, "select entropy_bits_mean, entropy_bits_std from table_1").rows()
     assert [(round(mean, 3), round(std, 3)) for mean, std in rows] == ENTROPY

@@ -33,7 +33,7 @@ def test_prose_is_cleaned_and_code_keeps_its_whitespace(tmp_path):
         "Café &amp; tea,\r\n\r\n  twice.\nCopyright 2020 Someone\n".encode("cp1252")
     )
     (tmp_path / "a.py").write_bytes("if x:\r\n\ty = '&amp;'\x07\r\n".encode("utf-16"))
-    assert [(s.family.kind, s.data) for name in ("a.txt", "a.py") for s in read(tmp_path / name)] == [
+    assert [(s.family.kind.name, s.data) for name in ("a.txt", "a.py") for s in read(tmp_path / name)] == [
         ("text", "Café & tea, twice."),
         ("code", "if x:\n\ty = '&amp;'\n"),
     ]
@@ -64,7 +64,7 @@ def test_records_keep_their_families_and_order_and_short_ones_are_joined(tmp_pat
     ]
     frame = pl.DataFrame(rows, schema=["Family", "text"], orient="row")
     (frame.write_ndjson if name.endswith("l") else frame.write_parquet)(tmp_path / name)
-    assert [(s.family.name, s.family.kind, s.data) for s in read(tmp_path / name)] == [
+    assert [(s.family.name, s.family.kind.name, s.data) for s in read(tmp_path / name)] == [
         ("english", "text", PROSE[:3000].strip()),
         ("english", "text", PROSE[3000:6000].strip()),
         ("python", "code", CODE),
