@@ -8,11 +8,11 @@ The folders are imported inside the calls that need them, so that a query does n
 
 import logging
 import os
-import re
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Unpack
 
@@ -23,18 +23,20 @@ from attnlake.ingest.numbers import Numbers, parse_lengths, parse_numbers
 from attnlake.ingest.options import ModelOptions, Options
 from attnlake.queries import connect, results
 from attnlake.queries import schema as views
-from attnlake.queries.connection import lead_warnings, refresh
+from attnlake.queries.connection import refresh
 from attnlake.queries.output import replacing
+from attnlake.queries.snapshot import Snapshot
 from attnlake.reports.choices import Colouring, Sheet
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.errors import AttnlakeError, DamageError, suggest
 from attnlake.store.lake import Lake, Location
 from attnlake.store.runner import Runner
+from attnlake.store.upkeep import compact as compacting
 from attnlake.store.upkeep import merge as merging
 from attnlake.store.upkeep import prune as pruning
 from attnlake.store.upkeep import status as counting
 from attnlake.store.upkeep import verify as verifying
-from attnlake.store.upkeep.leftovers import reclaim
+from attnlake.store.upkeep.leftovers import delete, find_leftovers, reclaim
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
@@ -46,8 +48,8 @@ if TYPE_CHECKING:
     from attnlake.reports.style import Chart
 
 __all__ = [
-    *("chart", "check", "compute", "export", "graph", "ingest", "map_layers", "merge", "plot", "prune"),
-    *("report", "run", "save_chart", "schema", "sql", "status", "verify"),
+    *("chart", "check", "compact", "compute", "export", "graph", "ingest", "map_layers", "merge", "plot"),
+    *("prune", "report", "run", "save_chart", "schema", "snapshot", "sql", "status", "verify"),
 ]
 
 Names = str | Sequence[str] | None
@@ -122,8 +124,8 @@ def ingest(
     steps, share, lake = read_study(study, options), Shard.parse(shard), _open(lake, must_exist=False)
     in_this_thread = nullcontext(TaskRunner(progress, share))
     runners = remote(scheduler, progress, share) if scheduler else in_this_thread
-    with nullcontext() if dry_run else _refreshing(lake), runners as runner:
-        return job.ingest(lake, steps, runner, finished_lengths, dry_run)
+    with nullcontext() if dry_run else _writing(lake, progress), runners as runner:
+        return lake.despite_others(lambda: job.ingest(lake, steps, runner, finished_lengths, dry_run))
 
 
 def check(**options: Unpack[ModelOptions]) -> "Checked":
@@ -152,11 +154,12 @@ def compute(
     from attnlake.compute.lengths import add_lengths
 
     chosen, share = analyses(graph, device), Shard.parse(shard)
-    with _refreshing(_open(lake)) as lake, _runner(scheduler, workers, progress, share) as runner:
+    with _writing(_open(lake), progress) as lake, _runner(scheduler, workers, progress, share) as runner:
         if lengths is not None:
-            add_lengths(lake, parse_lengths(lengths))
-        computed = job.compute(lake, chosen, runner, recompute=recompute)
-        _warn_of_leads(lake)
+            lake.despite_others(partial(add_lengths, lake, parse_lengths(lengths)))
+        computed = job.compute(lake, chosen, runner, Selection(), afresh=recompute)
+        with _prepared(lake, "lead_warnings") as current:
+            current.warn_of_leads()
         return computed
 
 
@@ -179,19 +182,24 @@ def map_layers(
     """Apply `function(attention, hidden)` to each key and layer, into a view called `name`.
 
     It returns a number, which becomes the column `value`, or a dict of numbers. It is called from several
-    threads unless `workers` is 1. Calling again does only what is missing; `replace` starts afresh.
+    threads unless `workers` is 1. Calling again does only what is missing; `replace` starts afresh,
+    and leaves the old table unless it succeeds.
     The name is bound to the function's code and settings, or else to the `version` that you give it.
     """
-    from attnlake.compute import job
-    from attnlake.compute.user import user_analysis
+    from attnlake.compute import user
 
     if any(name == view.name for view in views.views()):
         raise AttnlakeError(f"{name!r} is a built-in view. Choose another name.")
-    with _refreshing(_open(lake)) as lake, _runner(scheduler, workers, progress) as runner:
-        entries = _selection(model, family, realization, lengths).entries(lake.catalog())
-        chosen = () if layers is None else parse_numbers(layers, "layers", least=1)
-        analysis = user_analysis(name, function, chosen, version)
-        return job.compute(lake, [analysis], runner, entries, recompute=replace)
+    table, selection = user.table_called(name), _selection(model, family, realization, lengths)
+    chosen = () if layers is None else parse_numbers(layers, "layers", least=1)
+    with _writing(_open(lake), progress) as lake, _runner(scheduler, workers, progress) as runner:
+        return user.map_layers(lake, table, function, selection, chosen, version, replace, runner)
+
+
+def snapshot(lake: Lake | Location) -> Snapshot:
+    """The lake as it is now, kept open: its `sql(query)` checks each table's files only once."""
+    lake = _open(lake)
+    return Snapshot(lake, lake.catalog())
 
 
 def sql(lake: Lake | Location, query: str) -> pl.DataFrame:
@@ -243,16 +251,17 @@ def report(
     from attnlake.reports.export import write_report
     from attnlake.reports.page import render_report
 
-    with _refreshing(_open(lake)) as lake, local(workers, progress) as runner:
-        return write_report(lake, render_report(lake, _selection(model, family), runner), output)
+    with _writing(_open(lake), progress) as lake, local(workers, progress) as runner:
+        page = lake.despite_others(partial(render_report, lake, _selection(model, family), runner))
+        return write_report(lake, page, output)
 
 
 def chart(lake: Lake | Location, name: str, *, model: Names = None, family: Names = None) -> "Chart":
     """One chart of the report, by the name under it there, as an Altair object."""
     from attnlake.reports.page import one_chart
 
-    with _refreshing(_open(lake)) as lake, local(None, None) as runner:
-        return one_chart(lake, name, _selection(model, family), runner)
+    with _writing(_open(lake)) as lake, local(None, None) as runner:
+        return lake.despite_others(partial(one_chart, lake, name, _selection(model, family), runner))
 
 
 def graph(
@@ -280,11 +289,11 @@ def graph(
     from attnlake.compute.spectral.pictures import Layout
     from attnlake.reports import single
 
-    with _refreshing(_open(lake)) as lake, local(None, None) as runner:
+    with _writing(_open(lake)) as lake, local(None, None) as runner:
         key = single.choose_key(lake, model, family, realization, n)
         layer = lake.capture(key).layers[-1] if layer is None else layer
         wanted = TokenGraph(key, layer, Layout(method, iterations, jitter), kappa)
-        return single.draw(lake, wanted, color, sheet, output, runner)
+        return lake.despite_others(partial(single.draw, lake, wanted, color, sheet, output, runner))
 
 
 def plot(lake: Lake | Location, query: str, *, x: str, y: str, color: str | None = None) -> "Chart":
@@ -304,10 +313,11 @@ def save_chart(chart: "Chart", output: File) -> None:
 
 def status(lake: Lake | Location) -> counting.Status:
     """What is ingested, computed and pending, with sizes."""
-    from attnlake.compute.analyses import finished_lengths
+    from attnlake.compute.analyses import analyses, pending
 
     with _refreshing(_open(lake)) as lake:
-        return counting.status(lake, finished_lengths)
+        catalog = lake.catalog()
+        return counting.status(lake, catalog, pending(catalog, analyses(), catalog.keys.frame))
 
 
 def verify(
@@ -332,30 +342,55 @@ def prune(
 
     `confirm` is shown what would go, and nothing does unless it returns true. Returns what went, or None.
     """
-    with _refreshing(_open(lake)) as lake:
+    with _writing(_open(lake)) as lake:
         lake.prepare_to_write()
-        catalog = lake.catalog()
+        catalog = lake.log.read_whole()
         keys = [entry.key for entry in _selection(model, family, realization, lengths).entries(catalog)]
         plan = pruning.plan_prune(catalog, keys, remove)
         if keys and confirm and not confirm(plan):
             return None
-        pruning.prune(lake, plan)
+        done = pruning.prune(lake, plan, TaskRunner())
         reclaim(lake)
-        return plan
+        return done
 
 
 def merge(
     lake: Lake | Location,
     other: Lake | Location,
     *,
+    model: Names = None,
+    family: Names = None,
+    realization: Numbers | None = None,
+    lengths: Numbers | None = None,
+    tensors: bool = True,
     inputs_only: bool = False,
     progress: Progress | None = None,
 ) -> merging.Merged:
-    """Copy into the lake what `other` has and it lacks; with `inputs_only`, just the states and texts."""
+    """Copy into the lake those of `other`'s keys that match, by default all, as far as it lacks them.
+
+    Without `tensors` only their tables are copied, and with `inputs_only` just the states and texts.
+    """
     other = _open(other)
-    with _refreshing(_open(lake, must_exist=False)) as lake:
+    piece = merging.Piece(_selection(model, family, realization, lengths), inputs_only, tensors)
+    with _writing(_open(lake, must_exist=False), progress) as lake:
         reclaim(lake)
-        return merging.merge(lake, other, inputs_only, TaskRunner(progress))
+        return other.despite_others(partial(merging.merge, lake, other, piece, TaskRunner(progress)))
+
+
+def compact(
+    lake: Lake | Location, *, now: bool = False, progress: Progress | None = None
+) -> compacting.Compacted:
+    """Rewrite small files into larger ones. The old ones stay a day, for open readers, unless `now`."""
+    with _refreshing(_open(lake)) as lake:
+        lake.prepare_to_write()
+        reclaim(lake)
+        compacted = compacting.compact(lake, compacting.thoroughly, TaskRunner(progress), delete=now)
+        if now:
+            superseded = lake.catalog().retired.keys() - lake.catalog().set_aside.keys()
+            delete(lake, [leftover for leftover in find_leftovers(lake) if leftover.path in superseded])
+        lake.upgrade()
+        lake.log.checkpoint()
+        return compacted
 
 
 def _open(lake: Lake | Location, must_exist: bool = True) -> Lake:
@@ -373,17 +408,37 @@ def _refreshing(lake: Lake) -> Iterator[Lake]:
 
 
 @contextmanager
+def _writing(lake: Lake, progress: Progress | None = None) -> Iterator[Lake]:
+    """After a call that has committed, the lake is left quick to open."""
+    with _refreshing(lake):
+        before = lake.catalog().position
+        yield lake
+        if lake.storage.writable and lake.catalog().position != before:
+            compacting.tidy(lake, TaskRunner(progress))
+
+
+def _prepared(lake: Lake, query: str) -> Snapshot:
+    def prepare() -> Snapshot:
+        current = snapshot(lake)
+        current.prepare(query)
+        return current
+
+    return lake.despite_others(prepare)
+
+
+@contextmanager
 def _querying(lake: Lake | Location, query: str) -> Iterator["DuckDBPyRelation"]:
-    with _refreshing(_open(lake)) as lake, connect(lake) as connection:
-        if re.search(r"\bfindings\b", query, re.IGNORECASE):  # It may well leave their column `warning` out.
-            _warn_of_leads(lake)
-        with results.querying(connection, query) as result:
-            yield result
-
-
-def _warn_of_leads(lake: Lake) -> None:
-    for warning in lead_warnings(lake):
-        logging.getLogger("attnlake").warning(warning)
+    with (
+        _refreshing(_open(lake)) as lake,
+        _prepared(lake, query) as current,
+        current.querying(query) as result,
+    ):
+        if results.ends_in_vain(current.connection, query):
+            logging.getLogger("attnlake").warning(
+                "Nothing was kept: each query has a database of its own, which ends with it. Save a result "
+                "with --output, or put the statements and the `select` that uses them in one query."
+            )
+        yield result
 
 
 def _runner(

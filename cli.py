@@ -27,7 +27,7 @@ import click
 from attnlake.ingest.options import DECLARED, Declared, ModelOptions, Options
 from attnlake.reports.choices import Colouring, Sheet
 from attnlake.store.definitions.variants import VARIANTS
-from attnlake.store.errors import AttnlakeError, format_bytes
+from attnlake.store.errors import AttnlakeError, format_bytes, is_full_disk
 
 if TYPE_CHECKING:  # Each command imports the API as it runs, so that --help is quick.
     import polars as pl
@@ -111,6 +111,11 @@ _FILTERS = _options(
     _repeatable("--model", help="Only these models."),
     _repeatable("--family", help="Only these families: a,b."),
 )
+_KEY_FILTERS = _options(
+    _FILTERS,
+    click.option("--realization", help="Only these realizations: 0,2 or 5:19."),
+    click.option("--lengths", help="Only these n."),
+)
 _INGEST = _options(
     _flags(DECLARED),
     _LAKE,
@@ -145,10 +150,9 @@ class _Commands(click.Group):
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise
-            full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
             fix = (
                 "Make room; finished work is kept, and the same command resumes."
-                if full
+                if is_full_disk(error)
                 else "Check the path and its permissions."
             )
             raise click.ClickException(f"{error}. {fix}") from error
@@ -470,9 +474,7 @@ def verify(lake: str, repair: bool) -> None:
 
 
 @main.command()
-@_options(_LAKE, _FILTERS)
-@click.option("--realization", help="Only these realizations: 0,2 or 5:19.")
-@click.option("--lengths", help="Only these n.")
+@_options(_LAKE, _KEY_FILTERS)
 @click.option("--remove", is_flag=True, help="Delete the keys and their table rows too.")
 @click.option("--yes", is_flag=True, help="Do not ask.")
 def prune(
@@ -508,17 +510,55 @@ def prune(
 
 @main.command()
 @click.argument("other")
-@_LAKE
+@_options(_LAKE, _KEY_FILTERS)
+@click.option("--no-tensors", is_flag=True, help="Take only the tables, which are small.")
 @click.option(
     "--inputs-only", is_flag=True, help="Take only the states and texts, to start a lake on the same inputs."
 )
-def merge(other: str, lake: str, inputs_only: bool) -> None:
-    """Take in what the lake OTHER has and this one lacks."""
+def merge(
+    other: str,
+    lake: str,
+    model: Sequence[str] | None,
+    family: Sequence[str] | None,
+    realization: str | None,
+    lengths: str | None,
+    no_tensors: bool,
+    inputs_only: bool,
+) -> None:
+    """Take in what the lake OTHER has and this one lacks, or a piece of that."""
     from attnlake import api
 
     with _progress() as progress:
-        result = api.merge(lake, other, inputs_only=inputs_only, progress=progress)
+        result = api.merge(
+            lake,
+            other,
+            model=model,
+            family=family,
+            realization=realization,
+            lengths=lengths,
+            tensors=not no_tensors,
+            inputs_only=inputs_only,
+            progress=progress,
+        )
     click.echo(result)
+
+
+@main.command()
+@_LAKE
+@click.option(
+    "--now", is_flag=True, help="Delete replaced files at once, not in a day. Open readers will fail."
+)
+def compact(lake: str, now: bool) -> None:
+    """Rewrite small files into larger ones."""
+    from attnlake import api
+
+    with _progress() as progress:
+        result = api.compact(lake, now=now, progress=progress)
+    click.echo(result)
+    if result.replaced and not now:
+        click.echo(
+            "The old files stay for a day, for readers that have them open. --now deletes them.", err=True
+        )
 
 
 if __name__ == "__main__":

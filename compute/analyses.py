@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from attnlake.compute.spectral import baselines, graph, spectra, variants
 from attnlake.store.catalog.state import Catalog
@@ -32,6 +33,7 @@ class Analysis:
     """Any number of rows for one graph. Each table takes its own columns from each row."""
     version: str = "1"
     layers: Callable[[Capture], tuple[int, ...]] = lambda capture: capture.layers
+    """It may go by the capture's layers, arrays and channels."""
     worth_a_pass: bool = True
     """Whether a pruned capture that lacks its rows is pending, and so is captured again by its ingest."""
 
@@ -65,6 +67,25 @@ def analyses(variant: str | None = None, device: str = "cpu") -> list[Analysis]:
     if variant not in known:
         raise AttnlakeError(f"There is no graph variant {variant!r}. {suggest(variant, known)}")
     return [*standard, _of_variant(known[variant], device)]
+
+
+def pending(
+    catalog: Catalog, chosen: list[Analysis], keys: pl.DataFrame, afresh: bool = False
+) -> pl.DataFrame:
+    """What is left to do for some of the catalog's keys: `capture_id`, `n`, and a place in `chosen`."""
+    wanted, found = keys.select("capture_id", "n").unique(), []
+    # An analysis treats alike the captures that agree in these, and a lake has few such sorts.
+    sorts = catalog.captures.frame.group_by("layers", "optional", "channels", pl.col("folder").is_null())
+    for ids in sorts.agg("capture_id")["capture_id"]:
+        example, theirs = catalog.captures[ids[0]], wanted.filter(pl.col("capture_id").is_in(ids.implode()))
+        for place, analysis in enumerate(chosen):
+            for table in analysis.tables if analysis.applies_to(example) else ():
+                parts = catalog.parts(table.name).frame.filter(
+                    not afresh, version=analysis.version_for(example)
+                )
+                done = parts.select("capture_id", n="covers").explode("n")
+                found.append(theirs.join(done, on=["capture_id", "n"], how="anti").with_columns(place=place))
+    return pl.concat([wanted.clear().with_columns(place=0), *found]).unique()
 
 
 def finished_lengths(catalog: Catalog, capture: Capture) -> set[int]:

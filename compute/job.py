@@ -1,24 +1,24 @@
-"""Applying analyses to a lake: a task for each layer of a capture, and a commit for each capture."""
+"""Applying analyses to a lake: a task for each layer of a large capture, or for many of small ones."""
 
 import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from attnlake.compute.analyses import Analysis, Row
+from attnlake.compute.analyses import Analysis, Row, pending
+from attnlake.store.batch import Batch
+from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.arrays import Layer, LayerArray
-from attnlake.store.definitions.records import Capture, Entry
-from attnlake.store.draft import commit
+from attnlake.store.definitions.records import Capture
 from attnlake.store.errors import DamageError, abridge
+from attnlake.store.files.group_reader import CaptureLayer, GroupReader
 from attnlake.store.files.parts import NewPart
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.leftovers import reclaim
 
-if TYPE_CHECKING:
-    from attnlake.store.files.tensors import TensorReader
+_MOST_ERRORS = 20
 
 log = logging.getLogger("attnlake")
 
@@ -54,6 +54,13 @@ class _Work:
     def graphs(self) -> int:
         return len(self.layers) * len(self.all_lengths)
 
+    def measures(self, layer: int) -> dict[int, "_Measure"]:
+        return {
+            index: _Measure(analysis.measure, frozenset(analysis.reads), lengths)
+            for index, (analysis, lengths) in enumerate(self.lengths.items())
+            if layer in analysis.layers(self.capture)
+        }
+
 
 @dataclass(frozen=True)
 class _Measure:
@@ -74,102 +81,130 @@ class _Measure:
 
 @dataclass(frozen=True)
 class _Task:
-    capture: str
-    reader: "TensorReader"
-    layer: int
-    measures: dict[int, _Measure]
-    """Under each analysis's place in the work."""
+    reader: GroupReader
+    stretch: list[CaptureLayer]
+    measures: list[dict[int, _Measure]]
+    """For each layer of the stretch, under each analysis's place in its capture's work."""
+
+
+_Measured = dict[int, list[Row]] | DamageError
 
 
 def compute(
     lake: Lake,
     chosen: list[Analysis],
     runner: Runner,
-    entries: Iterable[Entry] | None = None,
-    recompute: bool = False,
+    selection: Selection,
+    afresh: bool = False,
+    all_or_nothing: bool = False,
 ) -> Computed:
     """Fill in what is missing. A damaged capture is passed over, and reported once the rest are done."""
-    for analysis in chosen:
-        lake.catalog().rivals(analysis.tables[0], analysis.version, replace=recompute)
-    works = {work.capture.id: work for work in _plan(lake.catalog(), chosen, runner, entries, recompute)}
+    reclaim(lake)
+    catalog = lake.catalog()
+    works = {work.capture.id: work for work in _plan(catalog, chosen, runner, selection, afresh)}
     if works:
         lake.prepare_to_write()
-    reclaim(lake)
-    waiting = Counter({id_: len(work.layers) for id_, work in works.items()})
-    results: dict[str, dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    done: list[_Work] = []
     damage: dict[str, DamageError] = {}
-    for id_, result in runner.run("compute", _run, _tasks(lake, works.values()), waiting.total()):
-        if isinstance(result, DamageError):
-            damage[id_] = result
-        else:
-            for index, rows in result.items():
-                results[id_][index] += rows
-        waiting[id_] -= 1
-        if not waiting[id_]:
-            finished = results.pop(id_, {})
-            if id_ not in damage:
-                commit(lake, parts=_parts(works[id_], finished, recompute))
-    live = lake.catalog().paths  # What was pruned meanwhile is gone, not damaged.
-    if errors := [str(error) for id_, error in damage.items() if works[id_].capture.path in live]:
-        raise DamageError(
-            "\n".join([*errors, f"The other {len(works) - len(damage):,} captures were computed."])
-        )
-    done = [work for id_, work in works.items() if id_ not in damage]
+    with Batch(lake, all_or_nothing) as batch:
+        while works:
+            broken = {}
+            for work, found in _measure(lake, works, runner):
+                if isinstance(found, DamageError):
+                    broken[work.capture.id] = found
+                else:
+                    batch.add(_parts(work, found, afresh), [catalog.models[work.capture.first_key.model]])
+                    done.append(work)
+            # What another process has pruned meanwhile is gone, and what it has compacted has moved.
+            now = {id_: lake.catalog().captures.get(id_) for id_ in broken}
+            damage |= {id_: error for id_, error in broken.items() if now[id_] == works[id_].capture}
+            works = {
+                id_: _Work(c, works[id_].lengths)
+                for id_, c in now.items()
+                if c and c.tensors and id_ not in damage
+            }
+        if damage:
+            errors = dict.fromkeys(map(str, damage.values()))
+            outcome = (
+                "The table is as it was."
+                if all_or_nothing
+                else f"The other {len(done):,} captures were computed."
+            )
+            raise DamageError("\n".join([*list(errors)[:_MOST_ERRORS], outcome]))
     return Computed(captures=len(done), graphs=sum(work.graphs for work in done))
 
 
 def _plan(
-    catalog: Catalog, chosen: list[Analysis], runner: Runner, entries: Iterable[Entry] | None, recompute: bool
+    catalog: Catalog, chosen: list[Analysis], runner: Runner, selection: Selection, afresh: bool
 ) -> list[_Work]:
-    wanted: dict[str, set[int]] = defaultdict(set)
-    for entry in catalog.keys.values() if entries is None else entries:
-        wanted[entry.capture].add(entry.key.n)
-    works, pruned = [], []
-    for capture in runner.share(catalog.captures.values()):
-        lengths = {}
-        for analysis in chosen:
-            missing = wanted[capture.id] - (set() if recompute else analysis.done(catalog, capture))
-            if missing and analysis.applies_to(capture):
-                lengths[analysis] = tuple(sorted(missing))
-        if lengths and capture.tensors:
-            works.append(_Work(capture, lengths))
-        elif lengths:
-            pruned.append(capture.first_key.family)
-    if pruned:
+    lengths: dict[str, dict[Analysis, tuple[int, ...]]] = defaultdict(dict)
+    todo = pending(catalog, chosen, selection.rows(catalog), afresh).sort("place", "n")
+    for id_, place, ns in todo.group_by("capture_id", "place", maintain_order=True).agg("n").iter_rows():
+        lengths[id_][chosen[place]] = tuple(ns)
+    ours = [id_ for id_ in runner.share(catalog.captures.frame["capture_id"].to_list()) if id_ in lengths]
+    works = [_Work(catalog.captures[id_], lengths[id_]) for id_ in ours]
+    if pruned := [work.capture.first_key.family for work in works if not work.capture.tensors]:
         log.warning(
             "%d captures (%s) have work pending but no tensors. Repeat their ingest with --restore.",
             len(pruned),
             abridge(sorted(set(pruned))),
         )
     # Largest first, so that no core is left alone with a large graph at the end.
-    return sorted(works, key=lambda work: -max(work.all_lengths))
+    return sorted((work for work in works if work.capture.tensors), key=lambda work: -max(work.all_lengths))
 
 
-def _tasks(lake: Lake, works: Iterable[_Work]) -> Iterator[_Task]:
-    for work in works:
-        reader = lake.tensors(work.capture)
-        for layer in reversed(work.layers):  # The last layer has the most to do.
-            measures = {
-                index: _Measure(analysis.measure, frozenset(analysis.reads), lengths)
-                for index, (analysis, lengths) in enumerate(work.lengths.items())
-                if layer in analysis.layers(work.capture)
-            }
-            yield _Task(work.capture.id, reader, layer, measures)
+def _measure(lake: Lake, works: dict[str, _Work], runner: Runner) -> Iterator[tuple[_Work, _Measured]]:
+    """Each capture's rows, as its last layer is done."""
+    tasks = list(_tasks(lake, works))
+    waiting = Counter({id_: len(work.layers) for id_, work in works.items()})
+    results: dict[str, dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    damage: dict[str, DamageError] = {}
+    tasks.reverse()  # Each is let go as it is taken, and with the last of a group go its reader's arrays.
+    for measured in runner.run("compute", _run, (tasks.pop() for _ in range(len(tasks))), len(tasks)):
+        for id_, result in measured:
+            if isinstance(result, DamageError):
+                damage[id_] = result
+            else:
+                for index, rows in result.items():
+                    results[id_][index] += rows
+            waiting[id_] -= 1
+            if not waiting[id_]:
+                finished = results.pop(id_, {})
+                yield works[id_], damage.get(id_, finished)
 
 
-def _run(task: _Task) -> tuple[str, dict[int, list[Row]] | DamageError]:
-    """Reads the layer once for all its lengths."""
-    reads = frozenset(array for measure in task.measures.values() for array in measure.reads)
-    try:
-        layer = task.reader.layer(task.layer, reads)
-    except DamageError as error:
-        return task.capture, error
-    return task.capture, {index: measure.rows(layer) for index, measure in task.measures.items()}
+def _tasks(lake: Lake, works: dict[str, _Work]) -> Iterator[_Task]:
+    groups: dict[str, list[CaptureLayer]] = defaultdict(list)
+    for work in works.values():
+        groups[work.capture.path] += [CaptureLayer(work.capture, layer) for layer in work.layers]
+    for wanted in groups.values():
+        reader = lake.tensors(wanted[0].capture)
+        wanted.sort(key=lambda each: -each.slab)  # The last layer has the most to do.
+        for stretch in reader.stretches(wanted):
+            yield _Task(reader, stretch, [works[capture.id].measures(layer) for capture, layer in stretch])
+
+
+def _run(task: _Task) -> list[tuple[str, _Measured]]:
+    """Reads each layer once for all its lengths."""
+    reads = frozenset(
+        array for measures in task.measures for each in measures.values() for array in each.reads
+    )
+    found: list[tuple[str, _Measured]] = []
+    for each, layer, measures in zip(
+        task.stretch, task.reader.layers(task.stretch, reads), task.measures, strict=True
+    ):
+        if isinstance(layer, DamageError):
+            found.append((each.capture.id, layer))
+        else:
+            found.append(
+                (each.capture.id, {index: measure.rows(layer) for index, measure in measures.items()})
+            )
+    return found
 
 
 def _parts(work: _Work, results: dict[int, list[Row]], replace: bool) -> Iterator[NewPart]:
     for index, (analysis, lengths) in enumerate(work.lengths.items()):
         version = analysis.version_for(work.capture)
+        rows = sorted(results.get(index, []), key=lambda row: (row["n"], row["layer"]))
         for table in analysis.tables:
-            frame = table.frame(results[index]).sort("n", "layer", maintain_order=True)
-            yield NewPart(table, work.capture.id, frame, lengths, version, replace=replace)
+            yield NewPart(table, work.capture.id, table.frame(rows), lengths, version, replace=replace)

@@ -12,6 +12,7 @@ import polars as pl
 
 from attnlake.compute.spectral import graph, pictures
 from attnlake.compute.spectral.pictures import Layout, Method
+from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.arrays import Array
 from attnlake.store.definitions.records import Slot
@@ -60,7 +61,9 @@ class Drawing(NamedTuple):
 
 
 def is_available(lake: Lake, wanted: TokenGraph) -> bool:
-    return lake.capture(wanted.key).tensors is not None or _is_stored(lake, wanted)
+    capture = lake.capture(wanted.key)
+    has_labels = bool(lake.catalog().covered(tables.NODES.slot(capture.id)))
+    return has_labels and (capture.tensors is not None or _is_stored(lake, wanted))
 
 
 def lay_out(lake: Lake, graphs: Iterable[TokenGraph], runner: Runner) -> dict[TokenGraph, Drawing]:
@@ -70,7 +73,12 @@ def lay_out(lake: Lake, graphs: Iterable[TokenGraph], runner: Runner) -> dict[To
     # One layout serves every κ, so each is made once, at the lowest that is asked for.
     kappa = min([_STORED_KAPPA, *(each.kappa for each in missing)])
     tasks = sorted(dict.fromkeys(replace(each, kappa=kappa) for each in missing), key=lambda g: -g.key.n)
-    made = dict(runner.run("layout", partial(_make, lake), tasks, len(tasks)))
+    catalog = lake.catalog()
+    made: dict[TokenGraph, Drawing] = {}
+    try:
+        made.update(runner.run("layout", partial(_make, lake), tasks, len(tasks)))
+    finally:
+        _store(lake, catalog, made)
     drawings = {}
     for each in wanted:
         drawing = made[replace(each, kappa=kappa)] if each in missing else _read(lake, each)
@@ -100,8 +108,9 @@ def _is_stored(lake: Lake, wanted: TokenGraph) -> bool:
 
 
 def _read(lake: Lake, wanted: TokenGraph) -> Drawing:
-    catalog = lake.catalog()
-    return Drawing(*(lake.rows(catalog, slot).filter(n=wanted.key.n) for slot in _slots(lake, wanted)))
+    slots = _slots(lake, wanted)
+    rows = lake.rows(lake.catalog(), slots)
+    return Drawing(*(rows[slot].filter(n=wanted.key.n) for slot in slots))
 
 
 def _make(lake: Lake, wanted: TokenGraph) -> tuple[TokenGraph, Drawing]:
@@ -111,23 +120,25 @@ def _make(lake: Lake, wanted: TokenGraph) -> tuple[TokenGraph, Drawing]:
     frames = _nodes(weights, hidden, wanted.layout), _edges(weights, wanted.kappa), _map(attention)
     drawing = Drawing(
         *(
-            table.conform(capture.id, frame.with_columns(n=key.n, layer=layer))
+            table.conform([capture.id], [frame.with_columns(n=key.n, layer=layer)])
             for table, frame in zip(_details(wanted), frames, strict=True)
         )
     )
-    if lake.storage.writable:
-        with suppress(PermissionError):  # A bucket says that it is read-only only when written to.
-            _store(lake, wanted, _with_edges_above(_STORED_KAPPA, drawing))
     return wanted, drawing
 
 
-def _store(lake: Lake, wanted: TokenGraph, drawing: Drawing) -> None:
-    capture = lake.capture(wanted.key)
+def _store(lake: Lake, catalog: Catalog, made: dict[TokenGraph, Drawing]) -> None:
+    """`catalog` is from before they were made."""
     parts = [
-        NewPart(table, capture.id, frame, (wanted.key.n,), _VERSION, detail)
-        for (table, detail), frame in zip(_details(wanted).items(), drawing, strict=True)
+        NewPart(table, catalog.keys[each.key].capture, frame, (each.key.n,), _VERSION, detail)
+        for each, drawing in made.items()
+        for (table, detail), frame in zip(
+            _details(each).items(), _with_edges_above(_STORED_KAPPA, drawing), strict=True
+        )
     ]
-    commit(lake, parts=parts)
+    if parts and lake.storage.writable:
+        with suppress(PermissionError):  # A bucket says that it is read-only only when written to.
+            commit(lake, parts=parts, made_from=catalog.models.values())
 
 
 def _with_edges_above(kappa: float, drawing: Drawing) -> Drawing:
@@ -135,8 +146,11 @@ def _with_edges_above(kappa: float, drawing: Drawing) -> Drawing:
 
 
 def _labelled(lake: Lake, key: Key, drawing: Drawing) -> Drawing:
-    seen = lake.rows(lake.catalog(), tables.NODES.slot(lake.capture(key).id))
-    labels = seen.select("node", "text", "kind", "state")
+    slot = tables.NODES.slot(lake.capture(key).id)
+    seen = lake.rows(lake.catalog(), [slot])
+    if not seen:
+        raise AttnlakeError(f"The nodes of ({key}) were set aside by a repair. Repeat their ingest.")
+    labels = seen[slot].select("node", "text", "kind", "state")
     return drawing._replace(nodes=drawing.nodes.join(labels, on="node").sort("node"))
 
 

@@ -7,6 +7,7 @@ from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Entry
 from attnlake.store.draft import commit
 from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.keys import RunId
 from attnlake.store.lake import Lake
 
 log = logging.getLogger("attnlake")
@@ -16,7 +17,10 @@ def add_lengths(lake: Lake, lengths: tuple[int, ...]) -> None:
     """Make keys of every n that a stored prompt's capture covers."""
     catalog, entries = lake.catalog(), []
     uncovered: dict[int, set[str]] = defaultdict(set)
-    for run, known in catalog.runs.items():
+    runs: dict[RunId, list[Entry]] = defaultdict(list)
+    for entry in catalog.keys:
+        runs[entry.run].append(entry)
+    for run, known in runs.items():
         # A capture is known to match a prompt only as far as that prompt's own keys go.
         usable = [entry for entry in known if _serves_shorter(catalog, entry)]
         for n in set(lengths) - {entry.key.n for entry in known}:
@@ -30,10 +34,11 @@ def add_lengths(lake: Lake, lengths: tuple[int, ...]) -> None:
             f"{abridge(sorted(set.union(*uncovered.values())))}. Capture those with `attnlake ingest "
             "--lengths`."
         )
-        if uncovered.keys() - {entry.key.n for entry in [*entries, *catalog.keys.values()]}:
+        if uncovered.keys() - {entry.key.n for entry in entries} - set(catalog.keys.frame["n"]):
             raise AttnlakeError(message)
         log.warning(message)
-    commit(lake, entries)
+    sources = [catalog.sources[id_] for id_ in {entry.key.source for entry in entries}]
+    commit(lake, entries, made_from=[*catalog.models.values(), *sources])
 
 
 def _serves_shorter(catalog: Catalog, entry: Entry) -> bool:

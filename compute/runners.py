@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.runner import Result, Runner, Task
@@ -56,6 +57,19 @@ class TaskRunner:
             yield result
             report(stage, done, total)
 
+    def run_lots(
+        self, stage: str, function: Callable[[list[Task], Callable[[], None]], Result], lots: list[list[Task]]
+    ) -> Iterator[Result]:
+        total, done = sum(map(len, lots)), itertools.count(1)
+        report = self.progress if self.progress and total else lambda *_: None
+        report(stage, 0, total)
+        if self.executor is None:
+            yield from (function(lot, lambda: report(stage, next(done), total)) for lot in lots)
+            return
+        for size, result in self._results(partial(_run_lot, function), iter(lots)):
+            yield result
+            report(stage, max(itertools.islice(done, size)), total)
+
     def call(self, function: Callable[[Task], Result], task: Task) -> Result:
         [result] = self._results(function, iter([task]))
         return result
@@ -84,6 +98,12 @@ class TaskRunner:
         finally:
             for future in running:
                 future.cancel()
+
+
+def _run_lot(
+    function: Callable[[list[Task], Callable[[], None]], Result], lot: list[Task]
+) -> tuple[int, Result]:
+    return len(lot), function(lot, lambda: None)
 
 
 @contextmanager

@@ -1,40 +1,109 @@
-"""A user's own function of (attention, hidden), as an analysis."""
+"""A user's own function of (attention, hidden), applied to a lake."""
 
-import dis
+import dataclasses
 import functools
-import inspect
-import itertools
+import logging
+import math
 import numbers
 import re
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import PurePath
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
 from attnlake.compute.analyses import Analysis, Row
+from attnlake.compute.fingerprint import fingerprint
+from attnlake.compute.job import Computed, compute
+from attnlake.store.catalog.selection import Selection
+from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import columns
 from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, Array, Layer
-from attnlake.store.definitions.tables import user_table
-from attnlake.store.errors import AttnlakeError
+from attnlake.store.definitions.tables import Table, user_table
+from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.files.parts import PART_COLUMN, read_parts
 from attnlake.store.keys import digest
+from attnlake.store.lake import Lake
+from attnlake.store.runner import Runner
 
 Function = Callable[[Array, Array], Any]
 
-_TAKEN_COLUMNS = {*columns.RUN, *columns.CAPTURE, *columns.GRAPH}
+_TAKEN_COLUMNS = {*columns.RUN, *columns.CAPTURE, *columns.GRAPH, PART_COLUMN}
+_FINGERPRINTED = "code-"
+_SAMPLE = 16
+
+log = logging.getLogger("attnlake")
 
 
-def user_analysis(name: str, function: Function, layers: Sequence[int], version: str | None) -> Analysis:
+def map_layers(
+    lake: Lake,
+    table: Table,
+    function: Function,
+    selection: Selection,
+    layers: tuple[int, ...],
+    version: str | None,
+    replace: bool,
+    runner: Runner,
+) -> Computed:
     """The table is bound to the function, or to the `version` that stands for it, so its rows are alike."""
-    if not re.fullmatch(r"[a-z][a-z0-9_]{0,49}", name):
-        raise AttnlakeError(f"{name!r} cannot name a table. Use lower-case letters, digits and underscores.")
-    return Analysis(
-        (user_table(name),),
+    catalog = lake.catalog()
+    _check_choice(catalog, selection, layers)
+    analysis = Analysis(
+        (table,),
         (ATTENTION, HIDDEN),
         functools.partial(_measure, function),
-        digest(version or _identity(function, set()), sorted(layers)),
+        digest(version, layers) if version else _FINGERPRINTED + digest(fingerprint(function), layers),
         layers=lambda capture: tuple(layer for layer in capture.layers if not layers or layer in layers),
     )
+    bound = catalog.function_of(table)
+    if bound and bound != analysis.version and not replace:
+        # Release 0.1 named functions in a way that cannot be repeated, so they are known by their results.
+        is_unnamed = version is None and not bound.startswith(_FINGERPRINTED)
+        if (version == bound or is_unnamed) and _continues(lake, catalog, analysis, by_results=is_unnamed):
+            analysis = dataclasses.replace(analysis, version=bound)
+        catalog.check_function(table, analysis.version)
+    return compute(lake, [analysis], runner, selection, afresh=replace, all_or_nothing=replace)
+
+
+def table_called(name: str) -> Table:
+    if not re.fullmatch(r"[a-z][a-z0-9_]{0,49}", name):
+        raise AttnlakeError(f"{name!r} cannot name a table. Use lower-case letters, digits and underscores.")
+    return user_table(name)
+
+
+def _check_choice(catalog: Catalog, selection: Selection, layers: tuple[int, ...]) -> None:
+    captures = catalog.captures.frame.join(selection.rows(catalog), on="capture_id", how="semi")
+    captured = {layer for each in captures["layers"].unique().to_list() for layer in each}
+    if captures.is_empty():
+        log.warning("No key matches. `attnlake status` shows what the lake has.")
+    elif layers and captured.isdisjoint(layers):
+        raise AttnlakeError(
+            f"Layer {abridge(layers)} was not captured. Choose from: {abridge(sorted(captured), most=40)}."
+        )
+    elif unknown := sorted(set(layers) - captured):
+        log.warning("Layer %s was not captured, and is left out.", abridge(unknown))
+
+
+def _continues(lake: Lake, catalog: Catalog, analysis: Analysis, by_results: bool) -> bool:
+    """Whether a sample of the stored parts has the analysis's layers and, if asked, its very numbers."""
+    shelf = catalog.parts(analysis.tables[0].name)
+    usable = catalog.captures.frame.drop_nulls("folder") if by_results else catalog.captures.frame
+    rows = shelf.frame.join(usable, on="capture_id", how="semi", maintain_order="left")
+    parts = shelf.records(rows.gather_every(1 + rows.height // _SAMPLE))
+    for part, stored in read_parts(lake.storage, parts):
+        capture = catalog.captures[part.slot.owner]
+        if set(stored["layer"]) != set(analysis.layers(capture)):
+            return False
+        longest = stored.filter(n=max(part.covers)).drop("capture_id").to_dicts()
+        for row in longest[:: 1 + len(longest) // 4] if by_results else ():
+            layer = lake.tensors(capture).layer(capture, row.pop("layer"), frozenset(analysis.reads))
+            [found] = analysis.measure(layer.prefix(row.pop("n")))
+            if not all(_is_same(found.get(name), row.get(name)) for name in {*found, *row}):
+                return False
+    return bool(parts)
+
+
+def _is_same(ours: float | None, theirs: float | None) -> bool:
+    return ours is theirs if ours is None or theirs is None else math.isclose(ours, theirs, rel_tol=1e-5)
 
 
 def _measure(function: Function, layer: Layer) -> list[Row]:
@@ -54,48 +123,3 @@ def _measure(function: Function, layer: Layer) -> list[Row]:
             )
         row[column] = None if value is None or np.isnan(float(value)) else float(value)
     return [row]
-
-
-def _identity(value: Any, seen: set[int], module: str | None = None) -> Any:
-    """A function's code, with the settings and the helpers from its own module that it refers to."""
-    if isinstance(value, str | bytes | numbers.Number | PurePath | None):
-        return repr(value)
-    if id(value) in seen:
-        return None
-    inner = functools.partial(_identity, seen=seen | {id(value)}, module=module)
-    if hasattr(value, "tolist") and not isinstance(value, type):
-        return digest(repr(value.tolist()))
-    if isinstance(value, Mapping):
-        return [[repr(key), inner(item)] for key, item in value.items()]
-    if isinstance(value, list | tuple | set | frozenset):
-        return sorted(map(repr, value)) if isinstance(value, set | frozenset) else list(map(inner, value))
-    if isinstance(value, functools.partial):
-        return inner((value.func, value.args, value.keywords))
-    if inspect.ismethod(value):
-        return inner((value.__func__, getattr(value.__self__, "__dict__", None)))
-    if inspect.iscode(value):
-        return [value.co_code.hex(), value.co_names, inner(value.co_consts)]
-    if inspect.isfunction(value) and module in (None, value.__module__):
-        return inner(
-            (value.__code__, value.__defaults__, value.__kwdefaults__, _referred(value)),
-            module=value.__module__,
-        )
-    if module in (None, type(value).__module__) and hasattr(value, "__dict__"):
-        return inner(
-            (type(value).__qualname__, vars(type(value)).get("__call__"), vars(value)),
-            module=type(value).__module__,
-        )
-    return getattr(value, "__name__", type(value).__qualname__)
-
-
-def _referred(function: Any) -> dict[str, Any]:
-    """The outer variables that a function names, but for lists that it appends to as it runs."""
-    names, codes = set(), [function.__code__]
-    for code in codes:
-        names |= set(code.co_names)
-        codes += filter(inspect.iscode, code.co_consts)
-    outer = {name: function.__globals__[name] for name in sorted(names & function.__globals__.keys())}
-    outer |= inspect.getclosurevars(function).nonlocals
-    steps = [step for code in codes for step in itertools.pairwise(dis.get_instructions(code))]
-    logs = {load.argval for load, use in steps if use.argval == "append"}
-    return {name: value for name, value in outer.items() if name not in logs}

@@ -9,6 +9,10 @@ from attnlake.store.lake import Lake
 
 _LIBRARIES = 600 * 10**6
 """What Python, torch and the rest take before any model is loaded."""
+_STATE_BYTES, _NODE_BYTES, _MODE_BYTES, _GRAPH_BYTES = 2, 16, 8, 130
+"""In the tables."""
+_KEY_BYTES, _CAPTURE_BYTES = 150, 3000
+"""In the catalog."""
 _LIVE_STATES = 24
 """Roughly how many arrays the size of the hidden states a layer holds at once."""
 _LIVE_BLOCKS = 7
@@ -69,13 +73,16 @@ def _disk(plan: Plan) -> dict[object, int]:
     if not (plan.captures or plan.new_entries or plan.forecasts):
         return {}
     model, shape = plan.request.subject.model, plan.request.subject.architecture
-    layers, itemsize = len(model.layers or shape.attention_layers), 2 if model.precision == "half" else 4
+    layers = len(model.layers or shape.attention_layers)
     sizes: dict[object, int] = {}
     for task in plan.captures:
-        in_layer = sum(array.bytes_in_layer(task.prompt.n, shape.width, itemsize) for array in task.arrays)
-        sizes[task.id] = layers * in_layer
+        sizes[task.id] = task.size + _NODE_BYTES * task.prompt.n + _CAPTURE_BYTES
     for entry in plan.new_entries:
-        sizes[entry.capture, entry.key.n] = layers * entry.key.n * 8
+        sizes[entry.capture, entry.key.n] = layers * (_MODE_BYTES * entry.key.n + _GRAPH_BYTES)
+        sizes[entry.key] = _KEY_BYTES
+    for sample in plan.request.samples:
+        if sample.source.id not in plan.catalog.sources:
+            sizes[sample.source.id] = _STATE_BYTES * len(sample.data) * max(1, sample.family.channels)
     for forecast in plan.forecasts:
         sizes |= {(run, t): 4000 for run in forecast.runs for t in forecast.targets}
     return sizes

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from functools import partial
 
 from attnlake.ingest import tasks, worker
+from attnlake.ingest.assignment import FinishedLengths
 from attnlake.ingest.estimate import Estimate, check_room, estimate
 from attnlake.ingest.plan import Plan, make_plan, make_request
 from attnlake.ingest.step import Step
+from attnlake.store.batch import Batch
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Change
 from attnlake.store.draft import commit
@@ -15,7 +17,6 @@ from attnlake.store.errors import NameTakenError
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.leftovers import reclaim
-from attnlake.store.upkeep.status import FinishedLengths
 
 log = logging.getLogger("attnlake")
 
@@ -58,7 +59,8 @@ class _Job:
             plans.append(plan := self.plan(catalog, step))
             bindings = [plan.binding, *(task.binding for task in plan.captures)]
             names = (record for binding in bindings for record in binding.records() if record.type != "key")
-            catalog = catalog.after([Change(put=tuple(names))])
+            if len(plans) < len(steps):
+                catalog = catalog.after([Change(put=tuple(names))])
         return plans
 
     def carry_out(self, step: Step, plan: Plan) -> Plan:
@@ -81,17 +83,20 @@ class _Job:
         if runner.is_remote:
             lake.prepare_to_write()
         if plan.binding.samples:
-            commit(lake, plan.binding.records(), plan.binding.parts())
-        underflowed = sum(
-            runner.run("capture", partial(tasks.run_capture, lake), plan.captures, len(plan.captures))
-        )
+            commit(lake, plan.binding.records(), [*plan.binding.lacking_parts(lake.catalog()), *plan.nodes])
+        groups = tasks.group_captures(plan.captures)
+        underflowed = sum(runner.run_lots("capture", partial(tasks.run_captures, lake), groups))
         if underflowed:
             log.warning(
                 "%s rows of single heads had all their weight on the lead, and were left out of the head "
                 "mean. See `underflowed_rows` in the view `captures`.",
                 f"{underflowed:,}",
             )
-        list(runner.run("forecast", partial(tasks.run_forecast, lake), plan.forecasts, len(plan.forecasts)))
+        with Batch(lake) as batch:
+            for parts, made_from in runner.run(
+                "forecast", tasks.run_forecast, plan.forecasts, len(plan.forecasts)
+            ):
+                batch.add(parts, made_from)
 
 
 def _note_open_leads(plans: list[Plan]) -> None:

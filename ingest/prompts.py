@@ -12,11 +12,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from attnlake.ingest.inputs.sample import States
-from attnlake.store.catalog.state import Catalog
-from attnlake.store.definitions import kinds, tables
+from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Capture
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.lake import Lake
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,7 @@ class Prompt:
     """Numbers in a state."""
 
     @classmethod
-    def stored(cls, lake: Lake, catalog: Catalog, capture: Capture) -> "Prompt":
-        nodes = lake.rows(catalog, tables.NODES.slot(capture.id))
+    def of(cls, capture: Capture, nodes: pl.DataFrame) -> "Prompt":
         tokens = np.concatenate(nodes["tokens"].to_list()).astype(np.int64)
         ends = nodes["tokens"].list.len().cum_sum().to_numpy().astype(np.int64)
         return cls(capture.lead, tokens, ends, tuple(nodes["text"]), capture.channels)
@@ -73,16 +70,24 @@ class Prompt:
         return [tokens[start:end] for start, end in itertools.pairwise([0, *self.ends.tolist()])]
 
     def nodes(self) -> pl.DataFrame:
-        columns = {"text": self.labels, "tokens": self.groups, "prompt_id": self.prefix_ids}
-        frame = pl.DataFrame(columns).with_row_index("node", offset=1)
+        places = range(self.n)
+        columns: dict[str, Any] = {
+            "node": np.arange(1, self.n + 1),
+            "text": self.labels,
+            "prompt_id": self.prefix_ids,
+        }
+        columns["tokens"] = pl.Series(self.groups, dtype=pl.List(pl.Int64))
         if self.channels == kinds.NO_CHANNELS:
-            return frame.with_columns(kind=pl.lit("token"), t=None, channel=None, state=None)
-        number, is_number = (pl.col("node") - 1) // 2, pl.col("node") % 2 == 1
-        return frame.with_columns(
-            kind=pl.when(is_number).then(pl.lit("number")).otherwise(pl.lit("separator")),
-            t=number // self.channels + 1,
-            channel=number % self.channels + 1,
-            state=pl.col("text").cast(pl.Int32, strict=False),
+            return pl.DataFrame(columns | {"kind": "token", "t": None, "channel": None, "state": None})
+        numbers = np.arange(self.n) // 2
+        return pl.DataFrame(
+            {
+                **columns,
+                "kind": ["separator" if place % 2 else "number" for place in places],
+                "t": numbers // self.channels + 1,
+                "channel": numbers % self.channels + 1,
+                "state": [None if place % 2 else int(self.labels[place]) for place in places],
+            }
         )
 
 

@@ -4,10 +4,11 @@ import logging
 
 import numpy as np
 
-from attnlake.ingest.prompts import Prompt
+from attnlake.ingest.stored import stored_prompts
 from attnlake.ingest.subject import Subject
 from attnlake.ingest.worker import holding
 from attnlake.store.catalog.state import Catalog, another_model
+from attnlake.store.definitions import tables
 from attnlake.store.definitions.arrays import Layer, required_arrays
 from attnlake.store.definitions.records import OTHER_BEHAVIOUR, Capture
 from attnlake.store.errors import NameTakenError
@@ -23,8 +24,14 @@ def check_replay(lake: Lake, catalog: Catalog, subject: Subject) -> None:
         return
     if bound.behaviour and not (bound.behaviour.hooked or ours.hooked):
         return
-    stored = [c for c in catalog.captures.values() if c.first_key.model == subject.name and c.tensors]
-    if stored and not _reproduces(lake, catalog, subject, max(stored, key=lambda capture: capture.n)):
+    with_nodes = catalog.parts(tables.NODES.name).frame
+    usable = (
+        catalog.captures.frame.filter(model=subject.name)
+        .drop_nulls("folder")
+        .join(with_nodes, on="capture_id", how="semi")
+    )
+    stored = catalog.captures.records(usable.top_k(1, by="n"))
+    if stored and not _reproduces(lake, catalog, subject, stored[0]):
         raise NameTakenError(another_model(subject.name, [OTHER_BEHAVIOUR]))
     if not stored and bound.behaviour is None:
         log.warning(
@@ -39,9 +46,9 @@ def _reproduces(lake: Lake, catalog: Catalog, subject: Subject, stored: Capture)
     model, last = subject.model, stored.layers[-1]
     made: list[Layer] = []
     with holding(subject.runtime) as held:
-        prompt = Prompt.stored(lake, catalog, stored)
+        prompt = stored_prompts(lake, catalog, [stored])[stored.id]
         capture(held.probe.network, prompt, (last,), model.pool, required_arrays(), made.append)
-    kept = lake.tensors(stored).layer(last, required_arrays())
+    kept = lake.tensors(stored).layer(stored, last, required_arrays())
     # Row by row, since a hook may change one node alone.
     tolerance = 0.01 if model.dtype == "float32" else 0.1
     return all(

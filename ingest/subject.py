@@ -30,7 +30,8 @@ class Subject:
         options = step.options
         self._options, self._layers, self._runner = options, step.layers, runner
         self.name, self.checkpoint = resolve(options, catalog)
-        self._prompts: dict[str, Prompt] = {}
+        self._longest = max(step.lengths)
+        self._prompts: dict[tuple[str, int | None], Prompt] = {}
         if self.checkpoint.model is not None and (runner.is_remote or options["device"]):
             raise AttnlakeError(
                 "A loaded model runs in this process, where it is. Leave out device and scheduler."
@@ -101,9 +102,13 @@ class Subject:
         """A prompt whose first n nodes are the key's. It may be longer, or too short."""
         if sample.family.kind.is_shuffled:
             sample = shuffle(sample, min((n + 1) // 2, len(sample.data)))
-        if sample.content not in self._prompts:
-            self._prompts[sample.content] = self._checked(self.encoder.encode(sample.data))
-        return self._prompts[sample.content]
+        data, states = sample.data, None
+        if not isinstance(data, str):
+            # No token spans two nodes, so the states that follow would change nothing.
+            data = data[: (states := max(n, self._longest) // 2 + 2)]
+        if (sample.content, states) not in self._prompts:
+            self._prompts[sample.content, states] = self._checked(self.encoder.encode(data))
+        return self._prompts[sample.content, states]
 
     def probe_prompt(self, lead: Lead) -> Prompt:
         return self._checked(leads.probe_prompt(self.tokenizer, lead, self.architecture.positions))

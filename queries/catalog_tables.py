@@ -1,6 +1,7 @@
 """The catalog's records as tables, for the views to join."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import json
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -17,52 +18,42 @@ Row = Mapping[str, Any]
 @dataclass(frozen=True)
 class CatalogTable:
     columns: Columns
-    rows: Callable[[Catalog], Iterable[Row]]
+    rows: Callable[[Catalog], pl.DataFrame | list[Row]]
 
     def frame(self, catalog: Catalog) -> pl.DataFrame:
-        return columns.frame_of(self.columns, list(self.rows(catalog)))
+        rows = self.rows(catalog)
+        if isinstance(rows, list):
+            return columns.frame_of(self.columns, rows)
+        return rows.select(pl.col(name).cast(column.dtype) for name, column in self.columns.items())
 
 
-def _models(catalog: Catalog) -> Iterator[Row]:
-    for model in catalog.models.values():
-        yield {**dict(model), "model": model.name, "lead": model.lead_text, "lead_tokens": model.lead}
+def _models(catalog: Catalog) -> list[Row]:
+    return [
+        {**dict(model), "model": model.name, "lead": model.lead_text, "lead_tokens": model.lead}
+        for model in catalog.models.values()
+    ]
 
 
-def _families(catalog: Catalog) -> Iterator[Row]:
-    for family in catalog.families.values():
-        yield {**dict(family), **asdict(family.kind), "family": family.name, "kind": family.kind.name}
+def _families(catalog: Catalog) -> list[Row]:
+    return [
+        {**dict(family), **asdict(family.kind), "family": family.name, "kind": family.kind.name}
+        for family in catalog.families.values()
+    ]
 
 
-def _sources(catalog: Catalog) -> Iterator[Row]:
-    return (dict(source) for source in catalog.sources.values())
-
-
-def _keys(catalog: Catalog) -> Iterator[Row]:
-    return ({**entry.key._asdict(), "capture_id": entry.capture} for entry in catalog.keys.values())
-
-
-def _tags(catalog: Catalog) -> Iterator[Row]:
-    return ({**dict(tag), "tag": tag.name} for tag in catalog.tags.values())
-
-
-def _captures(catalog: Catalog) -> Iterator[Row]:
-    for capture in catalog.captures.values():
-        provenance = capture.provenance
-        yield {
-            "capture_id": capture.id,
-            "model": capture.first_key.model,
-            "n": capture.n,
-            "layers": capture.layers,
-            "has_tensors": capture.tensors is not None,
-            "arrays": sorted(array.name for array in capture.arrays),
-            "path": capture.path or None,
-            "bytes": capture.tensors.size if capture.tensors else 0,
-            "captured_at": provenance.time,
-            "device": provenance.device,
-            "attention_path": provenance.attention_path,
-            "underflowed_rows": provenance.underflowed_rows,
-            "versions": ", ".join(f"{name} {version}" for name, version in provenance.versions.items()),
-        }
+def _captures(catalog: Catalog) -> pl.DataFrame:
+    frame = catalog.captures.frame
+    versions = {
+        text: ", ".join(f"{name} {version}" for name, version in json.loads(text).items())
+        for text in frame["versions"].unique()
+    }
+    return frame.with_columns(
+        has_tensors=pl.col("folder").is_not_null(),
+        path="folder",
+        bytes=(pl.col("size") // pl.col("places")).fill_null(0),
+        captured_at="time",
+        versions=pl.col("versions").replace(versions),
+    )
 
 
 _KIND_NAMES = ", ".join(f"`{kind}`" for kind in KINDS)
@@ -111,16 +102,16 @@ CATALOG_TABLES = {
             "length": Column(INTEGER, "States, or characters of text."),
             "origin": Column(TEXT, "The file, column and rows, or the document."),
         },
-        _sources,
+        lambda catalog: catalog.sources.frame,
     ),
-    "keys": CatalogTable({**columns.RUN, **columns.N, **columns.CAPTURE}, _keys),
+    "keys": CatalogTable({**columns.RUN, **columns.N, **columns.CAPTURE}, lambda catalog: catalog.keys.frame),
     "tags": CatalogTable(
         {
             **columns.RUN,
             "tag": Column(TEXT, "The tag's name."),
             "value": Column(TEXT, "The tag's value, as text."),
         },
-        _tags,
+        lambda catalog: catalog.tags.frame.rename({"name": "tag"}),
     ),
     "captures": CatalogTable(
         {
@@ -129,9 +120,10 @@ CATALOG_TABLES = {
             "n": Column(INTEGER, "The number of nodes captured."),
             "layers": Column(INTEGERS, "The layers captured."),
             "has_tensors": Column(BOOLEAN, "False once the capture's tensors were pruned or set aside."),
-            "arrays": Column(pl.List(TEXT)),
+            "optional": Column(pl.List(TEXT)),
             "path": Column(TEXT, "The Zarr group, relative to the lake."),
-            "bytes": Column(LONG, "The size of the tensors."),
+            "place": Column(INTEGER, "Its place, from 0, among the captures that share that group."),
+            "bytes": Column(LONG, "The size of the tensors: an equal share of their group's."),
             "captured_at": Column(TEXT, "When the pass ended, in UTC."),
             "device": Column(TEXT, "Where it ran."),
             "attention_path": Column(

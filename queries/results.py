@@ -1,6 +1,7 @@
 """Running a user's query, and writing its result as a table, CSV, JSON or Parquet."""
 
 import csv
+import difflib
 import io
 import itertools
 import json
@@ -19,25 +20,42 @@ from attnlake.store.errors import AttnlakeError
 FORMATS = ("table", "csv", "json", "parquet")
 TABLE_ROWS = 1000
 
+_CHANGES = ("CREATE", "INSERT", "UPDATE", "DELETE", "DROP", "ALTER", "MERGE_INTO")
 _BATCH = 65_536
 _FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 
 
 @contextmanager
-def querying(connection: duckdb.DuckDBPyConnection, query: str) -> Iterator[duckdb.DuckDBPyRelation]:
+def querying(
+    connection: duckdb.DuckDBPyConnection, query: str, views: Sequence[str]
+) -> Iterator[duckdb.DuckDBPyRelation]:
     """The last statement's result. DuckDB is lazy, so its errors may come at any time inside the block."""
     try:
         relation = connection.sql(query)
         # Projecting makes repeated column names distinct.
         yield connection.sql("select true as done") if relation is None else relation.project("*")
     except duckdb.Error as error:
+        message = str(error).strip()
+        if missing := re.search(r"Table (?:Function )?with name (\S+) does not exist!", message):
+            # DuckDB would suggest only among the views that were made for this query.
+            near = difflib.get_close_matches(missing[1].lower(), views, n=1)
+            message = re.sub(r'\nDid you mean ".*"\?', "", message) + "".join(
+                f'\nDid you mean "{name}"?' for name in near
+            )
         raise AttnlakeError(
-            f"{str(error).strip()}\nRun `attnlake sql` with no query to list the views and their columns."
+            f"{message}\nRun `attnlake sql` with no query to list the views and their columns."
         ) from error
     except OSError as error:
         if error.errno is not None:
             raise
         raise AttnlakeError(str(error).strip()) from error  # DuckDB's, relayed by Arrow in mid-stream.
+
+
+def ends_in_vain(connection: duckdb.DuckDBPyConnection, query: str) -> bool:
+    """Whether a valid query's last act is to change the connection's own database, which nothing keeps."""
+    statements = connection.extract_statements(query)
+    kinds = [statement.type.name for statement in statements]
+    return bool(kinds) and kinds[-1] in _CHANGES and "ATTACH" not in kinds
 
 
 def to_frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:

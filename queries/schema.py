@@ -24,6 +24,7 @@ _DEFINITION = re.compile(
     r"(?P<body>[\s\S]*?);$",
     re.MULTILINE,
 )
+_STATEMENT = re.compile(r"^(create (?:view|macro) ([\w.]+)[\s\S]*?);$", re.MULTILINE)
 _MEANING = re.compile(r"--   (\w+): (.*)")
 _RELATION = re.compile(r"\b(?:from|join) ([\w.]+)")
 _SUMMARIES = {
@@ -56,14 +57,14 @@ def script() -> str:
     """Every file in the order of its number. One that holds `$prefix` serves each graph variant too."""
     pieces = []
     for name in sorted(file.name for file in (resources.files(__package__) / "views").iterdir()):
-        template = Template(view_file(name))
+        template = Template(_view_file(name))
         pieces.append(template.substitute(prefix="", graph=""))
         if "prefix" in template.get_identifiers():
             pieces += [template.substitute(prefix=each.prefix, graph=f" {each.meaning}") for each in VARIANTS]
     return "\n".join(pieces)
 
 
-def view_file(name: str) -> str:
+def _view_file(name: str) -> str:
     return (resources.files(__package__) / "views" / name).read_text("utf-8")
 
 
@@ -89,31 +90,48 @@ def _meanings(columns: Columns) -> dict[str, str]:
     return {name: column.meaning for name, column in columns.items() if column.meaning}
 
 
-def create_views(connection: duckdb.DuckDBPyConnection, user_tables: list[str]) -> None:
-    connection.execute(script())
-    built_in = {view.name: view for view in views()}
-    statements = []
-    for view in views():
-        kind = "macro table" if view.parameters else "view"
-        statements.append(f"comment on {kind} {_identifier(view.name)} is {quote(view.comment)}")
-    connection.execute("create schema user_tables")
+@functools.cache
+def statements() -> dict[str, str]:
+    """What creates each view and macro, internal ones too, under its name."""
+    return {
+        found[2]: found[1]
+        for found in _STATEMENT.finditer(re.sub(r"^ *--.*\n", "", script(), flags=re.MULTILINE))
+    }
+
+
+def user_statements(user_tables: list[str]) -> dict[str, str]:
+    found = {}
     for name in user_tables:
-        # Always under `user_tables` too, in case a later release takes the name for a view of its own.
         rows = f"stored.keys join stored.{tables.user_table(name).name} using (capture_id, n)"
         body = f"select * exclude (capture_id) from {rows}"
-        connection.execute(f"create view user_tables.{_identifier(name)} as {body}")
+        # Always under `user_tables` too, in case a later release takes the name for a view of its own.
+        found[f"user_tables.{name}"] = f"create view user_tables.{_identifier(name)} as {body}"
+        if name not in statements():
+            found[name] = f"create view {_identifier(name)} as {body}"
+    return found
+
+
+def comment(connection: duckdb.DuckDBPyConnection, user_tables: list[str]) -> None:
+    """On every view and column, once all are there."""
+    built_in = {view.name: view for view in views()}
+    comments = []
+    for view in views():
+        kind = "macro table" if view.parameters else "view"
+        comments.append(f"comment on {kind} {_identifier(view.name)} is {quote(view.comment)}")
+    for name in user_tables:
         if name not in built_in:
-            connection.execute(f"create view {_identifier(name)} as {body}")
-            comment = "What did your own function return? One row for each (key, layer)."
-            statements.append(f"comment on view {_identifier(name)} is {quote(comment)}")
+            text = "What did your own function return? One row for each (key, layer)."
+            comments.append(f"comment on view {_identifier(name)} is {quote(text)}")
     of_key = _meanings({**RUN, **GRAPH})
     for name, column, _ in columns(connection):
         if name in built_in:
             text = built_in[name].meaning(column)
-        else:
+        elif name in user_tables:
             text = of_key.get(column, "As your function returned it.")
-        statements.append(f"comment on column {_identifier(name)}.{_identifier(column)} is {quote(text)}")
-    connection.execute(";".join(statements))
+        else:
+            continue  # A query made it.
+        comments.append(f"comment on column {_identifier(name)}.{_identifier(column)} is {quote(text)}")
+    connection.execute(";".join(comments))
 
 
 def _identifier(name: str) -> str:

@@ -1,14 +1,17 @@
 """The schema `stored`: the catalog as small tables, and a view over each table's committed files."""
 
 import re
-from collections import defaultdict
+from functools import cached_property
 
 import duckdb
+import polars as pl
 
 from attnlake.queries.catalog_tables import CATALOG_TABLES
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.columns import frame_of
+from attnlake.store.definitions.records import TableFile
+from attnlake.store.files.parts import PART_COLUMN, check_files
 from attnlake.store.lake import Lake
 
 
@@ -16,29 +19,78 @@ def quote(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
-def create_stored(connection: duckdb.DuckDBPyConnection, lake: Lake, catalog: Catalog) -> list[str]:
-    """Returns the names of the user's own tables."""
-    connection.execute("create schema stored")
-    files, url = defaultdict(list), lake.storage.url
-    if lake.storage.filesystem:
-        from attnlake.store.files.remote_tables import RemoteTables
+class Stored:
+    """Makes them one at a time, as queries need them."""
 
-        connection.register_filesystem(remote := RemoteTables(lake.storage, catalog.parts))
-        url = remote.url
-    for part in catalog.parts:
+    def __init__(
+        self, connection: duckdb.DuckDBPyConnection, lake: Lake, catalog: Catalog, check: bool
+    ) -> None:
+        self._connection, self._storage, self._catalog, self._check = connection, lake.storage, catalog, check
+        self._remote = None
+        if lake.storage.filesystem:
+            from attnlake.store.files.remote_tables import RemoteTables
+
+            self._remote = RemoteTables(lake.storage)
+            connection.register_filesystem(self._remote)
+
+    @cached_property
+    def user_tables(self) -> list[str]:
+        """The names that their users gave them."""
+        known = (tables.table_named(name) for name in sorted(self._catalog.functions))
+        return [
+            table.user_name
+            for table in known
+            if table and table.user_name and self._catalog.function_of(table)
+        ]
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [
+            *CATALOG_TABLES,
+            *tables.BUILT_IN,
+            *(tables.user_table(name).name for name in self.user_tables),
+        ]
+
+    def create(self, name: str) -> None:
+        if name in CATALOG_TABLES:
+            self._create_table(name, CATALOG_TABLES[name].frame(self._catalog))
+        elif files := self._catalog.files(name):
+            self._create_view(name, files)
+        else:
+            self._create_table(name, frame_of(tables.BUILT_IN[name].all_columns, []))
+
+    def _create_table(self, name: str, frame: pl.DataFrame) -> None:
+        self._connection.register("frame", frame.to_arrow())
+        self._connection.execute(f"create table stored.{name} as from frame")
+        self._connection.unregister("frame")
+
+    def _create_view(self, name: str, files: dict[TableFile, int]) -> None:
+        if self._remote:
+            self._remote.add(files)
+        elif self._check:
+            check_files(self._storage, files)
+        parts = self._catalog.parts(name).frame
+        unnumbered = set(parts.filter(pl.col("number").is_null())["path"])
+        partly_dead = [file.path for file, alive in files.items() if alive < file.parts]
+        whole = [
+            file.path for file, alive in files.items() if alive == file.parts and file.path not in unnumbered
+        ]
+        selects = [f"select * {self._reading(name, sorted(unnumbered))}"] if unnumbered else []
+        if whole:
+            selects.append(f"select * exclude ({PART_COLUMN}) {self._reading(name, whole)}")
+        if partly_dead:
+            self._create_table(
+                f"alive_{name}", parts.filter(pl.col("path").is_in(partly_dead)).select("number")
+            )
+            selects.append(
+                f"select * exclude ({PART_COLUMN}) {self._reading(name, partly_dead)} "
+                f"where {PART_COLUMN} in (from stored.alive_{name})"
+            )
+        self._connection.execute(f"create view stored.{name} as {' union all by name '.join(selects)}")
+
+    def _reading(self, name: str, files: list[str]) -> str:
+        url = self._remote.url if self._remote else self._storage.url
         # DuckDB takes every path for a glob; brackets make these characters literal.
-        files[part.slot.table].append(quote(re.sub(r"[\[*?]", r"[\g<0>]", url(part.path))))
-    frames = {name: table.frame(catalog) for name, table in CATALOG_TABLES.items()}
-    for name in tables.BUILT_IN.keys() - files.keys():
-        frames[name] = frame_of(tables.BUILT_IN[name].all_columns, [])
-    for name, frame in frames.items():
-        connection.register("frame", frame.to_arrow())
-        connection.execute(f"create table stored.{name} as from frame")
-    connection.unregister("frame")
-    known = [table for name in sorted(files) if (table := tables.table_named(name))]
-    for table in known:
-        connection.execute(
-            f"create view stored.{table.name} as from read_parquet([{', '.join(files[table.name])}], "
-            f"hive_partitioning = false, union_by_name = {table.user_name is not None})"
-        )
-    return [table.user_name for table in known if table.user_name]
+        literals = ", ".join(quote(re.sub(r"[\[*?]", r"[\g<0>]", url(file))) for file in files)
+        is_open = name not in tables.BUILT_IN
+        return f"from read_parquet([{literals}], hive_partitioning = false, union_by_name = {is_open})"

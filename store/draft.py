@@ -1,65 +1,119 @@
 """Writing: data goes under fresh names, and one commit makes it visible."""
 
-from collections.abc import Iterable, Iterator
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+import polars as pl
+
 from attnlake.store.catalog.state import Catalog
-from attnlake.store.definitions.records import Capture, Change, Entry, Family, Model, Part, Record, Source
-from attnlake.store.errors import AttnlakeError
+from attnlake.store.definitions.records import (
+    Capture,
+    Change,
+    Entry,
+    Family,
+    Model,
+    OwnerId,
+    Part,
+    Record,
+    Slot,
+    Source,
+    Tag,
+)
+from attnlake.store.errors import AttnlakeError, OvertakenError, abridge
 from attnlake.store.files import paths
-from attnlake.store.files.parts import NewPart, write_part
-from attnlake.store.keys import Key
+from attnlake.store.files.parts import NewPart, write_parts
+from attnlake.store.keys import Key, RunId, SourceId
 from attnlake.store.lake import Lake
+
+log = logging.getLogger("attnlake")
 
 
 class Draft:
     """The uncommitted work of one writer. Get one from `drafting`."""
 
     def __init__(self, lake: Lake) -> None:
-        self._lake = lake
-        self._parts: dict[tuple[int, tuple[int, ...]], Part] = {}
+        self._lake, self._skipped = lake, lake.catalog().position.skipped
+        self._files: dict[object, list[Part]] = {}
         self.paths: set[str] = set()
+        """Those that it has written and is not known to have committed."""
 
     def tensor_folder(self, key: Key) -> str:
         return self._claim(paths.tensor_folder(key))
 
-    def commit(self, records: Iterable[Record] = (), parts: Iterable[NewPart] = ()) -> Change:
-        """Add whichever of these the lake still lacks, all at once."""
+    def write(self, parts: Sequence[NewPart]) -> list[Part]:
+        """Into one file. They are all of one table."""
+        return write_parts(self._lake.storage, self._claim(paths.table_file(parts[0].table.name)), parts)
+
+    def commit(
+        self,
+        records: Iterable[Record] = (),
+        parts: Iterable[NewPart] = (),
+        made_from: Iterable[Model | Source] = (),
+    ) -> Change:
+        """Add whichever of these the lake still lacks, all at once.
+
+        `made_from` has the models and sources that they were made from, unless those are among the records.
+        Whatever was made from one that has since been removed, or bound anew, is left out.
+        """
         distinct = list({(record.type, record.id): record for record in records}.values())
-        offered = list(parts)
-        return self._lake.log.commit(lambda catalog: self._decide(catalog, distinct, offered))
+        offered, names = list(parts), list(made_from)
+        return self.conclude(lambda catalog: self._decide(catalog, distinct, offered, names))
 
-    def _decide(self, catalog: Catalog, records: list[Record], parts: list[NewPart]) -> Change:
-        if self.paths & catalog.abandoned:
-            raise AttnlakeError(
-                "This job stood still for so long that its unfinished files were reclaimed. Run it again."
-            )
+    def conclude(self, decide: Callable[[Catalog], Change]) -> Change:
+        """Commit a change that names some of the draft's files."""
+
+        def checked(catalog: Catalog) -> Change:
+            was_repaired = catalog.position.skipped != self._skipped
+            if self.paths & catalog.abandoned or (self.paths and was_repaired):
+                raise AttnlakeError(
+                    "This job's unfinished files were reclaimed, by a repair or since it stood still for a "
+                    "day. Run it again."
+                )
+            return decide(catalog)
+
+        change = self._lake.commit(checked)
+        self.paths -= {record.path for record in change.put if isinstance(record, Part | Capture)}
+        return change
+
+    def _decide(
+        self, catalog: Catalog, records: list[Record], parts: list[NewPart], made_from: list[Model | Source]
+    ) -> Change:
         catalog.check_names(records)
-        new = [record for record in records if _is_new(catalog, record)]
-        new += _completed(catalog, records)
-        new += _revived(catalog, new)
-        future = catalog.after([Change(put=tuple(new))])
-        if any(isinstance(record, Entry) and record.capture not in future.captures for record in new):
-            raise AttnlakeError("A capture was removed while this job relied on it. Run the job again.")
-        for index, part in enumerate(parts):
-            done = set() if part.replace else catalog.covered(part.slot, part.version)
-            missing = tuple(n for n in part.covers if n not in done)
-            if missing and future.has(part.owner):
-                new.append(self._written(index, part, missing))
-        if not new:
-            return Change()
-        self._lake.prepare_to_write()
-        # Names are repeated, so that one damaged commit cannot orphan all that came after it.
+        if stale := {name.id for name in made_from if not catalog.still_means(name)}:
+            log.warning("Left out the results of %s, which was removed while they were made.", abridge(stale))
+            records = [
+                r for r in records if not (isinstance(r, Entry | Tag) and _is_of(catalog, r.run, stale))
+            ]
+            parts = [part for part in parts if not _is_of(catalog, part.owner, stale)]
+        new = _new_records(catalog, records)
+        future = catalog.after([Change(put=tuple(new))]) if new else catalog
+        if not all(future.has(record.capture) for record in new if isinstance(record, Entry)):
+            raise OvertakenError("A capture was removed while this job relied on it. Run the job again.")
+        new += self._new_parts(catalog, [part for part in parts if future.has(part.owner)])
+        # Names are repeated, so that one lost commit cannot orphan all that came after it.
         names = [catalog.stored(r) for r in records if isinstance(r, Model | Family | Source)]
-        rivals = [old for part in parts for old in catalog.rivals(part.table, part.version, part.replace)]
-        return Change(put=(*filter(None, names), *new), drop=tuple(rivals))
+        return Change(put=(*filter(None, names), *new)) if new else Change()
 
-    def _written(self, index: int, part: NewPart, covers: tuple[int, ...]) -> Part:
-        """Once, however many races the commit loses."""
-        if (index, covers) not in self._parts:
-            file = self._claim(paths.table_file(part.table.name))
-            self._parts[index, covers] = write_part(self._lake.storage, file, part, covers)
-        return self._parts[index, covers]
+    def _new_parts(self, catalog: Catalog, parts: list[NewPart]) -> list[Part]:
+        """What the lake lacks of them, in one file for each table."""
+        tables: dict[str, dict[tuple[int, tuple[int, ...]], NewPart]] = defaultdict(dict)
+        seen: dict[Slot, set[int]] = defaultdict(set)
+        for part in parts:
+            slot, done = part.slot, seen[part.slot]
+            if not part.replace:
+                catalog.check_function(part.table, part.version)
+                done = done | catalog.covered(slot, part.version)
+            if missing := tuple(n for n in part.covers if n not in done):
+                tables[part.table.name][id(part), missing] = part.only(missing)
+                seen[slot].update(missing)
+        written = []
+        for table in tables.values():
+            if (contents := tuple(table)) not in self._files:  # Once, however many races the commit loses.
+                self._files[contents] = self.write(list(table.values()))
+            written += self._files[contents]
+        return written
 
     def _claim(self, path: str) -> str:
         self._lake.prepare_to_write()
@@ -67,22 +121,33 @@ class Draft:
         return path
 
 
-def _is_new(catalog: Catalog, record: Record) -> bool:
-    if isinstance(record, Capture) and (old := catalog.captures.get(record.id)):
-        return record.tensors is not None and (old.tensors is None or record.arrays > old.arrays)
-    return catalog.stored(record) is None
+def _is_of(catalog: Catalog, owner: OwnerId, names: set[str | SourceId]) -> bool:
+    if isinstance(owner, RunId):
+        return owner.model in names or owner.source in names
+    if isinstance(owner, SourceId):
+        return owner in names
+    capture = catalog.captures.get(owner)
+    return capture is not None and capture.first_key.model in names
 
 
-def _completed(catalog: Catalog, records: list[Record]) -> list[Record]:
-    """The stored models of which the offered records know more."""
-    pairs = [(catalog.models.get(r.name), r) for r in records if isinstance(r, Model)]
-    return [full for old, offered in pairs if old and (full := old.completed_by(offered)) != old]
-
-
-def _revived(catalog: Catalog, new: list[Record]) -> list[Record]:
-    """The pruned keys of captures that get their tensors back, as ordinary keys again."""
-    ids = [record.id for record in new if isinstance(record, Capture) and record.id in catalog.captures]
-    return [Entry(key=entry.key, capture=id_) for id_ in ids for entry in catalog.served[id_] if entry.pruned]
+def _new_records(catalog: Catalog, records: list[Record]) -> list[Record]:
+    new: list[Record] = [r for r in records if not isinstance(r, Capture) and catalog.stored(r) is None]
+    served = {record.capture for record in new if isinstance(record, Entry)}
+    restored = []
+    for record in records:
+        old = catalog.stored(record) if isinstance(record, Model | Capture) else None
+        match record, old:
+            case Model(), Model() if (completed := old.completed_by(record)) != old:
+                new.append(completed)
+            case Capture(), None if record.id in served:
+                new.append(record)
+            case Capture(), Capture() if record.tensors and (not old.tensors or record.arrays > old.arrays):
+                new.append(record)
+                restored.append(record.id)
+    if restored:  # Their pruned keys are ordinary keys again.
+        pruned = catalog.keys.where(pl.col("capture_id").is_in(restored), pruned=True)
+        new += [Entry(key=entry.key, capture=entry.capture) for entry in pruned]
+    return new
 
 
 @contextmanager
@@ -92,16 +157,22 @@ def drafting(lake: Lake) -> Iterator[Draft]:
     try:
         yield draft
     except BaseException:
-        if not lake.storage.folder:
-            draft.paths.clear()  # An interrupted request may yet commit them.
-        raise
-    finally:
-        if draft.paths:
+        # A commit may have gone through unseen. On S3, an interrupted request may yet do so.
+        if draft.paths and lake.storage.folder:
             catalog = lake.catalog()
             for path in draft.paths - catalog.paths - catalog.retired.keys():
                 lake.storage.remove(path)
+        raise
+    for path in draft.paths:
+        if lake.storage.folder or path not in lake.catalog().sizes:  # A retried request may have won unseen.
+            lake.storage.remove(path)
 
 
-def commit(lake: Lake, records: Iterable[Record] = (), parts: Iterable[NewPart] = ()) -> Change:
+def commit(
+    lake: Lake,
+    records: Iterable[Record] = (),
+    parts: Iterable[NewPart] = (),
+    made_from: Iterable[Model | Source] = (),
+) -> Change:
     with drafting(lake) as draft:
-        return draft.commit(records, parts)
+        return draft.commit(records, parts, made_from)

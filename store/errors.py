@@ -1,6 +1,7 @@
 """The errors a user can cause or mend. Each message gives the cause and the fix."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -15,12 +16,25 @@ class NameTakenError(AttnlakeError):
 class DamageError(AttnlakeError):
     """Stored bytes are missing or are not the ones that were written."""
 
+    path: str | None = None
+    """The table file or tensor folder."""
+
     @classmethod
-    def of(cls, entry: str, reason: object) -> "DamageError":
-        return cls(
+    def of(cls, entry: str, reason: object, path: str | None = None) -> "DamageError":
+        error = cls(
             f"{entry} is damaged ({reason}). "
             "Run `attnlake verify --repair`, then ingest and compute again to remake it."
         )
+        error.path = path
+        return error
+
+
+class OvertakenError(AttnlakeError):
+    """Another process has removed something that this one planned with."""
+
+
+def is_full_disk(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:

@@ -4,7 +4,8 @@ import functools
 import json
 import os
 import uuid
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,20 +14,22 @@ import polars as pl
 from attnlake.store.catalog.log import Log
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, Array, LayerArray
-from attnlake.store.definitions.records import Capture, Slot
-from attnlake.store.errors import AttnlakeError, abridge, suggest
+from attnlake.store.definitions.records import Capture, Change, Slot
+from attnlake.store.errors import AttnlakeError, DamageError, OvertakenError, abridge, suggest
 from attnlake.store.files import paths
 from attnlake.store.files.local import LocalStorage
-from attnlake.store.files.parts import read_part
+from attnlake.store.files.parts import read_parts
 from attnlake.store.files.s3 import S3Storage
 from attnlake.store.files.storage import Storage
 from attnlake.store.keys import Key
+from attnlake.store.runner import Result
 
 if TYPE_CHECKING:
-    from attnlake.store.files.tensors import TensorReader
+    from attnlake.store.files.group_reader import GroupReader
 
 Location = str | os.PathLike[str]
 
+_ATTEMPTS = 10
 _HARMLESS = {paths.SCRATCH, ".DS_Store", "lost+found"}
 
 
@@ -36,6 +39,7 @@ class Lake:
     def __init__(self, location: Location, *, must_exist: bool = True) -> None:
         self.storage = _open_storage(location)
         self.log = Log(self.storage)
+        self._format = paths.FORMAT_VERSION
         self.id = self._read_marker()
         if self.id is None:
             if must_exist:
@@ -56,6 +60,11 @@ class Lake:
     def location(self) -> str:
         return self.storage.location
 
+    @property
+    def is_current(self) -> bool:
+        """Whether it has this release's format."""
+        return self._format == paths.FORMAT_VERSION
+
     def attention(self, model: str, family: str, realization: int, n: int, layer: int) -> Array:
         """The head-mean attention between a key's nodes: (n, n), causal, each row summing to 1."""
         return self._array(ATTENTION, Key(model, family, realization, n), layer)
@@ -71,28 +80,74 @@ class Lake:
         catalog = self.catalog()
         if entry := catalog.keys.get(key):
             return catalog.captures[entry.capture]
-        raise AttnlakeError(f"The lake has no key ({key}): {_nearest(key, list(catalog.keys))}")
+        raise AttnlakeError(
+            f"The lake has no key ({key}): {_nearest(key, [entry.key for entry in catalog.keys])}"
+        )
 
-    def tensors(self, capture: Capture) -> "TensorReader":
+    def tensors(self, capture: Capture) -> "GroupReader":
         # Zarr is slow to import, and SQL does not need it.
-        from attnlake.store.files.tensors import TensorReader
+        from attnlake.store.files.group_reader import GroupReader
 
-        return TensorReader(self.storage, capture)
+        return GroupReader(self.storage, capture)
 
-    def rows(self, catalog: Catalog, slot: Slot) -> pl.DataFrame:
-        """Those of a slot that has some."""
-        return pl.concat(read_part(self.storage, part) for part in catalog.slots[slot])
+    def rows(self, catalog: Catalog, slots: Iterable[Slot]) -> dict[Slot, pl.DataFrame]:
+        """Of those slots that have some. Each file is read once."""
+        frames: dict[Slot, list[pl.DataFrame]] = defaultdict(list)
+        parts = [part for slot in dict.fromkeys(slots) for part in catalog.parts(slot.table).all(slot)]
+        for part, frame in read_parts(self.storage, parts):
+            frames[part.slot].append(frame)
+        return {slot: pl.concat(found) for slot, found in frames.items()}
+
+    def commit(self, decide: Callable[[Catalog], Change]) -> Change:
+        """Append what `decide` makes of the latest catalog, unless that is nothing."""
+
+        def decide_and_upgrade(catalog: Catalog) -> Change:
+            if change := decide(catalog):
+                self.upgrade()
+            return change
+
+        return self.log.commit(decide_and_upgrade)
 
     def prepare_to_write(self) -> None:
         if self.id is None:
-            marker = {"format_version": paths.FORMAT_VERSION, "id": uuid.uuid4().hex}
-            self.storage.create(paths.MARKER, json.dumps(marker).encode() + b"\n")
+            self.storage.create(paths.MARKER, _marker(uuid.uuid4().hex))
             self.id = self._read_marker()
         if not self.storage.writable:
             raise AttnlakeError(f"The lake at {self.location} is read-only. Work on a copy of it.")
 
+    def upgrade(self) -> None:
+        """Before anything of this format is committed. An older lake's files all stay as they are."""
+        self.prepare_to_write()
+        if not self.is_current:
+            self.id = self._read_marker()  # A later release may have been here meanwhile.
+            self.storage.replace(paths.MARKER, _marker(self.id))
+            self._format = paths.FORMAT_VERSION
+            self.log.checkpoint()  # The older commits have no copies.
+
+    def despite_others(self, work: Callable[[], Result]) -> Result:
+        """Do the work, and again if another process has pruned or compacted what it was using."""
+        gone: set[str] = set()
+        for _ in range(_ATTEMPTS):
+            try:
+                return work()
+            except OvertakenError:
+                continue
+            except DamageError as error:
+                if error.path is None or error.path in gone or not self.has_given_up(error.path):
+                    raise
+                gone.add(error.path)
+        return work()
+
+    def has_given_up(self, path: str) -> bool:
+        catalog = self.catalog()
+        return path not in catalog.sizes and (path in catalog.abandoned or path in catalog.retired)
+
     def _array(self, array: LayerArray, key: Key, layer: int) -> Array:
-        return array.prefix(self.tensors(self.capture(key)).read(array, layer), key.n).copy()
+        def read() -> Array:
+            capture = self.capture(key)
+            return self.tensors(capture).layer(capture, layer, frozenset([array])).prefix(key.n).arrays[array]
+
+        return self.despite_others(read).copy()
 
     def _read_marker(self) -> str | None:
         data = self.storage.read(paths.MARKER)
@@ -100,7 +155,8 @@ class Lake:
             return None
         try:
             marker = json.loads(data)
-            newer = marker["format_version"] > paths.FORMAT_VERSION
+            self._format = marker["format_version"]
+            newer = self._format > paths.FORMAT_VERSION
         except (ValueError, KeyError, TypeError) as error:
             raise AttnlakeError(
                 f"{self.storage.url(paths.MARKER)} is damaged, or is not attnlake's. If this is a lake, "
@@ -116,7 +172,7 @@ class Lake:
     def _check_vacant(self) -> None:
         if self.storage.folder and self.storage.folder.is_file():
             raise AttnlakeError(f"{self.location} is a file. Give --lake a new or empty folder.")
-        others = sorted(set(self.storage.names("")) - _HARMLESS)
+        others = sorted(name for name in set(self.storage.names("")) - _HARMLESS if not paths.unit_of(name))
         self.id = self._read_marker()  # Another process may just have made the lake.
         if others and self.id is None:
             raise AttnlakeError(
@@ -129,6 +185,10 @@ class Lake:
 
     def __repr__(self) -> str:
         return f"Lake({self.location!r})"
+
+
+def _marker(id_: str | None) -> bytes:
+    return json.dumps({"format_version": paths.FORMAT_VERSION, "id": id_}).encode() + b"\n"
 
 
 def _open_storage(location: Location) -> Storage:

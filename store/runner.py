@@ -17,6 +17,11 @@ class Runner(Protocol):
     ) -> Iterator[Result]:
         """Results in the order in which they finish."""
 
+    def run_lots(
+        self, stage: str, function: Callable[[list[Task], Callable[[], None]], Result], lots: list[list[Task]]
+    ) -> Iterator[Result]:
+        """Each lot as one task. Progress counts their items: the function calls back as it finishes each."""
+
     def call(self, function: Callable[[Task], Result], task: Task) -> Result:
         """One task, where the others run, and with no stage of its own."""
 

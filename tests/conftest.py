@@ -18,6 +18,9 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--kills", type=int, default=12, help="How many processes the interruption test kills.")
+    parser.addoption(
+        "--histories", type=int, default=6, help="How many orders of commands are tried on a lake."
+    )
 
 
 @pytest.fixture(scope="session")
@@ -59,3 +62,24 @@ def program():
         return found
 
     return find
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    lakes.in_small_pieces(monkeypatch.setattr)
+
+
+@pytest.fixture(scope="session")
+def clean_in_pieces(tmp_path_factory, model):
+    folder = tmp_path_factory.mktemp("pieces") / "lake"
+    with pytest.MonkeyPatch.context() as patch:
+        lakes.in_small_pieces(patch.setattr)
+        patch.setattr("attnlake.store.upkeep.compact._CROWD", 99)
+        lakes.build(folder, model)
+    return folder
+
+
+@pytest.fixture
+def pieces(tmp_path, clean_in_pieces):
+    """The same keys as `lake`, in three groups and with checkpoints."""
+    return shutil.copytree(clean_in_pieces, tmp_path / "pieces")

@@ -1,8 +1,10 @@
 """Comparing lakes, and running jobs in processes that can be killed."""
 
+import importlib
 import json
 import multiprocessing
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -13,6 +15,7 @@ from polars.testing import assert_frame_equal
 
 from attnlake import api
 from attnlake.queries import connect
+from attnlake.store import Lake
 
 SMALL = {
     "label": "tiny",
@@ -69,9 +72,29 @@ def flip(path, where=0.5):
     path.write_bytes(data)
 
 
+HARMS = {
+    "flipped": flip,
+    "truncated": lambda path: path.write_bytes(path.read_bytes()[:-9]),
+    "emptied": lambda path: path.write_bytes(b""),
+    "missing": lambda path: path.unlink(),
+}
+
+
+def assert_found_and_mended(lake, clean, model, cli, name):
+    found = cli("verify", "--lake", lake)
+    assert (found.exit_code, name in found.stdout, "verify --repair" in found.stdout) == (1, True, True)
+    assert cli("verify", "--repair", "--lake", lake).exit_code == 0
+    assert api.verify(lake).problems == ()
+    build(lake, model)
+    assert_same_tables(lake, clean)
+    key = ("tiny", "logistic-3.9", 1, 24, 2)
+    assert (Lake(lake).attention(*key) == Lake(clean).attention(*key)).all()
+
+
 def as_released(lake):
-    """Rewrite the commits as release 0.1 wrote them: it kept neither a model's lead nor its behaviour."""
-    for path in Path(lake, "catalog").iterdir():
+    """Rewrite the commits without a model's lead and behaviour, which release 0.1 did not keep."""
+    shutil.rmtree(Path(lake, "checkpoints"), ignore_errors=True)
+    for path in Path(lake, "catalog").glob("*.json"):
         change = json.loads(path.read_bytes())["change"]
         for record in change["put"]:
             if record["type"] == "model":
@@ -79,6 +102,28 @@ def as_released(lake):
                 record["bos"] = "always"
         body = json.dumps(change).encode()
         path.write_bytes(b'{"crc": %d, "change": %s}\n' % (zlib.crc32(body), body))
+
+
+def old(folder, version=1):
+    """A copy of the lake that was kept of a format version."""
+    return shutil.copytree(Path(__file__).parent / f"fixtures/format-{version}/lake", folder)
+
+
+def in_small_pieces(patch=setattr):
+    """Make a lake of a few captures behave as a large one: many groups, shards, batches and checkpoints."""
+    for name, value in {
+        "ingest.tasks.GROUP_CAPTURES": 2,
+        "store.files.group_writer._CHUNK_BYTES": 1,
+        "store.files.group_writer._SHARD_BYTES": 8000,
+        "store.batch._PARTS": 10,
+        "store.catalog.log._LONGEST_TAIL": 70,
+        "store.upkeep.compact._IDLE_TAIL": 40,
+        "store.upkeep.compact._CROWD": 3,
+    }.items():
+        module, _, constant = name.rpartition(".")
+        module = importlib.import_module(f"attnlake.{module}")
+        assert hasattr(module, constant)
+        patch(module, constant, value)
 
 
 def start(function, *arguments, **options):
@@ -100,6 +145,7 @@ def command(*arguments):
 
 def interrupted(lake, commands, at, delay=0.0, stop=signal.SIGKILL, tally=None):
     """Run the commands, and send this process `stop` at its `at`-th change to a file, or just after."""
+    in_small_pieces()
     count, changes = 0, {"os.link", "os.rename", "os.remove", "os.mkdir", "os.rmdir"}
 
     def watch(event, arguments):

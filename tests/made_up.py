@@ -2,7 +2,6 @@
 
 from attnlake.ingest.inputs.families import built_in
 from attnlake.store import Key
-from attnlake.store.definitions.arrays import LAYER_ARRAYS
 from attnlake.store.definitions.records import WHOLE, Capture, Entry, Family, Model, Provenance, Source
 from attnlake.store.definitions.tables import table_named
 from attnlake.store.draft import commit
@@ -23,7 +22,7 @@ def add(lake, model, family, realization, lengths, tables, prompt=None, forecast
         channels=1,
         serves_prefixes=True,
         layers=tuple(sorted({row["layer"] for rows in tables.values() for row in rows})),
-        arrays=frozenset(LAYER_ARRAYS),
+        optional=("gini",),
         provenance=PROVENANCE,
         tensors=None,
     )

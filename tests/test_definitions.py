@@ -15,7 +15,7 @@ from attnlake.compute.spectral import variants
 from attnlake.ingest.model.pooling import Pooling
 from attnlake.ingest.options import DECLARED, Declared, Option
 from attnlake.queries import schema
-from attnlake.store import DamageError, Lake
+from attnlake.store import Lake
 from attnlake.store.definitions import arrays, tables
 from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, LayerArray
 from attnlake.store.definitions.columns import GRAPH, INTEGER, REAL, Column
@@ -51,8 +51,10 @@ def add_table(monkeypatch):
     monkeypatch.setitem(tables.BUILT_IN, SELF_WEIGHTS.name, SELF_WEIGHTS)
     monkeypatch.setattr(schema, "script", lambda: script + VIEW)
     schema.views.cache_clear()
+    schema.statements.cache_clear()
     yield lambda analysis: monkeypatch.setattr(analyses, "analyses", lambda *_: [*standard, analysis])
     schema.views.cache_clear()
+    schema.statements.cache_clear()
 
 
 def test_a_table_needs_its_definition_its_analysis_and_its_view(lake, tmp_path, add_table):
@@ -86,7 +88,7 @@ def test_an_analysis_fails_if_it_omits_a_column_or_reads_what_it_did_not_declare
 def test_a_frame_that_lacks_a_column_is_not_committed(lake):
     capture, before = Lake(lake).capture(KEY), lakes.contents(lake)
     frame = pl.DataFrame({"n": [10], "layer": [1], "hub_share": [0.5]})
-    with pytest.raises(pl.exceptions.ColumnNotFoundError, match="hub_node"):
+    with pytest.raises(KeyError, match="hub_node"):
         commit(Lake(lake), parts=[NewPart(tables.HUBS, capture.id, frame, (10,), replace=True)])
     assert lakes.contents(lake) == before
 
@@ -113,11 +115,12 @@ def test_an_optional_array_needs_its_definition_its_option_and_the_code_that_mak
     assert [api.ingest(lake, model=model, squares=True, **lakes.SMALL).captures for _ in range(2)] == [5, 0]
     api.merge(tmp_path / "copy", lake)
     copy = Lake(tmp_path / "copy")
-    folder = tmp_path / "copy" / copy.capture(KEY).path
-    np.testing.assert_array_equal(zarr.open(folder)["squares"][1, :10, :10], copy.attention(*KEY, 2) ** 2)
+    capture = copy.capture(KEY)
+    folder, slab = tmp_path / "copy" / capture.path, 2 * capture.tensors.place + 1
+    np.testing.assert_array_equal(zarr.open(folder)["squares"][slab, :10, :10], copy.attention(*KEY, 2) ** 2)
     lakes.flip(folder / "squares/c.0.0.0")
-    with pytest.raises(DamageError, match="squares"):
-        copy.tensors(copy.capture(KEY)).check()
+    [problem, *_] = api.verify(copy).problems
+    assert "a chunk of squares" in problem
 
 
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)

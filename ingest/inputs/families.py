@@ -18,6 +18,8 @@ _PERIODS = {2: 3.2, 4: 3.5, 8: 3.55, 16: 3.566, 32: 3.5692, 64: 3.5698}
 MAIN = ("constant", *(f"period-{p}" for p in _PERIODS), "logistic-3.9", "logistic-4.0", "lorenz")
 EXTRA = ("gaussian-switch-1", "gaussian-switch-2", "random-walk", "drift-walk", "sine")
 _CHAOTIC_RANK = 7
+_BLOCK = 256
+"""A multiple of every period."""
 
 _SHUFFLED, _THREE_CHANNEL = "shuffled-", "three-channel-"
 _RANKS = {name: min(index, _CHAOTIC_RANK) for index, name in enumerate(MAIN)}
@@ -67,7 +69,7 @@ def choose(names: Iterable[str], stored: dict[str, Family]) -> list[Family]:
 def generate(family: Family, realization: int) -> Sample:
     """A realization, which depends on nothing else that was asked for."""
     name, channels = family.name.removeprefix(_SHUFFLED).removeprefix(_THREE_CHANNEL), family.channels
-    starts = np.random.default_rng(42).uniform(0.3, 0.7, (realization + 1, channels))[realization]
+    starts = _starts(realization, channels)
     if name == "constant":
         return Sample(family, realization, np.tile(np.round(50 + 900 * starts).astype(np.int64), (LENGTH, 1)))
     if name == "sine":
@@ -95,11 +97,20 @@ def shuffle(sample: Sample, count: int) -> Sample:
     return sample.with_data(sample.data[:count][rng.permutation(count)])
 
 
+def _starts(realization: int, channels: int) -> Values:
+    """One stream serves all realizations in turn, with one draw for each channel."""
+    stream = np.random.PCG64(42).advance(realization * channels)
+    return np.random.Generator(stream).uniform(0.3, 0.7, channels)
+
+
 def _logistic(r: float, x0: float, count: int) -> Values:
-    states = [float(x0)]
-    for _ in range(count - 1):
-        states.append(r * states[-1] * (1 - states[-1]))
-    return np.array(states)
+    states = [x := float(x0)]
+    while len(states) < count:
+        states += [x := r * x * (1 - x) for _ in range(_BLOCK)]
+        if x == states[-1 - _BLOCK]:  # To the last bit, so from here on it repeats.
+            repeats = np.resize(states[-_BLOCK:], max(0, count - len(states)))
+            return np.concatenate([states, repeats])[:count]
+    return np.array(states[:count])
 
 
 def _orbit(period: int, x0: float, phase: int) -> Values:
@@ -110,13 +121,16 @@ def _orbit(period: int, x0: float, phase: int) -> Values:
     return x[start : start + LENGTH]
 
 
-@functools.cache
 def _phases(realization: int, channels: int) -> dict[int, list[int]]:
-    """One stream serves all realizations, periods and channels, in that order, so it is replayed."""
-    rng = np.random.default_rng(43)
-    for _ in range(realization + 1):
-        phases = {period: [int(rng.integers(0, period)) for _ in range(channels)] for period in _PERIODS}
-    return phases
+    """One stream serves all realizations, periods and channels, in that order."""
+    draws = _phase_draws(2 ** realization.bit_length(), channels)[realization]
+    return dict(zip(_PERIODS, draws.tolist(), strict=True))
+
+
+@functools.cache
+def _phase_draws(realizations: int, channels: int) -> States:
+    periods = np.array(list(_PERIODS))[:, None]
+    return np.random.default_rng(43).integers(0, periods, (realizations, len(periods), channels))
 
 
 def _lorenz(start: Values) -> Values:

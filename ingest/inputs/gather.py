@@ -1,6 +1,7 @@
 """All the samples that a step asks for."""
 
 import logging
+from collections.abc import Iterator
 from pathlib import Path
 
 from attnlake.ingest.inputs import families
@@ -14,6 +15,8 @@ from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import SourceId
 from attnlake.store.lake import Lake
+
+_AT_ONCE = 1024
 
 log = logging.getLogger("attnlake")
 
@@ -32,23 +35,26 @@ def gather(lake: Lake, catalog: Catalog, step: Step) -> list[Sample]:
             raise AttnlakeError(
                 f"The series and the text are both named {name!r}. Ingest them one at a time."
             )
-    samples = []
+    samples: list[Sample] = []
     for family in families.choose(step.families or (() if own else ["main"]), catalog.families):
-        found = (
-            _stored(lake, catalog, family, realization) for realization in range(options["realizations"])
-        )
-        samples += [sample for sample in found if sample]
+        samples += _realizations(lake, catalog, family, options["realizations"])
     if not samples + own:
         raise AttnlakeError("There is nothing to ingest. Give --family, --series or --text.")
     return samples + own
 
 
-def _stored(lake: Lake, catalog: Catalog, family: Family, realization: int) -> Sample | None:
-    """A realization from the lake. States are generated only once, since another CPU may round otherwise."""
-    slot = tables.data_table(family).slot(SourceId(family.name, realization))
-    if catalog.covered(slot):
-        return Sample.from_rows(family, realization, lake.rows(catalog, slot))
-    if family.kind.is_generated:
-        return families.generate(family, realization)
-    log.warning("The lake has no realization %d of %r. Its file may hold more.", realization, family.name)
-    return None
+def _realizations(lake: Lake, catalog: Catalog, family: Family, count: int) -> Iterator[Sample]:
+    """From the lake if it has them. States are generated only once, since another CPU may round otherwise."""
+    for start in range(0, count, _AT_ONCE):
+        realizations = range(start, min(count, start + _AT_ONCE))
+        slots = [tables.data_table(family).slot(SourceId(family.name, each)) for each in realizations]
+        stored = lake.rows(catalog, slots)
+        for realization, slot in zip(realizations, slots, strict=True):
+            if slot in stored:
+                yield Sample.from_rows(family, realization, stored[slot])
+            elif family.kind.is_generated:
+                yield families.generate(family, realization)
+            else:
+                log.warning(
+                    "The lake has no realization %d of %r. Its file may hold more.", realization, family.name
+                )

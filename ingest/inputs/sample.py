@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from attnlake.store.definitions import tables
-from attnlake.store.definitions.records import Family, Source
+from attnlake.store.definitions.records import Family, Slot, Source
 from attnlake.store.files.parts import NewPart
 from attnlake.store.keys import digest
 
@@ -69,14 +69,19 @@ class Sample:
             origin=self.origin,
         )
 
+    @property
+    def slot(self) -> Slot:
+        return tables.data_table(self.family).slot(self.source.id)
+
     def part(self) -> NewPart:
         if isinstance(self.data, str):
             frame = pl.DataFrame({"text": [self.data]})
         else:
             t, channel = np.indices(self.data.shape).reshape(2, -1)
-            frame = pl.DataFrame({"t": t + 1, "channel": channel + 1, "state": self.data.ravel()})
-            low, high = (pl.Series(np.array(v)[channel]) for v in self.scale) if self.scale else (None, None)
-            frame = frame.with_columns(low=low, high=high)
+            low, high = (np.array(ends)[channel] for ends in self.scale) if self.scale else (None, None)
+            frame = pl.DataFrame(
+                {"t": t + 1, "channel": channel + 1, "state": self.data.ravel(), "low": low, "high": high}
+            )
         return NewPart(tables.data_table(self.family), self.source.id, frame)
 
     def with_data(self, data: States) -> "Sample":

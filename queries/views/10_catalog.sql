@@ -1,5 +1,3 @@
-create schema internal;
-
 -- Which models are here, and how were they run?
 -- One row for each model.
 create view models as
@@ -24,9 +22,9 @@ from stored.sources;
 create view captures as
 select
     capture_id, model, captures.n, captures.layers, has_tensors,
-    list_contains(arrays, 'gini') as has_gini, path, bytes,
+    list_contains(optional, 'gini') as has_gini, path, bytes,
     checkpoint, revision, dtype, bos, pool, precision,
-    captured_at::timestamp as captured_at, device, attention_path, underflowed_rows, versions
+    captured_at::timestamp as captured_at, device, attention_path, underflowed_rows, versions, place
 from stored.captures
 join stored.models using (model);
 
@@ -52,7 +50,8 @@ from stored.keys
 join stored.nodes using (capture_id)
 where node <= n;
 
+-- Where a repair has set a capture's nodes aside, its keys are still known to have equal prompts.
 create view internal.prompts as
-select model, family, realization, n, keys.capture_id, prompt_id
+select model, family, realization, n, keys.capture_id, coalesce(prompt_id, keys.capture_id || ' ' || n) as prompt_id
 from stored.keys
-join stored.nodes on nodes.capture_id = keys.capture_id and node = n;
+left join stored.nodes on nodes.capture_id = keys.capture_id and node = n;

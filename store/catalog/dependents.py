@@ -2,47 +2,54 @@
 
 from collections.abc import Iterable
 
+import polars as pl
+
 from attnlake.store.catalog.state import Catalog
-from attnlake.store.definitions.records import Entry, Part, Record, Source
-from attnlake.store.keys import RunId
+from attnlake.store.definitions.records import Entry, Part, Record
+from attnlake.store.keys import RunId, SourceId
+
+_RUN, _SOURCE = RunId._fields, SourceId._fields
 
 
-def with_dependents(catalog: Catalog, dropped: Iterable[Record], keep_sources: bool = False) -> list[Record]:
-    """The given records, with all that would be left dangling or unused without them."""
-    gone = list(dropped)
-    gone += _keys_without_capture(catalog.without(gone))
-    if not keep_sources:
-        gone += _sources_no_longer_run(catalog, catalog.without(gone))
-    gone += _unused(catalog.without(gone))
-    gone += _parts_without_owner(catalog.without(gone))
-    return gone
-
-
-def _keys_without_capture(rest: Catalog) -> list[Entry]:
-    return [entry for entry in rest.keys.values() if entry.capture not in rest.captures]
-
-
-def _sources_no_longer_run(before: Catalog, rest: Catalog) -> list[Source]:
-    """One that never had a key, as after `merge --inputs-only`, stays."""
-    ended = {run.source for run in before.runs} - {run.source for run in rest.runs}
-    return [source for source in rest.sources.values() if source.id in ended]
-
-
-def _unused(rest: Catalog) -> list[Record]:
-    families = {source.family for source in rest.sources}
-    models = {run.model for run in rest.runs}
-    return [
-        *(capture for capture in rest.captures.values() if not rest.served[capture.id]),
-        *(family for family in rest.families.values() if family.name not in families),
-        *(model for model in rest.models.values() if model.name not in models),
-        *(tag for tag in rest.tags.values() if tag.run not in rest.runs),
+def with_dependents(catalog: Catalog, keys: Iterable[Entry]) -> list[Record]:
+    """The keys, with all that would be left unused without them."""
+    gone: list[Record] = list(keys)
+    rest = catalog.without(gone)
+    left = rest.keys.frame
+    # A source that never had a key, as after `merge --inputs-only`, stays.
+    ended = catalog.keys.frame.join(left, on=_SOURCE, how="anti")
+    unused: list[Record] = [
+        *rest.sources.records(rest.sources.frame.join(ended, on=_SOURCE, how="semi")),
+        *rest.captures.records(rest.captures.frame.join(left, on="capture_id", how="anti")),
+        *rest.tags.records(rest.tags.frame.join(left, on=_RUN, how="anti")),
     ]
+    rest = rest.without(unused)
+    families, models = set(rest.sources.frame["family"].unique()), set(left["model"].unique())
+    unused += [family for family in rest.families.values() if family.name not in families]
+    unused += [model for model in rest.models.values() if model.name not in models]
+    return [*gone, *unused, *_parts_without_owner(rest, runs=left)]
 
 
-def _parts_without_owner(rest: Catalog) -> list[Part]:
-    def is_owned(part: Part) -> bool:
-        owner = part.slot.owner
-        has_ended = isinstance(owner, RunId) and owner not in rest.runs
-        return rest.has(owner) and not has_ended
+def dangling(catalog: Catalog) -> list[Record]:
+    """The keys and parts that belong to something the lake lacks, as they may after a commit is lost."""
+    keys = catalog.keys.frame
+    whole = (
+        keys.join(catalog.captures.frame, on="capture_id", how="semi")
+        .join(catalog.sources.frame, on=_SOURCE, how="semi")
+        .filter(pl.col("model").is_in(list(catalog.models)))
+    )
+    stranded = catalog.keys.records(keys.join(whole, on=[*_RUN, "n"], how="anti"))
+    return [*stranded, *_parts_without_owner(catalog, runs=whole)]
 
-    return [part for part in rest.parts if not is_owned(part)]
+
+def _parts_without_owner(catalog: Catalog, runs: pl.DataFrame) -> list[Part]:
+    found = []
+    for shelf in catalog.tables.values():
+        of_capture, of_run = pl.col("capture_id").is_not_null(), pl.col("model").is_not_null()
+        for owned, owners, names in (
+            (of_capture, catalog.captures.frame, "capture_id"),
+            (of_run, runs, _RUN),
+            (~of_capture & ~of_run, catalog.sources.frame, _SOURCE),
+        ):
+            found += shelf.records(shelf.frame.filter(owned).join(owners, on=names, how="anti"))
+    return found

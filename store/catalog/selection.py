@@ -3,6 +3,8 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
+import polars as pl
+
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Entry
 from attnlake.store.errors import AttnlakeError, suggest
@@ -17,17 +19,19 @@ class Selection:
     realizations: Sequence[int] | None = None
     lengths: Sequence[int] | None = None
 
+    def rows(self, catalog: Catalog) -> pl.DataFrame:
+        """Of the catalog's keys."""
+        wanted = {
+            "model": _known("model", self.models, catalog.models),
+            "family": _known("family", self.families, catalog.families),
+            "realization": self.realizations,
+            "n": self.lengths,
+        }
+        tests = [pl.col(name).is_in(list(values)) for name, values in wanted.items() if values is not None]
+        return catalog.keys.frame.filter(True, *tests)
+
     def entries(self, catalog: Catalog) -> list[Entry]:
-        models, families = (
-            _known("model", self.models, catalog.models),
-            _known("family", self.families, catalog.families),
-        )
-        wanted = (models, families, self.realizations, self.lengths)
-        return [
-            entry
-            for entry in catalog.keys.values()
-            if all(values is None or value in values for value, values in zip(entry.key, wanted, strict=True))
-        ]
+        return catalog.keys.records(self.rows(catalog))
 
 
 def _known(what: str, names: Sequence[str] | None, known: Collection[str]) -> list[str] | None:

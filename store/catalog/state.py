@@ -1,93 +1,234 @@
 """The state of a lake: what its commits add up to."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
+import polars as pl
+
+from attnlake.store.catalog import forms
+from attnlake.store.catalog.forms import Form, Shelved
+from attnlake.store.catalog.shelf import Checkpointed, Shelf
 from attnlake.store.definitions.records import (
     Capture,
     Change,
     Entry,
     Family,
+    Frozen,
     Model,
     OwnerId,
     Part,
     Record,
     Slot,
     Source,
+    TableFile,
     Tag,
 )
-from attnlake.store.definitions.tables import Table
+from attnlake.store.definitions.tables import Table, table_of
 from attnlake.store.errors import NameTakenError
-from attnlake.store.keys import Key, RunId, SourceId
+from attnlake.store.keys import RunId, SourceId
+
+
+class Position(Frozen):
+    """How far into the log a catalog reaches."""
+
+    commits: int = 0
+    crc: int = 0
+    """The last commit's, which the next one repeats; 0 if that commit was skipped."""
+    skipped: tuple[int, ...] = ()
+
+
+def _empty(form: Form[Shelved]) -> Shelf[Shelved]:
+    return Shelf(Checkpointed(form))
 
 
 @dataclass
 class Catalog:
     """A snapshot. Once handed out it never changes; `after` makes the next one."""
 
-    commits: int = 0
+    position: Position = field(default_factory=Position)
     models: dict[str, Model] = field(default_factory=dict)
     families: dict[str, Family] = field(default_factory=dict)
-    sources: dict[SourceId, Source] = field(default_factory=dict)
-    captures: dict[str, Capture] = field(default_factory=dict)
-    keys: dict[Key, Entry] = field(default_factory=dict)
-    tags: dict[tuple[RunId, str], Tag] = field(default_factory=dict)
-    slots: dict[Slot, tuple[Part, ...]] = field(default_factory=dict)
+    sources: Shelf[Source] = field(default_factory=lambda: _empty(forms.SOURCES))
+    captures: Shelf[Capture] = field(default_factory=lambda: _empty(forms.CAPTURES))
+    keys: Shelf[Entry] = field(default_factory=lambda: _empty(forms.KEYS))
+    tags: Shelf[Tag] = field(default_factory=lambda: _empty(forms.TAGS))
+    tables: dict[str, Shelf[Part]] = field(default_factory=dict)
+    functions: dict[str, str] = field(default_factory=dict)
+    """The one version that each user's table holds."""
     retired: dict[str, float] = field(default_factory=dict)
-    """When each path that was once committed stopped being so."""
-    abandoned: set[str] = field(default_factory=set)
+    """When each path last lost a part or a capture."""
+    abandoned: frozenset[str] = frozenset()
+    set_aside: dict[str, int] = field(default_factory=dict)
+    """The paths that a repair gave up on, each with the number of that repair's commit."""
 
-    def after(self, changes: list[Change]) -> "Catalog":
-        contents = {f.name: getattr(self, f.name).copy() for f in fields(self) if f.name != "commits"}
-        catalog = Catalog(self.commits + len(changes), **contents)
+    def after(self, changes: Iterable[Change]) -> "Catalog":
+        catalog = Catalog(
+            self.position,
+            self.models.copy(),
+            self.families.copy(),
+            self.sources.copy(),
+            self.captures.copy(),
+            self.keys.copy(),
+            self.tags.copy(),
+            {name: shelf.copy() for name, shelf in self.tables.items()},
+            self.functions.copy(),
+            self.retired.copy(),
+            self.abandoned,
+            self.set_aside.copy(),
+        )
         for change in changes:
-            catalog.abandoned.update(change.abandon)
-            for record in change.drop:
-                catalog._apply(record, change.time, keep=False)
-            for record in change.put:
-                catalog._apply(record, change.time, keep=True)
-        catalog._take_leads_from_captures()
+            catalog._apply(change)
         return catalog
 
     def without(self, records: Iterable[Record]) -> "Catalog":
         return self.after([Change(drop=tuple(records))])
 
-    def _take_leads_from_captures(self) -> None:
-        """Release 0.1 kept the lead with each capture, and not with the model."""
-        for model in [model for model in self.models.values() if model.lead is None]:
-            leads = (c.lead for c in self.captures.values() if c.first_key.model == model.name)
-            lead = next(leads, None)
-            text = "" if lead == () else None
-            self.models[model.name] = model.model_copy(update={"lead": lead, "lead_text": text})
+    def stored(self, record: Record) -> Record | None:
+        """The record that the lake has under the same name."""
+        found: Record | None = None if isinstance(record, Part) else self._shelf(record).get(record.id)
+        return found
 
-    def _apply(self, record: Record, time: float, keep: bool) -> None:
+    def parts(self, table: str) -> Shelf[Part]:
+        return self.tables[table] if table in self.tables else _empty(forms.PARTS)
+
+    def files(self, table: str) -> dict[TableFile, int]:
+        """Each with how many of its parts are alive."""
+        counts = self.parts(table).frame.group_by(TableFile._fields, maintain_order=True).len()
+        return {TableFile(*file): alive for *file, alive in counts.iter_rows()}
+
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        """Of every committed table file and tensor folder."""
+        sizes = dict(self.captures.frame.select("folder", "size").drop_nulls().unique().iter_rows())
+        return sizes | {file.path: file.size for table in self.tables for file in self.files(table)}
+
+    @property
+    def paths(self) -> set[str]:
+        return set(self.sizes)
+
+    def covered(self, slot: Slot, version: str | None = None) -> set[int]:
+        """What the slot holds, from the given version of its algorithm or from any."""
+        parts = self.tables[slot.table].all(slot) if slot.table in self.tables else ()
+        return {n for part in parts if version in (None, part.version) for n in part.covers}
+
+    def has(self, owner: OwnerId) -> bool:
+        if isinstance(owner, RunId):
+            return owner.model in self.models and owner.source in self.sources
+        return owner in (self.sources if isinstance(owner, SourceId) else self.captures)
+
+    def still_means(self, record: Model | Source) -> bool:
+        """Whether its name is in the lake, and bound as it says."""
+        old = self.stored(record)
+        return old is not None and not _conflict(old, record)
+
+    def check_names(self, records: Iterable[Record]) -> None:
+        """Refuse any record that would give a name a second meaning."""
+        for record in records:
+            if (old := self.stored(record)) and (reason := _conflict(old, record)):
+                raise NameTakenError(reason)
+
+    def function_of(self, table: Table) -> str | None:
+        """The version of a user's table, if it has rows."""
+        return self.functions.get(table.name) if len(self.parts(table.name)) else None
+
+    def check_function(self, table: Table, version: str) -> None:
+        """Refuse rows for a user's table that another function made."""
+        if self.functions.get(table.name, version) != version and (bound := self.function_of(table)):
+            raise NameTakenError(
+                f"The table {table.user_name!r} was made by another function, or with other settings or "
+                "layers. Choose another name, or pass replace=True to `map_layers`. If you know it to be the "
+                f"same function, pass version={bound!r}."
+            )
+
+    def _apply(self, change: Change) -> None:
+        if change.repair:
+            paths = {record.path for record in change.drop if isinstance(record, Part | Capture)} - {""}
+            self.set_aside |= dict.fromkeys(paths, change.repair)
+        for record in change.drop:
+            self._drop(record, change.time)
+        for record in change.put:
+            self._put(record, change.time)
+        if self.set_aside and not change.repair:
+            for record in change.put:
+                if isinstance(record, Part | Capture):
+                    self.set_aside.pop(record.path, None)
+        if change.abandon:
+            self.abandoned = self.abandoned.union(change.abandon)
+        for path in change.abandon:
+            self.retired.pop(path, None)
+            self.set_aside.pop(path, None)
+
+    def _drop(self, record: Record, time: float) -> None:
+        if isinstance(record, Model | Family):
+            self._shelf(record).pop(record.id, None)
+        elif isinstance(record, Part):
+            self._evict(record.slot, time, lambda old: old == record)
+        else:
+            self._retire_tensors(record, time)
+            self._shelf(record).set(record.id)
+
+    def _put(self, record: Record, time: float) -> None:
+        """Each record evicts what it contradicts. So no history, even one with a lost commit, mixes rows."""
         if isinstance(record, Part):
-            self._apply_part(record, time, keep)
+            self._put_part(record, time)
             return
-        shelf = self._shelf(record)
-        old = shelf.get(record.id)
-        if isinstance(old, Capture) and old.tensors:
+        if isinstance(record, Model | Source) and (old := self.stored(record)):
+            if _conflict(old, record):
+                self._forget(record, time)
+            elif isinstance(record, Model) and isinstance(old, Model):
+                record = record.completed_by(old)
+        if isinstance(record, Model | Family):
+            self._shelf(record)[record.id] = record
+        else:
+            self._retire_tensors(record, time)
+            self._shelf(record).set(record.id, record)
+        if isinstance(record, Capture):
+            self._take_lead(record)
+
+    def _put_part(self, part: Part, time: float) -> None:
+        name = part.slot.table
+        if table_of(part.slot).user_name and self.functions.setdefault(name, part.version) != part.version:
+            self.retired |= {file.path: time for file in self.files(name)}
+            self.tables[name], self.functions[name] = _empty(forms.PARTS), part.version
+        left = self._evict(part.slot, time, lambda old: not set(old.covers).isdisjoint(part.covers))
+        self.tables[name].set(part.slot, *left, part)
+
+    def _evict(self, slot: Slot, time: float, goes: Callable[[Part], bool]) -> list[Part]:
+        """Returns the parts that are left."""
+        shelf = self.tables[slot.table] = self.parts(slot.table)
+        parts = shelf.all(slot)
+        left = [part for part in parts if not goes(part)]
+        if len(left) < len(parts):
+            self.retired.update((part.path, time) for part in parts if goes(part))
+            shelf.set(slot, *left)
+        return left
+
+    def _retire_tensors(self, record: Record, time: float) -> None:
+        if isinstance(record, Capture) and (old := self.captures.get(record.id)) and old.tensors:
             self.retired[old.tensors.folder] = time
-        if keep:
-            shelf[record.id] = record
-        else:
-            shelf.pop(record.id, None)
 
-    def _apply_part(self, part: Part, time: float, keep: bool) -> None:
-        parts = self.slots.get(part.slot, ())
-        if keep:  # A new part evicts whatever it overlaps, so no history can yield a duplicate row.
-            gone = [old for old in parts if not set(old.covers).isdisjoint(part.covers)]
-        else:
-            gone = [old for old in parts if old == part]
-        left = tuple(old for old in parts if old not in gone)
-        self.slots[part.slot] = (*left, part) if keep else left
-        self.retired.update((old.path, time) for old in gone)
+    def _forget(self, name: Model | Source, time: float) -> None:
+        """All of the name's former meaning. A prune drops that first, but its commit may be lost."""
+        values = {"model": name.name} if isinstance(name, Model) else name.id._asdict()
+        gone: list[Record] = [*self.keys.where(**values), *self.tags.where(**values)]
+        captures = self.captures.where(**values) if isinstance(name, Model) else []
+        for shelf in self.tables.values():
+            gone += shelf.where(**values)
+            gone += shelf.where(pl.col("capture_id").is_in([capture.id for capture in captures]))
+        for record in (*gone, *captures):
+            self._drop(record, time)
 
-    def _shelf(self, record: Record) -> dict[Any, Any]:
-        shelves: dict[str, dict[Any, Any]] = {
+    def _take_lead(self, capture: Capture) -> None:
+        """Release 0.1 kept the lead with each capture, and not with the model."""
+        model = self.models.get(capture.first_key.model)
+        if model and model.lead is None:
+            known = {"lead": capture.lead, "lead_text": None if capture.lead else ""}
+            self.models[model.name] = model.model_copy(update=known)
+
+    def _shelf(self, record: Record) -> Any:
+        shelves = {
             "model": self.models,
             "family": self.families,
             "source": self.sources,
@@ -96,64 +237,6 @@ class Catalog:
             "tag": self.tags,
         }
         return shelves[record.type]
-
-    def stored(self, record: Record) -> Record | None:
-        """The record that the lake has under the same name."""
-        return None if isinstance(record, Part) else self._shelf(record).get(record.id)
-
-    @property
-    def parts(self) -> Iterator[Part]:
-        return (part for parts in self.slots.values() for part in parts)
-
-    @cached_property
-    def served(self) -> dict[str, list[Entry]]:
-        """The keys that each capture serves."""
-        entries: dict[str, list[Entry]] = defaultdict(list)
-        for entry in self.keys.values():
-            entries[entry.capture].append(entry)
-        return {capture: entries[capture] for capture in self.captures}
-
-    @cached_property
-    def runs(self) -> dict[RunId, list[Entry]]:
-        """The keys of each run."""
-        entries: dict[RunId, list[Entry]] = defaultdict(list)
-        for entry in self.keys.values():
-            entries[entry.key.run].append(entry)
-        return dict(entries)
-
-    @property
-    def paths(self) -> set[str]:
-        """Every committed table file and tensor folder."""
-        folders = {capture.tensors.folder for capture in self.captures.values() if capture.tensors}
-        return folders | {part.path for part in self.parts}
-
-    def covered(self, slot: Slot, version: str | None = None) -> set[int]:
-        """What the slot holds, from the given version of its algorithm or from any."""
-        parts = self.slots.get(slot, ())
-        return {n for part in parts if version in (None, part.version) for n in part.covers}
-
-    def has(self, owner: OwnerId) -> bool:
-        if isinstance(owner, RunId):
-            return owner.model in self.models and owner.source in self.sources
-        return owner in (self.sources if isinstance(owner, SourceId) else self.captures)
-
-    def check_names(self, records: Iterable[Record]) -> None:
-        """Refuse any record that would give a name a second meaning."""
-        for record in records:
-            if (old := self.stored(record)) and (reason := _conflict(old, record)):
-                raise NameTakenError(reason)
-
-    def rivals(self, table: Table, version: str, replace: bool) -> list[Part]:
-        """The parts of a user's table that another function made. Unless they are to go, they are refused."""
-        if table.user_name is None:
-            return []
-        found = [part for part in self.parts if part.slot.table == table.name and part.version != version]
-        if found and not replace:
-            raise NameTakenError(
-                f"The table {table.user_name!r} was made by another function, or with other "
-                "settings or layers. Choose another name, or pass replace=True to `map_layers`."
-            )
-        return found
 
 
 def another_model(name: str, differences: list[str]) -> str:

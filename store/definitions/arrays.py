@@ -24,18 +24,18 @@ class LayerArray:
 
     @property
     def is_matrix(self) -> bool:
-        """A matrix has a chunk for each layer, at the model's precision. The rest are one float32 chunk."""
+        """A matrix is sharded, at the model's precision. The rest are one float32 chunk."""
         return len(self.axes) > 1
 
     @property
-    def scale_name(self) -> str:
-        return f"{self.name}_scale"
+    def scale(self) -> "LayerArray":
+        return LayerArray(f"{self.name}_scale", ("node",))
 
     @property
-    def stored_names(self) -> tuple[str, ...]:
-        return (self.name, self.scale_name) if self.is_scaled else (self.name,)
+    def as_stored(self) -> tuple["LayerArray", ...]:
+        return (self, self.scale) if self.is_scaled else (self,)
 
-    def prefix(self, values: Array, n: int) -> Array:
+    def prefix(self, values: NDArray[Any], n: int) -> NDArray[Any]:
         return values[tuple(slice(n if axis == "node" else None) for axis in self.axes)]
 
     def bytes_in_layer(self, n: int, features: int, itemsize: int) -> int:
@@ -55,8 +55,11 @@ class NodeArray:
     dtype: Any
     needs_numbers: bool = False
 
+    def length(self, n: int) -> int:
+        """Numbers and separators alternate."""
+        return (n + 1) // 2 if self.needs_numbers else n
 
-# A capture's checksum of its metadata goes through the arrays in this order, so the order must stay.
+
 LAYER_ARRAYS = (
     ATTENTION := LayerArray("attention", ("node", "node")),
     HIDDEN := LayerArray("hidden", ("node", "feature"), is_scaled=True),

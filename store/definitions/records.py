@@ -1,6 +1,6 @@
 """What the catalog can say. These classes are the JSON of a commit, so they are part of the format."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import (
     BaseModel,
@@ -8,8 +8,6 @@ from pydantic import (
     Field,
     PlainSerializer,
     PlainValidator,
-    SerializerFunctionWrapHandler,
-    model_serializer,
     model_validator,
 )
 
@@ -120,12 +118,34 @@ class Source(Frozen):
         return SourceId(self.family, self.realization)
 
 
+_FORMAT_1_ARRAYS = (
+    "attention",
+    "hidden",
+    "hidden_scale",
+    "gini",
+    "sink_mass",
+    "node_text",
+    "node_kind",
+    "states",
+)
+
+
 class Tensors(Frozen):
-    """Where a capture's Zarr group lies."""
+    """A capture's Zarr group, and its place among the captures that share it."""
 
     folder: str
     size: int
+    """Of the whole group."""
     metadata_crc: int
+    arrays: tuple[str, ...] = _FORMAT_1_ARRAYS
+    """Those that the checksum goes through, in its order. A later release may have added some."""
+    place: int = 0
+    places: int = 1
+
+    @property
+    def share(self) -> int:
+        """The capture's bytes."""
+        return self.size // self.places
 
 
 class Provenance(Frozen):
@@ -149,20 +169,20 @@ class Capture(Frozen):
     channels: int
     serves_prefixes: bool
     layers: tuple[int, ...]
-    arrays: frozenset[LayerArray] = Field(exclude=True)
-    """In a commit, each optional one is a boolean under its own name."""
+    optional: tuple[str, ...]
+    """The names of its optional arrays."""
     provenance: Provenance
     tensors: Tensors | None
 
     @model_validator(mode="before")
     @classmethod
-    def _read_arrays(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        flagged = {array for array in optional_arrays() if fields.get(array.name)}
-        return {"arrays": required_arrays() | flagged} | fields
+    def _from_format_1(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return {"optional": ["gini"] if fields.get("gini") else []} | fields
 
-    @model_serializer(mode="wrap")
-    def _write_arrays(self, others: SerializerFunctionWrapHandler) -> dict[str, Any]:
-        return {**others(self), **{array.name: array in self.arrays for array in optional_arrays()}}
+    @property
+    def arrays(self) -> frozenset[LayerArray]:
+        """Those that this release knows."""
+        return required_arrays() | {array for array in optional_arrays() if array.name in self.optional}
 
     @property
     def is_text(self) -> bool:
@@ -171,8 +191,8 @@ class Capture(Frozen):
     def holds(self, arrays: frozenset[LayerArray]) -> bool:
         return self.tensors is not None and arrays <= self.arrays
 
-    def without_tensors(self) -> "Capture":
-        return self.model_copy(update={"tensors": None})
+    def with_tensors(self, tensors: Tensors | None) -> "Capture":
+        return self.model_copy(update={"tensors": tensors})
 
     @property
     def path(self) -> str:
@@ -195,6 +215,10 @@ class Entry(Frozen):
     @property
     def id(self) -> Key:
         return self.key
+
+    @property
+    def run(self) -> RunId:
+        return self.key.run
 
 
 class Tag(Frozen):
@@ -250,23 +274,38 @@ WHOLE = (0,)
 """What a part covers if its table is not divided."""
 
 
+class TableFile(NamedTuple):
+    """One immutable Parquet file, with the parts of one owner or of many."""
+
+    path: str
+    size: int
+    crc: int
+    parts: int
+    """How many it was written with. Those that the catalog no longer has are dead rows in it."""
+
+
 class Part(Frozen):
-    """One immutable Parquet file."""
+    """One owner's rows of one table, and the file that holds them."""
 
     type: Literal["part"] = "part"
     slot: Slot
     covers: tuple[int, ...]
     """The values that it holds of the column that divides its table."""
     version: str
+    number: int | None = None
+    """What its rows have in the file's column `_part`. In format 1, a part is its whole file."""
     path: str
     size: int
     crc: int
-    stamp: str
-    """The file's modification time or ETag when it was written."""
+    parts: int = 1
 
     @property
-    def id(self) -> str:
-        return self.path
+    def id(self) -> Slot:
+        return self.slot
+
+    @property
+    def file(self) -> TableFile:
+        return TableFile(self.path, self.size, self.crc, self.parts)
 
 
 Record = Annotated[Model | Family | Source | Capture | Entry | Tag | Part, Field(discriminator="type")]
@@ -279,7 +318,13 @@ class Change(Frozen):
     drop: tuple[Record, ...] = ()
     abandon: tuple[str, ...] = ()
     """Uncommitted paths that are about to be deleted, and that no later commit may name."""
+    repair: int | None = None
+    """The commit's own number, if it is a repair. What it drops is taken back if its files come back."""
     time: float = 0.0
 
+    @property
+    def size(self) -> int:
+        return len(self.put) + len(self.drop) + len(self.abandon)
+
     def __bool__(self) -> bool:
-        return bool(self.put or self.drop or self.abandon)
+        return self.size > 0

@@ -8,12 +8,14 @@ from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from attnlake.store.definitions import columns
 from attnlake.store.definitions.columns import GRAPH, INTEGER, INTEGERS, REAL, REALS, TEXT, Column, Columns
 from attnlake.store.definitions.records import Family, OwnerId, Slot
 from attnlake.store.definitions.variants import VARIANTS, Variant
+from attnlake.store.keys import RunId, SourceId
 
 _USER_PREFIX = "user_"
 
@@ -34,12 +36,12 @@ class Table:
     """Those after the owner's."""
     covers: str | None = "n"
     """The column by whose values an owner's rows are divided into parts; None if one part holds them all."""
-    is_essential: bool = False
-    """Without its rows the owner means nothing, and must be made afresh."""
     is_bulky: bool = False
     """Its rows hold long lists of floats."""
     user_name: str | None = None
-    """The name that a user gave it. It then has whatever further columns their one function returns."""
+    """The name that a user gave it. Its rows all come from one function."""
+    is_open: bool = False
+    """It has further columns, which are not defined here."""
 
     @property
     def all_columns(self) -> Columns:
@@ -50,19 +52,23 @@ class Table:
 
     def frame(self, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
         """Its columns after the owner's, out of rows that may hold other tables' too."""
-        if self.user_name is None:
+        if not self.is_open:
             return columns.frame_of(self.columns, rows)
         returned = {name: Column(REAL) for row in rows for name in row if name not in self.columns}
         blank = dict.fromkeys(returned)  # A user's function need not return the same names each time.
         return columns.frame_of({**self.columns, **returned}, [{**blank, **row} for row in rows])
 
-    def conform(self, owner: OwnerId, frame: pl.DataFrame) -> pl.DataFrame:
-        """The owner's columns and then its own, in their types. One that the frame lacks is an error."""
-        values = [owner] if isinstance(owner, str) else owner
-        names = zip(self.owner.value, values, strict=True)
-        frame = frame.with_columns(pl.lit(value).alias(name) for name, value in names)
+    def conform(self, owners: Sequence[OwnerId], frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
+        """Each owner's rows, after the columns that name it. A missing column is an error."""
+        for frame in frames:
+            if lacking := self.columns.keys() - frame.schema.keys():
+                raise KeyError(f"Rows of {self.name} lack {sorted(lacking)}.")
+        rows = pl.concat(frames, how="diagonal_relaxed")
+        names = [[owner] if isinstance(owner, str) else list(owner) for owner in owners]
+        named = pl.DataFrame(names, schema=list(self.owner.value), orient="row")
+        rows = rows.with_columns(named[np.repeat(range(len(frames)), [frame.height for frame in frames])])
         defined = [pl.col(name).cast(column.dtype) for name, column in self.all_columns.items()]
-        return frame.select(*defined, *([pl.exclude(self.all_columns)] if self.user_name else []))
+        return rows.select(*defined, *([pl.exclude(self.all_columns)] if self.is_open else []))
 
 
 BUILT_IN: dict[str, Table] = {}
@@ -74,7 +80,7 @@ def define(table: Table) -> Table:
 
 
 def user_table(name: str) -> Table:
-    return Table(_USER_PREFIX + name, Owner.CAPTURE, GRAPH, user_name=name)
+    return Table(_USER_PREFIX + name, Owner.CAPTURE, GRAPH, user_name=name, is_open=True)
 
 
 def table_named(name: str) -> Table | None:
@@ -83,6 +89,12 @@ def table_named(name: str) -> Table | None:
     if user_name != name and user_name.isidentifier():
         return user_table(user_name)
     return BUILT_IN.get(name)
+
+
+def table_of(slot: Slot) -> Table:
+    """Enough is known of a later release's table to copy its parts whole."""
+    owner = {str: Owner.CAPTURE, RunId: Owner.RUN, SourceId: Owner.SOURCE}[type(slot.owner)]
+    return table_named(slot.table) or Table(slot.table, owner, {}, covers=None, is_open=True)
 
 
 def data_table(family: Family) -> Table:
@@ -128,7 +140,6 @@ NODES = define(
             "prompt_id": Column(TEXT, "A hash of the prompt up to this node."),
         },
         covers=None,
-        is_essential=True,
     )
 )
 DIAGNOSTICS = define(

@@ -4,11 +4,16 @@ import contextlib
 import errno
 import os
 import shutil
+import zlib
+from collections.abc import Iterator
 from pathlib import Path
 
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.files import paths
 from attnlake.store.files.storage import FileInfo, Storage
+
+_NO_LINKS = {errno.EPERM, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL, errno.EXDEV}
+"""How file systems that have no hard links say so."""
 
 
 class LocalStorage(Storage):
@@ -29,38 +34,49 @@ class LocalStorage(Storage):
         except (FileNotFoundError, NotADirectoryError):
             return None
 
-    def write(self, path: str, data: bytes) -> FileInfo:
+    def checksum(self, path: str) -> int | None:
+        """A block at a time, which stays in the processor's cache."""
+        crc = 0
+        try:
+            with (self.folder / path).open("rb", buffering=0) as file:
+                block = memoryview(bytearray(min(2**19, os.fstat(file.fileno()).st_size)))
+                while size := file.readinto(block):
+                    crc = zlib.crc32(block[:size], crc)
+        except FileNotFoundError:
+            return None
+        return crc
+
+    def write(self, path: str, data: bytes) -> None:
         target = self.folder / path
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        return _describe(target)
 
     def create(self, path: str, data: bytes) -> bool:
-        draft, target = paths.scratch_file(), self.folder / path
-        try:
-            self.write(draft, data)
-            target.parent.mkdir(exist_ok=True)
-            os.link(self.folder / draft, target)
-        except FileExistsError:
-            return False
-        except OSError as error:
-            if error.errno not in (errno.EPERM, errno.EOPNOTSUPP):
-                raise
-            raise AttnlakeError(
-                f"The disk under {self.location} has no hard links, which commits need. "
-                "Put the lake on another disk."
-            ) from error
-        finally:
-            self.remove(draft)
+        with self._drafted(path, data) as draft:
+            try:
+                os.link(draft, self.folder / path)
+            except FileExistsError:
+                return False
+            except OSError as error:
+                if error.errno not in _NO_LINKS:
+                    raise
+                raise AttnlakeError(
+                    f"The disk under {self.location} has no hard links, which commits need. "
+                    "Put the lake on another disk."
+                ) from error
         return True
 
-    def copy(self, file: str, target: str) -> None:
+    def replace(self, path: str, data: bytes) -> None:
+        with self._drafted(path, data) as draft:
+            draft.replace(self.folder / path)
+
+    def move(self, file: str, target: str) -> None:
         (self.folder / target).parent.mkdir(parents=True, exist_ok=True)
-        with contextlib.suppress(FileExistsError, FileNotFoundError):
-            os.link(self.folder / file, self.folder / target)
+        with contextlib.suppress(FileNotFoundError):
+            (self.folder / file).replace(self.folder / target)
 
     def names(self, folder: str) -> list[str]:
         try:
@@ -89,7 +105,16 @@ class LocalStorage(Storage):
             with (self.folder / path).open("r+b") as file:
                 os.fsync(file.fileno())
 
+    @contextlib.contextmanager
+    def _drafted(self, path: str, data: bytes) -> Iterator[Path]:
+        draft = paths.draft_beside(path)
+        try:
+            self.write(draft, data)
+            yield self.folder / draft
+        finally:
+            self.remove(draft)
+
 
 def _describe(file: Path) -> FileInfo:
     stat = file.stat()
-    return FileInfo(stat.st_size, stat.st_mtime, str(stat.st_mtime_ns))
+    return FileInfo(stat.st_size, stat.st_mtime)

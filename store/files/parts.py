@@ -1,19 +1,24 @@
-"""A table's Parquet files."""
+"""A table's Parquet files, each of which holds the parts of one owner or of many."""
 
 import io
+import secrets
 import zlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
 
+import numpy as np
 import polars as pl
 
-from attnlake.store.definitions.records import WHOLE, OwnerId, Part, Slot
-from attnlake.store.definitions.tables import Table
+from attnlake.store.definitions.records import WHOLE, OwnerId, Part, Slot, TableFile
+from attnlake.store.definitions.tables import Table, table_of
 from attnlake.store.errors import DamageError
-from attnlake.store.files import paths
 from attnlake.store.files.storage import Storage
 
-SMALL_FILE = 2**20
+PART_COLUMN = "_part"
+
+_ROW_GROUP_BYTES = 2**18
 
 
 @dataclass(frozen=True)
@@ -29,60 +34,81 @@ class NewPart:
     replace: bool = False
     """Take the place of rows that are already there, even from the same version."""
 
+    @classmethod
+    def copy_of(cls, part: Part, frame: pl.DataFrame) -> "NewPart":
+        return cls(table_of(part.slot), part.slot.owner, frame, part.covers, part.version, part.slot.detail)
+
     @property
     def slot(self) -> Slot:
         return self.table.slot(self.owner, self.detail)
 
-    def rows(self, covers: tuple[int, ...]) -> pl.DataFrame:
-        """Those of some of the values that it covers, as they are stored."""
-        frame = self.table.conform(self.owner, self.frame)
-        if self.table.covers is None:
-            return frame
-        return frame.filter(pl.col(self.table.covers).is_in(covers))
+    def only(self, covers: tuple[int, ...]) -> "NewPart":
+        if covers == self.covers or self.table.covers is None:
+            return self
+        return replace(self, frame=self.frame.filter(pl.col(self.table.covers).is_in(covers)), covers=covers)
 
 
-def write_part(storage: Storage, file: str, new: NewPart, covers: tuple[int, ...]) -> Part:
-    frame, buffer = new.rows(covers), io.BytesIO()
-    if new.table.is_bulky:
-        # A row group for each n lets a query skip the other lengths; the floats would not compress.
-        frame.write_parquet(buffer, compression="lz4", row_group_size=max(1, frame.height // len(covers)))
+def write_parts(storage: Storage, path: str, new: Sequence[NewPart]) -> list[Part]:
+    """Into one file. They are all of one table."""
+    table, first = new[0].table, secrets.randbits(62)
+    numbers = first + np.arange(len(new))
+    frame = table.conform([part.owner for part in new], [part.frame for part in new])
+    frame = frame.with_columns(
+        pl.Series(PART_COLUMN, np.repeat(numbers, [part.frame.height for part in new]))
+    )
+    buffer = io.BytesIO()
+    if table.is_bulky:
+        # Row groups of about one n each let a query skip the other lengths; the floats would not compress.
+        groups = min(
+            sum(len(part.covers) for part in new), 1 + int(frame.estimated_size()) // _ROW_GROUP_BYTES
+        )
+        frame.write_parquet(buffer, compression="lz4", row_group_size=max(1, frame.height // groups))
     else:
         frame.write_parquet(buffer)
     data = buffer.getvalue()
-    stamp = storage.write(file, data).stamp
-    return Part(
-        slot=new.slot,
-        covers=covers,
-        version=new.version,
-        path=file,
-        size=len(data),
-        crc=zlib.crc32(data),
-        stamp=stamp,
-    )
+    storage.write(path, data)
+    file = TableFile(path, len(data), zlib.crc32(data), parts=len(new))
+    return [
+        Part(slot=part.slot, covers=part.covers, version=part.version, number=int(number), **file._asdict())
+        for part, number in zip(new, numbers, strict=True)
+    ]
 
 
-def read_part(storage: Storage, part: Part) -> pl.DataFrame:
-    # From bytes: Polars would take `[1]` in a path for a glob and `model=x` for a column.
-    return pl.read_parquet(checked(part, storage.read(part.path)))
-
-
-def check_parts(storage: Storage, parts: Iterable[Part]) -> None:
-    """Checksum the files that SQL is about to read, since DuckDB would take a flipped bit for data.
-
-    A large or remote file is passed over if it still has the size and stamp it was written with.
-    """
-    files = storage.files(paths.TABLES)
+def read_parts(storage: Storage, parts: Iterable[Part]) -> Iterator[tuple[Part, pl.DataFrame]]:
+    """Each with its rows, a file at a time."""
+    files: dict[TableFile, list[Part]] = defaultdict(list)
     for part in parts:
-        info = files.get(part.path)
-        untouched = info is not None and (info.size, info.stamp) == (part.size, part.stamp)
-        if not untouched or (storage.folder and part.size <= SMALL_FILE):
-            checked(part, storage.read(part.path))
+        files[part.file].append(part)
+    for file, wanted in files.items():
+        rows = scan(storage, file)
+        if wanted[0].number is None:
+            yield wanted[0], rows.collect()
+            continue
+        frame = rows.filter(pl.col(PART_COLUMN).is_in([part.number for part in wanted])).collect()
+        found = frame.partition_by(PART_COLUMN, include_key=False, as_dict=True)
+        empty = frame.drop(PART_COLUMN).clear()
+        yield from ((part, found.get((part.number,), empty)) for part in wanted)
 
 
-def checked(part: Part, data: bytes | None) -> bytes:
-    if data is not None and zlib.crc32(data) == part.crc:
-        return data
-    owner = f"capture {part.slot.capture}" if part.slot.capture else part.slot.owner
-    raise DamageError.of(
-        f"The table file {part.path} of {owner}", "missing" if data is None else "wrong checksum"
-    )
+def scan(storage: Storage, file: TableFile) -> pl.LazyFrame:
+    """All its rows, dead ones too."""
+    # From bytes: Polars would take `[1]` in a path for a glob and `model=x` for a column.
+    return pl.scan_parquet(checked(file, storage.read(file.path)))
+
+
+def check_files(storage: Storage, files: Collection[TableFile]) -> None:
+    """Every byte, since DuckDB would take a flipped bit for data."""
+    with ThreadPoolExecutor(4) as pool:
+        for file, crc in zip(files, pool.map(storage.checksum, [file.path for file in files]), strict=True):
+            _check(file, crc)
+
+
+def checked(file: TableFile, data: bytes | None) -> bytes:
+    _check(file, None if data is None else zlib.crc32(data))
+    return data or b""
+
+
+def _check(file: TableFile, crc: int | None) -> None:
+    if crc != file.crc:
+        reason = "missing" if crc is None else "wrong checksum"
+        raise DamageError.of(f"The table file {file.path}", reason, file.path)

@@ -5,24 +5,27 @@ import os
 import re
 import secrets
 import socket
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from attnlake.store.keys import Key, digest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MARKER = "lake.json"
 HEAD = "lake.head"
 DATABASE = "lake.duckdb"
 DATABASE_STAMP = "lake.duckdb.stamp"
 REPORT = "report.html"
 CATALOG = "catalog"
+CHECKPOINTS = "checkpoints"
 TENSORS = "tensors"
 TABLES = "tables"
 DAMAGED = "damaged"
 SCRATCH = ".scratch"
 
 _FRESH = r"([0-9a-f]{8})-(\d+)-[0-9a-f]{12}"
-_UNIT = re.compile(rf"(?:{TENSORS}/(?:[^/]+/){{3}}\d+-|{TABLES}/[^/]+/|\{SCRATCH}/){_FRESH}[^/]*")
+_UNIT = re.compile(
+    rf"(?:{TENSORS}/(?:[^/]+/){{3}}\d+-|{TABLES}/[^/]+/|\{SCRATCH}/|(?:{CATALOG}/)?\.){_FRESH}[^/]*"
+)
 
 
 def commit_file(number: int, suffix: str = "json") -> str:
@@ -39,6 +42,15 @@ def table_file(table: str) -> str:
 
 def scratch_file() -> str:
     return f"{SCRATCH}/{_fresh()}"
+
+
+def draft_beside(file: str) -> str:
+    """In the same folder, since BeeGFS before 7.4 links only within one."""
+    return str(PurePosixPath(file).with_name(f".{_fresh()}"))
+
+
+def checkpoint_folder(number: int) -> str:
+    return f"{CHECKPOINTS}/{number:08d}-{_fresh()}"
 
 
 def unit_of(file: str) -> str | None:

@@ -5,50 +5,52 @@ change and the catalog knows their sizes, so a table's small files are fetched t
 """
 
 import io
-import threading
-from collections.abc import Iterable
+from collections.abc import Collection
 from datetime import UTC, datetime
 from typing import Any
 
 from fsspec import AbstractFileSystem
 
-from attnlake.store.definitions.records import Part
-from attnlake.store.files.parts import SMALL_FILE, checked
+from attnlake.store.definitions.records import TableFile
+from attnlake.store.files.parts import check_files, checked
 from attnlake.store.files.storage import Storage
+
+_SMALL_FILE = 2**22
 
 
 class RemoteTables(AbstractFileSystem):  # type: ignore[misc]
     protocol = "attnlake"
     cachable = False
 
-    def __init__(self, storage: Storage, parts: Iterable[Part]) -> None:
+    def __init__(self, storage: Storage) -> None:
         super().__init__()
-        self._storage, self._parts = storage, {part.path: part for part in parts}
+        self._storage = storage
+        self._sizes: dict[str, int] = {}
         self._kept: dict[str, bytes] = {}
-        self._lock = threading.Lock()
+
+    def add(self, files: Collection[TableFile]) -> None:
+        """Check the files, and serve them from now on."""
+        small = [file for file in files if file.size <= _SMALL_FILE]
+        check_files(self._storage, [file for file in files if file.size > _SMALL_FILE])
+        fetched = zip(small, self._storage.read_many([file.path for file in small]), strict=True)
+        self._kept |= {file.path: checked(file, data) for file, data in fetched}
+        self._sizes |= {file.path: file.size for file in files}
 
     def url(self, path: str) -> str:
         return f"{self.protocol}://{path}"
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
-        if part := self._parts.get(self._strip_protocol(path)):
-            return {"name": part.path, "size": part.size, "type": "file"}
-        raise FileNotFoundError(path)
+        name = self._strip_protocol(path)
+        if name not in self._sizes:
+            raise FileNotFoundError(path)
+        return {"name": name, "size": self._sizes[name], "type": "file"}
 
     def modified(self, path: str) -> datetime:
         return datetime.fromtimestamp(0, UTC)
 
     def _open(self, path: str, **_: Any) -> Any:
-        part = self._parts[path]
-        if part.size > SMALL_FILE:
-            return self._storage.filesystem.open(self._storage.url(path), size=part.size, cache_type="none")
-        with self._lock:
-            if path not in self._kept:
-                table = [
-                    p
-                    for p in self._parts.values()
-                    if p.slot.table == part.slot.table and p.size <= SMALL_FILE
-                ]
-                fetched = zip(table, self._storage.read_many([p.path for p in table]), strict=True)
-                self._kept |= {p.path: checked(p, data) for p, data in fetched}
-        return io.BytesIO(self._kept[path])
+        if path in self._kept:
+            return io.BytesIO(self._kept[path])
+        return self._storage.filesystem.open(
+            self._storage.url(path), size=self._sizes[path], cache_type="none"
+        )

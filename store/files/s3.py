@@ -1,10 +1,14 @@
 """A lake in an S3 bucket."""
 
+import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.storage import FileInfo, Storage
+
+_PAUSES = [0.05 * 2**attempt for attempt in range(8)]
 
 
 class S3Storage(Storage):
@@ -33,23 +37,35 @@ class S3Storage(Storage):
         with ThreadPoolExecutor(16) as pool:
             return list(pool.map(self.read, paths))
 
-    def write(self, path: str, data: bytes) -> FileInfo:
+    def write(self, path: str, data: bytes) -> None:
         self.filesystem.pipe_file(self.url(path), data)
-        return _describe_object(self.filesystem.info(self.url(path)))
+
+    def replace(self, path: str, data: bytes) -> None:
+        self.write(path, data)
 
     def create(self, path: str, data: bytes) -> bool:
-        try:
-            self.filesystem.pipe_file(self.url(path), data, mode="create")
-        except OSError:
-            # Servers differ in how they refuse the loser of a conditional write.
-            if self.read(path) is None:
-                raise
-            return False
-        return True
+        for pause in _PAUSES:
+            try:
+                self.filesystem.pipe_file(self.url(path), data, mode="create")
+            except OSError as error:
+                # Servers differ in how they refuse the loser of a conditional write.
+                if self.read(path) is not None:
+                    return False
+                if not _is_conflict(error):
+                    raise
+                time.sleep(pause * random.random())
+            else:
+                return True
+        raise AttnlakeError(
+            f"Writers keep colliding on {self.url(path)}. Finished work is kept: run the same command again."
+        )
 
     def names(self, folder: str) -> list[str]:
+        inside = self.url(folder).removeprefix("s3://").rstrip("/")
         try:
-            return [name.rstrip("/").rsplit("/", 1)[-1] for name in self.filesystem.ls(self.url(folder))]
+            # A folder that was made in a console is an empty object, which lists as itself.
+            listed = {name.rstrip("/") for name in self.filesystem.ls(self.url(folder))} - {inside}
+            return [name.rsplit("/", 1)[-1] for name in listed]
         except FileNotFoundError as error:
             if not self.filesystem.exists(bucket := self.location.split("/")[2]):
                 raise AttnlakeError(
@@ -70,5 +86,11 @@ class S3Storage(Storage):
         """An object is durable once it is written."""
 
 
+def _is_conflict(error: OSError) -> bool:
+    """Another conditional write of the same key was in flight, and neither may have won."""
+    response = getattr(error.__cause__, "response", {})
+    return bool(response.get("Error", {}).get("Code") == "ConditionalRequestConflict")
+
+
 def _describe_object(info: dict[str, Any]) -> FileInfo:
-    return FileInfo(info["size"], info["LastModified"].timestamp(), info["ETag"])
+    return FileInfo(info["size"], info["LastModified"].timestamp())

@@ -24,7 +24,7 @@ def refresh(lake: Lake, views: str, build: Callable[[Path, Catalog], None]) -> N
         # The file's own identity is in the stamp, so another process's replacement voids it.
         stat = file.stat()
         return digest(
-            lake.location, views, catalog.commits, len(catalog.paths), stat.st_ino, stat.st_mtime_ns
+            lake.location, views, catalog.position.model_dump(), stat.st_ino, stat.st_mtime_ns
         ).encode()
 
     for _ in range(_ATTEMPTS):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from attnlake.store.definitions.records import Change
 from attnlake.store.files import paths
 from attnlake.store.lake import Lake
+from attnlake.store.upkeep.take_back import take_back
 
 GRACE_SECONDS = 24 * 3600
 
@@ -24,18 +25,25 @@ def find_leftovers(lake: Lake) -> list[Leftover]:
     One may go if its writer was a process of this machine that has ended, or if nothing in it has
     changed for a day. A superseded file gets the day too, since an open reader may still use it.
     """
+    storage = lake.storage
+    files = storage.files(paths.TENSORS) | storage.files(paths.TABLES) | storage.files(paths.SCRATCH)
+    if storage.folder:
+        beside = [*storage.names(""), *(f"{paths.CATALOG}/{name}" for name in storage.names(paths.CATALOG))]
+        for draft in filter(paths.unit_of, beside):
+            files |= storage.files(draft)
     sizes: dict[str, int] = defaultdict(int)
     modified: dict[str, float] = defaultdict(float)
-    for folder in (paths.TENSORS, paths.TABLES, paths.SCRATCH):
-        for file, info in lake.storage.files(folder).items():
-            if unit := paths.unit_of(file):
-                sizes[unit] += info.size
-                modified[unit] = max(modified[unit], info.modified)
+    for file, info in files.items():
+        if unit := paths.unit_of(file):
+            sizes[unit] += info.size
+            modified[unit] = max(modified[unit], info.modified)
     catalog, deadline = lake.catalog(), time.time() - GRACE_SECONDS
 
     def reclaimable(unit: str) -> bool:
         if unit in catalog.abandoned:
             return True
+        if unit in catalog.set_aside:
+            return False  # It has come back, and is for `take_back` to judge.
         if unit in catalog.retired:
             return catalog.retired[unit] < deadline
         return modified[unit] < deadline or paths.writer_is_dead(unit)
@@ -44,16 +52,23 @@ def find_leftovers(lake: Lake) -> list[Leftover]:
 
 
 def reclaim(lake: Lake) -> int:
-    """Delete the leftovers that may go, and return their size.
-
-    They are first abandoned in a commit. A writer that was only stalled then fails to commit, rather
-    than publishing files that are gone.
-    """
-    sizes = {left.path: left.size for left in find_leftovers(lake) if left.reclaimable}
-    if not (sizes and lake.storage.writable):
+    """Delete the leftovers that may go, and return their size. Every job starts with this."""
+    lake.log.read_whole()
+    if not lake.storage.writable:
         return 0
-    lake.log.commit(lambda now: Change(abandon=tuple(sizes.keys() - now.paths - now.abandoned)))
-    abandoned = sizes.keys() & lake.catalog().abandoned
+    take_back(lake)
+    return delete(lake, [leftover for leftover in find_leftovers(lake) if leftover.reclaimable])
+
+
+def delete(lake: Lake, leftovers: list[Leftover]) -> int:
+    """They are first abandoned in a commit. A writer that was only stalled then fails to commit, rather than
+    publishing files that are gone."""
+    sizes = {leftover.path: leftover.size for leftover in leftovers}
+    if not sizes:
+        return 0
+    lake.commit(lambda now: Change(abandon=tuple(sizes.keys() - now.paths - now.abandoned)))
+    catalog = lake.catalog()
+    abandoned = (sizes.keys() & catalog.abandoned) - catalog.paths
     for path in abandoned:
         lake.storage.remove(path)
     return sum(sizes[path] for path in abandoned)

@@ -1,18 +1,25 @@
-"""Taking another lake in, a capture at a time."""
+"""Taking in another lake, or a piece of it."""
 
 from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
 
+import polars as pl
+
+from attnlake.store.catalog.forms import Shelved
+from attnlake.store.catalog.selection import Selection
+from attnlake.store.catalog.shelf import Shelf
 from attnlake.store.catalog.state import Catalog
-from attnlake.store.definitions.records import Capture, Entry, OwnerId, Part, Record, Source
-from attnlake.store.definitions.tables import Table, table_named
+from attnlake.store.definitions.records import Capture, Entry, OwnerId, Record, Source
+from attnlake.store.definitions.tables import table_of
 from attnlake.store.draft import Draft, commit, drafting
-from attnlake.store.errors import AttnlakeError, NameTakenError, abridge
-from attnlake.store.files.parts import NewPart, read_part
-from attnlake.store.keys import SourceId
+from attnlake.store.errors import AttnlakeError, DamageError, NameTakenError, abridge
+from attnlake.store.files.parts import NewPart, read_parts
+from attnlake.store.files.sizes import GROUP_BYTES, GROUP_CAPTURES
+from attnlake.store.keys import RunId, SourceId
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
+from attnlake.store.upkeep.compact import copy_captures
 
 
 @dataclass(frozen=True)
@@ -33,93 +40,160 @@ class Merged:
         return text
 
 
-def merge(lake: Lake, other: Lake, inputs_only: bool, runner: Runner) -> Merged:
+@dataclass(frozen=True)
+class Piece:
+    """What is taken of the other lake."""
+
+    selection: Selection
+    inputs_only: bool = False
+    tensors: bool = True
+
+
+def merge(lake: Lake, other: Lake, piece: Piece, runner: Runner) -> Merged:
     if lake.location == other.location:
         raise AttnlakeError("A lake cannot be merged into itself. Name the other lake.")
-    ours, theirs = lake.catalog(), other.catalog()
+    ours, theirs = lake.catalog(), other.log.read_whole()
+    entries = piece.selection.entries(theirs)
+    sources = list(theirs.sources)
+    if piece.selection != Selection():
+        if not entries:
+            raise AttnlakeError(f"No key of {other.location} matches. `attnlake status` shows what it has.")
+        chosen = {entry.key.source for entry in entries}
+        sources = [source for source in sources if source.id in chosen]
     skipped = {
         source.id
-        for source in theirs.sources.values()
+        for source in sources
         if theirs.families[source.family].kind.is_generated
-        and ours.sources.get(source.id, source).digest != source.digest
+        and (ours.sources.get(source.id) or source).digest != source.digest
     }
-    sources = [source for source in theirs.sources.values() if source.id not in skipped]
-    _check(ours, theirs, sources, inputs_only)
+    sources = [source for source in sources if source.id not in skipped]
+    entries = [] if piece.inputs_only else [entry for entry in entries if entry.key.source not in skipped]
+    job = _Merge(lake, other, theirs, piece)
+    job.check(sources, entries)
     lake.prepare_to_write()
-    parts: dict[OwnerId, list[Part]] = defaultdict(list)
-    for part in theirs.parts:
-        parts[part.slot.owner].append(part)
-    for source in sources:
-        commit(lake, [theirs.families[source.family], source], _lacking(lake, other, parts[source.id]))
-    if inputs_only:
-        return Merged(0, tuple(sorted(skipped)))
-    work = [
-        (capture, [e for e in theirs.served[capture.id] if e.key.source not in skipped], parts[capture.id])
-        for capture in theirs.captures.values()
-    ]
-    keys = sum(runner.run("merge", partial(_merge_capture, lake, other, theirs), work, len(work)))
-    runs = {run for run in theirs.runs if run.source not in skipped}
-    for run in sorted(runs):
-        commit(lake, parts=_lacking(lake, other, parts[run]))
-    commit(lake, [tag for tag in theirs.tags.values() if tag.run in runs])
+    for start in range(0, len(sources), GROUP_CAPTURES):
+        job.take_sources(sources[start : start + GROUP_CAPTURES])
+    lots = list(_lots(theirs, entries))
+    keys = sum(runner.run("merge", job.take_keys, lots, len(lots)))
     return Merged(keys, tuple(sorted(skipped)))
 
 
-def _check(ours: Catalog, theirs: Catalog, sources: list[Source], inputs_only: bool) -> None:
-    try:
-        ours.check_names([*theirs.families.values(), *sources])
-        if inputs_only:
-            return
-        ours.check_names([*theirs.models.values(), *theirs.tags.values()])
-        for table, version in {(_table_of(part), part.version) for part in theirs.parts}:
-            ours.rivals(table, version, replace=False)
-    except NameTakenError as error:
-        raise NameTakenError(f"Nothing was merged. {error}") from error
+def _lots(theirs: Catalog, entries: list[Entry]) -> Iterator[list[Entry]]:
+    """Each is one commit. The keys of a Zarr group stay together."""
+    captures = {id_: theirs.captures[id_] for id_ in {entry.capture for entry in entries}}
+    groups: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        groups[captures[entry.capture].path or entry.capture].append(entry)
+    lot: list[Entry] = []
+    size = 0
+    for path, members in groups.items():
+        lot += members
+        size += theirs.sizes.get(path, 0)
+        if len(lot) >= GROUP_CAPTURES or size >= GROUP_BYTES // 4:
+            yield lot
+            lot, size = [], 0
+    if lot:
+        yield lot
 
 
-def _table_of(part: Part) -> Table:
-    if table := table_named(part.slot.table):
-        return table
-    raise AttnlakeError(
-        f"The other lake has a table {part.slot.table!r} of a later release. Upgrade attnlake."
-    )
+@dataclass(frozen=True)
+class _Merge:
+    lake: Lake
+    other: Lake
+    theirs: Catalog
+    piece: Piece
+
+    def check(self, sources: list[Source], entries: list[Entry]) -> None:
+        ours, captures = self.lake.catalog(), {entry.capture for entry in entries}
+        try:
+            ours.check_names(self._names(sources, entries))
+            for table, version in self.theirs.functions.items():
+                if parts := _owned_by(self.theirs.parts(table), captures):
+                    ours.check_function(table_of(parts[0].slot), version)
+        except NameTakenError as error:
+            raise NameTakenError(f"Nothing was merged. {error}") from error
+
+    def take_sources(self, sources: list[Source]) -> None:
+        commit(self.lake, self._names(sources, []), self._lacking({source.id for source in sources}, {}))
+
+    def take_keys(self, entries: list[Entry]) -> int:
+        """Returns how many were new."""
+        ours, theirs = self.lake.catalog(), self.theirs
+        new = [entry for entry in entries if entry.key not in ours.keys]
+        lengths: dict[OwnerId, set[int]] = defaultdict(set)
+        for entry in entries:
+            lengths[entry.capture].add(entry.key.n)
+        served = {entry.capture for entry in new}
+        captures = [theirs.captures[id_] for id_ in lengths if id_ in served or id_ in ours.captures]
+        sources = [theirs.sources[id_] for id_ in dict.fromkeys(entry.key.source for entry in entries)]
+        parts = self._lacking({capture.id for capture in captures}, lengths)
+        parts += self._lacking({entry.run for entry in entries}, {})
+        with drafting(self.lake) as draft:
+            copies = self._copies(draft, captures, new)
+            change = draft.commit([*self._names(sources, entries), *new, *copies], parts)
+        return sum(isinstance(record, Entry) and record.key not in ours.keys for record in change.put)
+
+    def _names(self, sources: list[Source], entries: list[Entry]) -> list[Record]:
+        theirs = self.theirs
+        models = [theirs.models[name] for name in dict.fromkeys(entry.key.model for entry in entries)]
+        families = [theirs.families[name] for name in dict.fromkeys(source.family for source in sources)]
+        return [*models, *families, *sources, *_owned_by(theirs.tags, {entry.run for entry in entries})]
+
+    def _lacking(self, owners: Collection[OwnerId], lengths: Mapping[OwnerId, set[int]]) -> list[NewPart]:
+        """The owners' rows for which this lake has none, of any version. `lengths` has the chosen n."""
+        ours, missing = self.lake.catalog(), {}
+        for part in (part for shelf in self.theirs.tables.values() for part in _owned_by(shelf, owners)):
+            wanted, table = set(part.covers) - ours.covered(part.slot), table_of(part.slot)
+            if table.covers is None and len(wanted) < len(part.covers):
+                continue  # A later release's table, which cannot be divided.
+            if table.covers == "n" and self.piece.selection != Selection():
+                wanted &= lengths[part.slot.owner]
+            if wanted:
+                missing[part] = tuple(sorted(wanted))
+        found = read_parts(self.other.storage, missing)
+        return [NewPart.copy_of(part, frame).only(missing[part]) for part, frame in found]
+
+    def _copies(self, draft: Draft, captures: list[Capture], new: list[Entry]) -> list[Capture]:
+        """Their records in this lake, with tensors unless it has those already or has pruned them."""
+        ours = self.lake.catalog()
+        needed = set(ours.keys.frame.filter(pruned=False)["capture_id"]) | {
+            e.capture for e in new if not e.pruned
+        }
+        copies, groups = [], defaultdict(list)
+        for capture in captures:
+            old = ours.captures.get(capture.id)
+            if self.piece.tensors and capture.tensors and capture.id in needed and not (old and old.tensors):
+                groups[capture.tensors.folder].append(capture)
+            else:
+                copies.append(capture.with_tensors(None))
+        for members in groups.values():
+            copies += self._copy_group(draft, members)
+        return copies
+
+    def _copy_group(self, draft: Draft, members: list[Capture]) -> list[Capture]:
+        first, reader = members[0], self.other.tensors(members[0])
+        placed = [(capture, capture.tensors) for capture in members if capture.tensors]
+        if len(placed) < placed[0][1].places and not reader.unknown_arrays:
+            return [copy for _, copy in copy_captures(self.other, self.lake, draft, members)]
+        for error in reader.damaged(members).values():
+            raise error
+        folder, size = draft.tensor_folder(first.first_key), 0
+        for file in self.other.storage.files(first.path):
+            data = self.other.storage.read(file) or b""
+            self.lake.storage.write(folder + file.removeprefix(first.path), data)
+            size += len(data)
+        if size < placed[0][1].size:
+            raise DamageError.of(f"The group {first.path}", "a file is missing", first.path)
+        return [
+            capture.with_tensors(tensors.model_copy(update={"folder": folder})) for capture, tensors in placed
+        ]
 
 
-def _merge_capture(
-    lake: Lake, other: Lake, theirs: Catalog, work: tuple[Capture, list[Entry], list[Part]]
-) -> int:
-    capture, entries, parts = work
-    ours = lake.catalog()
-    new = [entry for entry in entries if entry.key not in ours.keys]
-    old = ours.captures.get(capture.id)
-    if not new and old is None:
-        return 0
-    with drafting(lake) as draft:
-        records: list[Record] = [theirs.models[capture.first_key.model], *new]
-        if old is None or (old.tensors is None and not all(e.pruned for e in new + ours.served[old.id])):
-            records.append(_copy(draft, lake, other, capture))
-        change = draft.commit(records, _lacking(lake, other, parts))
-    return sum(isinstance(record, Entry) and record.key not in ours.keys for record in change.put)
-
-
-def _copy(draft: Draft, lake: Lake, other: Lake, capture: Capture) -> Capture:
-    if capture.tensors is None:
-        return capture
-    other.tensors(capture).check()
-    folder = draft.tensor_folder(capture.first_key)
-    for file in other.storage.files(capture.path):
-        lake.storage.write(folder + file.removeprefix(capture.path), other.storage.read(file) or b"")
-    return capture.model_copy(update={"tensors": capture.tensors.model_copy(update={"folder": folder})})
-
-
-def _lacking(lake: Lake, other: Lake, parts: list[Part]) -> list[NewPart]:
-    """The other lake's rows for which this one has none, of any version."""
-    ours, lacking = lake.catalog(), []
-    for part in parts:
-        done = ours.covered(part.slot)
-        if missing := tuple(n for n in part.covers if n not in done):
-            frame = read_part(other.storage, part)
-            lacking.append(
-                NewPart(_table_of(part), part.slot.owner, frame, missing, part.version, part.slot.detail)
-            )
-    return lacking
+def _owned_by(shelf: Shelf[Shelved], owners: Collection[OwnerId]) -> list[Shelved]:
+    """The parts or tags of some owners, which are all of one type."""
+    first = next(iter(owners), None)
+    if first is None or isinstance(first, str):
+        return shelf.where(pl.col("capture_id").is_in(list(owners))) if owners else []
+    rows = shelf.frame if isinstance(first, RunId) else shelf.frame.filter(pl.col("model").is_null())
+    named = pl.DataFrame(list(owners), schema=rows.select(first._fields).schema, orient="row")
+    return shelf.records(rows.join(named, on=first._fields, how="semi", maintain_order="left"))

@@ -1,14 +1,20 @@
 """Freeing tensors, and removing entries outright."""
 
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 
 from attnlake.store.catalog.dependents import with_dependents
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
-from attnlake.store.definitions.records import Capture, Change, Entry
-from attnlake.store.errors import format_bytes
+from attnlake.store.definitions.records import Change, Entry
+from attnlake.store.errors import format_bytes, is_full_disk
+from attnlake.store.files import paths
 from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
+from attnlake.store.runner import Runner
+from attnlake.store.upkeep.compact import compact, holders_of, the_dead
+
+log = logging.getLogger("attnlake")
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,7 @@ class Pruning:
         what = "and every table row of" if self.remove else "but no table row of"
         lines = [
             f"Deletes the tensors of {self.captures:,} captures {what} {len(self.keys):,} keys: "
-            f"{format_bytes(self.bytes)}."
+            f"about {format_bytes(self.bytes)}."
         ]
         families = sorted({(key.model, key.family) for key in self.keys})
         lines += [f"  {model}, {family}" for model, family in families]
@@ -40,42 +46,77 @@ class Pruning:
 
 
 def plan_prune(catalog: Catalog, keys: list[Key], remove: bool) -> Pruning:
-    after = catalog.after([_change(catalog, keys, remove)])
-    captures = [catalog.captures[id_] for id_ in {catalog.keys[key].capture for key in keys}]
-    sizes = {part.path: part.size for part in catalog.parts}
-    sizes |= {c.tensors.folder: c.tensors.size for c in catalog.captures.values() if c.tensors}
-    gone = catalog.paths - after.paths
-    freed = [capture.tensors.folder in gone for capture in captures if capture.tensors]
-    computed = {capture.id: _lengths_with_rows(catalog, capture) for capture in captures}
+    change = _change(catalog, keys, remove)
+    entries = [catalog.keys[key] for key in keys]
+    stored = [c for c in map(catalog.captures.__getitem__, {entry.capture for entry in entries}) if c.tensors]
+    after = catalog.after([change])
+    freed = sum(
+        not (kept and kept.tensors) for kept in (after.captures.get(capture.id) for capture in stored)
+    )
     return Pruning(
         remove=remove,
         keys=tuple(keys),
-        captures=sum(freed),
-        shared_captures=len(freed) - sum(freed),
-        uncomputed_keys=sum(key.n not in computed[catalog.keys[key].capture] for key in keys),
-        bytes=sum(sizes[path] for path in gone),
+        captures=freed,
+        shared_captures=len(stored) - freed,
+        uncomputed_keys=sum(not _has_rows(catalog, entry) for entry in entries),
+        bytes=_alive_bytes(catalog) - _alive_bytes(after),
     )
 
 
-def prune(lake: Lake, pruning: Pruning) -> None:
+def prune(lake: Lake, pruning: Pruning, runner: Runner) -> Pruning:
+    """Returns the plan, with the bytes that were really freed."""
+    before = sum(lake.catalog().sizes.values())
+
     def decide(catalog: Catalog) -> Change:
         change = _change(catalog, list(pruning.keys), pruning.remove)
+        doomed = catalog.paths - catalog.after([change]).paths
+        if pruning.remove and change:
+            doomed |= catalog.set_aside.keys() - catalog.paths  # They may be rows of the removed keys.
         # Abandoned in the same commit, so that an interrupted prune's files are reclaimed at once.
-        return change.model_copy(update={"abandon": tuple(catalog.paths - catalog.after([change]).paths)})
+        return change.model_copy(update={"abandon": tuple(doomed)})
 
-    for path in lake.log.commit(decide).abandon:
+    try:
+        doomed = lake.commit(decide).abandon
+    except OSError as error:
+        if not is_full_disk(error):
+            raise
+        _make_room(lake, decide(lake.catalog()))
+        doomed = lake.commit(decide).abandon
+    for path in doomed:
         lake.storage.remove(path)
+    try:
+        compact(lake, the_dead, runner, delete=True)
+    except OSError as error:
+        if not is_full_disk(error):
+            raise
+        log.warning(
+            "Some of what was pruned shares files with what was kept, and the disk has no room to rewrite "
+            "those. Make room, then run `attnlake compact --now`."
+        )
+    return replace(pruning, bytes=before - sum(lake.catalog().sizes.values()))
 
 
-def _lengths_with_rows(catalog: Catalog, capture: Capture) -> set[int]:
-    slots = [
-        table.slot(capture.id) for table in tables.BUILT_IN.values() if table.owner is tables.Owner.CAPTURE
-    ]
-    return {n for slot in slots for n in catalog.covered(slot)}
+def _make_room(lake: Lake, change: Change) -> None:
+    """For the commit itself. If that then fails too, pruning again finishes the work."""
+    lake.storage.remove(paths.DATABASE)
+    for path in change.abandon:
+        if path.startswith(paths.TENSORS):
+            lake.storage.remove(path)
+
+
+def _has_rows(catalog: Catalog, entry: Entry) -> bool:
+    slots = (
+        table.slot(entry.capture) for table in tables.BUILT_IN.values() if table.owner is tables.Owner.CAPTURE
+    )
+    return any(entry.key.n in catalog.covered(slot) for slot in slots)
+
+
+def _alive_bytes(catalog: Catalog) -> int:
+    return sum(holder.alive_bytes for holder in holders_of(catalog))
 
 
 def _change(catalog: Catalog, keys: list[Key], remove: bool) -> Change:
-    entries = [catalog.keys[key] for key in keys if key in catalog.keys]
+    entries = list(filter(None, map(catalog.keys.get, keys)))
     if remove:
         change = Change(drop=tuple(with_dependents(catalog, entries)))
     else:
@@ -83,9 +124,7 @@ def _change(catalog: Catalog, keys: list[Key], remove: bool) -> Change:
             put=tuple(Entry(key=e.key, capture=e.capture, pruned=True) for e in entries if not e.pruned)
         )
     after = catalog.after([change])
-    freed = [
-        capture.without_tensors()
-        for capture in after.captures.values()
-        if capture.tensors and all(entry.pruned for entry in after.served[capture.id])
-    ]
+    needed = after.keys.frame.filter(pruned=False)
+    unneeded = after.captures.frame.drop_nulls("folder").join(needed, on="capture_id", how="anti")
+    freed = [capture.with_tensors(None) for capture in after.captures.records(unneeded)]
     return Change(put=(*change.put, *freed), drop=change.drop)

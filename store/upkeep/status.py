@@ -1,36 +1,14 @@
 """What a lake holds, and what is left to do."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import asdict, dataclass
-from typing import get_type_hints
+from dataclasses import dataclass
 
 import polars as pl
 
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
-from attnlake.store.definitions.records import Capture, Entry
 from attnlake.store.files import paths
 from attnlake.store.lake import Lake
 from attnlake.store.upkeep.leftovers import find_leftovers
-
-FinishedLengths = Callable[[Catalog, Capture], set[int]]
-"""The lengths at which a capture has no table left to compute."""
-
-
-@dataclass(frozen=True)
-class FamilyStatus:
-    model: str
-    family: str
-    realizations: int
-    shortest: int
-    longest: int
-    keys: int
-    computed: int
-    pending: int
-    no_tensors: int
-    forecasts: int
-    bytes: int
 
 
 @dataclass(frozen=True)
@@ -47,46 +25,43 @@ class Status:
     damaged_bytes: int
 
 
-def status(lake: Lake, finished: FinishedLengths) -> Status:
-    catalog = lake.catalog()
-    groups: dict[tuple[str, str], list[Entry]] = defaultdict(list)
-    for entry in catalog.keys.values():
-        groups[entry.key.model, entry.key.family].append(entry)
-    done = {capture.id: finished(catalog, capture) for capture in catalog.captures.values()}
-    rows = [asdict(_family_status(catalog, entries, done)) for entries in groups.values()]
-    families = pl.DataFrame(rows, schema=get_type_hints(FamilyStatus)).sort("model", maintain_order=True)
+def status(lake: Lake, catalog: Catalog, pending: pl.DataFrame) -> Status:
+    """`pending` has each `capture_id` and `n` that has a table left to compute."""
+    families = _families(catalog, pending)
+    tensor_bytes = sum(size for path, size in catalog.sizes.items() if path.startswith(paths.TENSORS))
     return Status(
         location=lake.location,
         families=families,
         keys=len(catalog.keys),
         pending_keys=int(families["pending"].sum()),
         captures=len(catalog.captures),
-        tensor_bytes=_tensor_bytes(catalog.captures.values()),
-        table_bytes=sum(part.size for part in catalog.parts),
+        tensor_bytes=tensor_bytes,
+        table_bytes=sum(catalog.sizes.values()) - tensor_bytes,
         leftover_bytes=sum(leftover.size for leftover in find_leftovers(lake)),
         damaged_bytes=sum(info.size for info in lake.storage.files(paths.DAMAGED).values()),
     )
 
 
-def _family_status(catalog: Catalog, entries: list[Entry], done: dict[str, set[int]]) -> FamilyStatus:
-    keys = [entry.key for entry in entries]
-    runs = {key.run for key in keys}
-    captures = {entry.capture: catalog.captures[entry.capture] for entry in entries}
-    computed = sum(entry.key.n in done[entry.capture] for entry in entries)
-    return FamilyStatus(
-        model=keys[0].model,
-        family=keys[0].family,
-        realizations=len(runs),
-        shortest=min(key.n for key in keys),
-        longest=max(key.n for key in keys),
-        keys=len(keys),
-        computed=computed,
-        pending=len(keys) - computed,
-        no_tensors=sum(captures[entry.capture].tensors is None for entry in entries),
-        forecasts=sum(len(catalog.covered(tables.FORECASTS.slot(run))) for run in runs),
-        bytes=_tensor_bytes(captures.values()),
+def _families(catalog: Catalog, pending: pl.DataFrame) -> pl.DataFrame:
+    captures = catalog.captures.frame.select("capture_id", bytes=pl.col("size") // pl.col("places"))
+    waiting = pending.select("capture_id", "n").unique().with_columns(is_pending=True)
+    keys = catalog.keys.frame.join(captures, on="capture_id", how="left", maintain_order="left").join(
+        waiting, on=["capture_id", "n"], how="left", maintain_order="left"
     )
-
-
-def _tensor_bytes(captures: Iterable[Capture]) -> int:
-    return sum(capture.tensors.size for capture in captures if capture.tensors)
+    counts = keys.group_by("model", "family", maintain_order=True).agg(
+        realizations=pl.col("realization").n_unique(),
+        shortest=pl.min("n"),
+        longest=pl.max("n"),
+        keys=pl.len(),
+        computed=pl.col("is_pending").null_count(),
+        pending=pl.col("is_pending").count(),
+        no_tensors=pl.col("bytes").null_count(),
+        forecasts=0,
+        bytes=pl.col("bytes").filter(pl.col("capture_id").is_first_distinct()).sum(),
+    )
+    forecasts = catalog.parts(tables.FORECASTS.name).frame.group_by("model", "family")
+    counted = forecasts.agg(forecasts=pl.col("covers").list.len().sum())
+    counts = counts.with_columns(pl.exclude("model", "family").cast(pl.Int64)).update(
+        counted, on=["model", "family"]
+    )
+    return counts.sort("model", maintain_order=True)

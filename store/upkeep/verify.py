@@ -1,19 +1,18 @@
-"""Checking every byte of a lake, and setting aside what fails."""
+"""Checking every byte of a lake."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 
-from attnlake.store.catalog.dependents import with_dependents
-from attnlake.store.catalog.log import damaged_commit
-from attnlake.store.catalog.state import Catalog
-from attnlake.store.definitions import tables
-from attnlake.store.definitions.records import Capture, Change, Part, Record
+import polars as pl
+
+from attnlake.store.definitions.records import Capture, TableFile
 from attnlake.store.errors import DamageError
-from attnlake.store.files import paths
-from attnlake.store.files.parts import checked
+from attnlake.store.files.parts import check_files
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
-from attnlake.store.upkeep.leftovers import find_leftovers
+from attnlake.store.upkeep.log_repair import log_faults, mend_log
+from attnlake.store.upkeep.repair import Damage, set_aside
 
 
 @dataclass(frozen=True)
@@ -22,72 +21,52 @@ class Verification:
     table_files: int
     problems: tuple[str, ...]
     repaired: bool
+    set_aside: tuple[str, ...] = ()
+    """In words, all that a repair could not keep."""
 
     def __str__(self) -> str:
         checked = f"Checked {self.captures:,} captures and {self.table_files:,} table files"
-        if not self.problems:
+        if not (self.problems or self.set_aside):
             return f"{checked}: no damage."
         if not self.repaired:
             return "\n".join([*self.problems, f"{checked}: {len(self.problems):,} damaged."])
-        causes = [problem.split(" Run `")[0] for problem in self.problems]
-        outcome = f"{len(causes):,} set aside. Ingest and compute again to remake them."
-        return "\n".join([*causes, f"{checked}: {outcome}"])
+        lines = [problem.split(" Run `")[0] for problem in self.problems]
+        if not self.set_aside:
+            return "\n".join([*lines, f"{checked}: mended from the catalog's second copies."])
+        lines += [f"{checked}, and set aside:", *(f"  {loss}" for loss in self.set_aside)]
+        lines.append("What was left of their files is in damaged/. Ingest and compute again to remake them.")
+        return "\n".join(lines)
 
 
 def verify(lake: Lake, repair: bool, runner: Runner) -> Verification:
-    commits = lake.log.damaged()
-    problems = [str(damaged_commit(number)) for number in commits]
-    if commits and not repair:
-        return Verification(0, 0, tuple(problems), repaired=False)  # The rest cannot be listed.
     if repair:
         lake.prepare_to_write()
-        for number in commits:
-            lake.log.void(number)
-    catalog = lake.catalog()
-    for orphan in find_leftovers(lake) if commits else ():  # What only a lost commit named.
-        _keep_copy(lake, orphan.path)
-    captures = [capture for capture in catalog.captures.values() if capture.tensors]
-    entries: list[Capture | Part] = [*captures, *catalog.parts]
-    failures = list(filter(None, runner.run("verify", partial(_check, lake), entries, len(entries))))
-    live = lake.catalog().paths  # What was pruned meanwhile is gone, not damaged.
-    damaged = {path: problem for path, problem in failures if path in live}
-    if repair:
-        lake.log.commit(partial(_without, set(damaged)))
-        for path in damaged:
-            _keep_copy(lake, path)
-            lake.storage.remove(path)
-    return Verification(len(captures), len(entries) - len(captures), (*problems, *damaged.values()), repair)
-
-
-def _check(lake: Lake, entry: Capture | Part) -> tuple[str, str] | None:
+    faults = log_faults(lake.log)
+    problems = [str(fault.error) for fault in faults]
+    losses = mend_log(lake, faults) if repair else []
     try:
-        if isinstance(entry, Part):
-            checked(entry, lake.storage.read(entry.path))
-        else:
-            lake.tensors(entry).check()
+        catalog = lake.catalog()
+    except DamageError:
+        return Verification(0, 0, tuple(problems), repaired=False)  # The rest cannot be listed.
+    groups: dict[str, list[Capture]] = defaultdict(list)
+    for capture in catalog.captures.where(pl.col("folder").is_not_null()):
+        groups[capture.path].append(capture)
+    files = [file for table in catalog.tables for file in catalog.files(table)]
+    checks = runner.run("verify", partial(_check, lake), [*groups.values(), *files], len(groups) + len(files))
+    found = [damage for damages in checks for damage in damages]
+    live = lake.catalog().paths  # What was pruned or compacted meanwhile is gone, not damaged.
+    damaged = [damage for damage in found if damage.error.path in live]
+    problems += dict.fromkeys(str(damage.error) for damage in damaged)
+    if repair:
+        losses += set_aside(lake, damaged, runner)
+    return Verification(sum(map(len, groups.values())), len(files), tuple(problems), repair, tuple(losses))
+
+
+def _check(lake: Lake, item: list[Capture] | TableFile) -> list[Damage]:
+    if not isinstance(item, TableFile):
+        return [Damage(error, capture) for capture, error in lake.tensors(item[0]).damaged(item).items()]
+    try:
+        check_files(lake.storage, [item])
     except DamageError as error:
-        return entry.path, str(error)
-    return None
-
-
-def _without(damaged: set[str], catalog: Catalog) -> Change:
-    parts: list[Record] = [part for part in catalog.parts if part.path in damaged]
-    sound = catalog.without(parts)
-    essential = [table for table in tables.BUILT_IN.values() if table.is_essential]
-    unknown = [
-        capture
-        for capture in catalog.captures.values()
-        if not all(sound.covered(table.slot(capture.id)) for table in essential)
-    ]
-    emptied = [
-        capture.without_tensors()
-        for capture in catalog.captures.values()
-        if capture.path in damaged and capture not in unknown
-    ]
-    dropped = with_dependents(catalog, [*parts, *unknown], keep_sources=True)
-    return Change(drop=tuple(dropped), put=tuple(emptied))
-
-
-def _keep_copy(lake: Lake, path: str) -> None:
-    for file in lake.storage.files(path):
-        lake.storage.copy(file, f"{paths.DAMAGED}/{file}")
+        return [Damage(error)]
+    return []

@@ -1,5 +1,4 @@
 import dataclasses
-import functools
 
 import numpy as np
 import pytest
@@ -8,7 +7,7 @@ import lakes
 import tiny
 from attnlake import api
 from attnlake.compute import analyses
-from attnlake.store import AttnlakeError, Lake, NameTakenError
+from attnlake.store import AttnlakeError, Lake
 
 
 def test_only_what_is_missing_is_computed(lake, model, tmp_path):
@@ -73,81 +72,3 @@ def test_hfer_at_a_half_is_hfer_at_every_even_n(lake):
     )
     assert both.height == 6 * 12 * 2
     np.testing.assert_allclose(both["a"], both["b"], rtol=1e-12)
-
-
-def measure(attention, hidden, power=2):
-    attention *= 0.5  # Must not reach the other lengths.
-    return {"trace": 2 * np.trace(attention), "size": (np.abs(hidden) ** power).sum()}
-
-
-def test_a_users_function_becomes_a_view_that_joins_and_resumes(lake):
-    assert api.map_layers(lake, "mine", measure, family="period-2").graphs == 8
-    assert api.map_layers(lake, "mine", measure).graphs == 12
-    assert api.map_layers(lake, "mine", measure).graphs == 0
-    rows = api.sql(
-        lake,
-        "from mine natural join (select model, family, realization, n, layer, sum(energy) as energy from "
-        "modes group by all)",
-    )
-    assert rows.height == 24
-    np.testing.assert_allclose(rows["size"], rows["energy"], rtol=1e-4)
-    np.testing.assert_allclose(
-        rows["trace"], [np.trace(Lake(lake).attention(*row[:5])) for row in rows.rows()], rtol=1e-6
-    )
-    assert "## `mine`" in api.schema(lake)
-
-
-def test_a_users_table_is_bound_to_its_function(lake):
-    api.map_layers(lake, "mine", functools.partial(measure, power=1))
-    for other in (functools.partial(measure, power=3), lambda attention, hidden: 1):
-        with pytest.raises(NameTakenError, match="replace=True"):
-            api.map_layers(lake, "mine", other)
-    api.map_layers(lake, "mine", lambda attention, hidden: len(hidden), layers=2, lengths=10, replace=True)
-    assert api.sql(lake, "select distinct * exclude (model, family, realization) from mine").to_dicts() == [
-        {"n": 10, "layer": 2, "value": 10}
-    ]
-
-
-class Scaled:
-    def __init__(self, factor):
-        self.factor = factor
-
-    def trace(self, attention, hidden):
-        return self.factor * np.trace(attention)
-
-
-def test_a_change_of_setting_helper_or_object_is_a_change_of_function(lake):
-    settings, calls, helper = {"factor": 1}, [], Scaled(1).trace
-
-    def function(attention, hidden):
-        calls.append(len(hidden))
-        return settings["factor"] * helper(attention, hidden)
-
-    for _ in range(2):
-        api.map_layers(lake, "mine", function)
-    assert len(calls) == 20
-    for settings["factor"], helper in ((2, Scaled(1).trace), (1, Scaled(2).trace), (1, measure)):  # noqa: B007
-        with pytest.raises(NameTakenError):
-            api.map_layers(lake, "mine", function)
-    assert [api.map_layers(lake, "named", Scaled(k).trace, version="a").graphs for k in (1, 2)] == [20, 0]
-
-
-def test_a_replacement_that_fails_leaves_the_table(lake):
-    api.map_layers(lake, "mine", measure)
-    with pytest.raises(ZeroDivisionError):
-        api.map_layers(lake, "mine", lambda attention, hidden: 1 / 0, replace=True)
-    assert api.sql(lake, "from mine").height == 24
-
-
-@pytest.mark.parametrize(
-    ("name", "result", "message"),
-    [
-        ("modes", 1, "built-in view"),
-        ("a b", 1, "cannot name"),
-        ("ok", "text", "returned str"),
-        ("ok", {"N": 1}, "taken"),
-    ],
-)
-def test_a_users_mistake_is_named(lake, name, result, message):
-    with pytest.raises(AttnlakeError, match=message):
-        api.map_layers(lake, name, lambda attention, hidden: result)

@@ -128,14 +128,14 @@ def test_every_step_of_a_study_gets_the_probed_lead(tmp_path, late):
 
 
 def test_a_shard_that_chose_otherwise_adopts_the_lead_that_was_bound_first(tmp_path, late, monkeypatch):
-    options, run_capture = ONE | {"model": late, "realizations": 2}, tasks.run_capture
+    options, run_captures = ONE | {"model": late, "realizations": 2}, tasks.run_captures
 
-    def overtaken(lake, task):
-        monkeypatch.setattr(tasks, "run_capture", run_capture)
+    def overtaken(lake, *work):
+        monkeypatch.setattr(tasks, "run_captures", run_captures)
         api.ingest(tmp_path, shard="0/2", bos="always", **options)
-        return run_capture(lake, task)
+        return run_captures(lake, *work)
 
-    monkeypatch.setattr(tasks, "run_capture", overtaken)
+    monkeypatch.setattr(tasks, "run_captures", overtaken)
     api.ingest(tmp_path, shard="1/2", **options)
     assert [capture.lead for capture in Lake(tmp_path).catalog().captures.values()] == [(0,), (0,)]
 

@@ -1,11 +1,16 @@
 import duckdb
 import numpy as np
+import pytest
 
 import lakes
+import tiny
 from attnlake import api
-from attnlake.ingest import tasks
-from attnlake.ingest.inputs import families
-from attnlake.store import Lake
+from attnlake.compute import job, lengths
+from attnlake.ingest import assignment, tasks
+from attnlake.ingest.inputs import families, gather
+from attnlake.queries import stored
+from attnlake.store import Lake, batch
+from attnlake.store.files.group_reader import GroupReader
 
 
 def test_overlapping_writers_and_an_open_reader_all_succeed(tmp_path, model):
@@ -48,23 +53,116 @@ def test_a_reader_keeps_working_while_its_tables_are_replaced(lake):
 
 
 def test_the_loser_of_a_race_to_generate_states_adopts_the_winners(tmp_path, model, monkeypatch):
-    options, run_capture, generate = (
+    options, run_captures, generate = (
         {"model": model, "family": "lorenz", "realizations": 1},
-        tasks.run_capture,
+        tasks.run_captures,
         families.generate,
     )
 
-    def overtaken(lake, task):
+    def overtaken(lake, *work):
         with monkeypatch.context() as other_cpu:
-            monkeypatch.setattr(tasks, "run_capture", run_capture)
+            monkeypatch.setattr(tasks, "run_captures", run_captures)
             other_cpu.setattr(
                 families, "generate", lambda *a: generate(*a).with_data(np.full((1000, 1), 123))
             )
             api.ingest(tmp_path, lengths=4, **options)
-        return run_capture(lake, task)
+        return run_captures(lake, *work)
 
-    monkeypatch.setattr(tasks, "run_capture", overtaken)
+    monkeypatch.setattr(tasks, "run_captures", overtaken)
     api.ingest(tmp_path, lengths=10, **options)
     assert api.sql(
         tmp_path, "select n, list(distinct state) from nodes where kind = 'number' group by n order by n"
     ).rows() == [(4, [123]), (10, [123])]
+
+
+X = {"label": "m", "name": "x", "lengths": 4}
+
+
+def before_first(monkeypatch, owner, name, act):
+    """As if the process were suspended just before its first call of that function, while another acts."""
+    stock = getattr(owner, name)
+
+    def suspended(*arguments, **options):
+        monkeypatch.setattr(owner, name, stock)
+        act()
+        return stock(*arguments, **options)
+
+    monkeypatch.setattr(owner, name, suspended)
+
+
+def test_forecasts_do_not_outlive_the_series_they_were_made_from(tmp_path, model, monkeypatch, caplog):
+    def swap():
+        api.prune(tmp_path, family="x", remove=True)
+        api.ingest(tmp_path, model=model, series=[9, 8, 7, 0], **X)
+
+    before_first(monkeypatch, tasks, "run_forecast", swap)
+    api.ingest(tmp_path, model=model, series=[0, 1, 2, 9], forecast=2, **X)
+    assert api.sql(tmp_path, "from extrapolation").is_empty()
+    assert "Left out the results of x, realization 0" in caplog.text
+    api.ingest(tmp_path, model=model, series=[9, 8, 7, 0], forecast=2, **X)
+    assert api.sql(tmp_path, "select target from extrapolation").item() == 750
+
+
+def test_forecasts_and_diagnostics_do_not_outlive_their_model(tmp_path, monkeypatch):
+    def ingest(hooked, **options):
+        model = tiny.model()
+        if hooked:
+            model.model.embed_tokens.register_forward_hook(lambda _, __, output: output.flip(-1))
+        api.ingest(tmp_path, model=model, tokenizer=tiny.tokenizer(), series=[0, 1, 2, 9], **X, **options)
+
+    def swap(hooked):
+        api.prune(tmp_path, remove=True)
+        ingest(hooked)
+
+    before_first(monkeypatch, batch, "commit", lambda: swap(hooked=True))
+    ingest(hooked=False, forecast=2)
+    assert api.sql(tmp_path, "from extrapolation").is_empty()
+    capture = api.sql(tmp_path, "select capture_id from keys").item()
+    before_first(monkeypatch, batch, "commit", lambda: swap(hooked=False))
+    api.compute(tmp_path)
+    assert api.sql(tmp_path, "select capture_id from keys").item() == capture
+    assert api.sql(tmp_path, "from diagnostics").is_empty()
+
+
+def test_added_lengths_do_not_outlive_their_series(tmp_path, model, monkeypatch):
+    for name in ("x", "twin"):
+        api.ingest(tmp_path, model=model, series=[0, 1, 2, 9], **X | {"name": name})
+
+    def swap():
+        api.prune(tmp_path, family="x", remove=True)
+        api.ingest(tmp_path, model=model, series=[9, 8, 7, 0], **X)
+
+    before_first(monkeypatch, lengths, "commit", swap)
+    api.compute(tmp_path, lengths=2)
+    first = api.sql(tmp_path, "select family, n, state from nodes where node = 1 order by all")
+    assert first.rows() == [("twin", 2, 50), ("twin", 4, 50), ("x", 4, 950)]
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"), [(assignment, "stored_prompts"), (gather, "_realizations"), (tasks, "run_captures")]
+)
+def test_a_restore_beside_a_removal_finds_no_damage(lake, clean, model, monkeypatch, owner, name):
+    api.prune(lake)
+    before_first(monkeypatch, owner, name, lambda: api.prune(lake, family="logistic-3.9", remove=True))
+    for _ in range(2):  # The second time, for the forecasts that the first found done.
+        lakes.build(lake, model, restore=True)
+    lakes.assert_same_tables(lake, clean)
+    assert api.verify(lake).problems == ()
+
+
+@pytest.mark.parametrize(
+    ("owner", "name", "read", "expected"),
+    [
+        (stored, "check_files", lambda lake: api.sql(lake, "from diagnostics").height, 8),
+        (stored, "check_files", lambda lake: lakes.tables(lake)["keys"].height, 8),
+        (GroupReader, "slabs", lambda lake: len(Lake(lake).hidden("tiny", "period-2", 0, 10, 1)), 10),
+        (GroupReader, "slabs", lambda lake: api.verify(lake).problems, ()),
+        (GroupReader, "slabs", lambda lake: api.merge(lake.with_name("new"), lake).keys, 8),
+        (job, "_run", lambda lake: api.compute(lake, graph="numeric", workers=1).captures, 3),
+    ],
+)
+def test_a_reader_follows_the_files_that_a_prune_rewrites_under_it(
+    lake, monkeypatch, owner, name, read, expected
+):
+    before_first(monkeypatch, owner, name, lambda: api.prune(lake, realization=1, remove=True))
+    assert read(lake) == expected

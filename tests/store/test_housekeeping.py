@@ -34,7 +34,7 @@ def test_pruned_keys_stay_queryable_and_are_not_captured_again(lake, clean, mode
         3,
         api.status(clean).tensor_bytes - api.status(lake).tensor_bytes,
     )
-    assert not lakes.contents(lake / "tensors/tiny/logistic-3.9")
+    assert sum(map(len, lakes.contents(lake / "tensors").values())) == api.status(lake).tensor_bytes
     assert lakes.tables(lake)["layer_diagnostics"].equals(before["layer_diagnostics"])
     with pytest.raises(AttnlakeError, match=r"pruned.*--restore"):
         Lake(lake).hidden("tiny", "logistic-3.9", 0, 10, 1)
@@ -125,3 +125,25 @@ def test_lorenz_states_from_another_cpu_do_not_split_a_study(tmp_path, model, mo
         api.sql(tmp_path / "here", "select distinct node, text from nodes where family = 'lorenz'").height
         == 10
     )
+
+
+def test_a_piece_of_a_lake_is_handed_over_with_nothing_else(clean, tmp_path, cli):
+    piece, key = tmp_path / "piece", ("tiny", "logistic-3.9", 1, 10)
+    filters = ["--model", "tiny", "--family", "logistic-3.9", "--realization", "1", "--lengths", "10"]
+    assert cli("merge", clean, "--lake", piece, *filters).stdout == "Added 1 keys.\n"
+    for name, table in lakes.tables(clean).items():
+        wanted = table.filter(family=key[1], realization=key[2], **({"n": 10} if "n" in table else {}))
+        assert lakes.tables(piece)[name].equals(wanted)
+    np.testing.assert_array_equal(Lake(piece).hidden(*key, 2), Lake(clean).hidden(*key, 2))
+    assert Lake(piece).capture(key).tensors.places == 1
+    assert api.sql(piece, "select distinct n from stored.modes").item() == 10
+    assert api.verify(piece).problems == ()
+    assert "No key of" in cli("merge", clean, "--lake", piece, "--lengths", "11").stderr
+
+
+def test_tables_can_be_handed_over_first_and_tensors_later(clean, tmp_path, cli):
+    cli("merge", clean, "--lake", tmp_path, "--no-tensors")
+    assert (api.status(tmp_path).tensor_bytes, with_tensors(tmp_path)) == (0, [])
+    assert lakes.tables(tmp_path)["layer_diagnostics"].equals(lakes.tables(clean)["layer_diagnostics"])
+    assert api.merge(tmp_path, clean).keys == 0
+    lakes.assert_same_tables(tmp_path, clean)

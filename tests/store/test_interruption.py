@@ -1,5 +1,6 @@
 """Real processes, stopped at any moment."""
 
+import errno
 import os
 import random
 import shutil
@@ -13,6 +14,7 @@ from attnlake import api
 from attnlake.store import AttnlakeError, Lake
 from attnlake.store.draft import drafting
 from attnlake.store.files import paths
+from attnlake.store.files.local import LocalStorage
 from attnlake.store.upkeep.leftovers import reclaim
 
 
@@ -21,8 +23,11 @@ def flags(model):
 
 
 @pytest.fixture(scope="module")
-def jobs(tmp_path_factory, model, clean):
-    """Each job's starting lake, its commands, the lake it should leave, and how many files it changes."""
+def jobs(tmp_path_factory, model, clean_in_pieces):
+    """Each job's starting lake, its commands, the lake it should leave, and how many files it changes.
+
+    They all run in small pieces, so that they make several batches and checkpoints, and compact.
+    """
     folder = tmp_path_factory.mktemp("jobs")
     api.ingest(folder / "ingested", model=model, **lakes.SMALL)
     prunes = [
@@ -33,11 +38,14 @@ def jobs(tmp_path_factory, model, clean):
     for name, start, commands in [
         ("ingest", None, [["ingest", *flags(model)], ["compute"]]),
         ("compute", folder / "ingested", [["compute", "--lengths", "16"], ["compute", "--recompute"]]),
-        ("prune", clean, prunes),
-        ("merge", None, [["merge", clean]]),
+        ("prune", clean_in_pieces, prunes),
+        ("merge", None, [["merge", clean_in_pieces]]),
+        ("compact", clean_in_pieces, [["compact", "--now"]]),
+        ("upgrade", lakes.old(folder / "old"), [["compute", "--lengths", "6"], ["compact"]]),
     ]:
         end = shutil.copytree(start, folder / name) if start else folder / name
         assert lakes.finish(lakes.start(lakes.interrupted, end, commands, at=0, tally=folder / "tally")) == 0
+        assert list((end / "checkpoints").iterdir())
         found.append((start, commands, end, int((folder / "tally").read_text())))
     return found
 
@@ -47,12 +55,15 @@ def assert_resumes(lake, commands, end):
     if (lake / "lake.json").exists():
         assert api.verify(lake).problems == ()
         assert all(table.is_unique().all() for table in lakes.tables(lake).values())
-        finished = set(api.sql(lake, "select path from captures where has_tensors")["path"])
+        finished = set(api.sql(lake, "select capture_id, captured_at from captures where has_tensors").rows())
+        if b'"format": 2' in b"".join(lakes.contents(lake / "catalog").values()):
+            assert Lake(lake).is_current
     for arguments in commands:
         lakes.succeed(*arguments, "--lake", lake)
     lakes.assert_same_tables(lake, end)
+    assert api.verify(lake).problems == ()
     if commands[0][0] != "prune":
-        assert finished <= set(api.sql(lake, "select path from captures")["path"])
+        assert finished <= set(api.sql(lake, "select capture_id, captured_at from captures").rows())
     catalog = Lake(lake).catalog()
     units = {paths.unit_of(path.relative_to(lake).as_posix()) for path in lakes.contents(lake)} - {None}
     assert units - catalog.paths <= catalog.retired.keys() - catalog.abandoned
@@ -68,7 +79,7 @@ def test_a_killed_job_leaves_whole_entries_and_resumes_to_the_same_tables(tmp_pa
         assert_resumes(lake, commands, end)
 
 
-@pytest.mark.parametrize("job", range(4), ids=["ingest", "compute", "prune", "merge"])
+@pytest.mark.parametrize("job", range(6), ids=["ingest", "compute", "prune", "merge", "compact", "upgrade"])
 def test_ctrl_c_stops_a_job_cleanly(tmp_path, jobs, job):
     start, commands, end, changes = jobs[job]
     lake = shutil.copytree(start, tmp_path / "lake") if start else tmp_path / "lake"
@@ -78,7 +89,9 @@ def test_ctrl_c_stops_a_job_cleanly(tmp_path, jobs, job):
     assert_resumes(lake, commands, end)
 
 
-@pytest.mark.parametrize(("job", "limit"), [(0, 1000), (0, 2900), (0, 4000), (1, 2000), (2, 300), (3, 2900)])
+@pytest.mark.parametrize(
+    ("job", "limit"), [(0, 1000), (0, 2900), (0, 4000), (1, 2000), (3, 2900), (4, 2900), (5, 20), (5, 2000)]
+)
 def test_a_write_that_fails_partway_loses_nothing(tmp_path, jobs, job, limit):
     start, commands, end, _ = jobs[job]
     lake = shutil.copytree(start, tmp_path / "lake") if start else tmp_path / "lake"
@@ -111,7 +124,7 @@ def test_a_live_writers_files_are_kept_on_this_machine_and_on_any_other(lake):
 
 def test_a_writer_that_stalled_for_a_day_cannot_commit_what_was_reclaimed(lake):
     opened = Lake(lake)
-    capture = next(iter(opened.catalog().captures.values()))
+    capture = next(iter(opened.catalog().captures))
     with drafting(opened) as draft:
         chunk = lake / draft.tensor_folder(capture.first_key) / "zarr.json"
         chunk.parent.mkdir()
@@ -120,3 +133,30 @@ def test_a_writer_that_stalled_for_a_day_cannot_commit_what_was_reclaimed(lake):
         reclaim(Lake(lake))
         with pytest.raises(AttnlakeError, match="reclaimed"):
             draft.commit([capture.model_copy(update={"id": "late"})])
+
+
+@pytest.fixture
+def full_disk(lake, monkeypatch):
+    """The lake may take no more bytes than it has now."""
+    write = LocalStorage.write
+
+    def used():
+        return sum(map(len, lakes.contents(lake).values()))
+
+    def limited(storage, path, data):
+        if used() + len(data) > room:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(storage, path, data)
+
+    for path in lake.glob("lake.duckdb*"):
+        path.unlink()
+    room = used()
+    monkeypatch.setattr(LocalStorage, "write", limited)
+    return lake
+
+
+def test_prune_makes_room_on_a_disk_that_is_quite_full(full_disk, clean, cli):
+    assert "Make room" in cli("compute", "--lengths", 12, "--lake", full_disk).stderr
+    assert cli("prune", "--yes", "--lake", full_disk).exit_code == 0
+    assert (api.verify(full_disk).problems, lakes.contents(full_disk / "tensors")) == ((), {})
+    assert lakes.tables(full_disk)["layer_diagnostics"].equals(lakes.tables(clean)["layer_diagnostics"])

@@ -1,6 +1,9 @@
+import errno
+import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -87,7 +90,9 @@ def test_a_folder_of_other_things_is_not_made_a_lake(tmp_path, model):
     assert list(tmp_path.iterdir()) == [tmp_path / "thesis.tex"]
 
 
-@pytest.mark.parametrize("command", ["sql", "status", "report", "graph", "verify", "compute", "prune"])
+@pytest.mark.parametrize(
+    "command", ["sql", "status", "report", "graph", "verify", "compute", "prune", "compact"]
+)
 def test_a_command_that_needs_a_lake_never_creates_one(tmp_path, cli, command):
     result = cli(command, "--lake", tmp_path / "typo")
     assert (result.exit_code, "There is no lake at" in result.stderr, (tmp_path / "typo").exists()) == (
@@ -95,3 +100,30 @@ def test_a_command_that_needs_a_lake_never_creates_one(tmp_path, cli, command):
         True,
         False,
     )
+
+
+def test_commits_link_only_within_a_folder(tmp_path, model, clean, monkeypatch):
+    link = os.link
+
+    def within_a_folder(source, target):
+        if Path(source).parent != Path(target).parent:
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        link(source, target)
+
+    monkeypatch.setattr(os, "link", within_a_folder)
+    lakes.build(tmp_path, model)
+    lakes.flip(next((tmp_path / "tables/hubs").iterdir()))
+    api.verify(tmp_path, repair=True)
+    api.compute(tmp_path)
+    lakes.assert_same_tables(tmp_path, clean)
+
+
+@pytest.mark.parametrize("code", ["EPERM", "ENOSYS", "ENOTSUP", "EINVAL", "EXDEV"])
+def test_a_disk_without_hard_links_is_named_as_that(tmp_path, monkeypatch, code):
+    def refuse(*_):
+        raise OSError(getattr(errno, code), "Refused")
+
+    monkeypatch.setattr(os, "link", refuse)
+    with pytest.raises(AttnlakeError, match="has no hard links"):
+        Lake.create(tmp_path)
+    assert lakes.contents(tmp_path) == {}

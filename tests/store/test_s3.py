@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 import s3fs
+from aiobotocore.client import AioBaseClient
+from botocore.exceptions import ClientError
 
 import lakes
 from attnlake import api
@@ -74,7 +76,7 @@ def test_ingest_compute_sql_and_report_work_on_s3(server, model, clean, tmp_path
     lakes.build(url, model)
     lakes.assert_same_tables(url, clean)
     assert api.report(url, family="period-2") == f"{url}/report.html"
-    assert set(Lake(url).storage.names("")) == {
+    assert set(Lake(url).storage.names("")) - {"checkpoints"} == {
         "catalog",
         "lake.head",
         "lake.json",
@@ -84,6 +86,8 @@ def test_ingest_compute_sql_and_report_work_on_s3(server, model, clean, tmp_path
     }
     assert api.merge(tmp_path, url).keys == 12
     api.prune(url, family="period-2")
+    api.compact(url, now=True)
+    assert api.sql(url, "from diagnostics").height == 12
     assert (api.verify(url).problems, api.status(url).leftover_bytes) == ((), 0)
     storage = Lake(url).storage
     storage.write(file := min(storage.files("tables/diagnostics")), b"rubbish")
@@ -95,6 +99,39 @@ def test_only_one_writer_creates_a_record(server):
     storage = Lake.create(f"{server}/race").storage
     assert [storage.create("record", data) for data in (b"first", b"second")] == [True, False]
     assert storage.read("record") == b"first"
+
+
+def test_a_write_that_collides_with_another_in_flight_is_tried_again(server, monkeypatch):
+    storage = Lake.create(f"{server}/collision").storage
+    call, refusals = AioBaseClient._make_api_call, [None, None]
+
+    async def colliding(client, operation, arguments):
+        if operation == "PutObject" and refusals:
+            refusals.pop()
+            error = {"Code": "ConditionalRequestConflict", "Message": "A conflicting operation occurred."}
+            raise ClientError({"Error": error, "ResponseMetadata": {"HTTPStatusCode": 409}}, operation)
+        return await call(client, operation, arguments)
+
+    monkeypatch.setattr(AioBaseClient, "_make_api_call", colliding)
+    assert (storage.create("record", b"ours"), storage.read("record"), refusals) == (True, b"ours", [])
+
+
+def test_an_empty_folder_made_in_a_console_can_become_a_lake(server, monkeypatch):
+    s3fs.S3FileSystem().call_s3("put_object", Bucket="bucket", Key="made by hand/", Body=b"")
+    call = AioBaseClient._make_api_call
+
+    async def as_aws_lists(client, operation, arguments):
+        answer = await call(client, operation, arguments)
+        if (
+            operation == "ListObjectsV2"
+            and arguments["Prefix"] == "made by hand/"
+            and not answer.get("Contents")
+        ):
+            answer["Contents"] = [{"Key": "made by hand/", "Size": 0}]
+        return answer
+
+    monkeypatch.setattr(AioBaseClient, "_make_api_call", as_aws_lists)
+    assert api.status(Lake.create(f"{server}/made by hand")).keys == 0
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_tables_on_s3(server, model, clean):

@@ -1,0 +1,85 @@
+"""A name for a user's function that changes with anything its results could depend on."""
+
+import hashlib
+import io
+import site
+import sys
+import sysconfig
+import types
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from attnlake.store.errors import AttnlakeError
+
+_LIBRARIES = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
+_CLASS_INTERNALS = ("__dict__", "__weakref__", "_abc_impl", "__dataclass_fields__", "__firstlineno__")
+
+
+def fingerprint(function: Any) -> str:
+    """A hash of its pickle, which takes in its code and all that it refers to, except installed libraries.
+
+    It may also change for no good reason, as with the version of Python. That costs a refusal, and no more.
+    """
+    pickled = io.BytesIO()
+    try:
+        _Pickler(pickled).dump(function)
+    except Exception as error:  # An object may do anything when asked to pickle itself.
+        raise AttnlakeError(
+            f"Whether the function has changed cannot be told, since it cannot be pickled ({error}). Name it "
+            'yourself with version="1", and change that whenever you change the function or its settings.'
+        ) from error
+    return hashlib.sha256(pickled.getvalue()).hexdigest()
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Writes the user's own functions, classes and modules out in full. Nothing reads it back."""
+
+    def reducer_override(self, value: Any) -> Any:
+        if isinstance(value, types.CodeType):  # Without its file and lines, which a notebook changes.
+            return _contents(value.co_code, value.co_consts, value.co_names)
+        if isinstance(value, types.FunctionType) and _is_own(value.__globals__):
+            cells = [cell.cell_contents for cell in value.__closure__ or ()]
+            named = {
+                name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__
+            }
+            return _contents(
+                value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), cells, named
+            )
+        if isinstance(value, type) and _is_own(getattr(sys.modules.get(value.__module__), "__dict__", {})):
+            members = {name: member for name, member in vars(value).items() if name not in _CLASS_INTERNALS}
+            return _contents(value.__bases__, members)
+        if isinstance(value, types.ModuleType) and _is_own(vars(value)):
+            return _contents(
+                {name: member for name, member in vars(value).items() if not name.startswith("__")}
+            )
+        return super().reducer_override(value)
+
+    def persistent_id(self, value: Any) -> Any:
+        """Equal texts and sets of texts, however they came to be."""
+        if type(value) is str:
+            return value.encode(errors="surrogatepass") + b"."
+        if type(value) in (set, frozenset) and all(type(item) is str for item in value):
+            return sorted(value)
+        return None
+
+
+def _contents(*contents: object) -> tuple[Any, ...]:
+    """As an object's state, which may refer back to it."""
+    return object, (), contents
+
+
+def _names(code: types.CodeType) -> list[str]:
+    inner = (name for each in code.co_consts if isinstance(each, types.CodeType) for name in _names(each))
+    return [*code.co_names, *inner]
+
+
+def _is_own(namespace: dict[str, Any]) -> bool:
+    """Of a script, a notebook or a module that is not installed."""
+    name, file = namespace.get("__name__", ""), namespace.get("__file__")
+    if name == "__main__" or name not in sys.modules:
+        return True
+    if file is None or name.partition(".")[0] == "attnlake":
+        return False
+    return not any(Path(file).is_relative_to(folder) for folder in _LIBRARIES)

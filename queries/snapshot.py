@@ -1,0 +1,109 @@
+"""A lake as it was at one moment, with only those views made, and files checked, that its queries use."""
+
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import duckdb
+import polars as pl
+
+from attnlake.queries import results, schema
+from attnlake.queries.stored import Stored
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.lake import Lake
+
+OFFLINE: dict[str, str | bool | int | float | list[str]] = {"autoinstall_known_extensions": False}
+
+_NAME = re.compile(r"(?:(?:stored|internal|user_tables)\.)?\w+")
+_OPEN_ENDED = re.compile(
+    r"show|use|export|pragma\w*|information_schema|search_path|schema|(duckdb|pg|sqlite)_\w+"
+    r"|query|query_table|json_execute_serialized_sql"
+)
+"""With these words a query can reach views that it does not name."""
+
+log = logging.getLogger("attnlake")
+
+
+class Snapshot:
+    """Keep it open to ask many questions quickly. It takes no lock, and sees no later commit."""
+
+    def __init__(self, lake: Lake, catalog: Catalog, file: str = ":memory:") -> None:
+        """With a `file`, it makes a database for other clients, who check nothing."""
+        config = OFFLINE if file == ":memory:" else OFFLINE | {"storage_compatibility_version": "v1.0.0"}
+        self.connection = duckdb.connect(file, config=config)
+        self.connection.execute("set enable_progress_bar = false")
+        self.connection.execute("create schema stored; create schema internal; create schema user_tables")
+        self._maker = self.connection.cursor()  # Of its own, whatever a query does to its connection.
+        self._stored = Stored(self._maker, lake, catalog, check=file == ":memory:")
+        self._views = schema.statements() | schema.user_statements(self._stored.user_tables)
+        self._tables = {f"stored.{name}": name for name in self._stored.names}
+        self._made: set[str] = set()
+        self._is_complete = False
+
+    def __enter__(self) -> "Snapshot":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.connection.close()
+
+    def sql(self, query: str) -> pl.DataFrame:
+        """A query's result."""
+        with self.querying(query) as result:
+            return results.to_frame(result)
+
+    @contextmanager
+    def querying(self, query: str) -> Iterator[duckdb.DuckDBPyRelation]:
+        self.prepare(query)
+        if "findings" in _names(query):  # It may well leave their column `warning` out.
+            self.warn_of_leads()
+        with results.querying(
+            self.connection, query, [name for name in self._views if "." not in name]
+        ) as result:
+            yield result
+
+    def warn_of_leads(self) -> None:
+        for warning in self.sql("select warning from lead_warnings")["warning"]:
+            log.warning(warning)
+
+    def prepare(self, query: str) -> None:
+        """Make all that a query names, and check the files of those tables."""
+        names = _names(query)
+        if any(map(_OPEN_ENDED.fullmatch, names)):
+            self.complete()
+        for name in names:
+            self._make(name)
+
+    def complete(self) -> duckdb.DuckDBPyConnection:
+        """Make everything, with its comments."""
+        if not self._is_complete:
+            for name in self._tables:
+                self._make(name)
+            self._maker.begin()
+            for name in self._views:
+                self._make(name)
+            schema.comment(self._maker, self._stored.user_tables)
+            self._maker.commit()
+            self._is_complete = True
+        return self.connection
+
+    def _make(self, name: str) -> None:
+        if name in self._made:
+            return
+        if name in self._tables:
+            self._stored.create(self._tables[name])
+        elif name in self._views:
+            order = list(self._views)
+            # A word that names a later view is a column here: a view reads only those before it.
+            for needed in _names(self._views[name]) & {*self._tables, *order[: order.index(name)]}:
+                self._make(needed)
+            self._maker.execute(self._views[name])
+        self._made.add(name)
+
+
+def _names(sql: str) -> set[str]:
+    """Every word that could name a view or a table. Too many do no harm."""
+    return set(_NAME.findall(re.sub(r"\s*\.\s*", ".", sql.lower().replace('"', " "))))

@@ -1,0 +1,120 @@
+"""The records that a lake can have very many of, as flat rows: a checkpoint's files, and what SQL joins."""
+
+import json
+import zlib
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+import polars as pl
+
+from attnlake.store.definitions.columns import BOOLEAN, INTEGER, INTEGERS, LONG, TEXT
+from attnlake.store.definitions.records import Capture, Entry, Part, Provenance, Slot, Source, Tag, Tensors
+from attnlake.store.keys import Key
+
+Shelved = TypeVar("Shelved", Source, Capture, Entry, Tag, Part)
+
+LOOKUP = "lookup"
+"""A hash of the record's id, by which one is found without reading the rest."""
+
+
+def lookup_of(id_: object) -> int:
+    return zlib.crc32(json.dumps(id_.__dict__ if isinstance(id_, Slot) else id_).encode())
+
+
+@dataclass(frozen=True)
+class Form(Generic[Shelved]):
+    name: str
+    schema: dict[str, pl.DataType]
+    to_row: Callable[[Shelved], dict[str, Any]]
+    to_record: Callable[[dict[str, Any]], Shelved]
+
+    def frame(self, records: Iterable[Shelved]) -> pl.DataFrame:
+        rows = [self.to_row(record) | {LOOKUP: lookup_of(record.id)} for record in records]
+        return pl.DataFrame(rows, schema=self.schema | {LOOKUP: LONG})
+
+
+def _key(row: dict[str, Any], n: int) -> Key:
+    return Key(row["model"], row["family"], row["realization"], n)
+
+
+def _capture_row(capture: Capture) -> dict[str, Any]:
+    return {
+        **capture.first_key._asdict(),
+        **vars(capture),
+        **vars(capture.provenance),
+        **(vars(capture.tensors) if capture.tensors else {}),
+        "capture_id": capture.id,
+        "first_n": capture.first_key.n,
+        "versions": json.dumps(capture.provenance.versions),
+    }
+
+
+def _capture(row: dict[str, Any]) -> Capture:
+    return Capture(
+        **row,
+        id=row["capture_id"],
+        first_key=_key(row, row["first_n"]),
+        provenance=Provenance(**row | {"versions": json.loads(row["versions"])}),
+        tensors=Tensors(**row) if row["folder"] else None,
+    )
+
+
+_SOURCE = {"family": TEXT, "realization": INTEGER}
+_RUN = {"model": TEXT, **_SOURCE}
+
+SOURCES = Form[Source](
+    "sources", {**_SOURCE, "digest": TEXT, "length": INTEGER, "origin": TEXT}, vars, Source.model_validate
+)
+TAGS = Form[Tag]("tags", {**_RUN, "name": TEXT, "value": TEXT}, vars, Tag.model_validate)
+KEYS = Form[Entry](
+    "keys",
+    {**_RUN, "n": INTEGER, "capture_id": TEXT, "pruned": BOOLEAN},
+    lambda entry: {**entry.key._asdict(), "capture_id": entry.capture, "pruned": entry.pruned},
+    lambda row: Entry(key=_key(row, row["n"]), capture=row["capture_id"], pruned=row["pruned"]),
+)
+CAPTURES = Form[Capture](
+    "captures",
+    {
+        "capture_id": TEXT,
+        **_RUN,
+        "first_n": INTEGER,
+        "n": INTEGER,
+        "lead": INTEGERS,
+        "channels": INTEGER,
+        "serves_prefixes": BOOLEAN,
+        "layers": INTEGERS,
+        "optional": pl.List(TEXT),
+        "time": TEXT,
+        "device": TEXT,
+        "attention_path": TEXT,
+        "versions": TEXT,
+        "underflowed_rows": LONG,
+        "folder": TEXT,
+        "size": LONG,
+        "metadata_crc": LONG,
+        "arrays": pl.List(TEXT),
+        "place": INTEGER,
+        "places": INTEGER,
+    },
+    _capture_row,
+    _capture,
+)
+PARTS = Form[Part](
+    "parts",
+    {
+        "table": TEXT,
+        "capture_id": TEXT,
+        **_RUN,
+        "detail": TEXT,
+        "covers": INTEGERS,
+        "version": TEXT,
+        "number": LONG,
+        "path": TEXT,
+        "size": LONG,
+        "crc": LONG,
+        "parts": INTEGER,
+    },
+    lambda part: {**vars(part.slot), **vars(part), "capture_id": part.slot.capture},
+    lambda row: Part(**row, slot=Slot(**row, capture=row["capture_id"])),
+)

@@ -1,0 +1,165 @@
+"""Reading a Zarr group, only if every byte that is read checks."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import zarr
+from numpy.typing import NDArray
+
+from attnlake.store.definitions import arrays
+from attnlake.store.definitions.arrays import Layer, LayerArray
+from attnlake.store.definitions.records import Capture, Tensors
+from attnlake.store.errors import AttnlakeError, DamageError, abridge
+from attnlake.store.files.groups import NodeValues, Slab, metadata_crc, zarr_store
+from attnlake.store.files.storage import Storage
+
+_STRETCH_BYTES, _STRETCH_SLABS = 2**21, 128
+
+
+class CaptureLayer(NamedTuple):
+    capture: Capture
+    layer: int
+
+    @property
+    def slab(self) -> int:
+        layers = self.capture.layers
+        if self.layer not in layers:
+            raise AttnlakeError(
+                f"Layer {self.layer} was not captured. Choose from: {abridge(layers, most=40)}."
+            )
+        return _tensors(self.capture).place * len(layers) + layers.index(self.layer)
+
+
+def layers_of(captures: Iterable[Capture]) -> list[CaptureLayer]:
+    return [CaptureLayer(capture, layer) for capture in captures for layer in capture.layers]
+
+
+class GroupReader:
+    def __init__(self, storage: Storage, capture: Capture) -> None:
+        """Of the group that holds this capture."""
+        self._storage, self._capture, self._tensors = storage, capture, _tensors(capture)
+        self._opened: dict[str, zarr.Array[Any]] = {}
+        self._whole: dict[str, NDArray[Any]] = {}
+
+    @property
+    def unknown_arrays(self) -> set[str]:
+        """Those that a later release added."""
+        known = {stored.name for array in arrays.LAYER_ARRAYS for stored in array.as_stored}
+        return set(self._tensors.arrays) - known - {array.name for array in arrays.NODE_ARRAYS}
+
+    def stretches(self, wanted: Sequence[CaptureLayer]) -> Iterator[list[CaptureLayer]]:
+        """The layers, in order, divided into those that lie close enough to be read at once."""
+        slab_bytes = 1 + self._tensors.share // len(self._capture.layers)
+        reach = min(_STRETCH_SLABS, _STRETCH_BYTES // slab_bytes) if self._tensors.places > 1 else 1
+        stretch: list[CaptureLayer] = []
+        for each in wanted:
+            if stretch and abs(each.slab - stretch[0].slab) >= reach:
+                yield stretch
+                stretch = []
+            stretch.append(each)
+        if stretch:
+            yield stretch
+
+    def layer(self, capture: Capture, layer: int, wanted: frozenset[LayerArray]) -> Layer:
+        """With those of the arrays that the capture has."""
+        [slab] = self.slabs([CaptureLayer(capture, layer)], wanted)
+        return _layer_of(layer, slab, wanted)
+
+    def layers(
+        self, stretch: Sequence[CaptureLayer], wanted: frozenset[LayerArray]
+    ) -> list[Layer | DamageError]:
+        """Damage to one spares the others."""
+        try:
+            slabs = self.slabs(stretch, wanted)
+        except DamageError as error:
+            return [error] if len(stretch) == 1 else [self.layers([each], wanted)[0] for each in stretch]
+        return [_layer_of(each.layer, slab, wanted) for each, slab in zip(stretch, slabs, strict=True)]
+
+    def slabs(self, stretch: Sequence[CaptureLayer], wanted: frozenset[LayerArray]) -> list[Slab]:
+        capture, places = stretch[0].capture, [each.slab for each in stretch]
+        span = slice(min(places), max(places) + 1)
+        slabs: list[Slab] = [{} for _ in stretch]
+        for array in (stored for asked in wanted & capture.arrays for stored in asked.as_stored):
+            block = (
+                self._read(capture, array.name, span)
+                if array.is_matrix
+                else self._all(capture, array.name)[span]
+            )
+            for slab, each, place in zip(slabs, stretch, places, strict=True):
+                slab[array] = array.prefix(block[place - span.start], each.capture.n)
+                if np.isnan(slab[array].flat[0]):
+                    raise _damage(each.capture, f"a chunk of {array.name} is missing")
+        return slabs
+
+    def node_values(self, capture: Capture) -> NodeValues:
+        found = {}
+        for array in arrays.NODE_ARRAYS:
+            if not (array.needs_numbers and capture.is_text):
+                rows = self._all(capture, array.name).reshape(self._tensors.places, -1)
+                found[array] = rows[_tensors(capture).place, : array.length(capture.n)]
+        return found
+
+    def damaged(self, captures: Sequence[Capture]) -> dict[str, DamageError]:
+        """Read every byte of the captures. What is wrong with each that is damaged, under its id."""
+        try:
+            self.node_values(captures[0])
+            for name in self.unknown_arrays:
+                self._all(captures[0], name)
+        except DamageError as error:
+            return {capture.id: error for capture in captures}
+        found = {}
+        for stretch in self.stretches(layers_of(captures)):
+            for each, layer in zip(stretch, self.layers(stretch, self._capture.arrays), strict=True):
+                if isinstance(layer, DamageError):
+                    found[each.capture.id] = layer
+        return found
+
+    @cached_property
+    def _is_described(self) -> bool:
+        tensors = self._tensors
+        return metadata_crc(self._storage, tensors.folder, tensors.arrays) == tensors.metadata_crc
+
+    def _all(self, capture: Capture, name: str) -> NDArray[Any]:
+        if name not in self._whole:
+            values, array = self._read(capture, name, ...), self._opened[name]
+            # Text has no fill value that would give a lost chunk away.
+            if (
+                values.dtype.kind != "f" or name in self.unknown_arrays
+            ) and array.nchunks_initialized < array.nchunks:
+                raise _damage(capture, f"a chunk of {name} is missing")
+            self._whole[name] = values
+        return self._whole[name]
+
+    def _read(self, capture: Capture, name: str, span: Any) -> NDArray[Any]:
+        if not self._is_described:
+            raise _damage(capture, "a zarr.json is missing or changed")
+        try:
+            if name not in self._opened:
+                store = zarr_store(self._storage, self._tensors.folder)
+                self._opened[name] = zarr.open_array(store, path=name, mode="r", zarr_format=3)
+            return np.asarray(self._opened[name][span])
+        except (ValueError, RuntimeError, KeyError, FileNotFoundError) as error:
+            raise _damage(capture, f"a chunk of {name} fails its checksum") from error
+
+
+def _layer_of(number: int, slab: Slab, wanted: frozenset[LayerArray]) -> Layer:
+    found = {array: slab[array].astype(np.float32, copy=False) for array in wanted & slab.keys()}
+    scaled = {
+        array: values * slab[array.scale][:, None] for array, values in found.items() if array.is_scaled
+    }
+    return Layer(number, found | scaled)
+
+
+def _tensors(capture: Capture) -> Tensors:
+    if capture.tensors is None:
+        raise AttnlakeError(
+            f"The tensors of {capture} were pruned or set aside. "
+            "Capture them again by repeating the ingest with --restore."
+        )
+    return capture.tensors
+
+
+def _damage(capture: Capture, reason: str) -> DamageError:
+    return DamageError.of(f"The {capture} in {capture.path}", reason, capture.path)
