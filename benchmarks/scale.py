@@ -1,12 +1,14 @@
-"""Memory and storage of long prompts, and the speed of SQL on made-up lakes of the paper's size."""
+"""Memory and storage of long prompts, and the speed of lakes of the paper's size or of many captures."""
 
 import gc
+import itertools
 import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
@@ -14,16 +16,20 @@ import click
 import numpy as np
 
 from attnlake import api
+from attnlake.compute.runners import TaskRunner
 from attnlake.ingest.inputs.families import MAIN
 from attnlake.store import Lake
+from attnlake.store.draft import commit
 from attnlake.store.errors import format_bytes
+from attnlake.store.upkeep import compact
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import made_up
 
 LAYERS = 28
 SCALARS = ("fiedler", "hfer", "spectral_entropy", "effective_support")
-SCALARS += ("gini", "sink_mass", "positional_hfer", "positional_support")
+SCALARS += ("gini", "sink_mass", "positional_hfer", "positional_support", "hub_share")
+ONE_ROW = "from layer_diagnostics where family = 'walk-0' and realization = 7 and layer = 1"
 
 
 def timed(label: str, call: Callable[[], object]) -> None:
@@ -46,30 +52,36 @@ def attnlake(*arguments: object) -> int:
     return usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
+def random_tables(rng: np.random.Generator, lengths: Iterable[int], layers: int) -> dict[str, list[dict]]:
+    rows = []
+    for n, layer in itertools.product(lengths, range(1, layers + 1)):
+        values = np.sort(rng.random(n, np.float32))
+        lists = {
+            "eigenvalues": values,
+            "energies": rng.random(n, np.float32),
+            "normalized_eigenvalues": values[:11],
+            "energy_shares": values[:100] / n,
+        }
+        scalars = dict(zip(SCALARS, rng.random(len(SCALARS)), strict=True))
+        rows.append({"n": n, "layer": layer, "total_energy": n / 2, "hub_node": 1, **lists, **scalars})
+    in_every_layer = dict.fromkeys(["diagnostics", "modes", "baselines", "hubs"], rows)
+    return in_every_layer | {"svd": rows[layers - 1 :: layers]}
+
+
 def fill(lake: Lake, realizations: int, lengths: range) -> None:
     rng = np.random.default_rng(0)
-    for family in MAIN:
-        for realization in range(realizations):
-            rows = []
-            for n in lengths:
-                for layer in range(1, LAYERS + 1):
-                    values = np.sort(rng.random(n, np.float32))
-                    row = {
-                        "n": n,
-                        "layer": layer,
-                        "eigenvalues": values,
-                        "energies": rng.random(n, np.float32),
-                    }
-                    row |= {
-                        "total_energy": n / 2,
-                        "normalized_eigenvalues": values[:11],
-                        "energy_shares": values[:100] / n,
-                    }
-                    rows.append(row | dict(zip(SCALARS, rng.random(8), strict=True)))
-            tables = dict.fromkeys(["diagnostics", "modes", "baselines"], rows) | {
-                "svd": rows[LAYERS - 1 :: LAYERS]
-            }
-            made_up.add(lake, "made-up", family, realization, lengths, tables)
+    for family, realization in itertools.product(MAIN, range(realizations)):
+        made_up.add(lake, "made-up", family, realization, lengths, random_tables(rng, lengths, LAYERS))
+    compact.tidy(lake, TaskRunner())  # As a job does last.
+
+
+def fill_with_small_captures(folder: str) -> None:
+    """As a hundred jobs of a thousand would leave it."""
+    lake, tables = Lake.create(folder), random_tables(np.random.default_rng(0), [20], layers=2)
+    for job in range(100):
+        made = [made_up.contents("made-up", f"walk-{job}", index, [20], tables) for index in range(1000)]
+        commit(lake, [r for records, _ in made for r in records], [p for _, parts in made for p in parts])
+        compact.tidy(lake, TaskRunner())
 
 
 @click.group(chain=True, help=__doc__)
@@ -112,27 +124,47 @@ def queries() -> None:
 
 @main.command()
 def growth() -> None:
-    """Ten times the captures, from a tiny random model, so that the lake is real throughout."""
+    """From 1,000 real captures to 10,000, of a tiny random model at n = 20."""
     import tiny
 
     with tempfile.TemporaryDirectory() as folder:
         lake, model = Path(folder, "lake"), tiny.save(Path(folder, "model"))
-        for realizations in (35, 350):
-            options = {
-                "family": "logistic-3.9,logistic-4.0",
-                "realizations": realizations,
-                "lengths": "10:29",
-            }
-            ingest = partial(api.ingest, lake, model=model, **options)
-            ingest()
+        seeds = itertools.count()
+
+        def add(count: int, seed: int | None = None) -> None:
+            seed = next(seeds) if seed is None else seed
+            series = np.random.default_rng(seed).random(10 * count)
+            options = {"name": f"walk-{seed}", "window": 10, "realizations": count, "lengths": 20}
+            api.ingest(lake, model=model, series=series, **options)
             api.compute(lake)
+
+        for thousands in (1, 9):
+            for _ in range(thousands - 1):
+                add(1000)
+            start = time.perf_counter()
+            add(1000)
+            each = (time.perf_counter() - start) / 1000
+            captures = api.status(lake).captures
+            files = sum(len(names) for _, _, names in os.walk(lake))
+            click.echo(f"{captures:,} captures in {files:,} files")
+            click.echo(f"  ingest and compute, for each of 1,000 added: {1000 * each:.1f} ms")
             gc.freeze()  # A command with nothing to do has no torch heap for the collector to walk.
-            status = api.status(lake)
-            click.echo(f"{status.captures:,} captures, {status.keys:,} keys")
-            timed("  status", partial(api.status, lake))
-            timed("  diagnostic_summary", partial(api.sql, lake, "from diagnostic_summary"))
-            timed("  ingest, nothing to do", ingest)
-            timed("  compute, nothing to do", partial(api.compute, lake))
+            timed("  ingest and compute of one more", partial(add, 1))
+            timed("  the same with nothing to do", partial(add, 1, seed=1))
+            timed("  attnlake sql, one row", partial(attnlake, "sql", ONE_ROW, "--lake", lake))
+            timed("  attnlake status", partial(attnlake, "status", "--lake", lake))
+
+
+@main.command()
+def large() -> None:
+    """A made-up lake of 100,000 small captures, with the records and rows of 2 layers and no tensors."""
+    with tempfile.TemporaryDirectory() as lake:
+        # In a process of its own: a child's peak memory starts at its parent's.
+        with ProcessPoolExecutor(1) as pool:
+            pool.submit(fill_with_small_captures, lake).result()
+        for arguments in (["status"], ["sql", ONE_ROW]):
+            command = partial(attnlake, *arguments, "--lake", lake)
+            timed(f"attnlake {arguments[0]}, {format_bytes(command())} at its peak", command)
 
 
 if __name__ == "__main__":

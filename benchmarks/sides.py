@@ -87,8 +87,10 @@ def product(job: Job) -> Job:
     """`ingest` and `compute` into a new lake, with all their storage, checks and commits."""
     import attnlake.compute.job
     import attnlake.ingest.job
+    import attnlake.ingest.model.capture
+    import attnlake.ingest.model.identity
     import attnlake.ingest.model.loading
-    import attnlake.ingest.model.network  # noqa: F401
+    import attnlake.store.files.group_writer  # noqa: F401
     from attnlake import api
 
     model, tokenizer = _load(job, "eager")

@@ -1,6 +1,7 @@
 """A name for a user's function that changes with anything its results could depend on."""
 
 import hashlib
+import inspect
 import io
 import site
 import sys
@@ -40,12 +41,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, types.CodeType):  # Without its file and lines, which a notebook changes.
             return _contents(value.co_code, value.co_consts, value.co_names)
         if isinstance(value, types.FunctionType) and _is_own(value.__globals__):
-            cells = [cell.cell_contents for cell in value.__closure__ or ()]
             named = {
                 name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__
             }
             return _contents(
-                value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), cells, named
+                value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), _cells(value), named
             )
         if isinstance(value, type) and _is_own(getattr(sys.modules.get(value.__module__), "__dict__", {})):
             members = {name: member for name, member in vars(value).items() if name not in _CLASS_INTERNALS}
@@ -54,6 +54,8 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _contents(
                 {name: member for name, member in vars(value).items() if not name.startswith("__")}
             )
+        if _wraps_own_function(value) and not isinstance(value, types.MethodType):
+            return _contents(value.__wrapped__, getattr(value, "__dict__", None), _cells(value))
         return super().reducer_override(value)
 
     def persistent_id(self, value: Any) -> Any:
@@ -68,6 +70,16 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 def _contents(*contents: object) -> tuple[Any, ...]:
     """As an object's state, which may refer back to it."""
     return object, (), contents
+
+
+def _cells(function: object) -> list[object]:
+    return [cell.cell_contents for cell in getattr(function, "__closure__", None) or ()]
+
+
+def _wraps_own_function(value: object) -> bool:
+    """As a library's decorator does, whose result may be pickled as no more than its name."""
+    inner = inspect.unwrap(value) if callable(value) else value
+    return inner is not value and isinstance(inner, types.FunctionType) and _is_own(inner.__globals__)
 
 
 def _names(code: types.CodeType) -> list[str]:

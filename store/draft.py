@@ -23,7 +23,7 @@ from attnlake.store.definitions.records import (
 )
 from attnlake.store.errors import AttnlakeError, OvertakenError, abridge
 from attnlake.store.files import paths
-from attnlake.store.files.parts import NewPart, write_parts
+from attnlake.store.files.parts import NewPart, read_parts, write_parts
 from attnlake.store.keys import Key, RunId, SourceId
 from attnlake.store.lake import Lake
 
@@ -91,7 +91,8 @@ class Draft:
         future = catalog.after([Change(put=tuple(new))]) if new else catalog
         if not all(future.has(record.capture) for record in new if isinstance(record, Entry)):
             raise OvertakenError("A capture was removed while this job relied on it. Run the job again.")
-        new += self._new_parts(catalog, [part for part in parts if future.has(part.owner)])
+        written = self._new_parts(catalog, [part for part in parts if future.has(part.owner)])
+        new += [*written, *self._remainders(catalog, written)]
         # Names are repeated, so that one lost commit cannot orphan all that came after it.
         names = [catalog.stored(r) for r in records if isinstance(r, Model | Family | Source)]
         return Change(put=(*filter(None, names), *new)) if new else Change()
@@ -114,6 +115,23 @@ class Draft:
                 self._files[contents] = self.write(list(table.values()))
             written += self._files[contents]
         return written
+
+    def _remainders(self, catalog: Catalog, new: list[Part]) -> list[Part]:
+        """A part evicts every part that it overlaps, so their rows for other lengths are written again."""
+        covered: dict[Slot, set[int]] = defaultdict(set)
+        for part in new:
+            if catalog.functions.get(part.slot.table, part.version) == part.version:  # Or the table goes.
+                covered[part.slot].update(part.covers)
+        spared = {
+            old: tuple(n for n in old.covers if n not in covers)
+            for slot, covers in covered.items()
+            for old in catalog.parts_of(slot)
+            if covers & set(old.covers) and not covers >= set(old.covers)
+        }
+        tables = defaultdict(list)
+        for old, frame in read_parts(self._lake.storage, spared):
+            tables[old.slot.table].append(NewPart.copy_of(old, frame).only(spared[old]))
+        return [part for parts in tables.values() for part in self.write(parts)]
 
     def _claim(self, path: str) -> str:
         self._lake.prepare_to_write()

@@ -93,7 +93,7 @@ class Lake:
     def rows(self, catalog: Catalog, slots: Iterable[Slot]) -> dict[Slot, pl.DataFrame]:
         """Of those slots that have some. Each file is read once."""
         frames: dict[Slot, list[pl.DataFrame]] = defaultdict(list)
-        parts = [part for slot in dict.fromkeys(slots) for part in catalog.parts(slot.table).all(slot)]
+        parts = [part for slot in dict.fromkeys(slots) for part in catalog.parts_of(slot)]
         for part, frame in read_parts(self.storage, parts):
             frames[part.slot].append(frame)
         return {slot: pl.concat(found) for slot, found in frames.items()}

@@ -10,6 +10,7 @@ import sys
 import threading
 import zlib
 from pathlib import Path
+from unittest import mock
 
 from polars.testing import assert_frame_equal
 
@@ -198,13 +199,16 @@ def build_on_cluster(lake, model, kill):
     from distributed import LocalCluster
 
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**settings, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster:
+    with (
+        LocalCluster(**settings, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
+        mock.patch("attnlake.ingest.tasks.GROUP_CAPTURES", 1),  # So that a stage has several tasks.
+    ):
         killed = []
 
         def progress(stage, done, total):
-            if kill and done == 1 and stage != "forecast":
-                killed.append(pid := cluster.workers[len(killed)].pid)
-                os.kill(pid, signal.SIGKILL)
+            if kill and 0 < done < total and stage in ("capture", "compute") and stage not in killed:
+                os.kill(cluster.workers[len(killed)].pid, signal.SIGKILL)
+                killed.append(stage)
 
         api.ingest(lake, model=model, scheduler=cluster.scheduler_address, progress=progress, **SMALL)
         api.compute(lake, scheduler=cluster.scheduler_address, progress=progress)

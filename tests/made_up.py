@@ -11,7 +11,11 @@ from attnlake.store.keys import RunId, digest
 PROVENANCE = Provenance(time="2000-01-01T00:00:00+00:00", device="cpu", attention_path="fast", versions={})
 
 
-def add(lake, model, family, realization, lengths, tables, prompt=None, forecasts=()):
+def add(lake, *arguments, **options):
+    commit(lake, *contents(*arguments, **options))
+
+
+def contents(model, family, realization, lengths, tables, prompt=None, forecasts=()):
     """One capture with its keys. `tables` holds each table's rows; keys with one `prompt` count as equal."""
     capture_id, longest = digest(model, family, realization), max(lengths)
     capture = Capture(
@@ -40,7 +44,7 @@ def add(lake, model, family, realization, lengths, tables, prompt=None, forecast
     if forecasts:
         times = tuple(row["t"] for row in forecasts)
         parts.append(part("forecasts", RunId(model, family, realization), forecasts, times))
-    commit(lake, records, parts)
+    return records, parts
 
 
 def part(name, owner, rows, covers):

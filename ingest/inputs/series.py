@@ -192,7 +192,7 @@ def _groups(table: Grid, name: str | None) -> dict[str, Indices]:
     for place, cell in enumerate(table.columns[index]):
         if cell in ("", None):
             raise AttnlakeError(
-                f"GridRow {table.rows[place]} has no {table.names[index]!r} to group by. Fill it in."
+                f"Row {table.rows[place]} has no {table.names[index]!r} to group by. Fill it in."
             )
         members[f"{table.names[index]} {str(cell).removesuffix('.0')}"].append(place)
     return {group: np.array(places) for group, places in members.items()}

@@ -93,6 +93,9 @@ class Catalog:
     def parts(self, table: str) -> Shelf[Part]:
         return self.tables[table] if table in self.tables else _empty(forms.PARTS)
 
+    def parts_of(self, slot: Slot) -> tuple[Part, ...]:
+        return self.tables[slot.table].all(slot) if slot.table in self.tables else ()
+
     def files(self, table: str) -> dict[TableFile, int]:
         """Each with how many of its parts are alive."""
         counts = self.parts(table).frame.group_by(TableFile._fields, maintain_order=True).len()
@@ -110,8 +113,7 @@ class Catalog:
 
     def covered(self, slot: Slot, version: str | None = None) -> set[int]:
         """What the slot holds, from the given version of its algorithm or from any."""
-        parts = self.tables[slot.table].all(slot) if slot.table in self.tables else ()
-        return {n for part in parts if version in (None, part.version) for n in part.covers}
+        return {n for part in self.parts_of(slot) if version in (None, part.version) for n in part.covers}
 
     def has(self, owner: OwnerId) -> bool:
         if isinstance(owner, RunId):

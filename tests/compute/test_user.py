@@ -108,6 +108,14 @@ def test_a_setting_in_a_namespace_is_part_of_the_function_and_the_refusal_gives_
     assert api.map_layers(lake, "mine", lambda attention, hidden: 1, version=bound).graphs == 12
 
 
+SETTINGS = """
+import numpy as np
+k = 1
+
+@np.errstate(all="ignore")
+def shifted(x):
+    return x + 1
+"""
 SCRIPT = """
 import dataclasses, enum, functools, sys, types
 import numpy as np
@@ -151,7 +159,7 @@ def test_a_fingerprint_is_the_same_in_every_process_and_changes_with_every_setti
         "space.inner.k = 2",
         "settings.k = 2",
     ]
-    (tmp_path / "settings.py").write_text("k = 1")
+    (tmp_path / "settings.py").write_text(SETTINGS)
 
     def run(name, text, *arguments):
         (tmp_path / name).write_text(text)
@@ -161,6 +169,8 @@ def test_a_fingerprint_is_the_same_in_every_process_and_changes_with_every_setti
     assert len(set(found)) == len(changes) + 1
     assert run("moved.py", "\n\n" + SCRIPT) == found[:1]
     assert run("script.py", SCRIPT.replace("1 + depth", "2 + depth")) != found[:1]
+    (tmp_path / "settings.py").write_text(SETTINGS.replace("x + 1", "x + 100"))
+    assert run("script.py", SCRIPT) != found[:1]
 
 
 def test_a_function_that_cannot_be_pickled_needs_a_version():
@@ -210,6 +220,13 @@ def test_losing_a_replacements_commit_never_mixes_two_functions(lake, copy_too):
     api.verify(lake, repair=True)
     found = api.sql(lake, "select value, count(*) from mine group by value").rows()
     assert found == [(2, 4 if copy_too else 16)]
+
+
+def test_replacing_the_rows_of_one_length_keeps_those_of_the_others(lake):
+    api.map_layers(lake, "mine", lambda attention, hidden: 1, version="same")
+    api.map_layers(lake, "mine", lambda attention, hidden: 2, version="same", lengths=10, replace=True)
+    found = api.sql(lake, "select n, value, count(*) from mine group by all order by n").rows()
+    assert found == [(10, 2, 12), (24, 1, 12)]
 
 
 def test_a_layer_that_was_not_captured_is_named(lake, caplog):

@@ -124,7 +124,7 @@ def test_every_step_of_a_study_gets_the_probed_lead(tmp_path, late):
     steps = '[[ingest]]\nfamily = "constant"\n[[ingest]]\nfamily = "lorenz"\n'
     (tmp_path / "study.toml").write_text(steps)
     api.ingest(tmp_path / "lake", tmp_path / "study.toml", model=late, realizations=1, lengths=8)
-    assert [len(capture.lead) for capture in Lake(tmp_path / "lake").catalog().captures.values()] == [2, 2]
+    assert [len(capture.lead) for capture in Lake(tmp_path / "lake").catalog().captures] == [2, 2]
 
 
 def test_a_shard_that_chose_otherwise_adopts_the_lead_that_was_bound_first(tmp_path, late, monkeypatch):
@@ -137,14 +137,14 @@ def test_a_shard_that_chose_otherwise_adopts_the_lead_that_was_bound_first(tmp_p
 
     monkeypatch.setattr(tasks, "run_captures", overtaken)
     api.ingest(tmp_path, shard="1/2", **options)
-    assert [capture.lead for capture in Lake(tmp_path).catalog().captures.values()] == [(0,), (0,)]
+    assert [capture.lead for capture in Lake(tmp_path).catalog().captures] == [(0,), (0,)]
 
 
 def test_workers_probe_the_lead_and_this_process_loads_nothing(tmp_path, late, monkeypatch):
     monkeypatch.setattr("attnlake.ingest.model.loading.load_model", None)
     with lakes.process_pool() as pool:
         api.ingest(tmp_path, model=late, scheduler=pool, **ONE | {"realizations": 3})
-    assert {len(capture.lead) for capture in Lake(tmp_path).catalog().captures.values()} == {2}
+    assert {len(capture.lead) for capture in Lake(tmp_path).catalog().captures} == {2}
 
 
 def test_a_released_name_keeps_the_lead_of_its_captures(tmp_path, model, caplog):
@@ -154,7 +154,7 @@ def test_a_released_name_keeps_the_lead_of_its_captures(tmp_path, model, caplog)
     with pytest.raises(NameTakenError, match=r"the lead is the tokens \[1\] there"):
         api.ingest(tmp_path, model=model, lead="<s>", **ONE)
     api.ingest(tmp_path, model=model, bos="always", **ONE | {"realizations": 2})
-    assert {capture.lead for capture in Lake(tmp_path).catalog().captures.values()} == {(1,)}
+    assert {capture.lead for capture in Lake(tmp_path).catalog().captures} == {(1,)}
     assert leads(tmp_path) == [("always", "</s>")]
     assert "Under a new --label it would get '<s>'" in caplog.text
 

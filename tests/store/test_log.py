@@ -71,7 +71,8 @@ def test_duckdb_reads_a_checkpoint_and_through_it_a_table(pieces, monkeypatch):
     parts = duckdb.sql(f"from '{newest}/parts.parquet' where \"table\" = 'diagnostics'").pl()
     found = duckdb.sql(
         f"""select model, family, realization, n, layer, hfer
-        from read_parquet({parts["path"].unique().to_list()}) join '{newest}/keys.parquet' using (capture_id, n)
+        from read_parquet({parts["path"].unique().to_list()})
+        join '{newest}/keys.parquet' using (capture_id, n)
         where _part in (select number from parts) order by all"""
     ).pl()
     assert found.equals(
