@@ -19,7 +19,7 @@ from typing import IO, TYPE_CHECKING, Any, Unpack
 import polars as pl
 
 from attnlake.compute.runners import WHOLE_JOB, Progress, Shard, TaskRunner, local, remote
-from attnlake.ingest.numbers import Numbers, parse_lengths, parse_numbers
+from attnlake.ingest.numbers import MOST_REALIZATIONS, Numbers, parse_lengths, parse_numbers
 from attnlake.ingest.options import ModelOptions, Options
 from attnlake.queries import connect, results
 from attnlake.queries import schema as views
@@ -61,7 +61,7 @@ class Run:
     ingested: "Estimate"
     computed: "Computed"
     summary: pl.DataFrame
-    """The diagnostics of each model and family at its longest n."""
+    """The diagnostics of each model and family at its longest n; of prompts, over all, and n is null."""
     report: str
     """Where the report is."""
 
@@ -90,14 +90,7 @@ def run(
     if dry_run:
         return Run(ingested, Computed(captures=0, graphs=0), summary=pl.DataFrame(), report="")
     computed = compute(lake, scheduler=scheduler, workers=workers, progress=progress)
-    summary = sql(
-        lake,
-        """select model, family, n, realizations, fiedler_mean as fiedler, hfer_mean as hfer,
-            effective_support_mean as effective_support
-        from diagnostic_summary join stored.families using (family)
-        qualify n = max(n) over (partition by model, family)
-        order by model, not is_main, kind, complexity_rank, family""",
-    )
+    summary = sql(lake, "from internal.run_summary")
     return Run(ingested, computed, summary, report(lake, workers=workers, progress=progress))
 
 
@@ -114,8 +107,8 @@ def ingest(
     """Run the model on whatever the lake lacks, and return what that took or, with `dry_run`, would take.
 
     The options are the flags of `attnlake ingest`, with underscores. `series` may also be an array or a
-    data frame, and `model` a loaded model, given with `tokenizer` and `label`. `scheduler` is a Dask
-    address or any executor.
+    data frame, `prompts` a list or a data frame, and `model` a loaded model, given with `tokenizer` and
+    `label`. `scheduler` is a Dask address or any executor.
     """
     from attnlake.compute.analyses import finished_lengths
     from attnlake.ingest import job
@@ -453,6 +446,8 @@ def _selection(
     return Selection(
         [model] if isinstance(model, str) else model,
         [family] if isinstance(family, str) else family,
-        None if realization is None else parse_numbers(realization, "--realization", least=0),
+        None
+        if realization is None
+        else parse_numbers(realization, "--realization", least=0, most=MOST_REALIZATIONS),
         None if lengths is None else parse_lengths(lengths),
     )

@@ -57,6 +57,17 @@ def _repeatable(name: str, **settings: Any) -> Callable[[_Command], _Command]:
     return click.option(name, multiple=True, callback=lambda _, __, values: values or None, **settings)
 
 
+def _with_standard_input(typed: str | Sequence[str] | None) -> str | Sequence[str] | None:
+    """In place of a prompt of `-`."""
+    if not typed or "-" not in typed:
+        return typed
+    try:
+        piped = sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise AttnlakeError("Standard input is not UTF-8. Convert it, or use --prompts FILE.") from error
+    return [piped if text == "-" else text for text in typed]
+
+
 def _flag_of(declared: Declared) -> Callable[[_Command], _Command]:
     """None unless it is given, so that a study's own value stands."""
     option, flag, text = declared.option, declared.flag, declared.option.help
@@ -229,6 +240,7 @@ def run(
     """
     from attnlake import api
 
+    options["prompt"] = _with_standard_input(options["prompt"])
     with _progress() as progress:
         result = api.run(
             lake, study, dry_run=dry_run, scheduler=scheduler, workers=workers, progress=progress, **options
@@ -236,11 +248,16 @@ def run(
     if dry_run:
         click.echo(result.ingested)
         return
-    _print_frame(result.summary)
+    _print_frame(result.summary.drop("n") if result.summary["n"].is_null().all() else result.summary)
     program = "attnlake" if shutil.which("attnlake") else sys.argv[0] if __package__ else "python cli.py"
     place = "" if lake == "lake" else f" --lake {shlex.quote(lake)}"
     click.echo(f"\nReport: {result.report}")
-    click.echo(f'Try next: {program} sql{place} "select claim, diagnostic, statistic, verdict from findings"')
+    query = "select claim, diagnostic, statistic, verdict from findings"
+    if result.summary["n"].has_nulls():
+        query = (
+            "select family, realization, n, fiedler, hfer, logprob from diagnostics natural left join scores"
+        )
+    click.echo(f'Try next: {program} sql{place} "{query}"')
 
 
 @main.command(cls=_ByConcern)
@@ -258,6 +275,7 @@ def ingest(
     """Run the model, and store its attention and hidden states."""
     from attnlake import api
 
+    options["prompt"] = _with_standard_input(options["prompt"])
     with _progress() as progress:
         cost = api.ingest(
             lake, study, dry_run=dry_run, scheduler=scheduler, shard=shard, progress=progress, **options

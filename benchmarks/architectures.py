@@ -1,7 +1,7 @@
 """Every causal-LM type of the installed transformers, as a tiny random model.
 
-Each must match its own eager attention and plain-pass forecasts, or be refused by name. The prompts are
-longer than the models' windows, and than the prompt on which attnlake probes them.
+Each must match its own eager attention, and the forecasts and scores of plain passes over one prompt at a
+time, or be refused by name. The prompts are longer than the models' windows, and than attnlake's probes.
 """
 
 import contextlib
@@ -13,22 +13,29 @@ import warnings
 from collections import Counter
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import click
 import numpy as np
+import polars as pl
 import tiny_models
 import torch
 import transformers
 
 from attnlake import api
 from attnlake.queries import connect
-from attnlake.store import AttnlakeError, Lake
+from attnlake.store import AttnlakeError, Key, Lake
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import tiny
 
 FAMILY, LENGTHS, TIMES = "logistic-3.9", (13, 40), (2, 18)
 OPTIONS = {"family": FAMILY, "realizations": 1, "lengths": LENGTHS, "forecast": TIMES, "device": "cpu"}
+PROMPTS = [
+    "Short.",
+    "One of a middling length, here.",
+    "And one that goes on, and on, past every window. " * 2,
+]
 UNSAVEABLE = {"emu3", "mllama"}
 """transformers cannot load what their causal-LM classes save, so they go in as loaded models."""
 
@@ -43,9 +50,19 @@ def lead_of(views: Any) -> list[int]:
     return views.sql("select lead_tokens from models").fetchall()[0][0]
 
 
-def attention_error(lake: Lake, views: Any, model: Any, n: int) -> float:
+def of_nodes(views: Any, view: str, key: Key) -> pl.DataFrame:
+    query = f"from {view} where (model, family, realization, n) = (?, ?, ?, ?) order by node"
+    return views.execute(query, key).pl()
+
+
+def score_error(views: Any, model: Any, key: Key) -> float:
+    ids = lead_of(views) + [token for [token] in of_nodes(views, "nodes", key)["tokens"]]
+    return float(np.abs(of_nodes(views, "node_scores", key)["logprob"] - tiny.slow_scores(model, ids)).max())
+
+
+def attention_error(lake: Lake, views: Any, model: Any, key: Key) -> float:
     """The largest difference from the stock model, in a layer's attention or, relatively, in its states."""
-    groups = views.sql(f"select tokens from nodes where n = {n} order by node").pl()["tokens"].to_list()
+    groups, n = of_nodes(views, "nodes", key)["tokens"].to_list(), key.n
     layers = views.sql("select layers from captures").pl()["layers"][0].to_list()
     ids = [*lead_of(views), *(token for group in groups for token in group)]
     output = plain_pass(model, ids, output_attentions=True, output_hidden_states=True)
@@ -58,9 +75,8 @@ def attention_error(lake: Lake, views: Any, model: Any, n: int) -> float:
         rows = heads[0].double().numpy()[:, last, 1:]
         attention = (rows / rows.sum(axis=-1, keepdims=True)).mean(axis=0) @ member.T
         hidden = output.hidden_states[place][0].numpy()[last]
-        key = ("m", FAMILY, 0, n, layer)
-        errors.append(np.abs(lake.attention(*key) - attention).max())
-        errors.append(np.abs(lake.hidden(*key) - hidden).max() / np.abs(hidden).max())
+        errors.append(np.abs(lake.attention(*key, layer) - attention).max())
+        errors.append(np.abs(lake.hidden(*key, layer) - hidden).max() / np.abs(hidden).max())
     return float(np.max(errors))
 
 
@@ -106,14 +122,24 @@ def judge(kind: str, folder: Path) -> tuple[str, str]:
         source = {"model": model, "tokenizer": tiny.tokenizer(), "device": None}
     try:
         api.ingest(lake, label="m", bos="always", **OPTIONS | source)
+        with mock.patch.object(logging.getLogger("attnlake"), "info") as notes:
+            api.ingest(lake, label="m", prompts=PROMPTS, **{"device": "cpu"} | source)
     except AttnlakeError as error:
         return "refused" if kind in str(error) else "UNNAMED", str(error).replace(f"{folder}/", "")
     with connect(lake) as views:
-        attention = np.max([attention_error(Lake(lake), views, model, n) for n in LENGTHS])
-        forecast = np.max([forecast_error(views, model, t) for t in TIMES])
+        keys = [Key(*row) for row in views.sql("select model, family, realization, n from keys").fetchall()]
+        attention = np.max([attention_error(Lake(lake), views, model, key) for key in keys])
+        logs = [forecast_error(views, model, t) for t in TIMES]
+        logs += [score_error(views, model, key) for key in keys if key.family != FAMILY]
         path = views.sql("select distinct attention_path from captures").pl().item()
-    outcome = f"matches on the {path} path" if attention < 1e-4 and forecast < 2e-3 else "WRONG"
-    return outcome, f"attention and states within {attention:.0e}, forecasts within {forecast:.0e}"
+    batching = "one prompt at a time" if "one prompt at a time" in str(notes.call_args_list) else "in batches"
+    outcome = (
+        f"matches on the {path} path, {batching}" if attention < 1e-4 and np.max(logs) < 2e-3 else "WRONG"
+    )
+    return (
+        outcome,
+        f"attention and states within {attention:.0e}, forecasts and scores within {np.max(logs):.0e}",
+    )
 
 
 @click.command(help=__doc__)

@@ -19,7 +19,10 @@ def add_lengths(lake: Lake, lengths: tuple[int, ...]) -> None:
     uncovered: dict[int, set[str]] = defaultdict(set)
     runs: dict[RunId, list[Entry]] = defaultdict(list)
     for entry in catalog.keys:
-        runs[entry.run].append(entry)
+        if not catalog.families[entry.key.family].kind.is_whole:
+            runs[entry.run].append(entry)
+    if len(catalog.keys) and not runs:
+        raise AttnlakeError("The lake has only prompts, which are used whole. Leave --lengths out.")
     for run, known in runs.items():
         # A capture is known to match a prompt only as far as that prompt's own keys go.
         usable = [entry for entry in known if _serves_shorter(catalog, entry)]

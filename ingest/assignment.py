@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable
+from dataclasses import replace
 
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.prompts import Prompt
@@ -30,6 +31,7 @@ class Assignment:
         self.binding = self._new_binding()
         self.tasks: dict[str, CaptureTask] = {}
         self.nodes: list[NewPart] = []
+        self._served: dict[Entry, Sample] = {}
 
     def assign(self, missing: dict[Key, Sample]) -> None:
         """Give each key, longest first, a capture that its tokens are a prefix of, or else a new one."""
@@ -57,6 +59,7 @@ class Assignment:
                     if n == key.n or (n < key.n and shares):
                         serving.setdefault(prompts[key].prefix_ids[n - 1], capture_id)
             entry = Entry(key=key, capture=serving[prompt_id])
+            self._served[entry] = sample
             if task := self.tasks.get(entry.capture):
                 task.binding.add(sample, entry)
             else:
@@ -73,6 +76,7 @@ class Assignment:
                 return True
             return entry.key.n not in finished(self._catalog, self._catalog.captures[entry.capture])
 
+        self._served |= present
         needed = {entry: sample for entry, sample in present.items() if is_needed(entry)}
         self._remake(needed)
         for entry, sample in present.items():
@@ -84,23 +88,52 @@ class Assignment:
             if not has_nodes and (prompt := self._prompt_again(capture, sample)):
                 self.nodes.append(NewPart(tables.NODES, capture.id, prompt.nodes()))
 
+    def score(self) -> None:
+        """Last of all, see that the captures have their scores. A stored one takes a pass for them alone."""
+        asked, subject = self._step.options["score"], self._subject
+        lacking = {
+            entry: sample
+            for entry, sample in self._served.items()
+            if (sample.family.kind.is_whole if asked is None else asked)
+            and not self._catalog.covered(tables.NODE_SCORES.slot(entry.capture))
+        }
+        if lacking and not subject.has_head:
+            reason = (
+                f"{subject.name} has no language-model head to score with. Load it with AutoModelForCausalLM"
+            )
+            if asked:
+                raise AttnlakeError(f"{reason}, or leave the scores out.")
+            log.warning("%s for scores.", reason)
+            return
+        stored = {entry: sample for entry, sample in lacking.items() if entry.capture not in self.tasks}
+        for capture, prompt in self._prompts_of(self._captures_of(stored)):
+            self._add_task(capture.id, capture.first_key, prompt, capture.serves_prefixes, frozenset())
+        for id_ in {entry.capture for entry in lacking} & self.tasks.keys():
+            self.tasks[id_] = replace(self.tasks[id_], scored=True)
+
     def _remake(self, entries: dict[Entry, Sample]) -> None:
         """Plan a pass for each stored capture of theirs that lacks what they need."""
         demanded = self._step.demanded_arrays
         lacking = [
             (capture, sample) for capture, sample in self._captures_of(entries) if not capture.holds(demanded)
         ]
-        prompts = stored_prompts(self._lake, self._catalog, (capture for capture, _ in lacking))
-        for capture, sample in lacking:
-            if capture.id not in self.tasks and (
-                prompt := prompts.get(capture.id) or self._prompt_again(capture, sample)
-            ):
-                arrays = capture.arrays | demanded
-                self._add_task(capture.id, capture.first_key, prompt, capture.serves_prefixes, arrays)
-        if lost := {capture.first_key.run for capture, _ in lacking if capture.id not in self.tasks}:
+        for capture, prompt in self._prompts_of(lacking):
+            self._add_task(
+                capture.id, capture.first_key, prompt, capture.serves_prefixes, capture.arrays | demanded
+            )
+
+    def _prompts_of(self, captures: list[tuple[Capture, Sample]]) -> list[tuple[Capture, Prompt]]:
+        """Of those stored captures that have no task yet."""
+        captures = [(capture, sample) for capture, sample in captures if capture.id not in self.tasks]
+        stored, found = stored_prompts(self._lake, self._catalog, (capture for capture, _ in captures)), {}
+        for capture, sample in captures:
+            if prompt := stored.get(capture.id) or self._prompt_again(capture, sample):
+                found[capture.id] = capture, prompt
+        if lost := {capture.first_key.run for capture, _ in captures if capture.id not in found}:
             log.warning(
                 "Some keys share the capture of %s, which was set aside. Ingest that again.", abridge(lost, 3)
             )
+        return list(found.values())
 
     def _captures_of(self, entries: dict[Entry, Sample]) -> list[tuple[Capture, Sample]]:
         samples = {(entry.capture, entry.key.source): sample for entry, sample in entries.items()}

@@ -10,7 +10,7 @@ from attnlake.ingest import worker
 from attnlake.ingest.inputs import families
 from attnlake.ingest.lead import HUB_LIMIT
 from attnlake.ingest.model import probe
-from attnlake.ingest.model.capture import capture, hub_share
+from attnlake.ingest.model.capture import Wanted, hub_share, layers_of
 from attnlake.ingest.model.forecast import Forecaster, afresh
 from attnlake.ingest.model.network import Network
 from attnlake.ingest.prompts import Prompt
@@ -170,9 +170,7 @@ class _Examination:
         return Line(topic, f"off by {error:.2g} (limit {limit:g}): {what}", bool(error <= limit), self._fix)
 
     def _capture(self, network: Network, prompt: Prompt) -> list[Layer]:
-        layers: list[Layer] = []
-        capture(network, prompt, self._probe.layers, "last", self._arrays, layers.append)
-        return layers
+        return layers_of(network, prompt, Wanted(self._probe.layers, arrays=self._arrays))
 
 
 def _diagnostics(layer: Layer) -> tuple[float, float]:

@@ -3,7 +3,9 @@
 import shutil
 from dataclasses import dataclass
 
+from attnlake.ingest.capturing import BATCH_TOKENS
 from attnlake.ingest.plan import Plan
+from attnlake.store.definitions import kinds
 from attnlake.store.errors import AttnlakeError, format_bytes
 from attnlake.store.lake import Lake
 
@@ -93,12 +95,19 @@ def _memory(plan: Plan) -> int:
     if not prompts:
         return 0
     from attnlake.ingest.model.attention import block_rows
+    from attnlake.ingest.model.scores import LOGITS_AT_ONCE
 
     subject, prompt = plan.request.subject, max(prompts, key=lambda prompt: len(prompt.tokens))
     shape, width = subject.architecture, 4 if subject.model.dtype == "float32" else 2
-    states = len(prompt.ids) * shape.width * width
+    is_text = any(task.prompt.channels == kinds.NO_CHANNELS for task in plan.captures)
+    batch = min(BATCH_TOKENS, sum(len(task.prompt.ids) for task in plan.captures)) if is_text else 0
+    states = max(batch, len(prompt.ids)) * shape.width * width
+    waiting = 4 * batch * shape.width * shape.blocks
+    logits = 3 * 4 * LOGITS_AT_ONCE if any(task.scored for task in plan.captures) else 0
     cache = 2 * shape.blocks * states if plan.forecasts else 0
     tokens, heads = len(prompt.ids), shape.heads_per_key
     block = heads * tokens * min(tokens, block_rows(heads, tokens, on_cpu=subject.device == "cpu"))
     pooling = 4 * _LIVE_BLOCKS * block + 12 * prompt.n**2
-    return _LIBRARIES + subject.parameters * width + _LIVE_STATES * states + cache + pooling
+    return (
+        _LIBRARIES + subject.parameters * width + _LIVE_STATES * states + cache + pooling + waiting + logits
+    )

@@ -4,7 +4,7 @@ import logging
 from dataclasses import dataclass
 from functools import partial
 
-from attnlake.ingest import tasks, worker
+from attnlake.ingest import capturing, tasks, worker
 from attnlake.ingest.assignment import FinishedLengths
 from attnlake.ingest.estimate import Estimate, check_room, estimate
 from attnlake.ingest.plan import Plan, make_plan, make_request
@@ -84,8 +84,8 @@ class _Job:
             lake.prepare_to_write()
         if plan.binding.samples:
             commit(lake, plan.binding.records(), [*plan.binding.lacking_parts(lake.catalog()), *plan.nodes])
-        groups = tasks.group_captures(plan.captures)
-        underflowed = sum(runner.run_lots("capture", partial(tasks.run_captures, lake), groups))
+        groups = capturing.group_captures(plan.captures)
+        underflowed = sum(runner.run_lots("capture", partial(capturing.run_captures, lake), groups))
         if underflowed:
             log.warning(
                 "%s rows of single heads had all their weight on the lead, and were left out of the head "

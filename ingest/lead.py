@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from attnlake.ingest.prompts import Encoder, Prompt
+from attnlake.ingest.encoder import Encoder
+from attnlake.ingest.prompts import Prompt
 from attnlake.store.errors import AttnlakeError
 
 HUB_LIMIT = 0.2

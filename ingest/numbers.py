@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from attnlake.store.errors import AttnlakeError
 
 LARGEST_N = 16_384
+MOST_REALIZATIONS = 1_000_000
 
 Numbers = str | int | Iterable[int]
 

@@ -9,12 +9,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypedDict, get_args, get_type_hints
 
-from attnlake.ingest.numbers import Numbers, parse_lengths, parse_numbers
+from attnlake.ingest.numbers import MOST_REALIZATIONS, Numbers, parse_lengths, parse_numbers
 from attnlake.store.definitions.settings import Bos, Dtype, Pool, Precision
 from attnlake.store.errors import AttnlakeError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
+USUAL_REALIZATIONS = 3
 PAPER_FORECASTS = tuple(round(step / 50 * 999) for step in range(1, 50))
+
+_FILES = ("series", "text", "prompts")
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,12 @@ def _names(value: Any) -> tuple[str, ...]:
     if not all(isinstance(name, str) for name in names):
         raise ValueError("Give a name, or a list of names")
     return names
+
+
+def _texts(value: Any) -> tuple[str, ...]:
+    if not (listed(value) and all(isinstance(text, str) for text in listed(value))):
+        raise ValueError("Give a text, or a list of texts")
+    return listed(value)
 
 
 def _layers(value: Any) -> tuple[int, ...]:
@@ -120,6 +129,7 @@ class CaptureOptions(TypedDict, total=False):
     pool: Annotated[Pool | None, Option("How a number's tokens become a node.", otherwise="last")]
     precision: Annotated[Precision | None, Option("How tensors are stored.", otherwise="as the model ran")]
     gini: Annotated[bool | None, Option("Skip Gini for speed, or capture again what lacks it.")]
+    score: Annotated[bool | None, Option("Keep each node's log-probability.", otherwise="for prompts only")]
     forecast: Annotated[
         Numbers,
         Option(
@@ -138,12 +148,15 @@ class InputOptions(TypedDict, total=False):
         str | Iterable[str] | None,
         Option("Families or suites (main, extra, shuffled, three-channel, none): a,b.", parse=_names),
     ]
-    realizations: Annotated[int, Option("Realizations 0 to K−1.", default=3, metavar="K", most=10_000)]
+    realizations: Annotated[
+        int | None,
+        Option("Realizations 0 to K−1.", otherwise="3, or every prompt", metavar="K", most=MOST_REALIZATIONS),
+    ]
     lengths: Annotated[
         Numbers, Option("Values of n: 60,140 or START:STOP:STEP.", default="50:400:50", parse=parse_lengths)
     ]
     name: Annotated[
-        str | None, Option("Your own family's name.", otherwise="the file's", needs=("series", "text"))
+        str | None, Option("Your own family's name.", otherwise="the file's", needs=(*_FILES, "prompt"))
     ]
     window: Annotated[
         int | None,
@@ -151,22 +164,32 @@ class InputOptions(TypedDict, total=False):
     ]
 
 
-class SeriesOptions(InputOptions, total=False):
+class TableOptions(InputOptions, total=False):
+    column: Annotated[
+        str | int | Sequence[str | int] | None,
+        Option(
+            "Its columns, by name or number; each is a family.",
+            parse=listed,
+            needs=_FILES,
+            is_repeatable=True,
+        ),
+    ]
+    decimal: Annotated[
+        Literal[".", ","] | None,
+        Option("The decimal mark, where the file leaves it open.", needs=("series", "prompts")),
+    ]
+    header: Annotated[bool | None, Option("Whether the first row holds names.", needs=_FILES)]
+    skip_rows: Annotated[int, Option("Lines to pass over at the top.", default=0, least=0, needs=_FILES)]
+    sheet: Annotated[str | None, Option("The sheet of a workbook.", needs=_FILES)]
+
+
+class SeriesOptions(TableOptions, total=False):
     series: Annotated[
         Any,
         Option(
             "Your own numbers: CSV, TSV, text, xlsx, Parquet, npy or JSON.",
             metavar="FILE",
             is_path=True,
-        ),
-    ]
-    column: Annotated[
-        str | int | Sequence[str | int] | None,
-        Option(
-            "Its columns, by name or number; each is a family.",
-            parse=listed,
-            needs=("series",),
-            is_repeatable=True,
         ),
     ]
     channels: Annotated[
@@ -179,16 +202,9 @@ class SeriesOptions(InputOptions, total=False):
         Literal["refuse", "drop", "interpolate"],
         Option("What to do with missing values.", default="refuse", needs=("series",)),
     ]
-    decimal: Annotated[
-        Literal[".", ","] | None,
-        Option("The decimal mark, where the file leaves it open.", needs=("series",)),
-    ]
-    header: Annotated[bool | None, Option("Whether the first row holds names.", needs=("series",))]
-    skip_rows: Annotated[int, Option("Lines to pass over at the top.", default=0, least=0, needs=("series",))]
-    sheet: Annotated[str | None, Option("The sheet of a workbook.", needs=("series",))]
 
 
-class TextOptions(InputOptions, total=False):
+class TextOptions(TableOptions, total=False):
     text: Annotated[
         str | os.PathLike[str] | None,
         Option(
@@ -203,13 +219,49 @@ class TextOptions(InputOptions, total=False):
     ]
 
 
-class Options(ModelOptions, CaptureOptions, SeriesOptions, TextOptions, total=False):
+class PromptOptions(TableOptions, total=False):
+    prompts: Annotated[
+        Any,
+        Option(
+            "A table of prompts, each used whole: CSV, TSV, xlsx, JSON, JSON Lines, Parquet, or one a line.",
+            metavar="FILE",
+            is_path=True,
+        ),
+    ]
+    prompt: Annotated[
+        str | Sequence[str] | None,
+        Option(
+            "One prompt; - reads it from standard input.", metavar="TEXT", parse=_texts, is_repeatable=True
+        ),
+    ]
+    response: Annotated[
+        str | int | Sequence[str | int] | None,
+        Option(
+            "The columns that follow the prompt; each is a family.",
+            metavar="COLUMN",
+            parse=listed,
+            needs=("prompts",),
+            is_repeatable=True,
+        ),
+    ]
+    chat: Annotated[
+        bool, Option("Apply the model's chat template.", default=False, needs=("prompts", "prompt"))
+    ]
+    unfit: Annotated[
+        Literal["refuse", "skip", "truncate"],
+        Option("What to do with a prompt that is too long, or too short.", default="refuse"),
+    ]
+
+
+class Options(ModelOptions, CaptureOptions, SeriesOptions, TextOptions, PromptOptions, total=False):
     """All of them. What a model's name is bound to is inherited from the lake, unless it is given."""
 
 
 _HEADINGS = {
     ModelOptions: "The model",
     InputOptions: "The inputs",
+    TableOptions: "Reading your table",
+    PromptOptions: "Your own prompts",
     SeriesOptions: "Your own series",
     TextOptions: "Your own text",
     CaptureOptions: "What is kept",

@@ -4,6 +4,8 @@ import logging
 from collections import defaultdict
 from dataclasses import dataclass
 
+import numpy as np
+
 from attnlake.ingest.assignment import Assignment, FinishedLengths, lengths_up_to
 from attnlake.ingest.inputs.gather import gather
 from attnlake.ingest.inputs.sample import Sample
@@ -11,6 +13,7 @@ from attnlake.ingest.replay import check_replay
 from attnlake.ingest.step import Step
 from attnlake.ingest.subject import Subject
 from attnlake.ingest.tasks import FORECAST_VERSION, Binding, CaptureTask, ForecastTask
+from attnlake.ingest.whole import whole_keys
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.records import Entry
@@ -71,14 +74,16 @@ def make_request(lake: Lake, catalog: Catalog, step: Step, runner: Runner) -> Re
 
 def make_plan(lake: Lake, catalog: Catalog, request: Request, finished: FinishedLengths) -> Plan:
     step, samples, subject = request.step, request.samples, request.subject
-    wanted = {
-        Key(subject.name, *sample.source.id, n): sample for n in step.lengths[::-1] for sample in samples
-    }
+    cut = [sample for sample in samples if not sample.family.kind.is_whole]
+    wanted = {Key(subject.name, *sample.source.id, n): sample for n in step.lengths[::-1] for sample in cut}
+    if whole := [sample for sample in samples if sample.family.kind.is_whole]:
+        wanted |= whole_keys(catalog, subject, whole, step.options["unfit"])
     assignment = Assignment(lake, catalog, step, subject)
     assignment.assign({key: sample for key, sample in wanted.items() if key not in catalog.keys})
     assignment.keep(
         {entry: sample for key, sample in wanted.items() if (entry := catalog.keys.get(key))}, finished
     )
+    assignment.score()
     forecasts = _plan_forecasts(catalog, subject, samples, step.forecast)
     return Plan(
         request,
@@ -139,8 +144,7 @@ def _plan_forecasts(
         )
         if todo := tuple(t for t in times if t < len(sample.data) and t not in done):
             missing[sample.content, todo].append(sample)
-    loaded = subject.checkpoint.model
-    if missing and loaded is not None and loaded.get_output_embeddings() is None:
+    if missing and not subject.has_head:
         raise AttnlakeError(
             f"{subject.name} has no language-model head to forecast with. Load it with AutoModelForCausalLM, "
             "or leave the forecasts out."
@@ -157,6 +161,7 @@ def _plan_forecasts(
                 f"positions of {subject.name}. The largest t that fits {sample} is {fits}: shorten "
                 "--forecast."
             )
+        assert isinstance(sample.data, np.ndarray)
         targets = {t: int(sample.data[t][0]) for t in todo}
         sources = [each.source for each in group]
         prompt = prompt.prefix(2 * todo[-1])

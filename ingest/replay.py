@@ -9,7 +9,7 @@ from attnlake.ingest.subject import Subject
 from attnlake.ingest.worker import holding
 from attnlake.store.catalog.state import Catalog, another_model
 from attnlake.store.definitions import tables
-from attnlake.store.definitions.arrays import Layer, required_arrays
+from attnlake.store.definitions.arrays import required_arrays
 from attnlake.store.definitions.records import OTHER_BEHAVIOUR, Capture
 from attnlake.store.errors import NameTakenError
 from attnlake.store.lake import Lake
@@ -41,17 +41,16 @@ def check_replay(lake: Lake, catalog: Catalog, subject: Subject) -> None:
 
 
 def _reproduces(lake: Lake, catalog: Catalog, subject: Subject, stored: Capture) -> bool:
-    from attnlake.ingest.model.capture import capture
+    from attnlake.ingest.model.capture import Wanted, layers_of
 
     model, last = subject.model, stored.layers[-1]
-    made: list[Layer] = []
     with holding(subject.runtime) as held:
         prompt = stored_prompts(lake, catalog, [stored])[stored.id]
-        capture(held.probe.network, prompt, (last,), model.pool, required_arrays(), made.append)
+        [made] = layers_of(held.probe.network, prompt, Wanted((last,), model.pool))
     kept = lake.tensors(stored).layer(stored, last, required_arrays())
     # Row by row, since a hook may change one node alone.
     tolerance = 0.01 if model.dtype == "float32" else 0.1
     return all(
         (np.linalg.norm(ours - theirs, axis=1) <= tolerance * np.linalg.norm(theirs, axis=1)).all()
-        for ours, theirs in ((made[0].attention, kept.attention), (made[0].hidden, kept.hidden))
+        for ours, theirs in ((made.attention, kept.attention), (made.hidden, kept.hidden))
     )

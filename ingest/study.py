@@ -1,7 +1,7 @@
 """What to ingest: one set of options, or a TOML file of several."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,11 @@ from attnlake.store.errors import AttnlakeError, suggest
 
 BUILT_IN = ("quick", "paper")
 
+_PROMPTS = {"prompts", "prompt"}
+_WITH_LENGTHS = {"family", "series", "text"}
+_OF_NUMBERS = {"family", "realizations", "lengths", "forecast"}
+"""What a built-in study gives up, so that prompts run alone and all of them."""
+
 
 def read_study(study: str | Path | None, overrides: Mapping[str, Any]) -> list[Step]:
     """One step for each model of each `[[ingest]]` table, the overrides laid over all."""
@@ -20,8 +25,17 @@ def read_study(study: str | Path | None, overrides: Mapping[str, Any]) -> list[S
     tables = top.pop("ingest", [{}])
     if not (isinstance(tables, list) and tables and all(isinstance(table, dict) for table in tables)):
         raise AttnlakeError(f"In {study}: write each ingest as a table headed [[ingest]].")
-    given = {key: value for key, value in overrides.items() if value is not None}
+    # An iterator is used up by its first reading, and a step may be planned more than once.
+    given = {
+        key: list(value) if isinstance(value, Iterator) else value
+        for key, value in overrides.items()
+        if value is not None
+    }
     read_step(given)
+    if given.keys() & _PROMPTS and not given.keys() & _WITH_LENGTHS and study in (None, *BUILT_IN):
+        if "lengths" in given:
+            raise AttnlakeError("A prompt is used whole, so --lengths has no effect on it. Leave it out.")
+        top = {key: value for key, value in top.items() if key not in _OF_NUMBERS}
     steps = []
     for table in tables:
         values = _overlay(_overlay(top, table), given)

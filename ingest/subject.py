@@ -4,12 +4,15 @@ import logging
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from attnlake.ingest import lead as leads
+from attnlake.ingest.encoder import Encoder
 from attnlake.ingest.inputs.families import shuffle
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.lead import Lead
 from attnlake.ingest.model.checkpoint import resolve
-from attnlake.ingest.prompts import Encoder, Prompt
+from attnlake.ingest.prompts import Prompt
 from attnlake.ingest.step import Step
 from attnlake.ingest.worker import Runtime, Trial, TrialTask, run_trial
 from attnlake.store.catalog.state import Catalog
@@ -98,12 +101,17 @@ class Subject:
     def runtime(self) -> Runtime:
         return Runtime(self.name, self.checkpoint, self.model.dtype, self.device)
 
+    @property
+    def has_head(self) -> bool:
+        """Whether it gives logits. A loaded `AutoModel` does not."""
+        return self.checkpoint.model is None or self.checkpoint.model.get_output_embeddings() is not None
+
     def prompt(self, sample: Sample, n: int) -> Prompt:
         """A prompt whose first n nodes are the key's. It may be longer, or too short."""
         if sample.family.kind.is_shuffled:
             sample = shuffle(sample, min((n + 1) // 2, len(sample.data)))
         data, states = sample.data, None
-        if not isinstance(data, str):
+        if isinstance(data, np.ndarray):
             # No token spans two nodes, so the states that follow would change nothing.
             data = data[: (states := max(n, self._longest) // 2 + 2)]
         if (sample.content, states) not in self._prompts:

@@ -1,5 +1,6 @@
 """The model that a process holds, and the first questions put to it."""
 
+import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,8 @@ from attnlake.store.definitions.settings import Dtype
 if TYPE_CHECKING:
     from attnlake.ingest.model.forecast import Forecaster
     from attnlake.ingest.model.probe import Probe
+
+log = logging.getLogger("attnlake")
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,25 @@ class Held:
     probe: "Probe"
     forecaster: "Forecaster | None" = None
     """Kept, since it remembers which walks it has checked."""
+    _batches: dict[bool, bool] = field(default_factory=dict)
+    _scores_rightly: bool = False
+
+    def check_scores(self) -> None:
+        from attnlake.ingest.model.shortcuts import check_scores
+
+        if not self._scores_rightly:
+            check_scores(self.probe)
+            self._scores_rightly = True
+
+    def can_batch(self, scored: bool) -> bool:
+        from attnlake.ingest.model.shortcuts import can_batch
+
+        if scored not in self._batches:
+            self._batches[scored] = can_batch(self.probe, scored)
+            if not self._batches[scored]:
+                name = self.probe.network.name
+                log.info("%s runs one prompt at a time, since a batch may give it other numbers.", name)
+        return self._batches[scored]
 
 
 @dataclass(frozen=True)

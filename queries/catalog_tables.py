@@ -121,6 +121,7 @@ CATALOG_TABLES = {
             "layers": Column(INTEGERS, "The layers captured."),
             "has_tensors": Column(BOOLEAN, "False once the capture's tensors were pruned or set aside."),
             "optional": Column(pl.List(TEXT)),
+            "response": Column(INTEGERS),
             "path": Column(TEXT, "The Zarr group, relative to the lake."),
             "place": Column(INTEGER, "Its place, from 0, among the captures that share that group."),
             "bytes": Column(LONG, "The size of the tensors: an equal share of their group's."),

@@ -20,6 +20,8 @@ class Curves:
     choosers: tuple[str, ...] = ("model",)
     by: str = "family"
     """What a curve stands for."""
+    is_regrouped: bool = False
+    """Each choice has curves of its own, so the legend lists only those that show."""
     log_x: bool = False
     log_y: bool = False
     reference: float | None = None
@@ -56,7 +58,8 @@ class Curves:
         if self.by == "family":
             colours, shapes = palette.scales(frame[self.by])
         else:
-            colours = shapes = alt.Scale(domain=frame[self.by].unique(maintain_order=True).to_list())
+            names = frame[self.by].unique(maintain_order=True).to_list()
+            colours = shapes = alt.Scale() if self.is_regrouped else alt.Scale(domain=names)
             legend.columns, legend.labelLimit = 1, PANEL
         picked = alt.selection_point("highlight", fields=[self.by], bind="legend")
 

@@ -16,6 +16,8 @@ RUN_A_STUDY = "attnlake run"
 class Section(StrEnum):
     """In the page's order."""
 
+    PROMPTS = "Prompts"
+    FINDINGS = "Findings"
     DIAGNOSTICS = "Diagnostics"
     DEPTH = "Depth"
     ROBUSTNESS = "Robustness"

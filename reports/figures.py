@@ -1,5 +1,6 @@
 """Every figure of the report. Within its section, each stands where it does here."""
 
+import math
 from collections.abc import Iterable
 from functools import partial
 
@@ -24,8 +25,9 @@ _DIAGNOSTICS = {
     "Effective support": "effective_support",
 }
 _NUMBERS = _kind_in(kind for kind in KINDS if not (kind.is_text or kind.is_control))
-_TEXT = _kind_in(kind for kind in KINDS if kind.is_text)
-_MAIN_AND_OWN = _kind_in(kind for kind in KINDS if kind.is_main or not kind.is_generated)
+_TEXT = _kind_in(kind for kind in KINDS if kind.is_text and not kind.is_whole)
+_MAIN_AND_OWN = _kind_in(kind for kind in KINDS if kind.is_main or not (kind.is_generated or kind.is_whole))
+PROMPTS = _kind_in(kind for kind in KINDS if kind.is_whole)
 _BY_N = Curves("n", "n (nodes)")
 _BAND = "mean, mean - std as low, mean + std as high"
 _WIDE = partial(graphs.gallery, side=230, columns=4)
@@ -59,7 +61,65 @@ _MATCHED = {
     "Positional support": "positional_support",
 }
 
+_PROMPTS_BY_FIELD = f"""with prompts as (
+    select family, realization, split_part(family, ':', 1) as prompts
+    from sources join families using (family) where {PROMPTS}
+),
+fields as (
+    select family, realization, field, value, number, count(distinct value) over own as distinct_values,
+        count(number) over own = count(*) over own as is_numeric, median(number) over own as middle
+    from records window own as (partition by family, field)
+),
+splits as (
+    select family, realization, '(none)' as field, null as value from prompts
+    union all
+    select family, realization, field,
+        case when distinct_values <= 12 then value
+            else format('{{}} {{:g}}', if(number <= middle, '≤', '>'), middle) end
+    from fields where distinct_values > 1 and (distinct_values <= 12 or is_numeric)
+),
+summary as (
+    select model, prompts, field, family, layer,
+        coalesce(nullif(concat_ws(': ', nullif(family[len(prompts) + 2:], ''), value), ''), family) as split,
+        avg(columns('^(fiedler|hfer|effective_support)$')) as '\\1_mean',
+        stddev_samp(columns('^(fiedler|hfer|effective_support)$')) as '\\1_std'
+    from layer_diagnostics join prompts using (family, realization) join splits using (family, realization)
+    group by all
+),
+stacked as (
+{_panels("model, prompts, field, family, split, layer", "from summary")}
+)
+from stacked
+order by prompts, count(distinct split) over (partition by prompts, field) = 1,
+    count(distinct split) over (partition by prompts, field), field, split"""
+
+_LEARNING_CURVE = f"""with surprises as (
+    select model, family, realization, n, t, -sum(logprob) as surprise
+    from node_scores natural join nodes
+    where kind = 'number'
+    group by model, family, realization, n, t
+    qualify n = max(n) over (partition by model, family)
+)
+select model, family, t, 'Surprise (nats)' as panel, avg(surprise) as mean,
+    mean - stddev_samp(surprise) as low, mean + stddev_samp(surprise) as high
+from surprises join families using (family)
+where {_NUMBERS} and surprise is not null
+group by model, family, t"""
+
 FIGURES = (
+    Figure(
+        "prompts",
+        Section.PROMPTS,
+        "Your prompts, layer by layer",
+        "Means over prompts, with a band of one standard deviation. Choose a field to split them by; one "
+        "with many numbers is split at its median. All three diagnostics change with a prompt's length, so "
+        "compare the groups' lengths before you read a gap as meaning more.",
+        Query(
+            _PROMPTS_BY_FIELD,
+            Curves("layer", "layer", ("model", "prompts", "field"), by="split", is_regrouped=True),
+            "attnlake run --prompts FILE",
+        ),
+    ),
     Figure(
         "diagnostics",
         Section.DIAGNOSTICS,
@@ -201,6 +261,18 @@ FIGURES = (
             "from extrapolation_summary",
             Curves("t", "t (states seen)", log_y=True, reference=1 / 900),
             "attnlake ingest --forecast 20,50,100",
+        ),
+    ),
+    Figure(
+        "learning-curve",
+        Section.EXTRAPOLATION,
+        "Learning in context",
+        "Minus the log-probability of each state, given those before it, at each family's longest n. It "
+        "falls as the model picks the pattern up. The dashed line is a blind guess among 1,000 numbers.",
+        Query(
+            _LEARNING_CURVE,
+            Curves("t", "t (the state predicted)", reference=math.log(1000)),
+            "attnlake ingest --score",
         ),
     ),
     Figure(

@@ -1,4 +1,4 @@
-"""The report: findings, then every figure for which the lake has data."""
+"""The report: prompts, findings, then every figure for which the lake has data."""
 
 import shlex
 import textwrap
@@ -14,7 +14,7 @@ from attnlake.queries.results import to_frame
 from attnlake.queries.stored import quote
 from attnlake.reports import export
 from attnlake.reports.figure import RUN_A_STUDY, Figure, Graphs, Query, Section
-from attnlake.reports.figures import FIGURES, PANEL_ORDER
+from attnlake.reports.figures import FIGURES, PANEL_ORDER, PROMPTS
 from attnlake.reports.graphs import Panel
 from attnlake.reports.places import Place, Places
 from attnlake.reports.style import Chart, Palette
@@ -39,6 +39,23 @@ _TABLES = {
         from captures
         join (select model, lead, lead_tokens from models) using (model)
         group by all""",
+    "prompts": f"""
+        with fields as (
+            select family, string_agg(distinct field, ', ' order by field) as fields
+            from records group by family
+        )
+        select
+            model, family, count(*) as prompts, min(n) as shortest, median(n) as median, max(n) as longest,
+            avg(mean_logprob) as mean_logprob, any_value(fields) as fields,
+            arg_min(origin, realization) as origin, arg_min(text, realization) as first
+        from keys
+        join families using (family)
+        join sources using (family, realization)
+        left join texts using (family, realization)
+        left join scores using (model, family, realization, n)
+        left join fields using (family)
+        where {PROMPTS}
+        group by model, family""",
     "families": """
         select
             family, kind, entropy_bits_mean, entropy_bits_std,
@@ -69,6 +86,8 @@ class _Contents:
         self.palette = Palette.of(catalog)
         self.models = list(dict.fromkeys(key.model for key in self.keys))
         self.families = self.palette.order(key.family for key in self.keys)
+        are_prompts = [catalog.families[name].kind.is_whole for name in self.families]
+        self.has_prompts, self.has_only_prompts = any(are_prompts), any(are_prompts) and all(are_prompts)
         self._uncomputed = bool(connection.sql(_TABLES["uncomputed"] + " limit 1").fetchall())
         self._filters = {"model": self.models} if selection.models else {}
         self._filters |= {"family": self.families} if selection.models or selection.families else {}
@@ -123,7 +142,7 @@ class _Contents:
         return drawn
 
     def _command(self, command: str) -> str:
-        if command == RUN_A_STUDY and self._uncomputed:
+        if self._uncomputed and (command == RUN_A_STUDY or (self.has_prompts and "--prompts" in command)):
             return "attnlake compute"
         needs_model = self.models and "compute" not in command and "--model" not in command
         return f"{command} --model {shlex.quote(self.models[0])}" if needs_model else command
@@ -147,13 +166,24 @@ def render_report(lake: Lake, selection: Selection, runner: Runner) -> str:
         "report.html",
         title=f"attnlake: {', '.join(contents.models) or 'an empty lake'}",
         contents=contents,
-        sections={
-            section: [figure for figure in FIGURES if figure.section is section] for section in Section
-        },
+        sections=_sections(contents, drawn),
         Section=Section,
         drawn=drawn,
         **tables,
     )
+
+
+def _sections(contents: _Contents, drawn: dict[str, _Drawn]) -> dict[Section, list[Figure]]:
+    """Prompts open the page. If they are all that there is, it leaves out what needs other inputs."""
+    order = sorted(Section, key=lambda section: section is Section.PROMPTS and not contents.has_prompts)
+    sections = {section: [figure for figure in FIGURES if figure.section is section] for section in order}
+    if not contents.has_only_prompts:
+        return sections
+    shown = {
+        section: [figure for figure in figures if drawn[figure.name].chart or section is Section.PROMPTS]
+        for section, figures in sections.items()
+    }
+    return {section: figures for section, figures in shown.items() if figures}
 
 
 def one_chart(lake: Lake, name: str, selection: Selection, runner: Runner) -> Chart:

@@ -62,7 +62,8 @@ class Places:
             for key in self._shown
             if key.family in _FOLLOWED or families[key.family].kind in (kinds.EXTRA, kinds.SERIES)
         ]
-        self._followed = followed[:8] or self._shown[:3]
+        growing = [key for key in self._shown if not families[key.family].kind.is_whole]
+        self._followed = followed[:8] or growing[:3]
         layers = lake.capture(keys[0]).layers if keys else (0,)
         self._last = layers[-1]
         self._depths = list(dict.fromkeys([layers[0], layers[min(11, len(layers) // 2)], self._last]))

@@ -113,7 +113,7 @@ def old(folder, version=1):
 def in_small_pieces(patch=setattr):
     """Make a lake of a few captures behave as a large one: many groups, shards, batches and checkpoints."""
     for name, value in {
-        "ingest.tasks.GROUP_CAPTURES": 2,
+        "ingest.capturing.GROUP_CAPTURES": 2,
         "store.files.group_writer._CHUNK_BYTES": 1,
         "store.files.group_writer._SHARD_BYTES": 8000,
         "store.batch._PARTS": 10,
@@ -201,7 +201,7 @@ def build_on_cluster(lake, model, kill):
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
         LocalCluster(**settings, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
-        mock.patch("attnlake.ingest.tasks.GROUP_CAPTURES", 1),  # So that a stage has several tasks.
+        mock.patch("attnlake.ingest.capturing.GROUP_CAPTURES", 1),  # So that a stage has several tasks.
     ):
         killed = []
 

@@ -77,7 +77,8 @@ def tokenizer(style="digit", adds_bos=False, trim_offsets=False):
     core = Tokenizer(models.BPE(vocabulary, merges, ignore_merges=style == "three"))
     steps = []
     if style == "metaspace":
-        core.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+        spellings = [normalizers.Replace(" ", "▁"), normalizers.Replace("\n", "Ċ")]
+        core.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), *spellings])
         core.decoder = decoders.Metaspace()
     else:
         digits = pre_tokenizers.Split(Regex(r"\d{1,3}"), "isolated")
@@ -89,6 +90,26 @@ def tokenizer(style="digit", adds_bos=False, trim_offsets=False):
         steps.append(processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)]))
     core.post_processor = processors.Sequence(steps)
     return PreTrainedTokenizerFast(tokenizer_object=core, bos_token="<s>", eos_token="</s>")
+
+
+CHAT_TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}<|turn|>{{ m.role }}\n{{ m.content | trim }}</s>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|turn|>assistant\n{% endif %}"
+)
+
+
+def chat_tokenizer(style="digit", template=CHAT_TEMPLATE, **options):
+    made = tokenizer(style, **options)
+    made.add_special_tokens({"additional_special_tokens": ["<|turn|>"]})
+    made.chat_template = template
+    return made
+
+
+def slow_scores(model, ids):
+    """Each token's log-probability, but the first's, from one stock pass."""
+    with torch.no_grad():
+        logs = model(input_ids=torch.tensor([ids]), use_cache=False).logits[0].double().log_softmax(-1)
+    return logs[range(len(ids) - 1), ids[1:]].numpy()
 
 
 def save(folder, kind="llama", style="digit", made=None, **settings):

@@ -91,7 +91,7 @@ def generate(family: Family, realization: int) -> Sample:
 
 def shuffle(sample: Sample, count: int) -> Sample:
     """The first `count` states of a shuffled family's sample, permuted."""
-    assert not isinstance(sample.data, str)
+    assert isinstance(sample.data, np.ndarray)
     index = MAIN.index(sample.family.name.removeprefix(_SHUFFLED))
     rng = np.random.default_rng(np.random.SeedSequence([42, index, sample.realization, count]))
     return sample.with_data(sample.data[:count][rng.permutation(count)])

@@ -1,8 +1,11 @@
 """Opening users' files, however they were saved."""
 
 import codecs
+import io
 import json
 import logging
+import zipfile
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -81,6 +84,22 @@ def read_parquet(path: Path) -> pl.DataFrame:
         return pl.read_parquet(read_bytes(path))
     except pl.exceptions.PolarsError as error:
         raise AttnlakeError(f"{path} is not a whole Parquet file. Save or copy it again.") from error
+
+
+def read_sheets(path: Path, name: str | None) -> tuple[list[str], dict[str, list[tuple[Any, ...]]]]:
+    """A workbook's titles, and the rows of the sheet of that name, or else of all."""
+    import openpyxl
+
+    sheets = {}
+    try:
+        book = openpyxl.load_workbook(io.BytesIO(read_bytes(path)), read_only=True, data_only=True)
+        for sheet in book.worksheets:
+            sheet.reset_dimensions()  # The size that a file declares can be wrong.
+            if name is None or plain(name) == plain(sheet.title):
+                sheets[sheet.title] = list(sheet.iter_rows(values_only=True))
+    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError) as error:
+        raise AttnlakeError("It is no whole xlsx workbook. Save it again, as xlsx or CSV.") from error
+    return book.sheetnames, sheets
 
 
 def plain(name: str) -> str:

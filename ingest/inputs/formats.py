@@ -2,8 +2,6 @@
 
 import io
 import numbers
-import zipfile
-import zlib
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -36,32 +34,25 @@ def read_table(options: SeriesOptions) -> Grid:
                 raise AttnlakeError("It is no plain .npy array. Save numbers with numpy.save.") from error
         case ".xlsx" | ".xlsm":
             return grid.find_table(_sheet(path, options["sheet"])[options["skip_rows"] :], options["header"])
-        case suffix if suffix in _UNREAD:
-            raise AttnlakeError(f"{suffix} files are not read. Save it as {_UNREAD[suffix]} or as CSV.")
+    refuse_unread(path.suffix.lower())
     rows, delimiter = grid.split(files.read_text(path), options["skip_rows"], options["decimal"])
     return grid.find_table(rows, options["header"], delimiter)
 
 
-def _sheet(path: Path, name: str | None) -> list[GridRow]:
-    import openpyxl
+def refuse_unread(suffix: str) -> None:
+    if suffix in _UNREAD:
+        raise AttnlakeError(f"{suffix} files are not read. Save it as {_UNREAD[suffix]} or as CSV.")
 
-    sheets = {}
-    try:
-        book = openpyxl.load_workbook(io.BytesIO(files.read_bytes(path)), read_only=True, data_only=True)
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()  # The size that a file declares can be wrong.
-            if name is None or files.plain(name) == files.plain(sheet.title):
-                sheets[sheet.title] = [list(map(_cell, row)) for row in sheet.iter_rows(values_only=True)]
-    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError) as error:
-        raise AttnlakeError("It is no whole xlsx workbook. Save it again, as xlsx or CSV.") from error
+
+def _sheet(path: Path, name: str | None) -> list[GridRow]:
+    titles, found = files.read_sheets(path, name)
+    sheets = {title: [list(map(_cell, row)) for row in rows] for title, rows in found.items()}
     with_numbers = {
         k: rows for k, rows in sheets.items() if any(isinstance(c, float) for r in rows for c in r)
     }
     sheets = with_numbers or {title: rows for title, rows in sheets.items() if rows}
     if len(sheets) != 1:
-        raise AttnlakeError(
-            f"Pick a sheet that has data with --sheet. {suggest(name or '', book.sheetnames)}"
-        )
+        raise AttnlakeError(f"Pick a sheet that has data with --sheet. {suggest(name or '', titles)}")
     [rows] = sheets.values()
     used = sorted({index for row in rows for index, cell in enumerate(row) if cell not in ("", None)})
     cells = [[row[index] if index < len(row) else None for index in used] for row in rows]
@@ -73,7 +64,7 @@ def _sheet(path: Path, name: str | None) -> list[GridRow]:
 
 def _from_object(data: Any) -> Grid:
     """A table from an array, a data frame, or the shapes in which JSON holds one."""
-    columns, named = _columns(data)
+    columns, named = columns_of(data)
     lengths = {len(values) for values in columns.values()}
     if len(lengths) != 1 or not min(lengths):
         raise AttnlakeError("It is empty, or its columns differ in length. Give one value a row in each.")
@@ -81,7 +72,7 @@ def _from_object(data: Any) -> Grid:
     return Grid([str(name) for name in columns], cells, list(range(1, min(lengths) + 1)), named)
 
 
-def _columns(data: Any) -> tuple[dict[Any, list[Any]], bool]:
+def columns_of(data: Any) -> tuple[dict[Any, list[Any]], bool]:
     if isinstance(data, pl.DataFrame):
         return data.to_dict(as_series=False), True
     if hasattr(data, "columns") and hasattr(data, "to_dict"):
@@ -109,18 +100,18 @@ def _columns(data: Any) -> tuple[dict[Any, list[Any]], bool]:
 
 def _mapping_columns(data: dict[Any, Any]) -> tuple[dict[Any, list[Any]], bool]:
     if isinstance(data.get("columns"), list) and isinstance(data.get("data"), list):
-        columns, _ = _columns([dict(zip(data["columns"], row, strict=False)) for row in data["data"]])
+        columns, _ = columns_of([dict(zip(data["columns"], row, strict=False)) for row in data["data"]])
         return columns, True
     lists = {name: value for name, value in data.items() if isinstance(value, list)}
     nested = [value for value in lists.values() if value and isinstance(value[0], dict | list)]
     if len(nested) == 1 and len(nested[0]) >= max(map(len, lists.values())):
-        return _columns(nested[0])
+        return columns_of(nested[0])
     if lists:
         return {name: value for name, value in lists.items() if value not in nested} or lists, True
     if data and all(isinstance(value, dict) for value in data.values()):
         labels = list(dict.fromkeys(label for value in data.values() for label in value))
         if len(labels) < len(data):  # The long axis is time.
-            return _columns(list(data.values()))
+            return columns_of(list(data.values()))
         return {name: [value.get(label) for label in labels] for name, value in data.items()}, True
     return {"1": list(data.values())}, False
 

@@ -1,18 +1,21 @@
 """All the samples that a step asks for."""
 
 import logging
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from attnlake.ingest.inputs import families
+from attnlake.ingest.inputs.prompt_table import read_prompts, typed_prompts
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.inputs.series import read_series
 from attnlake.ingest.inputs.text import read_texts
+from attnlake.ingest.options import USUAL_REALIZATIONS
 from attnlake.ingest.step import Step
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.records import Family
-from attnlake.store.errors import AttnlakeError
+from attnlake.store.errors import AttnlakeError, abridge
 from attnlake.store.keys import SourceId
 from attnlake.store.lake import Lake
 
@@ -26,27 +29,40 @@ def gather(lake: Lake, catalog: Catalog, step: Step) -> list[Sample]:
     own = read_series(options) if options["series"] is not None else []
     if options["text"] is not None:
         own += read_texts(Path(options["text"]), options)
+    if options["prompts"] is not None:
+        own += read_prompts(options)
+    if options["prompt"] is not None:
+        own += typed_prompts(options)
     for name in {sample.family.name for sample in own}:
         if families.built_in(name) or name in families.SUITES:
             raise AttnlakeError(
                 f"{name!r} is the name of a built-in family or suite. Choose another with --name."
             )
-        if len({sample.family for sample in own if sample.family.name == name}) > 1:
-            raise AttnlakeError(
-                f"The series and the text are both named {name!r}. Ingest them one at a time."
-            )
+    if twice := [id_ for id_, count in Counter(sample.source.id for sample in own).items() if count > 1]:
+        raise AttnlakeError(
+            f"Two of the inputs are both named {twice[0].family!r}. Ingest them one at a time."
+        )
+    if changed := [sample for sample in own if sample.has_other_fields(catalog)]:
+        log.warning(
+            "The fields of %s records differ from those in the lake, and replace them: %s.",
+            *(f"{len(changed):,}", abridge((f"({sample.origin})" for sample in changed), 3)),
+        )
     samples: list[Sample] = []
     for family in families.choose(step.families or (() if own else ["main"]), catalog.families):
         samples += _realizations(lake, catalog, family, options["realizations"])
     if not samples + own:
-        raise AttnlakeError("There is nothing to ingest. Give --family, --series or --text.")
+        raise AttnlakeError("There is nothing to ingest. Give --family, --series, --text or --prompts.")
     return samples + own
 
 
-def _realizations(lake: Lake, catalog: Catalog, family: Family, count: int) -> Iterator[Sample]:
+def _realizations(lake: Lake, catalog: Catalog, family: Family, count: int | None) -> Iterator[Sample]:
     """From the lake if it has them. States are generated only once, since another CPU may round otherwise."""
-    for start in range(0, count, _AT_ONCE):
-        realizations = range(start, min(count, start + _AT_ONCE))
+    wanted: Sequence[int] = range(count or USUAL_REALIZATIONS)
+    if family.kind.is_whole:
+        stored_ones = catalog.sources.frame.filter(family=family.name)["realization"].sort()
+        wanted = [each for each in stored_ones if count is None or each < count]
+    for start in range(0, len(wanted), _AT_ONCE):
+        realizations = wanted[start : start + _AT_ONCE]
         slots = [tables.data_table(family).slot(SourceId(family.name, each)) for each in realizations]
         stored = lake.rows(catalog, slots)
         for realization, slot in zip(realizations, slots, strict=True):

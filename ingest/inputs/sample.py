@@ -1,5 +1,6 @@
-"""One realization of a family: its states or its characters."""
+"""One realization of a family: its states, its characters or its prompt."""
 
+import json
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -7,6 +8,9 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from attnlake.ingest.inputs.exchange import Exchange
+from attnlake.ingest.inputs.fields import Field
+from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.records import Family, Slot, Source
 from attnlake.store.files.parts import NewPart
@@ -32,11 +36,13 @@ def quantize(values: Values) -> States:
 class Sample:
     family: Family
     realization: int
-    data: States | str
-    """States as (t, channel), or text."""
+    data: States | str | Exchange
+    """States as (t, channel), a window of text, or a record's prompt."""
     origin: str = "built in"
     scale: tuple[list[float], list[float]] | None = None
     """For each channel, the values that became states 50 and 950."""
+    fields: tuple[Field, ...] | None = None
+    """What else its record held. None leaves what the lake has."""
 
     @classmethod
     def quantized(
@@ -47,6 +53,9 @@ class Sample:
 
     @classmethod
     def from_rows(cls, family: Family, realization: int, frame: pl.DataFrame) -> "Sample":
+        if family.kind.is_whole:
+            messages, is_chat = frame.select("messages", "is_chat").row(0)
+            return cls(family, realization, Exchange(tuple(json.loads(messages)), is_chat))
         if family.kind.is_text:
             return cls(family, realization, frame["text"].item())
         first = frame.head(family.channels)
@@ -57,6 +66,8 @@ class Sample:
     @cached_property
     def content(self) -> str:
         """Equal for samples that make equal prompts."""
+        if isinstance(self.data, Exchange):
+            return digest(self.data.messages, self.data.is_chat)
         return digest(self.data if isinstance(self.data, str) else self.data.tolist())
 
     @cached_property
@@ -73,8 +84,31 @@ class Sample:
     def slot(self) -> Slot:
         return tables.data_table(self.family).slot(self.source.id)
 
+    def lacking_parts(self, catalog: Catalog) -> list[NewPart]:
+        parts = [] if catalog.covered(self.slot) else [self.part()]
+        if self.fields is not None and self._stored_fields(catalog) != digest(self.fields):
+            frame = tables.RECORDS.frame([field._asdict() for field in self.fields])
+            parts.append(NewPart(tables.RECORDS, self.source.id, frame, version=digest(self.fields)))
+        return parts
+
+    def _stored_fields(self, catalog: Catalog) -> str:
+        """A hash of those that the lake has for it."""
+        parts = catalog.parts_of(tables.RECORDS.slot(self.source.id))
+        return parts[0].version if parts else digest(())
+
+    def has_other_fields(self, catalog: Catalog) -> bool:
+        return self.fields is not None and self._stored_fields(catalog) not in (
+            digest(()),
+            digest(self.fields),
+        )
+
     def part(self) -> NewPart:
-        if isinstance(self.data, str):
+        if isinstance(self.data, Exchange):
+            messages = json.dumps(self.data.messages, ensure_ascii=False)
+            frame = pl.DataFrame(
+                {"text": [self.data.text], "messages": messages, "is_chat": self.data.is_chat}
+            )
+        elif isinstance(self.data, str):
             frame = pl.DataFrame({"text": [self.data]})
         else:
             t, channel = np.indices(self.data.shape).reshape(2, -1)

@@ -4,20 +4,22 @@ import itertools
 import logging
 import re
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
 from attnlake.ingest.inputs import cells
-from attnlake.ingest.inputs.files import plain
+from attnlake.ingest.inputs.columns import UNNAMED, find, find_all
+from attnlake.ingest.inputs.fields import Field, fields_of
 from attnlake.ingest.inputs.formats import read_table
 from attnlake.ingest.inputs.grid import Grid
 from attnlake.ingest.inputs.sample import Sample, Values
-from attnlake.ingest.options import SeriesOptions, listed
+from attnlake.ingest.options import USUAL_REALIZATIONS, SeriesOptions, listed
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
-from attnlake.store.errors import AttnlakeError, abridge, suggest
+from attnlake.store.errors import AttnlakeError, abridge
 
 WINDOW = 1000
 
@@ -45,11 +47,9 @@ def read_series(options: SeriesOptions) -> list[Sample]:
 
 
 def _choose_columns(table: Grid, options: SeriesOptions) -> list[int]:
-    given = map(str, listed(options["column"] or ()))
-    names = [part for name in given for part in ([name] if _matches(table, name) else name.split(","))]
-    if names:
-        return list(dict.fromkeys(_find(table, name) for name in names))
-    group = _find(table, options["group"]) if options["group"] else None
+    if options["column"]:
+        return find_all(table.names, listed(options["column"]), table.named)
+    group = find(table.names, options["group"], table.named) if options["group"] else None
     numeric = [
         index for index, column in enumerate(table.columns) if index != group and cells.is_numeric(column)
     ]
@@ -65,7 +65,7 @@ def _choose_columns(table: Grid, options: SeriesOptions) -> list[int]:
     if not numeric:
         raise AttnlakeError(f"None of its columns ({abridge(table.names)}) holds numbers.")
     candidates = abridge((f"{table.names[i]} (starts {table.columns[i][0]})" for i in numeric), most=20)
-    unnamed = "" if table.named else "It has no header row, so its columns go by number. "
+    unnamed = "" if table.named else UNNAMED
     commas = " If the commas are decimal marks, pass --decimal , instead." if len(table.columns) == 2 else ""
     raise AttnlakeError(
         f"{unnamed}Several columns hold numbers. Pick with --column: {candidates}."
@@ -76,25 +76,6 @@ def _choose_columns(table: Grid, options: SeriesOptions) -> list[int]:
 def _counts(column: list[cells.Cell]) -> bool:
     values = np.array([cells.number(cell, ".") for cell in column], np.float64)
     return len(values) > 2 and bool((np.diff(values) == 1).all())
-
-
-def _matches(table: Grid, name: str) -> list[int]:
-    exact = [index for index, other in enumerate(table.names) if other == name]
-    return exact or [index for index, other in enumerate(table.names) if plain(other) == plain(name)]
-
-
-def _find(table: Grid, name: str) -> int:
-    """A column by its name, in any letter case and spacing, or else by its number from 1."""
-    matches = _matches(table, name)
-    if len(matches) > 1:
-        places = abridge(index + 1 for index in matches)
-        raise AttnlakeError(f"Columns {places} are all named {name!r}. Give the number of one instead.")
-    if matches:
-        return matches[0]
-    if name.strip().isdecimal() and 1 <= int(name) <= len(table.names):
-        return int(name) - 1
-    unnamed = "" if table.named else "It has no header row, so its columns go by number. "
-    raise AttnlakeError(f"It has no column {name!r}. {unnamed}{suggest(name, table.names)}")
 
 
 def _numbers(table: Grid, index: int, decimal: str | None) -> Values:
@@ -148,8 +129,8 @@ def _samples(table: Grid, columns: list[int], name: str, file: str, options: Ser
             raise AttnlakeError(f"It has {where}. Pass --gaps drop or --gaps interpolate.")
         log.warning("%s %s.", "Dropped" if options["gaps"] == "drop" else "Interpolated", where)
     _note_order(table)
-    windows = []
-    for group, members in _groups(table, options["group"]).items():
+    windows, groups = [], _groups(table, options["group"])
+    for group, members in groups.items():
         kept = members[~gaps[members]] if options["gaps"] == "drop" else _interpolate(values, members, rows)
         size = min(options["window"] or WINDOW, len(kept))
         if size < (options["window"] or 1):
@@ -162,7 +143,7 @@ def _samples(table: Grid, columns: list[int], name: str, file: str, options: Ser
         )
     # Each group's first window comes before any second one.
     ordered = [window for turn in itertools.zip_longest(*windows) for window in turn if window]
-    taken = ordered[: options["realizations"]]
+    taken = ordered[: options["realizations"] or USUAL_REALIZATIONS]
     used = np.concatenate([members for _, members in taken])
     log.info(
         "Read column %s of %s as %r: %s rows, from %g to %g. Took %d of %d windows, which hold %s of the "
@@ -172,23 +153,30 @@ def _samples(table: Grid, columns: list[int], name: str, file: str, options: Ser
         " --realizations takes more." if len(taken) < len(ordered) else "",
     )
     family = Family(name=name, kind=kinds.SERIES, channels=len(columns))
-    return [
-        Sample.quantized(
-            family,
-            realization,
-            values[members],
-            ", ".join(
-                filter(None, [file, f"column {label}", group, f"rows {rows[members[0]]}–{rows[members[-1]]}"])
-            ),
-        )
-        for realization, (group, members) in enumerate(taken)
-    ]
+    fields = {group: _constants(table, columns, groups[group], options) for group in dict(taken)}
+    samples = []
+    for realization, (group, members) in enumerate(taken):
+        places = [file, f"column {label}", group, f"rows {rows[members[0]]}–{rows[members[-1]]}"]
+        sample = Sample.quantized(family, realization, values[members], ", ".join(filter(None, places)))
+        samples.append(replace(sample, fields=fields[group]))
+    return samples
+
+
+def _constants(table: Grid, chosen: list[int], members: Indices, options: SeriesOptions) -> tuple[Field, ...]:
+    """A group's record: the other columns that have one value throughout it."""
+    found: list[Field] = []
+    for index, column in enumerate(table.columns):
+        first = column[members[0]]
+        if index not in chosen and all(column[row] == first for row in members):
+            value = int(first) if isinstance(first, float) and first.is_integer() else first
+            found += filter(None, fields_of(table.names[index], [value], table.delimiter, options["decimal"]))
+    return tuple(found)
 
 
 def _groups(table: Grid, name: str | None) -> dict[str, Indices]:
     if name is None:
         return {"": np.arange(len(table.rows))}
-    index, members = _find(table, name), defaultdict(list)
+    index, members = find(table.names, name, table.named), defaultdict(list)
     for place, cell in enumerate(table.columns[index]):
         if cell in ("", None):
             raise AttnlakeError(

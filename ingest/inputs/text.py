@@ -11,9 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from attnlake.ingest.inputs import files
+from attnlake.ingest.inputs import columns, files, records
+from attnlake.ingest.inputs.fields import as_text
 from attnlake.ingest.inputs.sample import Sample
-from attnlake.ingest.options import TextOptions
+from attnlake.ingest.options import USUAL_REALIZATIONS, TextOptions, listed
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError, abridge
@@ -24,6 +25,11 @@ SHORTEST = 2_000
 log = logging.getLogger("attnlake")
 
 _RECORDS = {".jsonl", ".ndjson", ".json", ".parquet"}
+_TABLES = {".csv", ".tsv", *records.WORKBOOKS}
+_TWO_WAYS = (
+    "To run each record whole and keep its labels, pass the file as --prompts. To cut one field into windows "
+    "of prose, name it with --column."
+)
 _PROSE = {".txt", ".text", ".md", ".rst"}
 _CODE = {
     f".{suffix}"
@@ -73,9 +79,9 @@ def clean_prose(text: str) -> str:
 def read_texts(path: Path, options: TextOptions) -> list[Sample]:
     name = options["name"] or (path.resolve().name if path.is_dir() else path.stem)
     if path.is_dir():
-        families = _folder(path, name)
-    elif path.suffix.lower() in _RECORDS:
-        families = _records(path, name)
+        families = _folder(path, name, options)
+    elif _holds_records(path) or _columns(options):
+        families = _records(path, name, options)
     else:
         families = {name: [Document(path.name, files.read_text(path), path.suffix.lower())]}
     if options["name"] and list(families) != [name]:
@@ -85,7 +91,7 @@ def read_texts(path: Path, options: TextOptions) -> list[Sample]:
     ]
 
 
-def _folder(folder: Path, name: str) -> dict[str, list[Document]]:
+def _folder(folder: Path, name: str, options: TextOptions) -> dict[str, list[Document]]:
     families: dict[str, list[Document]] = defaultdict(list)
     loose, skipped = [], []
     for path in sorted(folder.rglob("*"), key=lambda path: path.parts):
@@ -93,8 +99,8 @@ def _folder(folder: Path, name: str) -> dict[str, list[Document]]:
         if not path.is_file() or any(part.startswith(".") or part == "__pycache__" for part in inner.parts):
             continue
         try:
-            if path.suffix.lower() in _RECORDS:
-                for family, documents in _records(path, path.stem).items():
+            if _holds_records(path):
+                for family, documents in _records(path, path.stem, options).items():
                     families[family] += documents
             else:
                 loose.append(Document(inner.as_posix(), files.read_text(path), path.suffix.lower()))
@@ -109,7 +115,28 @@ def _folder(folder: Path, name: str) -> dict[str, list[Document]]:
     return families
 
 
-def _records(path: Path, name: str) -> dict[str, list[Document]]:
+def _holds_records(path: Path) -> bool:
+    """A CSV file of bare numbers is a text like any other."""
+    suffix = path.suffix.lower()
+    if suffix in (".csv", ".tsv"):
+        return bool(re.search(r"[^\W\d_]{2}", files.read_text(path)))
+    return suffix in _RECORDS | _TABLES
+
+
+def _columns(options: TextOptions) -> list[str]:
+    """Beside a series or prompts, --column is theirs."""
+    is_theirs = options.get("series") is not None or options.get("prompts") is not None
+    return [] if is_theirs else [str(name) for name in listed(options["column"] or ())]
+
+
+def _records(path: Path, name: str, options: TextOptions) -> dict[str, list[Document]]:
+    if _columns(options):
+        try:
+            return _named_columns(path, name, options)
+        except AttnlakeError as error:
+            raise AttnlakeError(f"Cannot use {path}. {error}") from error
+    if path.suffix.lower() in _TABLES:
+        raise AttnlakeError(f"{path} is a table of records, and not prose. {_TWO_WAYS}")
     rows = files.read_parquet(path).to_dicts() if path.suffix.lower() == ".parquet" else files.read_json(path)
     families: dict[str, list[Document]] = defaultdict(list)
     for number, row in enumerate(rows if isinstance(rows, list) and rows else [rows], 1):
@@ -117,10 +144,26 @@ def _records(path: Path, name: str) -> dict[str, list[Document]]:
         if not isinstance(fields.get("text"), str):
             raise AttnlakeError(
                 f"Record {number} of {path} has no string under `text` (its fields: "
-                f"{abridge(fields) or 'none'}). Give each record a `text` and, if you like, a `family`."
+                f"{abridge(fields) or 'none'}). {_TWO_WAYS}"
             )
         family = name if fields.get("family") in (None, "") else str(fields["family"])
         families[family].append(Document(f"{path.name}, record {number}", fields["text"]))
+    return families
+
+
+def _named_columns(path: Path, name: str, options: TextOptions) -> dict[str, list[Document]]:
+    table = records.read_records(path, _columns(options), options)
+    chosen = columns.find_all(table.names, _columns(options), table.has_header)
+    labels = [table.columns[index] for index in columns.matches(table.names, "family")]
+    families: dict[str, list[Document]] = defaultdict(list)
+    for index, (row, place) in itertools.product(chosen, enumerate(table.places)):
+        if not isinstance(text := table.columns[index][row], str):
+            raise AttnlakeError(
+                f"Its {place} has no text under {table.names[index]!r}. Mend it, or for chats use --prompts."
+            )
+        family = (as_text(labels[0][row]) if labels else "") or name
+        own = family if len(chosen) == 1 else f"{family}:{table.names[index]}"
+        families[own].append(Document(f"{path.name}, {place}", text))
     return families
 
 
@@ -148,13 +191,19 @@ def _samples(name: str, documents: list[Document], path: Path, options: TextOpti
     pieces = list(_joined([d for d in cleaned if d.text.strip()], least, size, "\n" if code else " "))
     if not pieces:
         raise AttnlakeError(f"{path} holds no text for {name!r} once cleaned. Check the file.")
+    if (short := sum(len(d.text) < least for d in cleaned if d.text.strip())) > 1:
+        log.info(
+            "Joined %s documents of %r that are under %s characters, so a window may span several. --prompts "
+            "runs each record of a table on its own.",
+            *(f"{short:,}", name, f"{least:,}"),
+        )
     pieces = [piece for piece in pieces if len(piece.text) >= least] or pieces
     if documents[0].suffix:
         # Files that fill a window come first. Records keep their order, which pairs a parallel corpus.
         pieces.sort(key=lambda piece: len(piece.text) < size)
     turns = itertools.zip_longest(*(_windows(piece, size, index) for index, piece in enumerate(pieces)))
     windows = [window for turn in turns for window in turn if window]
-    taken = windows[: options["realizations"]]
+    taken = windows[: options["realizations"] or USUAL_REALIZATIONS]
     log.info(
         "Read %r from %s as %s: %s documents, %s characters. Took %d of %d windows of up to %s characters.",
         *(

@@ -19,20 +19,20 @@ _HARMLESS = {"position_ids", "cache_position"}
 
 
 class Heads(Protocol):
-    """One layer's attention."""
+    """One layer's attention, for each prompt of a batch."""
 
     device: torch.device
     """Where the weights are. In a model spread over GPUs, the states that entered may be elsewhere."""
     block_rows: int
     """How many rows to ask for at once."""
-    underflowed: int
-    """How many rows of single heads have had no weight off the lead."""
+    underflowed: Tensor
+    """How many heads have had no weight off the lead, as (prompt, token)."""
 
     def groups(self, rows: Tensor, lead: int) -> Iterator[tuple[Tensor, Tensor]]:
         """For some ascending rows, a few heads at a time: the weights after the lead, and the weight on it.
 
-        The first is (head, row, key) up to the last row's own key, each row renormalised to sum to 1.
-        The second is (head, row), before renormalising.
+        The first is (prompt, head, row, key) up to the last row's own key, each row renormalised to sum
+        to 1. The second is (prompt, head, row), before renormalising.
         """
 
 
@@ -55,17 +55,21 @@ class Scores:
         softcap: float | None,
         sinks: Tensor | None,
     ) -> None:
-        """`sinks` holds a learned logit for each head, which takes weight and has no value."""
+        """The first three are (prompt, head, token, feature).
+
+        `sinks` holds a learned logit for each head, which takes weight and has no value.
+        """
         self._query, self._key, self._value, self._mask = query, key.contiguous(), value.contiguous(), mask
         self._scaling, self._softcap, self._sinks = scaling, softcap, sinks
-        self._group = len(query) // len(key)
-        self._output = query.new_empty(query.shape[1], len(query), value.shape[-1])
-        self._waiting = torch.ones(query.shape[1], dtype=torch.bool)
+        prompts, heads, tokens, _ = query.shape
+        self._group = heads // key.shape[1]
+        self._output = query.new_empty(prompts, tokens, heads, value.shape[-1])
+        self._waiting = torch.ones(tokens, dtype=torch.bool)
         self._plain = softcap is None and sinks is None
         # On a CPU it pays to finish the rows that are scored anyway. A GPU's fused kernel is quicker still.
         self._reuse = query.is_cpu or not self._plain
-        self.device, self.underflowed = query.device, 0
-        self.block_rows = block_rows(self._group, key.shape[1], query.is_cpu)
+        self.device, self.underflowed = query.device, torch.zeros(prompts, tokens, dtype=torch.long)
+        self.block_rows = block_rows(prompts * self._group, key.shape[2], query.is_cpu)
 
     def groups(self, rows: Tensor, lead: int) -> Iterator[tuple[Tensor, Tensor]]:
         for logits, weights in self._softmax(rows):
@@ -78,69 +82,71 @@ class Scores:
             )
 
     def output(self) -> Tensor:
-        """What the attention call returns, as (row, head, feature)."""
+        """What the attention call returns, as (prompt, row, head, feature)."""
         if self._plain and self._waiting.all():
             # Repeated here: with a mask, or in float32, `enable_gqa` sends CUDA to its math kernel, which
             # holds every head's weights at once.
-            key, value = (part.repeat_interleave(self._group, 0) for part in (self._key, self._value))
+            key, value = (part.repeat_interleave(self._group, 1) for part in (self._key, self._value))
             output = torch.nn.functional.scaled_dot_product_attention(
-                *(self._query[None], key[None], value[None]),
-                attn_mask=None if self._mask is None else self._mask[None],
-                is_causal=self._mask is None and self._query.shape[1] > 1,
+                *(self._query, key, value),
+                attn_mask=self._mask,
+                is_causal=self._mask is None and self._query.shape[2] > 1,
                 scale=self._scaling,
             )
-            return output[0].transpose(0, 1).contiguous()
+            return output.transpose(1, 2).contiguous()
         for rows in self._waiting.nonzero()[:, 0].split(self.block_rows) if self._waiting.any() else ():
             deque(self._softmax(rows), maxlen=0)
         return self._output
 
     def _softmax(self, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Each group's logits and weights, in float32. Fills in the rows' output on the way."""
-        cached = self._key.shape[1] - self._query.shape[1]
+        cached = self._key.shape[2] - self._query.shape[2]
         first, keys = cached + int(rows[0]), cached + int(rows[-1]) + 1
         self._waiting[rows] = not self._reuse
         rows = rows.to(self._query.device)
         if self._mask is None:
             hidden = torch.arange(first, keys, device=rows.device) > cached + rows[:, None]
         else:
-            first, hidden = 0, ~self._mask[0, rows, :keys]
+            first, hidden = 0, ~self._mask[:, :, rows, :keys]
         bias = torch.zeros(hidden.shape, device=rows.device).masked_fill_(hidden, -torch.inf)
-        for index, query in enumerate((self._query[:, rows].float() * self._scaling).split(self._group)):
+        queries = self._query[:, :, rows].float() * self._scaling
+        for index, query in enumerate(queries.split(self._group, 1)):
             heads = slice(index * self._group, (index + 1) * self._group)
-            logits = cpu.linear(query, self._key[index, :keys].float())
+            logits = cpu.linear(query, self._key[:, index, :keys].float())
             if self._softcap is not None:
                 logits.div_(self._softcap).tanh_().mul_(self._softcap)
             logits[..., first:] += bias
             if self._sinks is None:
                 weights = logits.softmax(-1)
             else:
-                sinks = self._sinks[heads, None, None].float().expand(-1, len(rows), 1)
+                sinks = self._sinks[heads, None, None].float().expand(*logits.shape[:-1], 1)
                 weights = torch.cat([logits, sinks], -1).softmax(-1)[..., :-1]
             if self._reuse:
-                output = cpu.linear(weights, self._value[index, :keys].float().T)
-                self._output[rows, heads] = output.transpose(0, 1).to(self._output.dtype)
+                output = cpu.linear(weights, self._value[:, index, :keys].float().mT)
+                self._output[:, rows, heads] = output.transpose(1, 2).to(self._output.dtype)
             yield logits, weights
 
 
 class Weights:
-    """The general path: all the weights that a model's own attention returned, as (head, row, key)."""
+    """The general path: all the weights that a model's own attention returned: (prompt, head, row, key)."""
 
     def __init__(self, values: Tensor) -> None:
+        prompts, heads, tokens, _ = values.shape
         self._values, self.device = values, values.device
-        self.block_rows = block_rows(len(values), values.shape[-1], values.is_cpu)
-        self.underflowed = 0
+        self.block_rows = block_rows(prompts * heads, tokens, values.is_cpu)
+        self.underflowed = torch.zeros(prompts, tokens, dtype=torch.long)
 
     def groups(self, rows: Tensor, lead: int) -> Iterator[tuple[Tensor, Tensor]]:
-        block = self._values[:, rows.to(self._values.device), : int(rows[-1]) + 1].float()
+        block = self._values[:, :, rows.to(self._values.device), : int(rows[-1]) + 1].float()
         mass = block[..., lead:].sum(-1, keepdim=True)
         lost = mass < torch.finfo(self._values.dtype).tiny
         weights = (block[..., lead:] / mass).masked_fill_(lost, 0)
         if lost.any():
             # Such a head takes the mean of the others, which leaves it out. If all are lost: a self-loop.
-            self.underflowed += int(lost.sum())
-            others = weights.sum(0) / (~lost).sum(0).clamp(min=1)
-            others[torch.arange(len(rows)), rows - lead] += lost.all(0)[:, 0]
-            weights = torch.where(lost, others, weights)
+            self.underflowed[:, rows] += lost.sum((1, 3)).cpu()
+            others = weights.sum(1) / (~lost).sum(1).clamp(min=1)
+            others[:, torch.arange(len(rows)), rows - lead] += lost.all(1)[..., 0]
+            weights = torch.where(lost, others[:, None], weights)
         yield weights, block[..., :lead].sum(-1)
 
 
@@ -163,14 +169,13 @@ def _attend(
     # A bias or a choice of keys may begin to matter only beyond the probe's length.
     if unknown := {name for name, given in others.items() if isinstance(given, Tensor)} - _HARMLESS:
         raise NotImplementedError(f"The fast path does not know {sorted(unknown)}.")
-    mask = None if attention_mask is None else attention_mask[0]
-    if mask is not None and (mask.dtype != torch.bool or len(mask) > 1):
+    if attention_mask is not None and (attention_mask.dtype != torch.bool or attention_mask.shape[1] > 1):
         raise NotImplementedError("A mask that holds a bias needs the general path.")
     scaling = query.shape[-1] ** -0.5 if scaling is None else scaling
-    scores = Scores(query[0], key[0], value[0], mask, scaling, softcap, s_aux)
+    scores = Scores(query, key, value, attention_mask, scaling, softcap, s_aux)
     if observe := observer.get():
         observe(scores)
-    return scores.output()[None], None
+    return scores.output(), None
 
 
 AttentionInterface.register(IMPLEMENTATION, _attend)

@@ -27,9 +27,11 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(trim_threshold, 2**27)
 
 
-def linear(x: Tensor, weight: Tensor) -> Tensor:
-    """x @ weightᵀ."""
-    return _linear(x, weight) if _suits(x, weight) else x @ weight.T
+def linear(x: Tensor, weights: Tensor) -> Tensor:
+    """x @ weightᵀ for each prompt: (prompt, head, row, in) and (prompt, out, in)."""
+    if len(x) == 1 and _suits(x, weights):
+        return _linear(x, weights[0])
+    return (x.flatten(1, 2) @ weights.mT).view(*x.shape[:3], -1)
 
 
 class Linears(TorchFunctionMode):

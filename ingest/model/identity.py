@@ -15,7 +15,6 @@ from attnlake.store.definitions.records import Behaviour
 from attnlake.store.errors import AttnlakeError
 
 _SKETCH_SIZE = 8
-_LIBRARIES = ("transformers.", "accelerate.")
 
 
 def fingerprint(model: Any, tokenizer: Any) -> str:
@@ -42,16 +41,7 @@ def behaviour(network: Network) -> Behaviour:
     rng = np.random.RandomState(0)
     places, tokens = (rng.choice([-1.0, 1.0], (_SKETCH_SIZE, size)) for size in logs.shape)
     sketch = ((places @ logs) * tokens).sum(axis=1) / np.sqrt(logs.size)
-    return Behaviour(sketch=tuple(sketch.round(5).tolist()), hooked=_is_hooked(network.model))
-
-
-def _is_hooked(model: Any) -> bool:
-    hooks = (
-        hook
-        for module in model.modules()
-        for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
-    )
-    return any(not str(getattr(hook, "__module__", "")).startswith(_LIBRARIES) for hook in hooks)
+    return Behaviour(sketch=tuple(sketch.round(5).tolist()), hooked=network.is_hooked)
 
 
 def _checksum(entry: Any) -> bytes:

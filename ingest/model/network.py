@@ -19,8 +19,10 @@ from attnlake.ingest.model.failures import first_line
 from attnlake.store.definitions.settings import AttentionPath
 from attnlake.store.errors import AttnlakeError
 
+_LIBRARIES = ("transformers.", "accelerate.")
+
 Observe = Callable[[int, Tensor, Heads], None]
-"""Takes a layer's number, the hidden states that entered it, and its attention."""
+"""Takes a layer's number, the hidden states that entered it as (prompt, token, feature), and its heads."""
 
 
 class Finished(Exception):
@@ -68,6 +70,16 @@ class Network:
     def dtype(self) -> str:
         return "float32" if self.widened else str(self.model.dtype).removeprefix("torch.")
 
+    @property
+    def is_hooked(self) -> bool:
+        """It has forward hooks of the user's own."""
+        hooks = (
+            hook
+            for module in self.model.modules()
+            for hook in (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+        )
+        return any(not str(getattr(hook, "__module__", "")).startswith(_LIBRARIES) for hook in hooks)
+
     def run(
         self,
         ids: list[int],
@@ -83,18 +95,45 @@ class Network:
         if "logits_to_keep" in self._parameters:
             # A list: accelerate would move a tensor to the first GPU, away from the states that it indexes.
             arguments["logits_to_keep"] = logits_at
-        with self._running():
-            tokens = torch.tensor([ids], device=self.device)
-            output = self.model(input_ids=tokens, use_cache=use_cache, return_dict=True, **arguments)
+        output = self._call([ids], use_cache, **arguments)
         logits = output.get("logits", output[0])[0]
         if len(logits) != len(logits_at):
             logits = logits[logits_at]
         return Output(logits.float().cpu(), output.get(self._cache_name))
 
-    def observe(self, ids: list[int], observe: Observe) -> None:
-        """One pass that shows each attention layer as it comes, and ends before any logits are made."""
-        with self._observing(len(ids), observe), suppress(Finished):
-            self.run(ids, logits_at=[0])
+    def observe(self, batch: list[list[int]], observe: Observe) -> None:
+        """One pass over prompts of one length, which shows each attention layer as it comes."""
+
+        def finish(*_: Any) -> None:
+            raise Finished
+
+        ending = self.blocks[-1].register_forward_hook(finish)
+        with ending, self._observing(batch, observe), suppress(Finished):
+            self._call(batch)
+
+    def observe_to_the_head(self, batch: list[list[int]], observe: Observe) -> Tensor:
+        """The same, and on to the states that enter the head. It ends before any logits are made."""
+        entered: list[Tensor] = []
+
+        def finish(_: nn.Module, args: tuple[Tensor, ...]) -> None:
+            entered.append(args[0])
+            raise Finished
+
+        ending = self.model.get_output_embeddings().register_forward_pre_hook(finish)
+        with ending, self._observing(batch, observe), suppress(Finished):
+            self._call(batch)
+        if not entered:
+            raise NotImplementedError("The model makes its logits without calling its head.")
+        return entered[0]
+
+    def logits_of(self, states: Tensor) -> Tensor:
+        """For some states that entered the head, as (position, feature).
+
+        They take the place of one token's, since many models go on to scale or cap what the head gives.
+        """
+        with self.model.get_output_embeddings().register_forward_pre_hook(lambda *_: (states[None],)):
+            logits: Tensor = self._call([[0]]).logits[0]
+        return logits.float()
 
     @contextmanager
     def refusing_failures(self) -> Iterator[None]:
@@ -116,6 +155,11 @@ class Network:
             f"{self.name} gives values that are not finite in {where} when run in {self.dtype}. Nothing of "
             f"this pass was stored. {fix} If the name is already bound in the lake, add a new --label."
         )
+
+    def _call(self, batch: list[list[int]], use_cache: bool = False, **arguments: Any) -> Any:
+        with self._running():
+            tokens = torch.tensor(batch, device=self.device)
+            return self.model(input_ids=tokens, use_cache=use_cache, return_dict=True, **arguments)
 
     @contextmanager
     def _running(self) -> Iterator[None]:
@@ -177,15 +221,16 @@ class Network:
             rewind()
 
     @contextmanager
-    def _observing(self, tokens: int, observe: Observe) -> Iterator[None]:
+    def _observing(self, batch: list[list[int]], observe: Observe) -> Iterator[None]:
+        tokens = len(batch[0])
         entered: list[tuple[int, Tensor]] = []
         shown = weakref.WeakValueDictionary[int, Tensor]()
 
         def enter(number: int, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
             states = args[0] if args else kwargs["hidden_states"]
-            if states.shape[:-1] != (1, tokens):
+            if states.shape[:-1] != (len(batch), tokens):
                 raise self.unfit("has no single hidden state for each token")
-            entered[:] = [(number, states[0].clone())]
+            entered[:] = [(number, states.clone())]
 
         def see(heads: Heads) -> None:
             if entered:
@@ -198,10 +243,7 @@ class Network:
                 )
                 if square and id(value) not in shown:  # An outer attention module hands on an inner one's.
                     shown[id(value)] = value
-                    see(Weights(value[0]))
-
-        def finish(*_: Any) -> None:
-            raise Finished
+                    see(Weights(value))
 
         with ExitStack() as undo:
             for number, block in enumerate(self.blocks, 1):
@@ -210,7 +252,6 @@ class Network:
                 )
                 for module in _attention_modules(block) if self.attention_path == "general" else ():
                     undo.enter_context(module.register_forward_hook(see_weights))
-            undo.enter_context(self.blocks[-1].register_forward_hook(finish))
             undo.callback(attention.observer.reset, attention.observer.set(see))
             yield
 

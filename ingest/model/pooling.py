@@ -26,6 +26,8 @@ def gini(weights: Tensor, visible: Tensor) -> Tensor:
 
 
 class Pooling:
+    """Of a batch whose nodes line up with this prompt's. All that it takes and gives has that axis first."""
+
     def __init__(self, prompt: Prompt, pool: Pool, arrays: frozenset[LayerArray]) -> None:
         self._lead, self._n, self._arrays = len(prompt.lead), prompt.n, arrays
         ends = torch.tensor(prompt.ends)
@@ -37,13 +39,13 @@ class Pooling:
         self._starts = [0, *prompt.ends.tolist()] if self._mean else list(range(prompt.n + 1))
 
     def hidden(self, states: Tensor) -> Array:
-        return _numpy(self._pool_rows(states[self._rows.to(states.device)].float(), 0, self._n))
+        return _numpy(self._pool_rows(states[:, self._rows.to(states.device)].float(), 0, self._n))
 
     def attention(self, heads: Heads) -> dict[LayerArray, Array]:
         """The head-mean attention, each row's head-mean Gini, and its head-mean weight on the lead."""
-        device = heads.device
-        attention = torch.zeros(self._n, self._n, device=device)
-        ginis, sinks = torch.zeros(2, self._n, device=device)
+        device, prompts = heads.device, len(heads.underflowed)
+        attention = torch.zeros(prompts, self._n, self._n, device=device)
+        ginis, sinks = torch.zeros(2, prompts, self._n, device=device)
         step = max(1, heads.block_rows * self._n // len(self._rows))
         for first in range(0, self._n, step):
             last = min(first + step, self._n)
@@ -56,10 +58,11 @@ class Pooling:
                 weights = self._pool_rows(weights, first, last)
                 if GINI in self._arrays:  # It needs single heads pooled; otherwise their sum is pooled once.
                     weights = self._pool_keys(weights, last)
-                    ginis[first:last] += gini(weights, visible).sum(0)
-                total, sink, count = weights.sum(0).add_(total), sink + on_lead.sum(0), count + len(weights)
-            attention[first:last, :last] = self._pool_keys(total, last) / count
-            sinks[first:last] = self._pool_rows(sink[:, None], first, last)[:, 0]
+                    ginis[:, first:last] += gini(weights, visible).sum(1)
+                total, sink = weights.sum(1).add_(total), sink + on_lead.sum(1)
+                count += weights.shape[1]
+            attention[:, first:last, :last] = self._pool_keys(total, last) / count
+            sinks[:, first:last] = self._pool_rows(sink[..., None], first, last)[..., 0]
         made = {ATTENTION: attention, GINI: ginis / count, SINK_MASS: sinks / count}
         return {array: _numpy(values) for array, values in made.items() if array in self._arrays}
 

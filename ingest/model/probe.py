@@ -69,9 +69,9 @@ class Attention:
         def observe(number: int, _: Tensor, heads: Heads) -> None:
             layers.append(number)
             groups = heads.groups(torch.arange(len(ids)), lead=0)
-            weights.append(torch.cat([group for group, _ in groups]).cpu())
+            weights.append(torch.cat([group[0] for group, _ in groups]).cpu())
 
-        network.observe(ids, observe)
+        network.observe([ids], observe)
         return cls(tuple(layers), weights)
 
     def prefix(self, tokens: int) -> "Attention":
@@ -115,7 +115,7 @@ def in_float32(network: Network) -> Network:
         return network
     widened = replace(network, widened=True)
     try:
-        widened.observe(probe_ids(network)[:2], lambda *_: None)
+        widened.observe([probe_ids(network)[:2]], lambda *_: None)
     except Exception as error:
         log.debug("%s cannot run in float32: %r", network.name, error)
         return network

@@ -44,11 +44,15 @@ join stored.tags using (model, family, realization);
 
 -- What did the model see?
 -- One row for each (key, node).
+--   part: `response` for a token that ends inside a prompt's response, and otherwise `prompt`.
 create view nodes as
-select model, family, realization, n, node, text, kind, t, channel, state, tokens
+select
+    keys.model, family, realization, keys.n, node, text, kind, t, channel, state, tokens,
+    case when node between response[1] and response[2] then 'response' else 'prompt' end as part
 from stored.keys
 join stored.nodes using (capture_id)
-where node <= n;
+join stored.captures using (capture_id)
+where node <= keys.n;
 
 -- Where a repair has set a capture's nodes aside, its keys are still known to have equal prompts.
 create view internal.prompts as

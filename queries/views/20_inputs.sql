@@ -7,11 +7,20 @@ from stored.states
 join stored.families using (family)
 where not is_shuffled;
 
--- What are the text inputs, once cleaned?
+-- What are the text inputs, once cleaned, and the prompts? A chat is here without its template.
 -- One row for each (family, realization).
 create view texts as
 select family, realization, text
-from stored.texts;
+from stored.texts
+union all
+select family, realization, text
+from stored.prompts;
+
+-- What else did a prompt's record hold, or a series' group? An empty cell has no row.
+-- One row for each (family, realization, field).
+create view records as
+select family, realization, field, value, number
+from stored.records;
 
 -- How varied are the first t states of a one-channel input?
 -- One row for each (family, realization, t), at every 50th t and the last.

@@ -85,6 +85,7 @@ CAPTURES = Form[Capture](
         "serves_prefixes": BOOLEAN,
         "layers": INTEGERS,
         "optional": pl.List(TEXT),
+        "response": INTEGERS,
         "time": TEXT,
         "device": TEXT,
         "attention_path": TEXT,

@@ -19,6 +19,8 @@ class Kind:
     """Each n has an order of its own, so a shorter prompt is no prefix of a longer one."""
     is_text: bool = False
     """A node is a token, and there are no states."""
+    is_whole: bool = False
+    """A realization is one record's prompt, used whole. So it has one key, whose n is its count of tokens."""
 
     def __str__(self) -> str:
         return self.name
@@ -31,6 +33,7 @@ KINDS = (
     SERIES := Kind("series"),
     TEXT := Kind("text", is_text=True),
     CODE := Kind("code", is_text=True),
+    PROMPTS := Kind("prompts", is_text=True, is_whole=True),
     SHUFFLED := Kind("shuffled", is_generated=True, is_control=True, is_shuffled=True),
     THREE_CHANNEL := Kind("three-channel", is_generated=True, is_control=True),
 )

@@ -173,6 +173,8 @@ class Capture(Frozen):
     """The names of its optional arrays."""
     provenance: Provenance
     tensors: Tensors | None
+    response: tuple[int, int] | None = None
+    """The first and the last node of its response, from 1."""
 
     @model_validator(mode="before")
     @classmethod

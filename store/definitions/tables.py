@@ -12,7 +12,17 @@ import numpy as np
 import polars as pl
 
 from attnlake.store.definitions import columns
-from attnlake.store.definitions.columns import GRAPH, INTEGER, INTEGERS, REAL, REALS, TEXT, Column, Columns
+from attnlake.store.definitions.columns import (
+    BOOLEAN,
+    GRAPH,
+    INTEGER,
+    INTEGERS,
+    REAL,
+    REALS,
+    TEXT,
+    Column,
+    Columns,
+)
 from attnlake.store.definitions.records import Family, OwnerId, Slot
 from attnlake.store.definitions.variants import VARIANTS, Variant
 from attnlake.store.keys import RunId, SourceId
@@ -38,6 +48,8 @@ class Table:
     """The column by whose values an owner's rows are divided into parts; None if one part holds them all."""
     is_bulky: bool = False
     """Its rows hold long lists of floats."""
+    is_given: bool = False
+    """Its rows are a user's, who may correct them. A part's version is a hash of its rows."""
     user_name: str | None = None
     """The name that a user gave it. Its rows all come from one function."""
     is_open: bool = False
@@ -99,6 +111,8 @@ def table_of(slot: Slot) -> Table:
 
 def data_table(family: Family) -> Table:
     """Where the data of a family's realizations are."""
+    if family.kind.is_whole:
+        return PROMPTS
     return TEXTS if family.kind.is_text else STATES
 
 
@@ -127,6 +141,27 @@ STATES = define(
     )
 )
 TEXTS = define(Table("texts", Owner.SOURCE, _CHARACTERS, covers=None))
+PROMPTS = define(
+    Table(
+        "prompts",
+        Owner.SOURCE,
+        {**_CHARACTERS, "messages": Column(TEXT), "is_chat": Column(BOOLEAN)},
+        covers=None,
+    )
+)
+RECORDS = define(
+    Table(
+        "records",
+        Owner.SOURCE,
+        {
+            "field": Column(TEXT, "The name of the column or field."),
+            "value": Column(TEXT, "Its value, as text."),
+            "number": Column(REAL, "Its value as a number, if it is one."),
+        },
+        covers=None,
+        is_given=True,
+    )
+)
 NODES = define(
     Table(
         "nodes",
@@ -138,6 +173,21 @@ NODES = define(
             **_STATE,
             "tokens": Column(INTEGERS, "The node's token ids."),
             "prompt_id": Column(TEXT, "A hash of the prompt up to this node."),
+        },
+        covers=None,
+    )
+)
+NODE_SCORES = define(
+    Table(
+        "node_scores",
+        Owner.CAPTURE,
+        {
+            **_NODE,
+            "logprob": Column(
+                REAL,
+                "The natural log of the node's probability, given all before it. Null for a first node that "
+                "no lead precedes.",
+            ),
         },
         covers=None,
     )

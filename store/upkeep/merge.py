@@ -11,7 +11,7 @@ from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.shelf import Shelf
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Capture, Entry, OwnerId, Record, Source
-from attnlake.store.definitions.tables import table_of
+from attnlake.store.definitions.tables import BUILT_IN, table_of
 from attnlake.store.draft import Draft, commit, drafting
 from attnlake.store.errors import AttnlakeError, DamageError, NameTakenError, abridge
 from attnlake.store.files.parts import NewPart, read_parts
@@ -110,8 +110,19 @@ class _Merge:
             for table, version in self.theirs.functions.items():
                 if parts := _owned_by(self.theirs.parts(table), captures):
                     ours.check_function(table_of(parts[0].slot), version)
+            self._check_given({source.id for source in sources})
         except NameTakenError as error:
             raise NameTakenError(f"Nothing was merged. {error}") from error
+
+    def _check_given(self, sources: set[SourceId]) -> None:
+        ours = self.lake.catalog()
+        for table in (table for table in BUILT_IN.values() if table.is_given):
+            for part in _owned_by(self.theirs.parts(table.name), sources):
+                if any(old.version != part.version for old in ours.parts_of(part.slot)):
+                    raise NameTakenError(
+                        f"The lakes have different `{table.name}` for {part.slot.owner}. Ingest the right "
+                        "file into the other lake too, which needs no pass of the model."
+                    )
 
     def take_sources(self, sources: list[Source]) -> None:
         commit(self.lake, self._names(sources, []), self._lacking({source.id for source in sources}, {}))

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+from transformers import AutoTokenizer
 
 from attnlake import api
 from attnlake.store import AttnlakeError
@@ -90,3 +91,27 @@ def test_pythia_in_16_bits_stays_close_to_float32(tmp_path):
     assert fiedler["float16"] == pytest.approx(fiedler["float32"], abs=0.01)
     assert fiedler["bfloat16"] == pytest.approx(fiedler["float32"], abs=0.02)
     assert api.sql(tmp_path, "select distinct attention_path from captures").item() == "fast"
+
+
+def test_smollm2s_node_scores_match_the_reference(tmp_path):
+    api.ingest(
+        tmp_path, family="period-8,logistic-3.9", realizations=1, lengths=100, score=True, device="cpu"
+    )
+    reference = pl.read_csv(REFERENCE / "node_scores.csv").sort("family", "node")
+    found = api.sql(tmp_path, "from node_scores order by family, node")
+    assert found.drop("logprob").rows() == reference.drop("logprob").rows()
+    np.testing.assert_allclose(found["logprob"], reference["logprob"], rtol=0, atol=2e-3)
+
+
+def test_an_instruct_models_chats_have_the_tokens_of_its_own_template(tmp_path):
+    name, answers = f"{SMOL}-Instruct", {"right": "Paris", "wrong": "It is Lyon, of course."}
+    question = {"role": "user", "content": "What is the capital of France?"}
+    rows = [{"prompt": question["content"], **answers}]
+    api.ingest(tmp_path, model=name, prompts=rows, response=list(answers), chat=True, device="cpu")
+    for column, answer in answers.items():
+        chat = [question, {"role": "assistant", "content": answer}]
+        nodes = api.sql(tmp_path, f"from nodes where family = 'prompts:{column}' order by node")
+        assert [id_ for [id_] in nodes["tokens"]] == AutoTokenizer.from_pretrained(name).apply_chat_template(
+            chat
+        )["input_ids"]
+        assert "".join(nodes.filter(part="response")["text"]) == answer

@@ -8,6 +8,7 @@ import pytest
 
 import made_up
 from attnlake import api
+from attnlake.ingest.inputs.fields import Field
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.queries import connect, schema
 from attnlake.store import AttnlakeError, Lake
@@ -70,18 +71,22 @@ def connection(tmp_path_factory):
         tables |= {"svd": layers[1:]} | {
             table: [drawn] for table in ("graph_nodes", "graph_edges", "attention_maps")
         }
+        # The last is beyond the key's n.
+        tables["node_scores"] = [
+            {"layer": 1, "node": node, "logprob": -node if node > 1 else None} for node in range(1, 7)
+        ]
         made_up.add(lake, "m", "lorenz", realization, [5], tables, prompt="same", forecasts=forecasts)
     series, text = Family(name="mine", kind="series"), Family(name="words", kind="text", channels=0)
     samples = [
         Sample(series, 0, np.array([[50], [58], [59], [950]]), "a.csv", ([10.0], [100.0])),
         Sample(series, 1, np.array([[499], [499], [500], [500]])),
-        Sample(text, 0, "Hello."),
+        Sample(text, 0, "Hello.", fields=(Field("label", "1.0", 1),)),
     ]
     tag = Tag(model="m", family="lorenz", realization=1, name="step", value="9")
     commit(
         lake,
         [tag, series, text, *(sample.source for sample in samples)],
-        [sample.part() for sample in samples],
+        [part for sample in samples for part in sample.lacking_parts(lake.catalog())],
     )
     with connect(lake) as connection:
         yield connection
@@ -134,6 +139,12 @@ ANSWERS = {
     "nodes": ("realization, count(*), max(node) from $ group by all", [(0, 5, 5), (1, 5, 5)]),
     "states": ("realization, t, state, value from $ where t = 3", [(0, 3, 59, 10.9), (1, 3, 500, None)]),
     "texts": ("* from $", [("words", 0, "Hello.")]),
+    "records": ("* from $", [("words", 0, "label", "1.0", 1)]),
+    "node_scores": (
+        "node, logprob from $ where realization = 0",
+        [(1, None), (2, -2), (3, -3), (4, -4), (5, -5)],
+    ),
+    "scores": ("distinct logprob, mean_logprob, response_logprob from $", [(-14, -3.5, None)]),
     "state_entropy": ("realization, t, entropy_bits from $", [(0, 4, 1.5), (1, 4, 1)]),
     "state_entropy_summary": ("* from $", [("mine", 4, 2, 1.25, SD / 4)]),
     "table_1": ("* from $", [("mine", None, 4, 2, 1.25, SD / 4)]),

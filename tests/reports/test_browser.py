@@ -1,6 +1,7 @@
 """The report in headless Chromium, with no network."""
 
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,16 @@ import tiny
 from attnlake import api
 
 HOSTILE = ["</script><img src=x onerror=alert(1)>", "{{7*7}}"]
+
+LABELLED = [
+    {
+        "text": f"{HOSTILE[0]} {'so ' * index}",
+        HOSTILE[1]: HOSTILE[index % 2],
+        "size": index,
+        "id": f"p{index}",
+    }
+    for index in range(14)
+]
 
 # The scene's drawn items of one mark type, with where they are on the page.
 ITEMS = """(element, type) => {
@@ -33,7 +44,7 @@ def full_lake(tmp_path_factory, model):
     """One with data for every figure."""
     folder = tmp_path_factory.mktemp("full")
     lake, small = folder / "lake", {"realizations": 2, "lengths": "20,40"}
-    api.ingest(lake, model=model, label=HOSTILE[0], forecast="3,6", **small)
+    api.ingest(lake, model=model, label=HOSTILE[0], forecast="3,6", score=True, **small)
     api.ingest(lake, label=HOSTILE[0], family="shuffled-lorenz,three-channel-lorenz,sine", **small)
     api.ingest(lake, label=HOSTILE[0], series=np.arange(60) % 7, name=HOSTILE[0], **small)
     (folder / "a.txt").write_text(f"{HOSTILE[0]} {HOSTILE[1]} and so on. " * 9)
@@ -43,6 +54,7 @@ def full_lake(tmp_path_factory, model):
     api.ingest(
         lake, family="constant,period-4,lorenz", text=folder / "a.txt", name=HOSTILE[1], **options | small
     )
+    api.ingest(lake, label=HOSTILE[0], prompts=LABELLED)
     api.compute(lake, graph="numeric")
     api.report(lake)
     return lake
@@ -96,7 +108,7 @@ def items(page, figure, kind="symbol"):
 @pytest.mark.parametrize("width", [1200, 375])
 def test_every_figure_is_there_with_marks_and_fits_the_window(visit, full_lake, width):
     page = visit(full_lake / "report.html", width)
-    assert (page.locator("figure").count(), page.locator(".missing").count()) == (26, 0)
+    assert (page.locator("figure").count(), page.locator(".missing").count()) == (28, 0)
     for chart in page.locator(".chart").all():
         assert len(chart.evaluate(ITEMS, None)) >= 6, chart.get_attribute("aria-label")
         assert chart.evaluate("element => element.scrollWidth - element.clientWidth") <= 0, (
@@ -179,3 +191,18 @@ def test_a_lake_with_one_key_gives_a_sensible_page_at_each_stage(visit, tmp_path
     api.prune(lake, remove=True)
     api.report(lake)
     assert "Nothing is ingested yet" in visit(lake / "report.html").inner_text("header")
+
+
+def test_a_report_of_prompts_opens_with_them_and_splits_them_by_a_chosen_field(visit, tmp_path, model):
+    page = visit(Path(api.run(tmp_path, model=model, prompts=LABELLED).report))
+    assert page.locator("h2").all_inner_texts() == ["Prompts", "Token graphs", "Provenance"]
+    assert (page.locator(".missing").count(), page.locator("img").count()) == (0, 0)
+    assert "n (nodes)" not in page.inner_text("main")
+    assert page.locator("#prompts-section td").all_inner_texts()[:2] == ["prompts", "14"]
+    assert HOSTILE[0] in page.inner_text("#prompts-section")
+    menu = page.locator("#prompts select[name=pick_field]")
+    assert menu.locator("option").all_inner_texts() == ["size", HOSTILE[1], "(none)"]
+    for field, legend in (("size", ["> 6.5", "≤ 6.5"]), (HOSTILE[1], HOSTILE), ("(none)", ["prompts"])):
+        menu.select_option(field)
+        assert len(items(page, "#prompts")) == 3 * 2 * len(legend)
+        assert page.locator("#prompts .role-legend-label").all_text_contents() == legend

@@ -8,6 +8,7 @@ import networkx as nx
 import numpy as np
 import pytest
 
+import lakes
 from attnlake import api
 from attnlake.compute.spectral import pictures
 from attnlake.reports.figures import FIGURES
@@ -142,3 +143,37 @@ def test_a_result_with_infinities_or_lists_still_charts(clean, tmp_path):
     chart = api.plot(clean, "select [i] as x, 1 / i as y from range(3) as r (i)", x="x", y="y")
     api.save_chart(chart, tmp_path / "chart.html")
     assert [row["y"] for row in chart.data.values] == [None, 1, 0.5]
+
+
+def test_the_prompts_chart_has_each_groups_mean_and_never_pools_two_families(tmp_path, model):
+    rows = [{"good": f"a {'b' * i}", "bad": f"c {'d' * i}", "label": i % 2} for i in range(1, 7)]
+    api.ingest(tmp_path, model=model, prompts=rows, column="good,bad")
+    api.compute(tmp_path)
+    curves = [c for c in data_of(api.chart(tmp_path, "prompts")) if c["panel"] == "Fiedler value"]
+    means = api.sql(
+        tmp_path,
+        """select family[9:] || ': ' || value, layer, avg(fiedler)
+        from layer_diagnostics natural join records group by all order by all""",
+    )
+    drawn = [
+        (c["split"], *point)
+        for c in curves
+        if c["field"] == "label"
+        for point in zip(c["layer"], c["mean"], strict=True)
+    ]
+    assert sorted(drawn) == [
+        (split, layer, pytest.approx(mean, rel=1e-4)) for split, layer, mean in means.rows()
+    ]
+    assert sorted(c["split"] for c in curves if c["field"] == "(none)") == ["bad", "good"]
+
+
+def test_the_learning_curve_is_each_states_surprise(lake, model):
+    api.ingest(lake, model=model, score=True, **lakes.SMALL)
+    [curve] = data_of(api.chart(lake, "learning-curve", family="logistic-3.9"))
+    expected = api.sql(
+        lake,
+        """select -avg(logprob) from node_scores where family = 'logistic-3.9' and n = 24 and node % 2 = 1
+        group by node order by node""",
+    )
+    assert curve["t"] == list(range(1, 13))
+    np.testing.assert_allclose(curve["mean"], expected.to_series(), rtol=1e-4)

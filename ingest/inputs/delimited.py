@@ -1,0 +1,89 @@
+"""Splitting a text file of records into cells that are kept exactly, commas and line breaks included."""
+
+import csv
+import io
+import logging
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from attnlake.ingest.inputs.files import LARGEST_FILE
+from attnlake.store.errors import AttnlakeError
+
+TITLE_ROWS = 20
+"""The most that may stand above a header."""
+
+_DELIMITERS = ("\t", ";", "|", ",")
+_NONE = "\x1f"
+"""In place of a delimiter, for one column."""
+
+log = logging.getLogger("attnlake")
+
+
+class Row(NamedTuple):
+    number: int
+    """As the user would look it up: the line on which it starts."""
+    cells: Sequence[Any]
+
+    @property
+    def filled(self) -> int:
+        return sum(cell is not None and bool(str(cell).strip()) for cell in self.cells)
+
+
+@dataclass(frozen=True)
+class Split:
+    rows: list[Row]
+    delimiter: str
+
+
+def has_header(text: str, skip: int, is_header: Callable[[Sequence[str]], bool]) -> bool:
+    """In its very first line."""
+    first = next((line for line in text.split("\n")[skip:] if line.strip()), "")
+    return any(is_header(_cells(first, delimiter)) for delimiter in _DELIMITERS)
+
+
+def split(text: str, skip: int, is_header: Callable[[Sequence[str]], bool]) -> Split:
+    """At the delimiter that makes a header of one of the first lines, or else the most of the first."""
+    lines = text.split("\n")
+    declared = re.fullmatch(r'"?sep=(.)"?', lines[0], re.IGNORECASE)
+    skip = max(skip, bool(declared))
+    top = [line for line in lines[skip : skip + TITLE_ROWS] if line.strip()] or [""]
+    choices = [declared[1]] if declared else _DELIMITERS
+    tried = [(line, mark) for line in top for mark in choices]
+    headers = [pair for pair in tried if is_header(_cells(*pair))]
+    if not headers and '"' in text and is_header(_cells(top[0], " ")):
+        headers = [(top[0], " ")]  # A sentence holds spaces, so such a table has quotes.
+    line, delimiter = max(headers or tried[: len(choices)], key=lambda pair: min(2, len(_cells(*pair))))
+    if len(_cells(line, delimiter)) < 2:
+        delimiter = _NONE
+    body = "\n".join(lines[skip:])
+    padded = delimiter == " " or line.count(f"{delimiter} ") == len(_cells(line, delimiter)) - 1 > 0
+    try:
+        return Split(_rows(body, skip, delimiter=delimiter, skipinitialspace=padded), delimiter)
+    except AttnlakeError:
+        if delimiter not in ("\t", _NONE):
+            raise
+    log.warning("Its quotation marks do not enclose whole cells, so they were all read as part of the text.")
+    return Split(_rows(body, skip, delimiter=delimiter, quoting=csv.QUOTE_NONE), delimiter)
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    csv.field_size_limit(LARGEST_FILE)
+    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+
+
+def _rows(text: str, skipped: int, **dialect: Any) -> list[Row]:
+    # Strict, or `"Hi," she said` would lose its quotation marks without a word.
+    reader = csv.reader(io.StringIO(text, newline=""), strict=True, **dialect)
+    rows, line = [], skipped + 1
+    try:
+        for cells in reader:
+            rows.append(Row(line, cells))
+            line = skipped + reader.line_num + 1
+    except csv.Error as error:
+        raise AttnlakeError(
+            f"The cell that opens with a quotation mark in line {line} does not end with one. Put the whole "
+            'cell in quotation marks, and double those inside it: """Hi,"" she said."'
+        ) from error
+    return rows

@@ -1,0 +1,71 @@
+"""Whether a model's batches and scores give what plain passes do. Each is asked once, in float32."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from attnlake.ingest.model import probe
+from attnlake.ingest.model.capture import Wanted, capture
+from attnlake.ingest.model.network import Network
+from attnlake.ingest.prompts import Prompt
+from attnlake.store.definitions.arrays import Layer
+from attnlake.store.errors import AttnlakeError
+
+_TOLERANCE = 1e-4
+"""Of a layer's attention, and of its states over their largest."""
+
+log = logging.getLogger("attnlake")
+
+
+def can_batch(probed: probe.Probe, scored: bool) -> bool:
+    """Whether a prompt gives the same numbers beside others, and padded, as it does alone."""
+    if probed.network.is_hooked or not probed.shared_positions:  # A hook may act beyond these prompts.
+        return False
+    network, ids = probe.in_float32(probed.network), probe.probe_ids(probed.network)
+    prompts = [Prompt.of_tokens(tokens) for tokens in (ids, ids[::-2], ids[::4])]
+    wanted = Wanted(probed.layers, scores=scored)
+    together: list[Layer] = []
+    apart: list[Layer] = []
+    alone = [capture(network, [prompt], wanted, apart.append)[0] for prompt in prompts]
+    try:
+        batched = capture(network, prompts, wanted, together.append)
+    except Exception as error:  # A model may do anything with a batch that it does not expect.
+        log.debug("A batch fails on %s: %r", network.name, error)
+        return False
+    return all(map(_agree, together, apart)) and all(
+        np.allclose(ours.scores, theirs.scores, rtol=0, atol=probe.tolerance(network), equal_nan=True)
+        for ours, theirs in zip(batched, alone, strict=True)
+        if ours.scores is not None and theirs.scores is not None
+    )
+
+
+def check_scores(probed: probe.Probe) -> None:
+    network, ids = probe.in_float32(probed.network), probe.probe_ids(probed.network)
+    try:
+        right = _score_error(network, ids) < probe.tolerance(network)
+    except AttnlakeError:
+        raise
+    except Exception as error:  # Its head may be anything.
+        log.debug("Scoring fails on %s: %r", network.name, error)
+        right = False
+    if not right:
+        raise AttnlakeError(
+            f"{network.name} ({network.model.config.model_type}) cannot be scored: its head does not give, "
+            "a few positions at a time, the logits of a plain pass. Pass --no-score."
+        )
+
+
+def _score_error(network: Network, ids: list[int]) -> float:
+    [captured] = capture(network, [Prompt.of_tokens(ids)], Wanted((), scores=True), lambda _: None)
+    places = list(range(len(ids) - 1))
+    plain = replace(network, attention_path="general").run(ids, places).logits.log_softmax(-1)
+    assert captured.scores is not None
+    return float(np.abs(captured.scores[1:] - plain[places, ids[1:]].numpy()).mean())
+
+
+def _agree(ours: Layer, theirs: Layer) -> bool:
+    return all(
+        np.abs(values - theirs.arrays[array]).max() <= _TOLERANCE * max(1, np.abs(values).max())
+        for array, values in ours.arrays.items()
+    )
