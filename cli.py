@@ -470,7 +470,8 @@ def status(lake: str) -> None:
         _print_frame(found.families.drop("bytes").with_columns(sizes))
     click.echo(
         f"\n{found.location}: {found.keys:,} keys ({found.pending_keys:,} pending) in {found.captures:,} "
-        f"captures; tensors {format_bytes(found.tensor_bytes)}, tables {format_bytes(found.table_bytes)}."
+        f"captures; tensors {format_bytes(found.tensor_bytes)}, tables {format_bytes(found.table_bytes)}, "
+        f"catalog {format_bytes(found.catalog_bytes)}."
     )
     if found.leftover_bytes:
         click.echo(f"{format_bytes(found.leftover_bytes)} is in flight, or left over and reclaimed in time.")

@@ -2,6 +2,7 @@
 
 import gc
 import itertools
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -160,7 +161,7 @@ def large() -> None:
     """A made-up lake of 100,000 small captures, with the records and rows of 2 layers and no tensors."""
     with tempfile.TemporaryDirectory() as lake:
         # In a process of its own: a child's peak memory starts at its parent's.
-        with ProcessPoolExecutor(1) as pool:
+        with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
             pool.submit(fill_with_small_captures, lake).result()
         for arguments in (["status"], ["sql", ONE_ROW]):
             command = partial(attnlake, *arguments, "--lake", lake)

@@ -32,7 +32,7 @@ class Estimate:
     forecast_passes: int = 0
     tokens: int = 0
     disk_bytes: int = 0
-    """Of the tensors, and of the tables that `compute` will add."""
+    """Of the tensors, the catalog, and the tables that `compute` will add."""
     memory_bytes: int = 0
     """A rough peak for one worker, weights included."""
 

@@ -66,9 +66,10 @@ def make_request(lake: Lake, catalog: Catalog, step: Step, runner: Runner) -> Re
     subject = Subject(step, catalog, runner)
     everything = Binding(subject.model, step.tags, samples={sample.source.id: sample for sample in samples})
     catalog.check_names(everything.records())
+    _note_changed_fields(catalog, samples)
     check_replay(lake, catalog, subject)
     if step.forecast:
-        _note_missing_forecasts(samples, max(step.forecast))
+        _note_missing_forecasts([s for s in samples if not s.family.kind.is_whole], max(step.forecast))
     return Request(step, samples, subject)
 
 
@@ -117,6 +118,14 @@ def _check_lengths(samples: list[Sample], n: int) -> None:
     if not shortest.family.kind.is_generated:
         message += " If the series is longer, raise --window."
     raise AttnlakeError(message)
+
+
+def _note_changed_fields(catalog: Catalog, samples: list[Sample]) -> None:
+    if changed := [f"({sample.origin})" for sample in samples if sample.has_other_fields(catalog)]:
+        log.warning(
+            "The fields of %s records differ from those in the lake, and replace them: %s.",
+            *(f"{len(changed):,}", abridge(changed, 3)),
+        )
 
 
 def _can_forecast(sample: Sample) -> bool:

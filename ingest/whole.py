@@ -33,13 +33,13 @@ def whole_keys(catalog: Catalog, subject: Subject, samples: list[Sample], policy
             if sample.source.id not in known and n > (most := _most(subject)):
                 reason = f"has {n:,} tokens, and {subject.name} can take {most:,}"
                 if policy != "truncate":
-                    raise UnfitError(reason)
+                    raise UnfitError(f"{reason}. --unfit truncate would cut its end off")
                 n, cut[_place(sample)] = most, reason
         except UnfitError as error:
             unfit[_place(sample)] = str(error)
         else:
             keys[Key(subject.name, *sample.source.id, n)] = sample
-    leave_out(unfit, policy, len(keys), fix="Mend it, pass --unfit truncate to cut a long prompt's end")
+    leave_out(unfit, policy, len(keys))
     if cut:
         log.warning(
             "Cut the end off %s of the prompts. Their scores, a response's too, count only what is left.\n%s",

@@ -77,6 +77,12 @@ class Curves:
             ),
             color=alt.Color(f"{self.by}:N", scale=colours, legend=legend),
         )
+        # Vega-Lite would give shapes a second legend, unless their scale has a fixed domain.
+        shape = (
+            alt.value("circle")
+            if self.is_regrouped
+            else alt.Shape(f"{self.by}:N", scale=shapes, legend=legend)
+        )
         bounds = [field for field in ("low", "high") if field in frame.columns]
         tooltip = [
             f"{self.by}:N",
@@ -89,7 +95,7 @@ class Curves:
             base.mark_point(filled=True, size=26 if frame[self.x].n_unique() <= 30 else 12)
             .encode(
                 y("mean"),
-                shape=alt.Shape(f"{self.by}:N", scale=shapes, legend=legend),
+                shape=shape,
                 opacity=opacity(1, 0.1),
                 tooltip=tooltip,
             )

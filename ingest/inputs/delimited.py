@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from attnlake.ingest.inputs.files import LARGEST_FILE
-from attnlake.store.errors import AttnlakeError
+from attnlake.store.errors import AttnlakeError, abridge
 
 TITLE_ROWS = 20
 """The most that may stand above a header."""
@@ -38,9 +38,9 @@ class Split:
 
 
 def has_header(text: str, skip: int, is_header: Callable[[Sequence[str]], bool]) -> bool:
-    """In its very first line."""
+    """In its very first line. A comma that a space follows is a sentence's."""
     first = next((line for line in text.split("\n")[skip:] if line.strip()), "")
-    return any(is_header(_cells(first, delimiter)) for delimiter in _DELIMITERS)
+    return any(is_header(_cells(first, mark)) for mark in _DELIMITERS if f"{mark} " not in first)
 
 
 def split(text: str, skip: int, is_header: Callable[[Sequence[str]], bool]) -> Split:
@@ -86,4 +86,16 @@ def _rows(text: str, skipped: int, **dialect: Any) -> list[Row]:
             f"The cell that opens with a quotation mark in line {line} does not end with one. Put the whole "
             'cell in quotation marks, and double those inside it: """Hi,"" she said."'
         ) from error
+    if dialect["delimiter"] == "\t":
+        _note_swallowed_rows(rows)
     return rows
+
+
+def _note_swallowed_rows(rows: list[Row]) -> None:
+    """Many programs write tabs with no quoting, so a quotation mark there may be a text's own."""
+    if odd := [row.number for row in rows if any("\t" in cell and "\n" in cell for cell in row.cells)]:
+        log.warning(
+            "Quotation marks join several lines, with their tabs, into one cell at lines %s. If those are "
+            "records of their own, save the table as CSV or JSON Lines.",
+            abridge(odd),
+        )

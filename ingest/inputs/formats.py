@@ -73,8 +73,8 @@ def _from_object(data: Any) -> Grid:
 
 
 def columns_of(data: Any) -> tuple[dict[Any, list[Any]], bool]:
-    if isinstance(data, pl.DataFrame):
-        return data.to_dict(as_series=False), True
+    if isinstance(data, pl.DataFrame | pl.LazyFrame):
+        return data.lazy().collect().to_dict(as_series=False), True
     if hasattr(data, "columns") and hasattr(data, "to_dict"):
         return data.to_dict("list"), True
     if isinstance(data, np.ndarray) and data.dtype.names:

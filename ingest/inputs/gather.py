@@ -1,6 +1,7 @@
 """All the samples that a step asks for."""
 
 import logging
+import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -42,11 +43,7 @@ def gather(lake: Lake, catalog: Catalog, step: Step) -> list[Sample]:
         raise AttnlakeError(
             f"Two of the inputs are both named {twice[0].family!r}. Ingest them one at a time."
         )
-    if changed := [sample for sample in own if sample.has_other_fields(catalog)]:
-        log.warning(
-            "The fields of %s records differ from those in the lake, and replace them: %s.",
-            *(f"{len(changed):,}", abridge((f"({sample.origin})" for sample in changed), 3)),
-        )
+    _note_absent_records(catalog, own, options["realizations"])
     samples: list[Sample] = []
     for family in families.choose(step.families or (() if own else ["main"]), catalog.families):
         samples += _realizations(lake, catalog, family, options["realizations"])
@@ -55,12 +52,35 @@ def gather(lake: Lake, catalog: Catalog, step: Step) -> list[Sample]:
     return samples + own
 
 
+def _note_absent_records(catalog: Catalog, samples: list[Sample], count: int | None) -> None:
+    for family in {sample.family.name for sample in samples if sample.family.kind.is_whole}:
+        given = {sample.realization for sample in samples if sample.family.name == family}
+        stored = _stored_realizations(catalog, family)
+        if absent := [each for each in stored if each not in given and (count is None or each < count)]:
+            log.warning(
+                "The lake keeps realizations %s of %r from an earlier ingest, which this one lacks. "
+                "Drop them with `attnlake prune --remove --family %s --realization`.",
+                *(abridge(absent), family, shlex.quote(family)),
+            )
+
+
+def _stored_realizations(catalog: Catalog, family: str) -> list[int]:
+    return catalog.sources.frame.filter(family=family)["realization"].sort().to_list()
+
+
 def _realizations(lake: Lake, catalog: Catalog, family: Family, count: int | None) -> Iterator[Sample]:
     """From the lake if it has them. States are generated only once, since another CPU may round otherwise."""
     wanted: Sequence[int] = range(count or USUAL_REALIZATIONS)
     if family.kind.is_whole:
-        stored_ones = catalog.sources.frame.filter(family=family.name)["realization"].sort()
-        wanted = [each for each in stored_ones if count is None or each < count]
+        every = _stored_realizations(catalog, family.name)
+        wanted = [each for each in every if count is None or each < count]
+        if len(wanted) < len(every):
+            log.info(
+                "Took %d of the %d prompts of %r. --realizations takes more.",
+                len(wanted),
+                len(every),
+                family.name,
+            )
     for start in range(0, len(wanted), _AT_ONCE):
         realizations = wanted[start : start + _AT_ONCE]
         slots = [tables.data_table(family).slot(SourceId(family.name, each)) for each in realizations]

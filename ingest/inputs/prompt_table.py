@@ -1,8 +1,10 @@
 """A user's prompts: each record is one realization, used whole, with its other fields beside it."""
 
+import ast
 import itertools
 import json
 import logging
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -63,7 +65,11 @@ def _usual_column(records: Records) -> int:
     raise AttnlakeError(
         f"It has no field `text`, `prompt` or `messages`. {'' if records.has_header else columns.UNNAMED}"
         f"Name the one that holds the prompts with --column: {abridge(records.names, most=20)}."
-        + (" If its first line is a record too, pass --no-header." if may_lack_header else "")
+        + (
+            " If its first line is a record, pass --no-header; if a title, --skip-rows."
+            if may_lack_header
+            else ""
+        )
     )
 
 
@@ -91,7 +97,7 @@ class _Table:
                     unfit[origin] = str(error)
                 else:
                     samples.append(Sample(family, realization, exchange, origin, fields=own))
-        leave_out(unfit, self.options["unfit"], fitting=len(samples), fix="Mend it")
+        leave_out(unfit, self.options["unfit"], fitting=len(samples))
         self._note(samples, taken=len(fields))
         return samples
 
@@ -123,9 +129,8 @@ class _Table:
 
     def _exchange(self, row: int, text: int, response: int | None) -> Exchange:
         name, value = self.records.names[text], self.records.columns[text][row]
-        if plain(name) == "messages" and isinstance(value, str):
-            with suppress(json.JSONDecodeError):
-                value = json.loads(value)  # As a CSV file holds them.
+        if isinstance(value, str) and _spells_messages(name, value):
+            value = _parsed(value)
         is_conversation = isinstance(value, list)
         messages = (
             _conversation(value) if is_conversation else [{"role": "user", "content": _text(name, value)}]
@@ -148,7 +153,7 @@ class _Table:
             f"Read {total:,} {'record' if total == 1 else 'records'} from {self.file} as {abridge(families)}."
         ]
         if taken < total:
-            words.append(f"Took the first {taken:,}, as --realizations says.")
+            words.append(f"Took the first {taken:,}; --realizations takes more.")
         words.append(f"Fields: {abridge(fields, most=20) or 'none'}.")
         if repeats := len(samples) - len({sample.content for sample in samples}):
             words.append(f"{repeats:,} of the prompts repeat another, whose pass they share.")
@@ -161,6 +166,19 @@ def _text(name: str, value: Any) -> str:
     if not (text := as_text(value)).strip():
         raise UnfitError("is empty" if name == "1" else f"is empty or missing under {name!r}")
     return text
+
+
+def _spells_messages(name: str, text: str) -> bool:
+    opening = r"\[\s*\{" if plain(name) == "messages" else r"""\[\s*\{\s*["'](role|content)["']"""
+    return bool(re.match(opening, text.strip())) and text.strip().endswith("]")
+
+
+def _parsed(messages: str) -> Any:
+    """As a CSV file holds them: in JSON or, from pandas, in Python's spelling."""
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError):
+            return parse(messages)
+    raise UnfitError("starts as a list of messages, and is not valid JSON")
 
 
 def _conversation(messages: list[Any]) -> list[Message]:

@@ -33,6 +33,7 @@ class Records:
 def read_records(source: Any, wanted: Collection[str], options: TableOptions) -> Records:
     """A header is known by having one of the `wanted` columns, so titles may stand above it."""
     names = {files.plain(part) for name in wanted for part in (name, *name.split(","))}
+    names = {name for name in names if not name.isdecimal()}  # Any cell may hold a column's number.
     if not isinstance(source, str | Path):
         return _from_object(source, names)
     path, suffix = Path(source), Path(source).suffix.lower()
@@ -84,12 +85,20 @@ def _from_rows(
     filled = [index for index, row in enumerate(rows) if row.filled]
     if not filled or options["header"] is False:
         return _table(None, rows, unit, delimiter)
-    headers = [index for index in filled[:TITLE_ROWS] if _names_one(rows[index].cells, names)]
-    # A title may be the very word, but stands alone in its row.
-    header = max(headers or filled[:1], key=lambda index: min(2, rows[index].filled))
+    headers = [
+        index
+        for index in filled[:TITLE_ROWS]
+        if _names_one(rows[index].cells, names) and all(_is_title(row, rows[index]) for row in rows[:index])
+    ]
+    header = headers[-1] if headers else filled[0]  # A title may be the very word.
     if titles := [rows[index].number for index in filled if index < header]:
         log.warning("Left out as titles above the header: %ss %s.", unit, abridge(titles))
     return _table(rows[header], rows[header + 1 :], unit, delimiter)
+
+
+def _is_title(row: Row, header: Row) -> bool:
+    """Or else it is the true header, and the other a record that happens to hold a column's name."""
+    return row.filled < min(2, header.filled) or len(row.cells) < len(header.cells)
 
 
 def _table(header: Row | None, rows: list[Row], unit: str, delimiter: str | None) -> Records:

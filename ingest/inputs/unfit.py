@@ -14,14 +14,14 @@ class UnfitError(AttnlakeError):
     """What is wrong with one prompt, as the rest of a sentence about it."""
 
 
-def leave_out(reasons: Mapping[str, str], policy: str, fitting: int, fix: str) -> None:
+def leave_out(reasons: Mapping[str, str], policy: str, fitting: int) -> None:
     """Refuse them or note them, as `--unfit` says. `reasons` goes by where each prompt came from."""
     if not reasons:
         return
     if policy == "refuse":
-        raise AttnlakeError(f"{listing(reasons)}\n{fix}, or pass --unfit skip to leave such prompts out.")
+        raise AttnlakeError(f"{listing(reasons)}\nMend it, or pass --unfit skip to leave such prompts out.")
     if not fitting:
-        raise AttnlakeError(f"{listing(reasons)}\nNo prompt is left. {fix}.")
+        raise AttnlakeError(f"{listing(reasons)}\nNo prompt is left. Mend it.")
     log.warning(
         "Left out %s of the prompts. The others keep their numbers.\n%s",
         f"{len(reasons):,}",

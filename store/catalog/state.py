@@ -259,9 +259,9 @@ def _conflict(old: Record, new: Record) -> str | None:
             )
         case Source(), Source() if old.digest != new.digest:
             return (
-                f"Realization {old.realization} of {old.family!r} is bound to other data ({old.origin}). "
-                "Ingest the new data under another name with --name, or drop the old with "
-                "`attnlake prune --remove --family`."
+                f"Realization {old.realization} of {old.family!r} is bound to other data ({old.origin}), or "
+                "to that data read with other options. Ingest the new data under another name with --name, "
+                "or drop the old with `attnlake prune --remove --family`."
             )
         case Tag(), Tag() if old.value != new.value:
             return (

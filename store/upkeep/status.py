@@ -23,6 +23,8 @@ class Status:
     table_bytes: int
     leftover_bytes: int
     damaged_bytes: int
+    catalog_bytes: int = 0
+    """Of the commits, the checkpoints and `lake.duckdb`."""
 
 
 def status(lake: Lake, catalog: Catalog, pending: pl.DataFrame) -> Status:
@@ -38,8 +40,13 @@ def status(lake: Lake, catalog: Catalog, pending: pl.DataFrame) -> Status:
         tensor_bytes=tensor_bytes,
         table_bytes=sum(catalog.sizes.values()) - tensor_bytes,
         leftover_bytes=sum(leftover.size for leftover in find_leftovers(lake)),
-        damaged_bytes=sum(info.size for info in lake.storage.files(paths.DAMAGED).values()),
+        damaged_bytes=_bytes_in(lake, paths.DAMAGED),
+        catalog_bytes=_bytes_in(lake, paths.CATALOG, paths.CHECKPOINTS, paths.DATABASE),
     )
+
+
+def _bytes_in(lake: Lake, *places: str) -> int:
+    return sum(info.size for place in places for info in lake.storage.files(place).values())
 
 
 def _families(catalog: Catalog, pending: pl.DataFrame) -> pl.DataFrame:

@@ -117,6 +117,17 @@ def test_a_dry_run_estimates_the_disk_without_weights_or_a_lake(tmp_path, model,
     assert estimate.disk_bytes == pytest.approx(status.tensor_bytes + status.table_bytes, rel=0.2)
 
 
+def test_the_estimate_for_many_small_captures_is_what_status_and_the_disk_then_show(tmp_path, model):
+    options = {"model": model, "family": "logistic-3.9", "realizations": 400, "lengths": 20}
+    estimate = api.ingest(tmp_path, dry_run=True, **options)
+    api.ingest(tmp_path, **options)
+    api.compute(tmp_path)
+    status = api.status(tmp_path)
+    shown = status.tensor_bytes + status.table_bytes + status.catalog_bytes
+    assert shown == pytest.approx(sum(map(len, lakes.contents(tmp_path).values())), rel=0.01)
+    assert estimate.disk_bytes == pytest.approx(shown, rel=0.2)
+
+
 def test_a_run_that_cannot_fit_the_disk_is_refused_at_the_start(tmp_path, model, monkeypatch):
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Usage", "free")(5000))
     with pytest.raises(AttnlakeError, match="the disk has 5 kB free"):

@@ -69,7 +69,14 @@ def test_every_other_format_gives_the_same_records(tmp_path):
     book.save(tmp_path / "p.xlsx")
     documents = [ROWS, {"version": 1, "data": ROWS}, frame.to_dict(as_series=False)]
     files = [saved(tmp_path, json.dumps(each), f"{index}.json") for index, each in enumerate(documents)]
-    for source in (*tmp_path.glob("p.*"), *files, frame, ROWS, saved(tmp_path, delimited("\t"), "tabs.txt")):
+    for source in (
+        *tmp_path.glob("p.*"),
+        *files,
+        frame,
+        frame.lazy(),
+        ROWS,
+        saved(tmp_path, delimited("\t"), "tabs.txt"),
+    ):
         assert_read_rightly(read(source))
     assert texts(read(TEXTS)) == TEXTS
     assert texts(read(saved(tmp_path, json.dumps(ROWS[0]), "one.jsonl"))) == TEXTS[:1]
@@ -84,9 +91,13 @@ def test_every_other_format_gives_the_same_records(tmp_path):
         ("p.csv", "1,One\n0,Two\n", {"header": False, "column": 2}, ["One", "Two"]),
         ("p.csv", "One\nTwo\n", {"header": False}, ["One", "Two"]),
         ("p.txt", '"Text" me, now\n\ntext\n', {}, ['"Text" me, now', "text"]),
+        ("p.txt", "An image, text, or so\nOne, two, three", {}, ["An image, text, or so", "One, two, three"]),
+        ("p.csv", "sentence,rating\nOne,1\nTwo,2\n", {"column": 1}, ["One", "Two"]),
+        ("p.csv", "text,medium\nOne,text\nTwo,film\n", {}, ["One", "Two"]),
+        ("p.csv", "text\nOne\ntext\nTwo\n", {}, ["One", "text", "Two"]),
         ("p.csv", "text\n" + "long " * 40_000, {}, ["long " * 40_000]),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_files_that_are_not_quite_csv_keep_their_text(tmp_path, name, content, options, expected):
     assert texts(read(saved(tmp_path, content, name), **options)) == expected
@@ -96,6 +107,8 @@ def test_files_that_are_not_quite_csv_keep_their_text(tmp_path, name, content, o
     ("name", "content", "options", "message"),
     [
         ("p.csv", "sentence,label\nHi,1\n", {}, "with --column: sentence, label"),
+        ("p.csv", "sentence,medium\nOne,text\nTwo,film\n", {}, "with --column: sentence, medium"),
+        ("p.csv", "messages\n[{'role': 'user'} {'role': 'user'}]\n", {}, "line 2.*not valid JSON"),
         ("p.csv", "Hi there\nYou too\n", {}, "--no-header"),
         ("p.csv", "sentence,label\nHi,1\n", {"column": "sentense"}, "Did you mean 'sentence'"),
         ("p.csv", "text,label\nHi,1\nHi, you,0\n", {}, "Line 3 has 3 cells.*quotation marks"),
@@ -114,6 +127,11 @@ def test_files_that_are_not_quite_csv_keep_their_text(tmp_path, name, content, o
 def test_a_table_that_cannot_be_read_names_the_row_and_the_fix(tmp_path, name, content, options, message):
     with pytest.raises(AttnlakeError, match=message):
         read(saved(tmp_path, content, name), **options)
+
+
+def test_stray_quotation_marks_that_join_tab_separated_rows_are_noted(tmp_path, caplog):
+    read(saved(tmp_path, 'text\tlabel\nOne\t0\n"Hi\t1\n5"\t0\n', "p.tsv"))
+    assert "into one cell at lines 3" in caplog.text
 
 
 def test_several_columns_stay_paired_when_an_empty_cell_is_skipped(tmp_path, caplog):
@@ -143,8 +161,9 @@ def test_messages_are_a_chat_in_json_parquet_and_csv(tmp_path):
     messages = [{"role": "user", "content": "a", "name": "x"}, {"role": "assistant", "content": "b"}]
     pl.DataFrame({"messages": [messages]}).write_parquet(tmp_path / "p.parquet")
     pl.DataFrame({"messages": [json.dumps(messages)]}).write_csv(tmp_path / "p.csv")
+    pl.DataFrame({"prompt": [repr(messages)]}).write_csv(tmp_path / "pandas.csv")
     line = saved(tmp_path, json.dumps({"messages": messages}), "p.jsonl")
-    for source in (tmp_path / "p.parquet", tmp_path / "p.csv", line, [messages]):
+    for source in (tmp_path / "p.parquet", *tmp_path.glob("*.csv"), line, [messages]):
         [sample] = read(source)
         assert (sample.data.messages, sample.data.is_chat) == (tuple(messages), True)
 

@@ -58,6 +58,21 @@ def test_a_second_run_needs_no_tokenizer_and_another_model_needs_no_file(tmp_pat
         api.compute(tmp_path, lengths=3)
 
 
+def test_run_takes_every_prompt_beside_other_families_and_from_the_lake(tmp_path, model):
+    rows = [f"prompt {index}" for index in range(5)]
+    assert api.run(tmp_path, model=model, prompts=rows, family="none", dry_run=True).ingested.keys == 5
+    api.ingest(tmp_path, model=model, prompts=rows)
+    assert api.run(tmp_path, model=model, label="other", family="prompts", dry_run=True).ingested.keys == 5
+
+
+def test_records_that_have_left_the_file_are_named_with_the_way_to_drop_them(tmp_path, caplog):
+    ingest(tmp_path, ROWS)
+    ingest(tmp_path, ROWS, realizations=1)
+    assert "keeps realizations" not in caplog.text
+    ingest(tmp_path, [ROWS[0], ROWS[1] | {"text": ""}, ROWS[2]], unfit="skip")
+    assert "keeps realizations 1, 3 of 'prompts'" in caplog.text
+
+
 def test_lengths_are_added_to_other_families_and_never_to_prompts(lake):
     api.ingest(lake, label="tiny", prompt="the cat sat on the mat")
     api.compute(lake, lengths=5)
