@@ -35,7 +35,7 @@ ONE_ROW = "from layer_diagnostics where family = 'walk-0' and realization = 7 an
 
 def timed(label: str, call: Callable[[], object]) -> None:
     seconds = []
-    for _ in range(3):
+    for _ in range(7):
         start = time.perf_counter()
         call()
         seconds.append(time.perf_counter() - start)
