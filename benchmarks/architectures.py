@@ -52,7 +52,7 @@ def lead_of(views: Any) -> list[int]:
 
 def of_nodes(views: Any, view: str, key: Key) -> pl.DataFrame:
     query = f"from {view} where (model, family, realization, n) = (?, ?, ?, ?) order by node"
-    return views.execute(query, key).pl()
+    return views.sql(query, params=list(key)).pl()
 
 
 def score_error(views: Any, model: Any, key: Key) -> float:
