@@ -23,6 +23,7 @@ import torch
 import transformers
 
 from attnlake import api
+from attnlake.ingest.model.network import Network
 from attnlake.queries import connect
 from attnlake.store import AttnlakeError, Key, Lake
 
@@ -31,11 +32,8 @@ import tiny
 
 FAMILY, LENGTHS, TIMES = "logistic-3.9", (13, 40), (2, 18)
 OPTIONS = {"family": FAMILY, "realizations": 1, "lengths": LENGTHS, "forecast": TIMES, "device": "cpu"}
-PROMPTS = [
-    "Short.",
-    "One of a middling length, here.",
-    "And one that goes on, and on, past every window. " * 2,
-]
+PROMPTS = [(f"{length} goes on, and on, past every window. " * 3)[:length] for length in (61, 72, 85, 100)]
+"""Alike enough in length to share a batch."""
 UNSAVEABLE = {"emu3", "mllama"}
 """transformers cannot load what their causal-LM classes save, so they go in as loaded models."""
 
@@ -122,7 +120,8 @@ def judge(kind: str, folder: Path) -> tuple[str, str]:
         source = {"model": model, "tokenizer": tiny.tokenizer(), "device": None}
     try:
         api.ingest(lake, label="m", bos="always", **OPTIONS | source)
-        with mock.patch.object(logging.getLogger("attnlake"), "info") as notes:
+        stock = Network.observe_to_the_head
+        with mock.patch.object(Network, "observe_to_the_head", autospec=True, side_effect=stock) as passes:
             api.ingest(lake, label="m", prompts=PROMPTS, **{"device": "cpu"} | source)
     except AttnlakeError as error:
         return "refused" if kind in str(error) else "UNNAMED", str(error).replace(f"{folder}/", "")
@@ -132,7 +131,8 @@ def judge(kind: str, folder: Path) -> tuple[str, str]:
         logs = [forecast_error(views, model, t) for t in TIMES]
         logs += [score_error(views, model, key) for key in keys if key.family != FAMILY]
         path = views.sql("select distinct attention_path from captures").pl().item()
-    batching = "one prompt at a time" if "one prompt at a time" in str(notes.call_args_list) else "in batches"
+    is_batched = any(len(call.args[1]) == len(PROMPTS) for call in passes.call_args_list)
+    batching = "in batches" if is_batched else "one prompt at a time"
     outcome = (
         f"matches on the {path} path, {batching}" if attention < 1e-4 and np.max(logs) < 2e-3 else "WRONG"
     )
