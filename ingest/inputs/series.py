@@ -170,7 +170,7 @@ def _constants(table: Grid, chosen: list[int], members: Indices, options: Series
         if index not in chosen and all(column[row] == first for row in members):
             value = int(first) if isinstance(first, float) and first.is_integer() else first
             found += filter(None, fields_of(table.names[index], [value], table.delimiter, options["decimal"]))
-    return tuple(found)
+    return tuple(sorted(found, key=lambda each: each.field))
 
 
 def _groups(table: Grid, name: str | None) -> dict[str, Indices]:

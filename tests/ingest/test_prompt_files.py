@@ -189,6 +189,6 @@ def test_a_series_record_has_its_groups_id_and_constant_columns(tmp_path):
     )
     samples = read_series(read_step({"series": file, "column": "y", "group": "id"}).options)
     assert [sample.fields for sample in samples] == [
-        (("id", "7", 7), ("site", "north", None), ("dose", "0.5", 0.5)),
+        (("dose", "0.5", 0.5), ("id", "7", 7), ("site", "north", None)),
         (("id", "8", 8), ("site", "south", None)),
     ]
