@@ -80,10 +80,8 @@ class Snapshot:
     def complete(self) -> duckdb.DuckDBPyConnection:
         """Make everything, with its comments."""
         if not self._is_complete:
-            for name in self._tables:
-                self._make(name)
             self._maker.begin()
-            for name in self._views:
+            for name in (*self._tables, *self._views):
                 self._make(name)
             schema.comment(self._maker, self._stored.user_tables)
             self._maker.commit()
