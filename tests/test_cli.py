@@ -94,6 +94,8 @@ def test_help_lists_the_options_by_concern(cli):
     assert list(flags) == [
         "The model",
         "The inputs",
+        "Reading your table",
+        "Your own prompts",
         "Your own series",
         "Your own text",
         "What is kept",

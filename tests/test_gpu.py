@@ -62,8 +62,9 @@ def test_a_model_spread_over_two_gpus_captures_and_forecasts(tmp_path, monkeypat
 @pytest.mark.parametrize("kind", ["llama", "gemma2", "bloom"])
 def test_batched_prompts_and_their_scores_equal_those_on_the_cpu(tmp_path, kind):
     model, found = tiny.save(tmp_path / "model", kind), []
+    prompts = ["a b " * 7, "the cat sat " * 4, "x y z " * 9]  # Alike enough in length to share a batch.
     for device in (DEVICE, "cpu"):
-        api.ingest(tmp_path / device, model=model, prompts=["ab", "the cat sat", "x y z " * 9], device=device)
+        api.ingest(tmp_path / device, model=model, prompts=prompts, device=device)
         api.compute(tmp_path / device)
         found.append(api.sql(tmp_path / device, "from diagnostics natural join scores order by all"))
     assert_frame_equal(*found, abs_tol=1e-4, rel_tol=1e-4)

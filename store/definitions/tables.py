@@ -145,7 +145,11 @@ PROMPTS = define(
     Table(
         "prompts",
         Owner.SOURCE,
-        {**_CHARACTERS, "messages": Column(TEXT), "is_chat": Column(BOOLEAN)},
+        {
+            **_CHARACTERS,
+            "messages": Column(TEXT, "The prompt and its response, or the whole chat, as JSON."),
+            "is_chat": Column(BOOLEAN, "Whether the model's chat template is applied to them."),
+        },
         covers=None,
     )
 )

@@ -31,7 +31,7 @@ def test_a_kernel_that_goes_wrong_beyond_the_probe_is_found(model, monkeypatch):
     stock = attention.Scores.__init__
 
     def wrong(self, query, *others):
-        stock(self, query * (1.2 if query.shape[1] > 150 else 1), *others)
+        stock(self, query * (1.2 if query.shape[2] > 150 else 1), *others)
 
     monkeypatch.setattr(attention.Scores, "__init__", wrong)
     assert failures(model=model) == ["attention", "prefixes"]

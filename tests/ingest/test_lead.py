@@ -8,7 +8,7 @@ import pytest
 import lakes
 import tiny
 from attnlake import api
-from attnlake.ingest import lead, tasks
+from attnlake.ingest import capturing, lead
 from attnlake.store import AttnlakeError, Lake, NameTakenError
 
 ONE = {"label": "m", "family": "logistic-3.9", "realizations": 1, "lengths": 60}
@@ -128,14 +128,14 @@ def test_every_step_of_a_study_gets_the_probed_lead(tmp_path, late):
 
 
 def test_a_shard_that_chose_otherwise_adopts_the_lead_that_was_bound_first(tmp_path, late, monkeypatch):
-    options, run_captures = ONE | {"model": late, "realizations": 2}, tasks.run_captures
+    options, run_captures = ONE | {"model": late, "realizations": 2}, capturing.run_captures
 
     def overtaken(lake, *work):
-        monkeypatch.setattr(tasks, "run_captures", run_captures)
+        monkeypatch.setattr(capturing, "run_captures", run_captures)
         api.ingest(tmp_path, shard="0/2", bos="always", **options)
         return run_captures(lake, *work)
 
-    monkeypatch.setattr(tasks, "run_captures", overtaken)
+    monkeypatch.setattr(capturing, "run_captures", overtaken)
     api.ingest(tmp_path, shard="1/2", **options)
     assert [capture.lead for capture in Lake(tmp_path).catalog().captures] == [(0,), (0,)]
 

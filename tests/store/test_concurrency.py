@@ -6,7 +6,7 @@ import lakes
 import tiny
 from attnlake import api
 from attnlake.compute import job, lengths
-from attnlake.ingest import assignment, tasks
+from attnlake.ingest import assignment, capturing
 from attnlake.ingest.inputs import families, gather
 from attnlake.queries import stored
 from attnlake.store import Lake, batch
@@ -55,20 +55,20 @@ def test_a_reader_keeps_working_while_its_tables_are_replaced(lake):
 def test_the_loser_of_a_race_to_generate_states_adopts_the_winners(tmp_path, model, monkeypatch):
     options, run_captures, generate = (
         {"model": model, "family": "lorenz", "realizations": 1},
-        tasks.run_captures,
+        capturing.run_captures,
         families.generate,
     )
 
     def overtaken(lake, *work):
         with monkeypatch.context() as other_cpu:
-            monkeypatch.setattr(tasks, "run_captures", run_captures)
+            monkeypatch.setattr(capturing, "run_captures", run_captures)
             other_cpu.setattr(
                 families, "generate", lambda *a: generate(*a).with_data(np.full((1000, 1), 123))
             )
             api.ingest(tmp_path, lengths=4, **options)
         return run_captures(lake, *work)
 
-    monkeypatch.setattr(tasks, "run_captures", overtaken)
+    monkeypatch.setattr(capturing, "run_captures", overtaken)
     api.ingest(tmp_path, lengths=10, **options)
     assert api.sql(
         tmp_path, "select n, list(distinct state) from nodes where kind = 'number' group by n order by n"
@@ -139,7 +139,8 @@ def test_added_lengths_do_not_outlive_their_series(tmp_path, model, monkeypatch)
 
 
 @pytest.mark.parametrize(
-    ("owner", "name"), [(assignment, "stored_prompts"), (gather, "_realizations"), (tasks, "run_captures")]
+    ("owner", "name"),
+    [(assignment, "stored_prompts"), (gather, "_realizations"), (capturing, "run_captures")],
 )
 def test_a_restore_beside_a_removal_finds_no_damage(lake, clean, model, monkeypatch, owner, name):
     api.prune(lake)
