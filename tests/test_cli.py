@@ -103,7 +103,7 @@ def test_help_lists_the_options_by_concern(cli):
     ]
     assert flags["Your own text"] == ["--text", "--clean"]
     assert flags["The job"] == ["--lake", "--dry-run", "--scheduler", "--shard"]
-    assert "[default: 3]" in sections["The inputs"]
+    assert "[default: 3, or every prompt]" in " ".join(sections["The inputs"].split())
 
 
 def test_a_dry_run_of_a_whole_study_writes_nothing(lake, model, tmp_path):
