@@ -4,10 +4,11 @@ import gc
 import itertools
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
-import time
+import timeit
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -29,17 +30,14 @@ import made_up
 
 LAYERS = 28
 SCALARS = ("fiedler", "hfer", "spectral_entropy", "effective_support")
-SCALARS += ("gini", "sink_mass", "positional_hfer", "positional_support", "hub_share")
+SCALARS += ("gini", "sink_mass", "positional_hfer", "positional_support")
 ONE_ROW = "from layer_diagnostics where family = 'walk-0' and realization = 7 and layer = 1"
 
 
-def timed(label: str, call: Callable[[], object]) -> None:
-    seconds = []
-    for _ in range(7):
-        start = time.perf_counter()
-        call()
-        seconds.append(time.perf_counter() - start)
-    click.echo(f"{label}: {np.median(seconds):.2f} s")
+def timed(label: str, *calls: Callable[[], object]) -> None:
+    """The calls take turns, so that a shared machine's slow spells fall on all alike."""
+    rounds = [[timeit.timeit(call, "gc.enable()", number=1) for call in calls] for _ in range(7)]
+    click.echo(f"{label}: {', '.join(f'{seconds:.2f} s' for seconds in np.median(rounds, axis=0))}")
 
 
 def attnlake(*arguments: object) -> int:
@@ -64,7 +62,8 @@ def random_tables(rng: np.random.Generator, lengths: Iterable[int], layers: int)
             "energy_shares": values[:100] / n,
         }
         scalars = dict(zip(SCALARS, rng.random(len(SCALARS)), strict=True))
-        rows.append({"n": n, "layer": layer, "total_energy": n / 2, "hub_node": 1, **lists, **scalars})
+        scalars |= {"total_energy": n / 2, "hub_share": 0.03, "hub_node": 1}
+        rows.append({"n": n, "layer": layer, **lists, **scalars})
     in_every_layer = dict.fromkeys(["diagnostics", "modes", "baselines", "hubs"], rows)
     return in_every_layer | {"svd": rows[layers - 1 :: layers]}
 
@@ -129,31 +128,30 @@ def growth() -> None:
     import tiny
 
     with tempfile.TemporaryDirectory() as folder:
-        lake, model = Path(folder, "lake"), tiny.save(Path(folder, "model"))
+        lakes, model = [Path(folder, "small"), Path(folder, "large")], tiny.save(Path(folder, "model"))
         seeds = itertools.count()
 
-        def add(count: int, seed: int | None = None) -> None:
+        def add(lake: Path, count: int, seed: int | None = None) -> None:
             seed = next(seeds) if seed is None else seed
             series = np.random.default_rng(seed).random(10 * count)
             options = {"name": f"walk-{seed}", "window": 10, "realizations": count, "lengths": 20}
             api.ingest(lake, model=model, series=series, **options)
             api.compute(lake)
 
-        for thousands in (1, 9):
-            for _ in range(thousands - 1):
-                add(1000)
-            start = time.perf_counter()
-            add(1000)
-            each = (time.perf_counter() - start) / 1000
-            captures = api.status(lake).captures
+        add(lakes[0], 1000)
+        shutil.copytree(*lakes)
+        seconds = [timeit.timeit(partial(add, lakes[1], 1000), "gc.enable()", number=1) for _ in range(9)]
+        click.echo(f"seconds for each further 1,000: {np.round(seconds).tolist()}")
+        for lake in lakes:
             files = sum(len(names) for _, _, names in os.walk(lake))
-            click.echo(f"{captures:,} captures in {files:,} files")
-            click.echo(f"  ingest and compute, for each of 1,000 added: {1000 * each:.1f} ms")
-            gc.freeze()  # A command with nothing to do has no torch heap for the collector to walk.
-            timed("  ingest and compute of one more", partial(add, 1))
-            timed("  the same with nothing to do", partial(add, 1, seed=1))
-            timed("  attnlake sql, one row", partial(attnlake, "sql", ONE_ROW, "--lake", lake))
-            timed("  attnlake status", partial(attnlake, "status", "--lake", lake))
+            click.echo(f"{api.status(lake).captures:,} captures in {files:,} files")
+        gc.freeze()  # A command with nothing to do has no torch heap for the collector to walk.
+        timed("ingest and compute of one more", *(partial(add, lake, 1) for lake in lakes))
+        timed("the same with nothing to do", *(partial(add, lake, 1, seed=0) for lake in lakes))
+        for arguments in (["sql", ONE_ROW], ["status"]):
+            timed(
+                f"attnlake {arguments[0]}", *(partial(attnlake, *arguments, "--lake", lake) for lake in lakes)
+            )
 
 
 @main.command()

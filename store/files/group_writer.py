@@ -1,5 +1,6 @@
 """Writing a Zarr group, a layer at a time."""
 
+import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -19,7 +20,10 @@ from attnlake.store.files.storage import Storage
 
 _CHUNK_BYTES = 2**16
 """Smaller slabs share a chunk, since Zarr takes as long over a chunk as over this many bytes."""
-_SHARD_BYTES = 2**25
+_SHARD_BYTES = 2**24
+"""A shard waits in memory until it is whole, and Zarr then makes several copies of it."""
+
+_one_shard_at_a_time = threading.Lock()
 
 
 class GroupWriter:
@@ -115,7 +119,9 @@ class _Stack:
         self._waiting[self._filled][tuple(map(slice, values.shape))] = values
         self._filled += 1
         if self._filled == len(self._waiting):
-            self._array[self._done : self._done + self._filled] = self._waiting
+            # Encoding its chunks in turn saves copies. The lock is for Zarr's settings, which are global.
+            with _one_shard_at_a_time, zarr.config.set({"async.concurrency": 1}):
+                self._array[self._done : self._done + self._filled] = self._waiting
             self._done += self._filled
             self._start_file()
 

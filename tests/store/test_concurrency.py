@@ -6,7 +6,7 @@ import lakes
 import tiny
 from attnlake import api
 from attnlake.compute import job, lengths
-from attnlake.ingest import assignment, capturing
+from attnlake.ingest import assignment, capturing, tasks
 from attnlake.ingest.inputs import families, gather
 from attnlake.queries import stored
 from attnlake.store import Lake, batch
@@ -95,7 +95,7 @@ def test_forecasts_do_not_outlive_the_series_they_were_made_from(tmp_path, model
         api.prune(tmp_path, family="x", remove=True)
         api.ingest(tmp_path, model=model, series=[9, 8, 7, 0], **X)
 
-    before_first(monkeypatch, capturing, "run_forecast", swap)
+    before_first(monkeypatch, tasks, "run_forecast", swap)
     api.ingest(tmp_path, model=model, series=[0, 1, 2, 9], forecast=2, **X)
     assert api.sql(tmp_path, "from extrapolation").is_empty()
     assert "Left out the results of x, realization 0" in caplog.text
