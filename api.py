@@ -20,7 +20,7 @@ import polars as pl
 
 from attnlake.compute.runners import WHOLE_JOB, Progress, Shard, TaskRunner, local, remote
 from attnlake.ingest.numbers import MOST_REALIZATIONS, Numbers, parse_lengths, parse_numbers
-from attnlake.ingest.options import ModelOptions, Options
+from attnlake.ingest.options import ModelOptions, Options, listed
 from attnlake.queries import connect, results
 from attnlake.queries import schema as views
 from attnlake.queries.connection import refresh
@@ -133,7 +133,8 @@ def compute(
     lake: Lake | Location,
     *,
     lengths: Numbers | None = None,
-    graph: str | None = None,
+    graph: Names = None,
+    svd: bool = False,
     recompute: bool = False,
     device: str = "cpu",
     workers: int | None = None,
@@ -141,12 +142,15 @@ def compute(
     shard: str | None = None,
     progress: Progress | None = None,
 ) -> "Computed":
-    """Compute every pending table from the stored tensors. `lengths` first adds keys at other n."""
+    """Compute every pending table from the stored tensors. `lengths` first adds keys at other n.
+
+    `graph` names variants of the graph to compute too, and `svd` adds every layer's singular values.
+    """
     from attnlake.compute import job
     from attnlake.compute.analyses import analyses
     from attnlake.compute.lengths import add_lengths
 
-    chosen, share = analyses(graph, device), Shard.parse(shard)
+    chosen, share = analyses(listed(graph or ()), device, svd), Shard.parse(shard)
     with _writing(_open(lake), progress) as lake, _runner(scheduler, workers, progress, share) as runner:
         if lengths is not None:
             lake.despite_others(partial(add_lengths, lake, parse_lengths(lengths)))
@@ -166,6 +170,7 @@ def map_layers(
     realization: Numbers | None = None,
     lengths: Numbers | None = None,
     layers: Numbers | None = None,
+    heads: bool = False,
     replace: bool = False,
     version: str | None = None,
     workers: int | None = None,
@@ -177,6 +182,7 @@ def map_layers(
     It returns a number, which becomes the column `value`, or a dict of numbers. It is called from several
     threads unless `workers` is 1. Calling again does only what is missing; `replace` starts afresh,
     and leaves the old table unless it succeeds.
+    With `heads` it is called for each head, with that head's attention, and the view has a column `head`.
     The name is bound to the function's code and settings, or else to the `version` that you give it.
     """
     from attnlake.compute import user
@@ -186,7 +192,7 @@ def map_layers(
     table, selection = user.table_called(name), _selection(model, family, realization, lengths)
     chosen = () if layers is None else parse_numbers(layers, "layers", least=1)
     with _writing(_open(lake), progress) as lake, _runner(scheduler, workers, progress) as runner:
-        return user.map_layers(lake, table, function, selection, chosen, version, replace, runner)
+        return user.map_layers(lake, table, function, selection, chosen, heads, version, replace, runner)
 
 
 def snapshot(lake: Lake | Location) -> Snapshot:

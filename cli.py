@@ -90,6 +90,15 @@ def _flags(names: Iterable[str]) -> Callable[[_Command], _Command]:
     return _options(*(_flag_of(DECLARED[name]) for name in names if DECLARED[name].option.has_flag))
 
 
+class _SomeOf(click.Choice[str]):
+    """One choice, or several with commas between them."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        for part in value.split(","):
+            super().convert(part.strip(), param, ctx)
+        return str(value)
+
+
 class _ByConcern(click.Command):
     """Lists an ingest's options under the concerns that declare them."""
 
@@ -126,6 +135,14 @@ _KEY_FILTERS = _options(
     _FILTERS,
     click.option("--realization", help="Only these realizations: 0,2 or 5:19."),
     click.option("--lengths", help="Only these n."),
+)
+_EXTRA_TABLES = _options(
+    _repeatable(
+        "--graph",
+        type=_SomeOf([*(variant.name for variant in VARIANTS), "all"]),
+        help="Also these variants of the graph or the signal: a,b.",
+    ),
+    click.option("--svd", is_flag=True, help="Also the singular values of every layer's hidden states."),
 )
 _INGEST = _options(
     _flags(DECLARED),
@@ -287,14 +304,15 @@ def ingest(
 @main.command()
 @_LAKE
 @click.option("--lengths", help="Also these n, wherever the captures cover them.")
-@_choice("--graph", [variant.name for variant in VARIANTS], "Also this variant of the graph.")
+@_EXTRA_TABLES
 @click.option("--recompute", is_flag=True, help="Replace the tables that are there.")
 @click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:INDEX.")
 @_options(_WORKERS, _SCHEDULER, _SHARD)
 def compute(
     lake: str,
     lengths: str | None,
-    graph: str | None,
+    graph: Sequence[str] | None,
+    svd: bool,
     recompute: bool,
     device: str,
     workers: int | None,
@@ -309,6 +327,7 @@ def compute(
             lake,
             lengths=lengths,
             graph=graph,
+            svd=svd,
             recompute=recompute,
             device=device,
             workers=workers,

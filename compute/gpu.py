@@ -7,7 +7,9 @@ from attnlake.store.definitions.arrays import Array
 from attnlake.store.errors import AttnlakeError
 
 
-def eigensolve(weights: Array, signal: Array, device: str) -> tuple[Array, Array, Array]:
+def eigensolve(
+    weights: Array, signal: Array, device: str, laplacian: graph.Laplacian = graph.laplacian
+) -> tuple[Array, Array, Array]:
     """The Laplacian's eigenvalues, the modal energies, and the low normalized spectrum."""
     if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
         raise AttnlakeError(f"PyTorch finds no {device} device here. Pass --device cpu, or leave it out.")
@@ -17,12 +19,12 @@ def eigensolve(weights: Array, signal: Array, device: str) -> tuple[Array, Array
         return torch.tensor(array, device=device).double()
 
     try:
-        values, basis = torch.linalg.eigh(load(graph.laplacian(weights)))
+        values, basis = torch.linalg.eigh(load(laplacian(weights)))
         low = (
             1 - torch.linalg.eigvalsh(load(graph.normalized_adjacency(weights))).flip(0)[: spectra.LOW_MODES]
         )
     except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
-        return *spectra.dense_modal_spectrum(weights, signal), spectra.low_spectrum(weights)
+        return *spectra.dense_modal_spectrum(weights, signal, laplacian), spectra.low_spectrum(weights)
     energies = (basis.T @ load(signal)).square().sum(1)
     results = [result.float().cpu().numpy() for result in (values.clamp(min=0), energies, low.clamp(0, 2))]
     return results[0], results[1], results[2]

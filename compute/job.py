@@ -5,7 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from attnlake.compute.analyses import Analysis, Row, pending
+from attnlake.compute.analyses import Analysis, pending
+from attnlake.compute.measures import Row
 from attnlake.store.batch import Batch
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
@@ -71,7 +72,7 @@ class _Measure:
     lengths: tuple[int, ...]
 
     def rows(self, layer: Layer) -> list[Row]:
-        declared = Layer(layer.number, {a: values for a, values in layer.arrays.items() if a in self.reads})
+        declared = layer.only(self.reads)
         return [
             {"n": n, "layer": layer.number, **row}
             for n in self.lengths
@@ -207,4 +208,6 @@ def _parts(work: _Work, results: dict[int, list[Row]], replace: bool) -> Iterato
         version = analysis.version_for(work.capture)
         rows = sorted(results.get(index, []), key=lambda row: (row["n"], row["layer"]))
         for table in analysis.tables:
-            yield NewPart(table, work.capture.id, table.frame(rows), lengths, version, replace=replace)
+            yield NewPart(
+                table, work.capture.id, table.frame(rows), lengths, version, analysis.detail, replace
+            )

@@ -10,14 +10,17 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+import polars as pl
 
-from attnlake.compute.analyses import Analysis, Row
+from attnlake.compute.analyses import Analysis
 from attnlake.compute.fingerprint import fingerprint
 from attnlake.compute.job import Computed, compute
+from attnlake.compute.measures import Row
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import columns
-from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, Array, Layer
+from attnlake.store.definitions.arrays import ATTENTION, HEAD_ATTENTION, HIDDEN, Array, Layer
+from attnlake.store.definitions.records import Capture
 from attnlake.store.definitions.tables import Table, user_table
 from attnlake.store.errors import AttnlakeError, abridge
 from attnlake.store.files.parts import PART_COLUMN, read_parts
@@ -40,6 +43,7 @@ def map_layers(
     function: Function,
     selection: Selection,
     layers: tuple[int, ...],
+    heads: bool,
     version: str | None,
     replace: bool,
     runner: Runner,
@@ -47,12 +51,22 @@ def map_layers(
     """The table is bound to the function, or to the `version` that stands for it, so its rows are alike."""
     catalog = lake.catalog()
     _check_choice(catalog, selection, layers)
+    if heads:
+        _check_heads(catalog, selection)
+        table = dataclasses.replace(table, columns={**table.columns, **columns.HEAD})
+
+    def layers_of(capture: Capture) -> tuple[int, ...]:
+        if heads and HEAD_ATTENTION not in capture.arrays:
+            return ()
+        return tuple(layer for layer in capture.layers if not layers or layer in layers)
+
+    extent = (layers, "heads") if heads else (layers,)
     analysis = Analysis(
         (table,),
-        (ATTENTION, HIDDEN),
-        functools.partial(_measure, function),
-        digest(version, layers) if version else _FINGERPRINTED + digest(fingerprint(function), layers),
-        layers=lambda capture: tuple(layer for layer in capture.layers if not layers or layer in layers),
+        (HEAD_ATTENTION if heads else ATTENTION, HIDDEN),
+        functools.partial(_measure_heads if heads else _measure, function),
+        digest(version, *extent) if version else _FINGERPRINTED + digest(fingerprint(function), *extent),
+        layers=layers_of,
     )
     bound = catalog.function_of(table)
     if bound and bound != analysis.version and not replace:
@@ -83,15 +97,30 @@ def _check_choice(catalog: Catalog, selection: Selection, layers: tuple[int, ...
         log.warning("Layer %s was not captured, and is left out.", abridge(unknown))
 
 
+def _check_heads(catalog: Catalog, selection: Selection) -> None:
+    keys = selection.rows(catalog)
+    having = catalog.captures.frame.filter(pl.col("optional").list.contains(HEAD_ATTENTION.name))
+    lacking = keys.join(having, on="capture_id", how="anti")
+    if lacking.height:
+        families = abridge(sorted(set(lacking["family"])))
+        message = f"{lacking.height:,} keys ({families}) have no single heads. Ingest them with --heads full."
+        if lacking.height == keys.height:
+            raise AttnlakeError(message)
+        log.warning(message)
+
+
 def _continues(lake: Lake, catalog: Catalog, analysis: Analysis, by_results: bool) -> bool:
-    """Whether a sample of the stored parts has the analysis's layers and, if asked, its very numbers."""
+    """Whether a sample of the stored parts has the analysis's rows and, if asked, its very numbers."""
     shelf = catalog.parts(analysis.tables[0].name)
     usable = catalog.captures.frame.drop_nulls("folder") if by_results else catalog.captures.frame
     rows = shelf.frame.join(usable, on="capture_id", how="semi", maintain_order="left")
     parts = shelf.records(rows.gather_every(1 + rows.height // _SAMPLE))
     for part, stored in read_parts(lake.storage, parts):
         capture = catalog.captures[part.slot.owner]
-        if set(stored["layer"]) != set(analysis.layers(capture)):
+        has_heads = stored.schema.get("head") == columns.INTEGER
+        if set(stored["layer"]) != set(analysis.layers(capture)) or has_heads != (
+            HEAD_ATTENTION in analysis.reads
+        ):
             return False
         longest = stored.filter(n=max(part.covers)).drop("capture_id").to_dicts()
         for row in longest[:: 1 + len(longest) // 4] if by_results else ():
@@ -107,11 +136,22 @@ def _is_same(ours: float | None, theirs: float | None) -> bool:
 
 
 def _measure(function: Function, layer: Layer) -> list[Row]:
+    return [_call(function, layer.attention, layer.hidden, _TAKEN_COLUMNS)]
+
+
+def _measure_heads(function: Function, layer: Layer) -> list[Row]:
+    return [
+        {"head": head, **_call(function, attention, layer.hidden, {*_TAKEN_COLUMNS, *columns.HEAD})}
+        for head, attention in enumerate(layer.arrays[HEAD_ATTENTION], 1)
+    ]
+
+
+def _call(function: Function, attention: Array, hidden: Array, taken: set[str]) -> Row:
     # Copies: the arrays are views of ones that the other lengths share.
-    result = function(layer.attention.copy(), layer.hidden.copy())
+    result = function(attention.copy(), hidden.copy())
     row: dict[str, float | None] = {}
     for column, value in (result if isinstance(result, Mapping) else {"value": result}).items():
-        if not isinstance(column, str) or column.lower() in _TAKEN_COLUMNS | {other.lower() for other in row}:
+        if not isinstance(column, str) or column.lower() in taken | {other.lower() for other in row}:
             raise AttnlakeError(
                 f"The function returned a column named {column!r}, which is taken. Rename it."
             )
@@ -122,4 +162,4 @@ def _measure(function: Function, layer: Layer) -> list[Row]:
                 "of numbers."
             )
         row[column] = None if value is None or np.isnan(float(value)) else float(value)
-    return [row]
+    return row

@@ -74,7 +74,9 @@ class Assignment:
         def is_needed(entry: Entry) -> bool:
             if self._step.options["restore"] or not entry.pruned:
                 return True
-            return entry.key.n not in finished(self._catalog, self._catalog.captures[entry.capture])
+            capture = self._catalog.captures[entry.capture]
+            is_finished = entry.key.n in finished(self._catalog, capture)
+            return not (is_finished and self._step.demanded_arrays <= capture.arrays)
 
         self._served |= present
         needed = {entry: sample for entry, sample in present.items() if is_needed(entry)}
@@ -156,9 +158,11 @@ class Assignment:
     ) -> None:
         subject = self._subject
         model, shape = subject.model, subject.architecture
-        itemsize = 2 if model.precision == "half" else 4
-        in_layer = sum(array.bytes_in_layer(prompt.n, shape.width, itemsize) for array in arrays)
-        size = len(model.layers or shape.attention_layers) * in_layer
+        size = sum(
+            array.bytes_in_layer(prompt.n, shape.width, shape.heads[layer - 1], model.precision)
+            for layer in model.layers or shape.attention_layers
+            for array in arrays
+        )
         self.tasks[capture_id] = CaptureTask(
             subject.runtime, capture_id, key, prompt, serves_prefixes, arrays, size, self._new_binding()
         )

@@ -14,6 +14,7 @@ from attnlake.store.definitions import kinds, tables
 from attnlake.store.definitions.arrays import Layer
 from attnlake.store.definitions.records import Capture, Provenance, Tensors
 from attnlake.store.draft import Draft, drafting
+from attnlake.store.errors import AttnlakeError, abridge
 from attnlake.store.files.parts import NewPart
 from attnlake.store.files.sizes import GROUP_BYTES, GROUP_CAPTURES, SMALL_CAPTURE
 from attnlake.store.lake import Lake
@@ -75,6 +76,7 @@ class _Passes:
         folder, lengths = draft.tensor_folder(tasks[0].first_key), [task.prompt.n for task in tasks]
         with holding(self._runtime) as held:
             layers = choose_layers(self._model, held.probe.layers)
+            _check_heads(tasks[0], [held.probe.heads[layer] for layer in layers])
             with GroupWriter(lake.storage, folder, layers, lengths) as writer:
                 write = partial(writer.write, precision=self._model.precision)
                 provenances = [_provenance(held, each) for each in self._run(held, tasks, layers, write)]
@@ -102,6 +104,14 @@ class _Passes:
                     self.parts.append(NewPart(tables.NODE_SCORES, task.id, frame))
                 self._advance()
                 yield captured
+
+
+def _check_heads(task: CaptureTask, counts: list[int]) -> None:
+    if len(set(counts)) > 1 and any("head" in array.axes for array in task.arrays):
+        raise AttnlakeError(
+            f"The layers of {task.runtime.name} differ in their number of heads ({abridge(counts, 40)}). "
+            "For --heads, choose --layers that have equally many, under a --label of their own."
+        )
 
 
 def _batches(tasks: list[CaptureTask], held: Held, scored: bool) -> Iterator[list[CaptureTask]]:

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from attnlake.ingest.capturing import BATCH_TOKENS
 from attnlake.ingest.plan import Plan
 from attnlake.store.definitions import kinds
+from attnlake.store.definitions.arrays import HEAD_ATTENTION
 from attnlake.store.errors import AttnlakeError, format_bytes
 from attnlake.store.lake import Lake
 
 _LIBRARIES = 600 * 10**6
 """What Python, torch and the rest take before any model is loaded."""
-_STATE_BYTES, _NODE_BYTES, _MODE_BYTES, _GRAPH_BYTES = 2, 16, 8, 130
+_STATE_BYTES, _NODE_BYTES, _MODE_BYTES, _GRAPH_BYTES, _HEAD_BYTES = 2, 16, 8, 130, 40
 """In the tables."""
 _KEY_BYTES, _CAPTURE_BYTES = 150, 3000
 """In the catalog."""
@@ -20,6 +21,8 @@ _LIVE_STATES = 24
 _LIVE_BLOCKS = 7
 """Float32 arrays the size of a block of rows: logits, weights, their renormalised and pooled forms, and
 the sort, whose indices count twice."""
+_LIVE_HEADS = 4
+"""Copies of all a layer's heads: one being made, and one on its way to the disk in three forms."""
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,9 @@ def _disk(plan: Plan) -> dict[object, int]:
     sizes: dict[object, int] = {}
     for task in plan.captures:
         sizes[task.id] = task.size + _NODE_BYTES * task.prompt.n + _CAPTURE_BYTES
+        head_arrays = sum("head" in array.axes for array in task.arrays)
+        for entry in (*task.binding.entries, *task.binding.kept):
+            sizes[task.id, entry.key.n, "heads"] = head_arrays * layers * max(shape.heads) * _HEAD_BYTES
     for entry in plan.new_entries:
         sizes[entry.capture, entry.key.n] = layers * (_MODE_BYTES * entry.key.n + _GRAPH_BYTES)
         sizes[entry.key] = _KEY_BYTES
@@ -108,6 +114,9 @@ def _memory(plan: Plan) -> int:
     tokens, heads = len(prompt.ids), shape.heads_per_key
     block = heads * tokens * min(tokens, block_rows(heads, tokens, on_cpu=subject.device == "cpu"))
     pooling = 4 * _LIVE_BLOCKS * block + 12 * prompt.n**2
+    if any(HEAD_ATTENTION in task.arrays for task in plan.captures):
+        pooling += 4 * _LIVE_HEADS * max(shape.heads) * prompt.n**2
+        waiting += 4 * batch * min(prompt.n, batch) * sum(shape.heads)
     return (
         _LIBRARIES + subject.parameters * width + _LIVE_STATES * states + cache + pooling + waiting + logits
     )

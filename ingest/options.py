@@ -129,6 +129,10 @@ class CaptureOptions(TypedDict, total=False):
     pool: Annotated[Pool | None, Option("How a number's tokens become a node.", otherwise="last")]
     precision: Annotated[Precision | None, Option("How tensors are stored.", otherwise="as the model ran")]
     gini: Annotated[bool | None, Option("Skip Gini for speed, or capture again what lacks it.")]
+    heads: Annotated[
+        Literal["none", "stats", "full"] | None,
+        Option("Keep each head's statistics, or its whole attention too.", otherwise="none"),
+    ]
     score: Annotated[bool | None, Option("Keep each node's log-probability.", otherwise="for prompts only")]
     forecast: Annotated[
         Numbers,

@@ -40,8 +40,7 @@ class Prompt:
     def of(cls, capture: Capture, nodes: pl.DataFrame) -> "Prompt":
         tokens = np.concatenate(nodes["tokens"].to_list()).astype(np.int64)
         ends = nodes["tokens"].list.len().cum_sum().to_numpy().astype(np.int64)
-        response = range(capture.response[0] - 1, capture.response[1]) if capture.response else range(0)
-        return cls(capture.lead, tokens, ends, tuple(nodes["text"]), capture.channels, response)
+        return cls(capture.lead, tokens, ends, tuple(nodes["text"]), capture.channels, capture.response_nodes)
 
     @property
     def n(self) -> int:
@@ -75,6 +74,14 @@ class Prompt:
                 running.update(b"response")
             ids.append(running.hexdigest()[:20])
         return ids
+
+    @property
+    def likeness(self) -> NDArray[np.int64]:
+        """Equal for nodes that are alike: the same token, the same number, or the separators after it."""
+        if self.channels == kinds.NO_CHANNELS:
+            return self.tokens
+        numbers = np.array(self.labels[::2], np.int64).repeat(2)[: self.n]
+        return 2 * numbers + np.arange(self.n) % 2
 
     @property
     def groups(self) -> list[list[int]]:

@@ -26,13 +26,18 @@ class Step:
     @property
     def demanded_arrays(self) -> frozenset[LayerArray]:
         """A stored capture that lacks one of these is made again."""
-        return required_arrays() | {array for array in optional_arrays() if self.options.get(array.name)}
+        return required_arrays() | {
+            array for array in optional_arrays() if self._choice(array) in array.choices
+        }
 
     @property
     def arrays(self) -> frozenset[LayerArray]:
         """Those that a new capture gets."""
-        left_open = [array for array in optional_arrays() if self.options.get(array.name) is None]
+        left_open = [array for array in optional_arrays() if self._choice(array) is None]
         return self.demanded_arrays | {array for array in left_open if array.by_default}
+
+    def _choice(self, array: LayerArray) -> object:
+        return self.options.get(array.option or "")
 
 
 def read_step(values: Mapping[str, Any], where: str = "") -> Step:

@@ -16,8 +16,8 @@ import duckdb
 from attnlake.queries.catalog_tables import CATALOG_TABLES
 from attnlake.queries.stored import quote
 from attnlake.store.definitions import tables
-from attnlake.store.definitions.columns import GRAPH, RUN, Columns
-from attnlake.store.definitions.variants import VARIANTS
+from attnlake.store.definitions.columns import GRAPH, HEAD, RUN, Columns
+from attnlake.store.definitions.variants import WITH_OWN_VIEWS
 
 _DEFINITION = re.compile(
     r"(?P<header>(?:^--.*\n)+)create (?:view|macro) (?P<name>\w+)(?:\((?P<parameters>.*?)\))? as"
@@ -54,13 +54,16 @@ class View:
 
 @functools.cache
 def script() -> str:
-    """Every file in the order of its number. One that holds `$prefix` serves each graph variant too."""
+    """Every file in the order of its number. One that holds `$prefix` makes a variant's own views too."""
     pieces = []
     for name in sorted(file.name for file in (resources.files(__package__) / "views").iterdir()):
         template = Template(_view_file(name))
         pieces.append(template.substitute(prefix="", graph=""))
         if "prefix" in template.get_identifiers():
-            pieces += [template.substitute(prefix=each.prefix, graph=f" {each.meaning}") for each in VARIANTS]
+            pieces += [
+                template.substitute(prefix=each.prefix, graph=f" For {each.meaning}.")
+                for each in WITH_OWN_VIEWS
+            ]
     return "\n".join(pieces)
 
 
@@ -120,9 +123,11 @@ def comment(connection: duckdb.DuckDBPyConnection, user_tables: list[str]) -> No
         comments.append(f"comment on {kind} {_identifier(view.name)} is {quote(view.comment)}")
     for name in user_tables:
         if name not in built_in:
-            text = "What did your own function return? One row for each (key, layer)."
+            text = (
+                "What did your own function return? One row for each (key, layer), or for each of its heads."
+            )
             comments.append(f"comment on view {_identifier(name)} is {quote(text)}")
-    of_key = _meanings({**RUN, **GRAPH})
+    of_key = _meanings({**RUN, **GRAPH, **HEAD})
     for name, column, _ in columns(connection):
         if name in built_in:
             text = built_in[name].meaning(column)

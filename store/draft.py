@@ -159,7 +159,7 @@ def _new_records(catalog: Catalog, records: list[Record]) -> list[Record]:
                 new.append(completed)
             case Capture(), None if record.id in served:
                 new.append(record)
-            case Capture(), Capture() if record.tensors and (not old.tensors or record.arrays > old.arrays):
+            case Capture(), Capture() if record.improves_on(old):
                 new.append(record)
                 restored.append(record.id)
     if restored:  # Their pruned keys are ordinary keys again.

@@ -65,9 +65,22 @@ class Lake:
         """Whether it has this release's format."""
         return self._format == paths.FORMAT_VERSION
 
-    def attention(self, model: str, family: str, realization: int, n: int, layer: int) -> Array:
-        """The head-mean attention between a key's nodes: (n, n), causal, each row summing to 1."""
-        return self._array(ATTENTION, Key(model, family, realization, n), layer)
+    def attention(
+        self, model: str, family: str, realization: int, n: int, layer: int, head: int | None = None
+    ) -> Array:
+        """The attention between a key's nodes: (n, n), causal, each row summing to 1.
+
+        It is the head mean, or that of one `head`, from 1, if the key was ingested with `--heads full`.
+        """
+        key = Key(model, family, realization, n)
+        if head is None:
+            return self._array(ATTENTION, key, layer)
+
+        def read() -> Array:
+            capture = self.capture(key)
+            return self.tensors(capture).head(capture, layer, head)
+
+        return self.despite_others(read)[:n, :n].copy()
 
     def hidden(self, model: str, family: str, realization: int, n: int, layer: int) -> Array:
         """The hidden states of a key's nodes as they enter the layer: (n, d)."""

@@ -11,7 +11,6 @@ import lakes
 from attnlake import api
 from attnlake.compute import analyses
 from attnlake.compute.analyses import Analysis
-from attnlake.compute.spectral import variants
 from attnlake.ingest.model.pooling import Pooling
 from attnlake.ingest.options import DECLARED, Declared, Option
 from attnlake.queries import schema
@@ -19,7 +18,6 @@ from attnlake.store import Lake
 from attnlake.store.definitions import arrays, tables
 from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, LayerArray
 from attnlake.store.definitions.columns import GRAPH, INTEGER, REAL, Column
-from attnlake.store.definitions.variants import VARIANTS
 from attnlake.store.draft import commit
 from attnlake.store.files.parts import NewPart
 
@@ -96,7 +94,7 @@ def test_a_frame_that_lacks_a_column_is_not_committed(lake):
 def test_an_optional_array_needs_its_definition_its_option_and_the_code_that_makes_it(
     lake, model, tmp_path, monkeypatch
 ):
-    squares = LayerArray("squares", ("node", "node"), is_optional=True, by_default=False)
+    squares = LayerArray("squares", ("node", "node"), option="squares")
     monkeypatch.setattr(arrays, "LAYER_ARRAYS", (*arrays.LAYER_ARRAYS, squares))
     monkeypatch.setitem(DECLARED, "squares", Declared("squares", bool | None, Option("Keep A²."), ""))
     stock = Pooling.attention
@@ -121,14 +119,6 @@ def test_an_optional_array_needs_its_definition_its_option_and_the_code_that_mak
     lakes.flip(folder / "squares/c.0.0.0")
     [problem, *_] = api.verify(copy).problems
     assert "a chunk of squares" in problem
-
-
-@pytest.mark.parametrize("variant", VARIANTS, ids=lambda variant: variant.name)
-def test_each_graph_variant_has_a_function_and_fills_its_views(lake, cli, variant):
-    assert cli("compute", "--graph", variant.name, "--lake", lake).exit_code == 0
-    attention, _ = getattr(variants, variant.name)(Lake(lake).attention(*KEY, 1), Lake(lake).hidden(*KEY, 1))
-    modes = api.sql(lake, f"from {variant.prefix}modes where (model, family, realization, n) = {KEY}")
-    assert modes.height == 2 * len(attention)
 
 
 def test_every_column_of_a_table_is_explained():

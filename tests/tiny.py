@@ -58,6 +58,22 @@ def late_sink():
     return made
 
 
+def sinking(kind):
+    """A model in which the first head of layer 1 puts all its weight on BOS."""
+    made = model(kind, **{"attention_types": [[["global"], 2]]} if kind == "gpt_neo" else {})
+    block = made.transformer.h[0]
+    with torch.no_grad():
+        made.transformer.wte.weight[0, 0] = 100
+        if kind == "gpt2":
+            block.attn.c_attn.weight[:, :8], block.attn.c_attn.bias[:8] = 0, 30
+            block.attn.c_attn.weight[:, 32:40], block.attn.c_attn.weight[0, 32:40] = 0, 3
+        else:
+            block.ln_1.weight[1], block.ln_1.bias[1], attention = 0, 30, block.attn.attention
+            attention.q_proj.weight[:8], attention.q_proj.weight[:8, 1] = 0, 1
+            attention.k_proj.weight[:8], attention.k_proj.weight[:8, 0] = 0, 3
+    return made
+
+
 def tokenizer(style="digit", adds_bos=False, trim_offsets=False):
     """`digit` is SmolLM2's way with numbers, `three` Llama 3's, `mixed` GPT-2's, and `metaspace` Llama 2's.
 
@@ -130,7 +146,7 @@ def token_groups(tokenizer, states, n):
 
 
 def slow_layers(model, groups, lead=(0,), pool="last"):
-    """For each layer that has attention: the head mean, the hidden states, Gini and sink mass."""
+    """For each layer that has attention: each head, their mean, the hidden states, Gini and sink mass."""
     ids = [*lead, *(token for group in groups for token in group)]
     with torch.no_grad():
         output = model(
@@ -152,6 +168,8 @@ def slow_layers(model, groups, lead=(0,), pool="last"):
             for i in range(2, len(groups) + 1)
         ]
         layers[number] = {
+            "heads": pooled,
+            "raw": rows @ content @ member.T,
             "attention": pooled.mean(axis=0),
             "hidden": rows @ output.hidden_states[number - 1][0, len(lead) :].double().numpy(),
             "gini": np.mean(ginis),

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.fft import dct
 
-from attnlake.compute.spectral.graph import Array, Doubles, row_energies
+from attnlake.compute.spectral.graph import Array, Doubles, effective_support, row_energies
 
 
 def positional_energies(signal: Array) -> Array:
@@ -24,3 +24,23 @@ def singular_energy_shares(signal: Array) -> Doubles:
     x = signal.astype(np.float64)
     squares = np.linalg.eigvalsh(x @ x.T if len(x) < x.shape[1] else x.T @ x)[::-1].clip(min=0)
     return np.asarray(squares / (squares.sum() or 1))
+
+
+def effective_rank(energy_shares: Doubles) -> float | None:
+    """The exponential of the entropy of s / Σs, from the singular values' shares of the energy.
+
+    >>> round(effective_rank(np.array([0.5, 0.5, 0.0])), 6)
+    2.0
+    """
+    return effective_support(np.sqrt(energy_shares))
+
+
+def mean_share(signal: Array) -> float | None:
+    """The share of ‖X‖²_F that is in the mean over nodes; None if there is no energy.
+
+    >>> mean_share(np.array([[3.0], [1.0]]))
+    0.8
+    """
+    total = np.square(signal, dtype=np.float64).sum()
+    in_mean = len(signal) * np.square(signal.mean(axis=0, dtype=np.float64)).sum()
+    return float(in_mean / total) if total else None

@@ -3,17 +3,17 @@
 import numpy as np
 
 from attnlake.compute.spectral import graph
-from attnlake.compute.spectral.graph import Array, Doubles
+from attnlake.compute.spectral.graph import Array, Doubles, Laplacian
 
 
-def fourier_basis(weights: Array) -> tuple[Doubles, Doubles]:
+def fourier_basis(weights: Array, laplacian: Laplacian = graph.laplacian) -> tuple[Doubles, Doubles]:
     """The Laplacian's eigenvalues, ascending, and its orthonormal eigenvectors as (node, mode).
 
     >>> values, basis = fourier_basis(np.ones((2, 2)))
     >>> values.round(6).tolist(), np.square(basis[:, 0]).round(6).tolist()
     ([0.0, 2.0], [0.5, 0.5])
     """
-    values, basis = np.linalg.eigh(graph.laplacian(weights).astype(np.float64))
+    values, basis = np.linalg.eigh(laplacian(weights).astype(np.float64))
     return values.clip(min=0), basis
 
 

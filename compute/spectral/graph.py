@@ -1,11 +1,15 @@
 """Attention as a graph, and the summaries of a signal's energy over modes."""
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr
 
 Array = NDArray[np.float32]
 Doubles = NDArray[np.float64]
+Laplacian = Callable[[Array], Array]
+"""One of the two below."""
 
 
 def symmetrize(attention: Array) -> Array:
@@ -42,6 +46,10 @@ def normalized_adjacency(weights: Array) -> Array:
     return matrix
 
 
+def normalized_laplacian(weights: Array) -> Array:
+    return np.eye(len(weights), dtype=weights.dtype) - normalized_adjacency(weights)
+
+
 def hub(attention: Array) -> tuple[float, int]:
     """The largest mean weight that one node gets from the rows i > ⌊n/2⌋, and that node, from 1.
 
@@ -62,7 +70,7 @@ def high_frequency_ratio(energies: Array) -> float | None:
     return float(energies[len(energies) // 2 :].sum(dtype=np.float64) / total) if total else None
 
 
-def spectral_entropy(energies: Array) -> float | None:
+def spectral_entropy(energies: Array | Doubles) -> float | None:
     """−Σ p ln p over the modes' shares p of the energy; None if there is no energy.
 
     >>> spectral_entropy(np.array([2.0, 2.0, 0.0])) == float(np.log(2))
@@ -72,7 +80,7 @@ def spectral_entropy(energies: Array) -> float | None:
     return float(entr(energies.astype(np.float64) / total).sum()) if total else None
 
 
-def effective_support(energies: Array) -> float | None:
+def effective_support(energies: Array | Doubles) -> float | None:
     """The exponential of the spectral entropy: about how many modes carry the energy."""
     entropy = spectral_entropy(energies)
     return None if entropy is None else float(np.exp(entropy))

@@ -4,7 +4,7 @@ import numpy as np
 from scipy.linalg import eigvalsh_tridiagonal
 
 from attnlake.compute.spectral import fourier, graph, lapack
-from attnlake.compute.spectral.graph import Array
+from attnlake.compute.spectral.graph import Array, Laplacian
 
 LOW_MODES = 11
 
@@ -14,7 +14,9 @@ _LANCZOS_STEPS = 400
 _ACCURACY = 1e-5
 
 
-def modal_spectrum(weights: Array, signal: Array) -> tuple[Array, Array]:
+def modal_spectrum(
+    weights: Array, signal: Array, laplacian: Laplacian = graph.laplacian
+) -> tuple[Array, Array]:
     """The Laplacian's eigenvalues, ascending, and the energy in each mode: E[m] = ‖u_mᵀ X‖².
 
     The eigenvectors U = QZ are never formed: the reflectors Q go to X, and Z is the tridiagonal problem's.
@@ -27,18 +29,20 @@ def modal_spectrum(weights: Array, signal: Array) -> tuple[Array, Array]:
     # LAPACK reduces the last node first, so the order is reversed; and a hub gets float64 after that.
     rotated = np.array(signal[::-1], np.float32, order="C")
     try:
-        diagonal, off_diagonal = lapack.tridiagonalize(graph.laplacian(weights[::-1, ::-1]), rotated)
+        diagonal, off_diagonal = lapack.tridiagonalize(laplacian(weights[::-1, ::-1]), rotated)
         values, vectors = lapack.tridiagonal_eigh(diagonal, off_diagonal, double=diagonal.max() > _HUB)
     except np.linalg.LinAlgError:
-        return dense_modal_spectrum(weights, signal)
+        return dense_modal_spectrum(weights, signal, laplacian)
     if not np.isfinite(values).all():
-        return dense_modal_spectrum(weights, signal)
+        return dense_modal_spectrum(weights, signal, laplacian)
     return values.clip(min=0), graph.row_energies(vectors @ rotated)
 
 
-def dense_modal_spectrum(weights: Array, signal: Array) -> tuple[Array, Array]:
+def dense_modal_spectrum(
+    weights: Array, signal: Array, laplacian: Laplacian = graph.laplacian
+) -> tuple[Array, Array]:
     """The same by the book, in float64, for the graphs on which float32 fails to converge."""
-    values, basis = fourier.fourier_basis(weights)
+    values, basis = fourier.fourier_basis(weights, laplacian)
     return values.astype(np.float32), fourier.modal_energy(basis, signal).astype(np.float32)
 
 

@@ -19,6 +19,8 @@ _WEIGHTS_ONLY = {"aqlm", "auto-round", "awq", "eetq", "gptq", "higgs", "hqq", "m
 class Architecture:
     blocks: int
     attention_layers: tuple[int, ...]
+    heads: tuple[int, ...]
+    """How many each block has."""
     heads_per_key: int
     """How many heads share one key head."""
     width: int
@@ -66,10 +68,15 @@ def _describe(config: Any, name: str) -> Architecture:
     windows = [
         getattr(each, key, None) for each in configs for key in ("sliding_window", "attention_chunk_size")
     ]
+    heads = getattr(text, "num_attention_heads_per_layer", None) or [
+        getattr(each, "num_attention_heads", 0)
+        for each in (configs if text.is_heterogeneous else configs * blocks)
+    ]
     bos = getattr(text, "bos_token_id", None)
     return Architecture(
         blocks=blocks,
         attention_layers=layers,
+        heads=tuple(heads),
         heads_per_key=max(map(_heads_per_key, configs)),
         width=text.hidden_size,
         vocabulary=text.vocab_size,

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -18,22 +18,31 @@ _SAFE_MASS = 1e-20
 _HARMLESS = {"position_ids", "cache_position"}
 
 
+class HeadGroup(NamedTuple):
+    """Some rows of a few heads, as (prompt, head, row)."""
+
+    weights: Tensor
+    """With a last axis of keys, from after the lead up to the last row's own. Each row sums to 1."""
+    mass: Tensor
+    """What the row summed to before it was renormalised."""
+    on_lead: Tensor
+    is_lost: Tensor | None = None
+    """Nothing was left to renormalise, so the row has the mean of the other heads' weights."""
+
+
 class Heads(Protocol):
     """One layer's attention, for each prompt of a batch."""
 
     device: torch.device
     """Where the weights are. In a model spread over GPUs, the states that entered may be elsewhere."""
+    count: int
     block_rows: int
     """How many rows to ask for at once."""
     underflowed: Tensor
     """How many heads have had no weight off the lead, as (prompt, token)."""
 
-    def groups(self, rows: Tensor, lead: int) -> Iterator[tuple[Tensor, Tensor]]:
-        """For some ascending rows, a few heads at a time: the weights after the lead, and the weight on it.
-
-        The first is (prompt, head, row, key) up to the last row's own key, each row renormalised to sum
-        to 1. The second is (prompt, head, row), before renormalising.
-        """
+    def groups(self, rows: Tensor, lead: int) -> Iterator[HeadGroup]:
+        """For some ascending rows, all the heads in order, a few at a time."""
 
 
 def block_rows(heads: int, keys: int, on_cpu: bool) -> int:
@@ -62,7 +71,7 @@ class Scores:
         self._query, self._key, self._value, self._mask = query, key.contiguous(), value.contiguous(), mask
         self._scaling, self._softcap, self._sinks = scaling, softcap, sinks
         prompts, heads, tokens, _ = query.shape
-        self._group = heads // key.shape[1]
+        self.count, self._group = heads, heads // key.shape[1]
         self._output = query.new_empty(prompts, tokens, heads, value.shape[-1])
         self._waiting = torch.ones(tokens, dtype=torch.bool)
         self._plain = softcap is None and sinks is None
@@ -71,15 +80,13 @@ class Scores:
         self.device, self.underflowed = query.device, torch.zeros(prompts, tokens, dtype=torch.long)
         self.block_rows = block_rows(prompts * self._group, key.shape[2], query.is_cpu)
 
-    def groups(self, rows: Tensor, lead: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def groups(self, rows: Tensor, lead: int) -> Iterator[HeadGroup]:
         for logits, weights in self._softmax(rows):
             mass = weights[..., lead:].sum(-1, keepdim=True)
             # From the logits where a head attends only to the lead, which leaves nothing to divide by.
             safe = weights.is_cpu and mass.min() > _SAFE_MASS
-            yield (
-                weights[..., lead:].div_(mass) if safe else logits[..., lead:].softmax(-1),
-                weights[..., :lead].sum(-1),
-            )
+            renormalised = weights[..., lead:].div_(mass) if safe else logits[..., lead:].softmax(-1)
+            yield HeadGroup(renormalised, mass[..., 0], weights[..., :lead].sum(-1))
 
     def output(self) -> Tensor:
         """What the attention call returns, as (prompt, row, head, feature)."""
@@ -132,11 +139,11 @@ class Weights:
 
     def __init__(self, values: Tensor) -> None:
         prompts, heads, tokens, _ = values.shape
-        self._values, self.device = values, values.device
+        self._values, self.device, self.count = values, values.device, heads
         self.block_rows = block_rows(prompts * heads, tokens, values.is_cpu)
         self.underflowed = torch.zeros(prompts, tokens, dtype=torch.long)
 
-    def groups(self, rows: Tensor, lead: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def groups(self, rows: Tensor, lead: int) -> Iterator[HeadGroup]:
         block = self._values[:, :, rows.to(self._values.device), : int(rows[-1]) + 1].float()
         mass = block[..., lead:].sum(-1, keepdim=True)
         lost = mass < torch.finfo(self._values.dtype).tiny
@@ -147,7 +154,7 @@ class Weights:
             others = weights.sum(1) / (~lost).sum(1).clamp(min=1)
             others[:, torch.arange(len(rows)), rows - lead] += lost.all(1)[..., 0]
             weights = torch.where(lost, others[:, None], weights)
-        yield weights, block[..., :lead].sum(-1)
+        yield HeadGroup(weights, mass[..., 0], block[..., :lead].sum(-1), lost[..., 0])
 
 
 observer: ContextVar[Callable[[Heads], None] | None] = ContextVar("observer", default=None)

@@ -1,35 +1,35 @@
 """From heads and tokens to one graph and one signal over nodes."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from attnlake.ingest.model.attention import Heads
+from attnlake.ingest.model.attention import HeadGroup, Heads
+from attnlake.ingest.model.head_rows import RowStatistics, gini
 from attnlake.ingest.prompts import Prompt
-from attnlake.store.definitions.arrays import ATTENTION, GINI, SINK_MASS, Array, LayerArray
+from attnlake.store.definitions.arrays import (
+    ATTENTION,
+    GINI,
+    HEAD_ATTENTION,
+    HEAD_ROWS,
+    HEAD_STATISTICS,
+    SINK_MASS,
+    Array,
+    LayerArray,
+)
 from attnlake.store.definitions.settings import Pool
 
 
-def gini(weights: Tensor, visible: Tensor) -> Tensor:
-    """The Gini coefficient of each row's `visible` weights, over its largest possible value.
-
-    Rows sum to 1 and are padded with zeros. With the weights z in descending order from z_0, that
-    is 1 − 2 Σ d·z_d / (visible − 1). A single visible weight gives 1.
-
-    >>> gini(torch.tensor([[0.5, 0.5, 0.0], [0.0, 0.0, 1.0]]), torch.tensor([2, 3]))
-    tensor([0., 1.])
-    """
-    # NumPy's vectorised sort is many times faster than torch's on a CPU.
-    ascending = torch.from_numpy(np.sort(weights.numpy())) if weights.is_cpu else weights.sort().values
-    depth = torch.arange(weights.shape[-1] - 1, -1, -1, dtype=weights.dtype, device=weights.device)
-    return 1 - 2 * (ascending @ depth) / (visible - 1).clamp(min=1)
-
-
 class Pooling:
-    """Of a batch whose nodes line up with this prompt's. All that it takes and gives has that axis first."""
+    """Of a batch whose nodes line up with its longest prompt's. Every array has the prompts' axis first."""
 
-    def __init__(self, prompt: Prompt, pool: Pool, arrays: frozenset[LayerArray]) -> None:
+    def __init__(self, prompts: Sequence[Prompt], pool: Pool, arrays: frozenset[LayerArray]) -> None:
+        prompt = max(prompts, key=lambda prompt: prompt.n)
         self._lead, self._n, self._arrays = len(prompt.lead), prompt.n, arrays
+        self._likeness = pad_sequence([torch.tensor(each.likeness) for each in prompts], batch_first=True)
         ends = torch.tensor(prompt.ends)
         self._sizes = ends.diff(prepend=ends.new_zeros(1))
         self._node_of = torch.arange(prompt.n).repeat_interleave(self._sizes)
@@ -42,29 +42,58 @@ class Pooling:
         return _numpy(self._pool_rows(states[:, self._rows.to(states.device)].float(), 0, self._n))
 
     def attention(self, heads: Heads) -> dict[LayerArray, Array]:
-        """The head-mean attention, each row's head-mean Gini, and its head-mean weight on the lead."""
-        device, prompts = heads.device, len(heads.underflowed)
-        attention = torch.zeros(prompts, self._n, self._n, device=device)
-        ginis, sinks = torch.zeros(2, prompts, self._n, device=device)
-        step = max(1, heads.block_rows * self._n // len(self._rows))
-        for first in range(0, self._n, step):
-            last = min(first + step, self._n)
-            rows, visible = (
-                self._rows[self._starts[first] : self._starts[last]],
-                torch.arange(first + 1, last + 1, device=device),
-            )
-            total, sink, count = torch.zeros((), device=device), torch.zeros((), device=device), 0
-            for weights, on_lead in heads.groups(rows, self._lead):
-                weights = self._pool_rows(weights, first, last)
-                if GINI in self._arrays:  # It needs single heads pooled; otherwise their sum is pooled once.
-                    weights = self._pool_keys(weights, last)
-                    ginis[:, first:last] += gini(weights, visible).sum(1)
-                total, sink = weights.sum(1).add_(total), sink + on_lead.sum(1)
-                count += weights.shape[1]
-            attention[:, first:last, :last] = self._pool_keys(total, last) / count
-            sinks[:, first:last] = self._pool_rows(sink[..., None], first, last)[..., 0]
-        made = {ATTENTION: attention, GINI: ginis / count, SINK_MASS: sinks / count}
-        return {array: _numpy(values) for array, values in made.items() if array in self._arrays}
+        """All the wanted arrays that are made of the heads' weights."""
+        n, prompts = self._n, len(self._likeness)
+        shapes = {
+            ATTENTION: (n, n),
+            GINI: (n,),
+            SINK_MASS: (n,),
+            HEAD_ROWS: (heads.count, len(HEAD_STATISTICS), n),
+            HEAD_ATTENTION: (heads.count, n, n),
+        }
+        made = {
+            array: torch.zeros(prompts, *shape, device=heads.device)
+            for array, shape in shapes.items()
+            if array in self._arrays
+        }
+        step = max(1, heads.block_rows * n // len(self._rows))
+        for first in range(0, n, step):
+            self._fill_rows(made, heads, first, min(first + step, n))
+        return {array: _numpy(values) for array, values in made.items()}
+
+    def _fill_rows(self, made: dict[LayerArray, Tensor], heads: Heads, first: int, last: int) -> None:
+        device, nodes, done = heads.device, slice(first, last), 0
+        total, sink = torch.zeros((), device=device), torch.zeros((), device=device)
+        statistics = RowStatistics(self._likeness[:, :last].to(device), first) if HEAD_ROWS in made else None
+        for group in heads.groups(self._rows[self._starts[first] : self._starts[last]], self._lead):
+            weights = self._pool_rows(group.weights, first, last)
+            these = slice(done, done := done + weights.shape[1])
+            if any(array.is_optional for array in made):  # Otherwise only the heads' sum is pooled.
+                weights = self._pool_keys(weights, last)
+            if GINI in made:
+                visible = torch.arange(first + 1, last + 1, device=device)
+                made[GINI][:, nodes] += gini(weights, visible).sum(1) / heads.count
+            if statistics:
+                raw, is_lost = self._before_renormalising(group, weights, first, last)
+                made[HEAD_ROWS][:, these, :, nodes] = statistics.of(raw, weights, is_lost)
+            if HEAD_ATTENTION in made:
+                made[HEAD_ATTENTION][:, these, nodes, :last] = weights
+            total, sink = weights.sum(1).add_(total), sink + group.on_lead.sum(1)
+        made[ATTENTION][:, nodes, :last] = self._pool_keys(total, last) / heads.count
+        made[SINK_MASS][:, nodes] = self._pool_rows(sink[..., None], first, last)[..., 0] / heads.count
+
+    def _before_renormalising(
+        self, group: HeadGroup, pooled: Tensor, first: int, last: int
+    ) -> tuple[Tensor, Tensor]:
+        """The group's node attention as it was then, and which of its rows have a token that is lost."""
+        mass = group.mass[..., None]
+        lost = torch.zeros_like(mass) if group.is_lost is None else group.is_lost[..., None].float()
+        raw = (
+            self._pool_keys(self._pool_rows(group.weights * mass, first, last), last)
+            if self._mean
+            else pooled * mass
+        )
+        return raw, self._pool_rows(lost, first, last)[..., 0] > 0
 
     def _pool_rows(self, values: Tensor, first: int, last: int) -> Tensor:
         if not self._mean:

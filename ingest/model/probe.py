@@ -26,12 +26,16 @@ log = logging.getLogger("attnlake")
 class Probe:
     network: Network
     """On the fast path, if that computes what the model's own attention does."""
-    layers: tuple[int, ...]
-    """Those that have attention."""
+    heads: dict[int, int]
+    """How many each layer has, of those that have attention."""
     shared_positions: int
     """Up to this many tokens, a prefix's attention is the corner of a longer prompt's."""
     error: float
     """How far its attention, in its own dtype, lies from the reference."""
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        return tuple(self.heads)
 
     @property
     def notes(self) -> list[str]:
@@ -69,7 +73,7 @@ class Attention:
         def observe(number: int, _: Tensor, heads: Heads) -> None:
             layers.append(number)
             groups = heads.groups(torch.arange(len(ids)), lead=0)
-            weights.append(torch.cat([group[0] for group, _ in groups]).cpu())
+            weights.append(torch.cat([group.weights[0] for group in groups]).cpu())
 
         network.observe([ids], observe)
         return cls(tuple(layers), weights)
@@ -99,7 +103,8 @@ def probe(network: Network) -> Probe:
     shares_prefixes = Attention.of(exact, ids[:half]).distance(reference.prefix(half)) < tolerance(exact)
     rounding = Attention.of(network, ids).distance(reference) if exact.widened else 0.0
     shared = network.architecture.shared_positions if shares_prefixes else 0
-    return Probe(network, reference.layers, shared, rounding)
+    heads = dict(zip(reference.layers, map(len, reference.weights), strict=True))
+    return Probe(network, heads, shared, rounding)
 
 
 def probe_ids(network: Network) -> list[int]:

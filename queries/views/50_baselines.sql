@@ -45,7 +45,7 @@ select
     sum(energy_share) over (partition by model, family, realization, n, layer order by q) as cumulative_share
 from flat;
 
--- How does cumulative SVD energy differ by family (Figure 12)?
+-- How does the last layer's cumulative SVD energy differ by family?
 -- One row for each (model, family, n, layer, q).
 create view svd_energy_summary as
 select

@@ -1,13 +1,23 @@
 """The arrays of a capture's Zarr group. Writing, reading, planning, verifying and estimating go by these."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
+from attnlake.store.definitions.settings import Precision
+
 Array = NDArray[np.float32]
+
+
+Axis = Literal["node", "feature", "head", "statistic"]
+
+HEAD_STATISTICS = ("sink_mass", "self_weight", "previous", "duplicate", "induction", "entropy", "distance")
+"""Along the axis `statistic`."""
+UNCOUNTED = -1.0
+"""The statistic of a row that does not count in its mean. NaN would mean a lost chunk."""
 
 
 @dataclass(frozen=True)
@@ -15,17 +25,29 @@ class LayerArray:
     """It has one slice for each layer, whose axes are these."""
 
     name: str
-    axes: tuple[Literal["node", "feature"], ...]
+    axes: tuple[Axis, ...]
     is_scaled: bool = False
     """Each row is stored over a power of two, kept as `NAME_scale`, so that float16 can hold it."""
-    is_optional: bool = False
-    """A capture may lack it. The ingest option of the same name asks for it, or leaves it out."""
-    by_default: bool = True
+    option: str | None = None
+    """A capture may lack it. This ingest option asks for it, or leaves it out."""
+    choices: tuple[object, ...] = (True,)
+    """The values of the option that ask for it."""
+    by_default: bool = False
+    """A new capture gets it if the option is not given."""
+
+    @property
+    def is_optional(self) -> bool:
+        return self.option is not None
 
     @property
     def is_matrix(self) -> bool:
-        """A matrix is sharded, at the model's precision. The rest are one float32 chunk."""
+        """A matrix is sharded. The rest are one chunk."""
         return len(self.axes) > 1
+
+    def dtype(self, precision: Precision) -> np.dtype[Any]:
+        """Only what is large is worth halving."""
+        is_large = self.is_matrix and "statistic" not in self.axes
+        return np.dtype(np.float16 if is_large and precision == "half" else np.float32)
 
     @property
     def scale(self) -> "LayerArray":
@@ -38,12 +60,13 @@ class LayerArray:
     def prefix(self, values: NDArray[Any], n: int) -> NDArray[Any]:
         return values[tuple(slice(n if axis == "node" else None) for axis in self.axes)]
 
-    def bytes_in_layer(self, n: int, features: int, itemsize: int) -> int:
+    def bytes_in_layer(self, n: int, features: int, heads: int, precision: Precision) -> int:
         """About what it takes on disk, where the zeros above a causal matrix's diagonal take nothing."""
-        values = int(np.prod([n if axis == "node" else features for axis in self.axes]))
+        sizes = {"node": n, "feature": features, "head": heads, "statistic": len(HEAD_STATISTICS)}
+        values = int(np.prod([sizes[axis] for axis in self.axes]))
         if self.axes.count("node") == 2:
             values = values * (n + 1) // (2 * n)
-        return values * (itemsize if self.is_matrix else 4)
+        return values * self.dtype(precision).itemsize
 
 
 @dataclass(frozen=True)
@@ -63,8 +86,14 @@ class NodeArray:
 LAYER_ARRAYS = (
     ATTENTION := LayerArray("attention", ("node", "node")),
     HIDDEN := LayerArray("hidden", ("node", "feature"), is_scaled=True),
-    GINI := LayerArray("gini", ("node",), is_optional=True),
+    GINI := LayerArray("gini", ("node",), option="gini", by_default=True),
     SINK_MASS := LayerArray("sink_mass", ("node",)),
+    HEAD_ROWS := LayerArray(
+        "head_rows", ("head", "statistic", "node"), option="heads", choices=("stats", "full")
+    ),
+    HEAD_ATTENTION := LayerArray(
+        "head_attention", ("head", "node", "node"), option="heads", choices=("full",)
+    ),
 )
 NODE_ARRAYS = (
     NodeArray("node_text", "text", np.dtypes.StringDType()),
@@ -87,6 +116,8 @@ class Layer:
 
     number: int
     arrays: Mapping[LayerArray, Array]
+    response: slice = field(default_factory=lambda: slice(0))
+    """The nodes of its prompt's response."""
 
     @property
     def attention(self) -> Array:
@@ -99,4 +130,7 @@ class Layer:
         return self.arrays[HIDDEN]
 
     def prefix(self, n: int) -> "Layer":
-        return Layer(self.number, {array: array.prefix(values, n) for array, values in self.arrays.items()})
+        return replace(self, arrays={array: array.prefix(values, n) for array, values in self.arrays.items()})
+
+    def only(self, wanted: frozenset[LayerArray]) -> "Layer":
+        return replace(self, arrays={array: self.arrays[array] for array in wanted & self.arrays.keys()})

@@ -26,6 +26,7 @@ RUN = MODEL | SOURCE
 CAPTURE = {"capture_id": Column(TEXT, "The forward pass, named by a hash of its settings and tokens.")}
 N = {"n": Column(INTEGER, "The number of nodes in the prompt.")}
 GRAPH = N | {"layer": Column(INTEGER, "The layer, from 1.")}
+HEAD = {"head": Column(INTEGER, "The head, from 1.")}
 
 
 def frame_of(columns: Columns, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:

@@ -190,8 +190,17 @@ class Capture(Frozen):
     def is_text(self) -> bool:
         return self.channels == kinds.NO_CHANNELS
 
+    @property
+    def response_nodes(self) -> range:
+        """From 0."""
+        return range(self.response[0] - 1, self.response[1]) if self.response else range(0)
+
     def holds(self, arrays: frozenset[LayerArray]) -> bool:
         return self.tensors is not None and arrays <= self.arrays
+
+    def improves_on(self, old: "Capture | None") -> bool:
+        """It has tensors where another record of the same pass has none, or has fewer arrays."""
+        return self.tensors is not None and (not (old and old.tensors) or self.arrays > old.arrays)
 
     def with_tensors(self, tensors: Tensors | None) -> "Capture":
         return self.model_copy(update={"tensors": tensors})

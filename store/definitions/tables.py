@@ -24,7 +24,7 @@ from attnlake.store.definitions.columns import (
     Columns,
 )
 from attnlake.store.definitions.records import Family, OwnerId, Slot
-from attnlake.store.definitions.variants import VARIANTS, Variant
+from attnlake.store.definitions.variants import VARIANTS, WITH_OWN_VIEWS, Variant
 from attnlake.store.keys import RunId, SourceId
 
 _USER_PREFIX = "user_"
@@ -127,6 +127,13 @@ _STATE = {
 }
 _NODE = {"node": Column(INTEGER, "The node's place in the prompt, from 1.")}
 _CHARACTERS = {"text": Column(TEXT, "Its characters.")}
+_SPECTRAL = {
+    "fiedler": Column(REAL, "The second smallest eigenvalue of the normalized Laplacian."),
+    "hfer": Column(REAL, "The share of the energy in modes above ⌊n/2⌋."),
+    "spectral_entropy": Column(REAL, "−Σ p ln p over the modes' shares of the energy."),
+    "effective_support": Column(REAL, "The exponential of the spectral entropy, taken in each layer."),
+}
+_SINGULAR = {"energy_shares": Column(REALS, "Each singular value's share of ‖X‖², descending.")}
 
 STATES = define(
     Table(
@@ -202,12 +209,7 @@ DIAGNOSTICS = define(
         Owner.CAPTURE,
         {
             **GRAPH,
-            "fiedler": Column(REAL, "The second smallest eigenvalue of the normalized Laplacian."),
-            "hfer": Column(REAL, "The share of the energy in modes above ⌊n/2⌋."),
-            "spectral_entropy": Column(REAL, "−Σ p ln p over the modes' shares of the energy."),
-            "effective_support": Column(
-                REAL, "The exponential of the spectral entropy, taken in each layer."
-            ),
+            **_SPECTRAL,
             "normalized_eigenvalues": Column(REALS, "The smallest of the normalized Laplacian, ascending."),
         },
     )
@@ -225,9 +227,40 @@ MODES = define(
         is_bulky=True,
     )
 )
-for _variant in VARIANTS:
+for _variant in WITH_OWN_VIEWS:
     define(for_variant(DIAGNOSTICS, _variant))
     define(for_variant(MODES, _variant))
+VARIANT_DIAGNOSTICS = define(
+    Table(
+        "variant_diagnostics",
+        Owner.CAPTURE,
+        {
+            **GRAPH,
+            "variant": Column(TEXT, " ".join(f"`{each.name}`: {each.meaning}." for each in VARIANTS)),
+            **_SPECTRAL,
+        },
+    )
+)
+HEAD_STATS = define(
+    Table(
+        "head_stats",
+        Owner.CAPTURE,
+        {
+            **GRAPH,
+            **columns.HEAD,
+            "sink_mass": Column(REAL, "The weight that goes to no node: to the lead, or to a learned sink."),
+            "self_weight": Column(REAL, "The weight that a node gives itself, before renormalising."),
+            "previous": Column(REAL, "The weight on the node before, likewise; from row 2."),
+            "duplicate": Column(
+                REAL, "The weight on earlier nodes that are alike, in the rows that have some; else null."
+            ),
+            "induction": Column(REAL, "The weight on the nodes that follow those, in the same rows."),
+            "entropy": Column(REAL, "−Σ p ln p of a renormalised row."),
+            "distance": Column(REAL, "How many nodes back a renormalised row looks, on average."),
+        },
+    )
+)
+HEAD_DIAGNOSTICS = define(Table("head_diagnostics", Owner.CAPTURE, {**GRAPH, **columns.HEAD, **_SPECTRAL}))
 BASELINES = define(
     Table(
         "baselines",
@@ -262,11 +295,20 @@ HUBS = define(
         },
     )
 )
-SVD = define(
+SVD = define(Table("svd", Owner.CAPTURE, {**GRAPH, **_SINGULAR}))
+LAYER_SVD = define(
     Table(
-        "svd",
+        "layer_svd",
         Owner.CAPTURE,
-        {**GRAPH, "energy_shares": Column(REALS, "Each singular value's share of ‖X‖², descending.")},
+        {
+            **GRAPH,
+            "effective_rank": Column(
+                REAL,
+                "The exponential of the entropy of s / Σs, for the singular values s of the uncentred X.",
+            ),
+            "mean_share": Column(REAL, "The share of ‖X‖² that is in the mean over nodes."),
+            **_SINGULAR,
+        },
     )
 )
 FORECASTS = define(

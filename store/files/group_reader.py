@@ -9,7 +9,7 @@ import zarr
 from numpy.typing import NDArray
 
 from attnlake.store.definitions import arrays
-from attnlake.store.definitions.arrays import Layer, LayerArray
+from attnlake.store.definitions.arrays import Array, Layer, LayerArray
 from attnlake.store.definitions.records import Capture, Tensors
 from attnlake.store.errors import AttnlakeError, DamageError, abridge
 from attnlake.store.files.groups import NodeValues, Slab, metadata_crc, zarr_store
@@ -65,7 +65,20 @@ class GroupReader:
     def layer(self, capture: Capture, layer: int, wanted: frozenset[LayerArray]) -> Layer:
         """With those of the arrays that the capture has."""
         [slab] = self.slabs([CaptureLayer(capture, layer)], wanted)
-        return _layer_of(layer, slab, wanted)
+        return _layer_of(CaptureLayer(capture, layer), slab, wanted)
+
+    def head(self, capture: Capture, layer: int, head: int) -> Array:
+        """One head's attention, without reading the others'."""
+        slab, array = CaptureLayer(capture, layer).slab, arrays.HEAD_ATTENTION
+        if array not in capture.arrays:
+            raise AttnlakeError(f"The {capture} has no single heads. Repeat its ingest with --heads full.")
+        heads = self._open(capture, array.name).shape[1]
+        if head not in range(1, heads + 1):
+            raise AttnlakeError(f"There is no head {head!r}. Choose from 1 to {heads}.")
+        values = self._read(capture, array.name, (slab, int(head) - 1))
+        if np.isnan(values.flat[0]):
+            raise _damage(capture, f"a chunk of {array.name} is missing")
+        return values[: capture.n, : capture.n].astype(np.float32)
 
     def layers(
         self, stretch: Sequence[CaptureLayer], wanted: frozenset[LayerArray]
@@ -75,7 +88,7 @@ class GroupReader:
             slabs = self.slabs(stretch, wanted)
         except DamageError as error:
             return [error] if len(stretch) == 1 else [self.layers([each], wanted)[0] for each in stretch]
-        return [_layer_of(each.layer, slab, wanted) for each, slab in zip(stretch, slabs, strict=True)]
+        return [_layer_of(each, slab, wanted) for each, slab in zip(stretch, slabs, strict=True)]
 
     def slabs(self, stretch: Sequence[CaptureLayer], wanted: frozenset[LayerArray]) -> list[Slab]:
         capture, places = stretch[0].capture, [each.slab for each in stretch]
@@ -132,24 +145,32 @@ class GroupReader:
             self._whole[name] = values
         return self._whole[name]
 
-    def _read(self, capture: Capture, name: str, span: Any) -> NDArray[Any]:
+    def _open(self, capture: Capture, name: str) -> zarr.Array[Any]:
         if not self._is_described:
             raise _damage(capture, "a zarr.json is missing or changed")
-        try:
-            if name not in self._opened:
-                store = zarr_store(self._storage, self._tensors.folder)
+        if name not in self._opened:
+            store = zarr_store(self._storage, self._tensors.folder)
+            try:
                 self._opened[name] = zarr.open_array(store, path=name, mode="r", zarr_format=3)
-            return np.asarray(self._opened[name][span])
+            except (ValueError, FileNotFoundError) as error:
+                raise _damage(capture, f"the zarr.json of {name} is missing") from error
+        return self._opened[name]
+
+    def _read(self, capture: Capture, name: str, span: Any) -> NDArray[Any]:
+        array = self._open(capture, name)
+        try:
+            return np.asarray(array[span])
         except (ValueError, RuntimeError, KeyError, FileNotFoundError) as error:
             raise _damage(capture, f"a chunk of {name} fails its checksum") from error
 
 
-def _layer_of(number: int, slab: Slab, wanted: frozenset[LayerArray]) -> Layer:
+def _layer_of(place: CaptureLayer, slab: Slab, wanted: frozenset[LayerArray]) -> Layer:
     found = {array: slab[array].astype(np.float32, copy=False) for array in wanted & slab.keys()}
     scaled = {
         array: values * slab[array.scale][:, None] for array, values in found.items() if array.is_scaled
     }
-    return Layer(number, found | scaled)
+    response = place.capture.response_nodes
+    return Layer(place.layer, found | scaled, slice(response.start, response.stop))
 
 
 def _tensors(capture: Capture) -> Tensors:

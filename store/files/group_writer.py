@@ -1,6 +1,5 @@
 """Writing a Zarr group, a layer at a time."""
 
-import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -9,21 +8,19 @@ import numpy as np
 import polars as pl
 import zarr
 from numpy.typing import NDArray
-from zarr.codecs import BloscCodec, Crc32cCodec
 
 from attnlake.store.definitions.arrays import NODE_ARRAYS, Array, Layer, LayerArray
 from attnlake.store.definitions.records import Tensors
 from attnlake.store.definitions.settings import Precision
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.groups import NodeValues, Slab, metadata_crc, zarr_store
+from attnlake.store.files.shards import COMPRESSORS, Shard
 from attnlake.store.files.storage import Storage
 
 _CHUNK_BYTES = 2**16
 """Smaller slabs share a chunk, since Zarr takes as long over a chunk as over this many bytes."""
 _SHARD_BYTES = 2**24
-"""A shard waits in memory until it is whole, and Zarr then makes several copies of it."""
-
-_one_shard_at_a_time = threading.Lock()
+"""A shard waits in memory, encoded, until it is whole."""
 
 
 class GroupWriter:
@@ -36,7 +33,7 @@ class GroupWriter:
         self._storage, self._folder, self._layers = storage, folder, layers
         self._places, self._n, self._given = len(lengths), max(lengths), 0
         self._group = zarr.create_group(zarr_store(storage, folder), attributes={"layers": list(layers)})
-        self._stacks: dict[LayerArray, _Stack] = {}
+        self._stacks: dict[LayerArray, _Whole | _Sharded] = {}
         self._thread = ThreadPoolExecutor(1)
         self._writing: Future[None] | None = None
 
@@ -92,43 +89,61 @@ class GroupWriter:
             if array not in self._stacks:
                 sizes = zip(array.axes, values.shape, strict=True)
                 shape = [self._n if axis == "node" else size for axis, size in sizes]
-                slabs = self._places * len(self._layers)
-                self._stacks[array] = _Stack(self._group, array, (slabs, *shape), values.dtype)
+                self._stacks[array] = self._stack(array, shape, values.dtype)
             self._stacks[array].append(values)
 
+    def _stack(self, array: LayerArray, slab: list[int], dtype: Any) -> "_Whole | _Sharded":
+        slabs = self._places * len(self._layers)
+        if not array.is_matrix:
+            return _Whole(_create(self._group, array.name, (slabs, *slab), dtype))
+        slab_bytes = int(np.prod(slab)) * np.dtype(dtype).itemsize
+        per_chunk = int(np.clip(_CHUNK_BYTES // slab_bytes, 1, slabs))
+        chunks = int(np.clip(_SHARD_BYTES // (per_chunk * slab_bytes), 1, np.ceil(slabs / per_chunk)))
+        chunk = [per_chunk, *slab]
+        if array.axes[0] == "head" and slab_bytes >= slab[0] * _CHUNK_BYTES:
+            chunk[1] = 1
+        shard = (per_chunk * chunks, *slab)
+        created = _create(self._group, array.name, (slabs, *slab), dtype, tuple(chunk), shard)
+        return _Sharded(created, self._storage, f"{self._folder}/{array.name}")
 
-class _Stack:
-    """One array, each of whose files is written once and whole: two writes to a shard can lose one."""
 
-    def __init__(self, group: zarr.Group, array: LayerArray, shape: tuple[int, ...], dtype: Any) -> None:
-        slabs, *rest = shape
-        self._per_file, self._done = slabs, 0
-        if array.is_matrix:
-            slab_bytes = int(np.prod(rest)) * np.dtype(dtype).itemsize
-            per_chunk = int(np.clip(_CHUNK_BYTES // slab_bytes, 1, slabs))
-            chunks = np.clip(_SHARD_BYTES // (per_chunk * slab_bytes), 1, np.ceil(slabs / per_chunk))
-            self._per_file = per_chunk * int(chunks)
-            self._array = _create(
-                group, array.name, shape, dtype, (per_chunk, *rest), (self._per_file, *rest)
-            )
-        else:
-            self._array = _create(group, array.name, shape, dtype)
-        self._start_file()
+class _Whole:
+    """An array of one chunk."""
 
-    def append(self, values: NDArray[Any]) -> None:
-        self._waiting[self._filled][tuple(map(slice, values.shape))] = values
-        self._filled += 1
-        if self._filled == len(self._waiting):
-            # Encoding its chunks in turn saves copies. The lock is for Zarr's settings, which are global.
-            with _one_shard_at_a_time, zarr.config.set({"async.concurrency": 1}):
-                self._array[self._done : self._done + self._filled] = self._waiting
-            self._done += self._filled
-            self._start_file()
+    def __init__(self, array: zarr.Array[Any]) -> None:
+        self._array, self._values, self._given = array, np.zeros(array.shape, array.dtype), 0
 
-    def _start_file(self) -> None:
-        slabs, *rest = self._array.shape
-        self._waiting = np.zeros((min(self._per_file, slabs - self._done), *rest), self._array.dtype)
-        self._filled = 0
+    def append(self, slab: NDArray[Any]) -> None:
+        self._values[self._given][tuple(map(slice, slab.shape))] = slab
+        self._given += 1
+        if self._given == len(self._values):
+            self._array[...] = self._values
+
+
+class _Sharded:
+    """An array each of whose files is written once and whole: two writes to a shard can lose one."""
+
+    def __init__(self, array: zarr.Array[Any], storage: Storage, folder: str) -> None:
+        assert array.shards
+        self._array, self._storage, self._folder = array, storage, folder
+        self._per_chunk, self._per_file, self._given = array.chunks[0], array.shards[0], 0
+        self._chunks_in_file = int(np.prod(array.shards) // np.prod(array.chunks))
+
+    def append(self, slab: NDArray[Any]) -> None:
+        array, place = self._array, self._given
+        if place % self._per_file == 0:
+            self._shard = Shard(self._chunks_in_file)
+        if place % self._per_chunk == 0:
+            self._waiting = np.zeros((self._per_chunk, *array.shape[1:]), array.dtype)
+        self._waiting[place % self._per_chunk][tuple(map(slice, slab.shape))] = slab
+        self._given += 1
+        is_last = self._given == array.shape[0]
+        if is_last or self._given % self._per_chunk == 0:
+            for chunk in np.split(self._waiting, array.shape[1] // array.chunks[1], axis=1):
+                self._shard.add(chunk)
+        if is_last or self._given % self._per_file == 0:
+            name = array.metadata.encode_chunk_key((place // self._per_file, *[0] * slab.ndim))
+            self._storage.write(f"{self._folder}/{name}", self._shard.finish())
 
 
 def node_values(nodes: pl.DataFrame) -> NodeValues:
@@ -143,7 +158,7 @@ def _slab_of(layer: Layer, precision: Precision) -> Slab:
         if array.is_scaled:
             slab[array.scale] = _scale(values, precision)
             values = np.asarray(values / slab[array.scale][:, None], np.float32)
-        slab[array] = values.astype(np.float16) if array.is_matrix and precision == "half" else values
+        slab[array] = values.astype(array.dtype(precision), copy=False)
     return slab
 
 
@@ -173,7 +188,7 @@ def _create(
         shards=shards,
         dtype=dtype,
         fill_value=fill,
-        compressors=[BloscCodec(cname="lz4", clevel=1, shuffle="noshuffle"), Crc32cCodec()],
+        compressors=COMPRESSORS,
         chunk_key_encoding={"name": "default", "separator": "."},
         config={"write_empty_chunks": True},
     )

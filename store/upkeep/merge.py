@@ -165,7 +165,7 @@ class _Merge:
         return [NewPart.copy_of(part, frame).only(missing[part]) for part, frame in found]
 
     def _copies(self, draft: Draft, captures: list[Capture], new: list[Entry]) -> list[Capture]:
-        """Their records in this lake, with tensors unless it has those already or has pruned them."""
+        """Their records in this lake, with tensors unless it has as many already or has pruned them."""
         ours = self.lake.catalog()
         needed = set(ours.keys.frame.filter(pruned=False)["capture_id"]) | {
             e.capture for e in new if not e.pruned
@@ -173,8 +173,8 @@ class _Merge:
         copies, groups = [], defaultdict(list)
         for capture in captures:
             old = ours.captures.get(capture.id)
-            if self.piece.tensors and capture.tensors and capture.id in needed and not (old and old.tensors):
-                groups[capture.tensors.folder].append(capture)
+            if self.piece.tensors and capture.id in needed and capture.improves_on(old):
+                groups[capture.path].append(capture)
             else:
                 copies.append(capture.with_tensors(None))
         for members in groups.values():

@@ -144,24 +144,8 @@ def test_no_capture_is_shared_across_a_scaling_threshold(tmp_path, scaling):
         api.compute(tmp_path, lengths=40)
 
 
-def sinking(kind):
-    """A model in which the first head of layer 1 puts all its weight on BOS."""
-    model = tiny.model(kind, **{"attention_types": [[["global"], 2]]} if kind == "gpt_neo" else {})
-    block = model.transformer.h[0]
-    with torch.no_grad():
-        model.transformer.wte.weight[0, 0] = 100
-        if kind == "gpt2":
-            block.attn.c_attn.weight[:, :8], block.attn.c_attn.bias[:8] = 0, 30
-            block.attn.c_attn.weight[:, 32:40], block.attn.c_attn.weight[0, 32:40] = 0, 3
-        else:
-            block.ln_1.weight[1], block.ln_1.bias[1], attention = 0, 30, block.attn.attention
-            attention.q_proj.weight[:8], attention.q_proj.weight[:8, 1] = 0, 1
-            attention.k_proj.weight[:8], attention.k_proj.weight[:8, 0] = 0, 3
-    return model
-
-
 def test_a_head_wholly_on_bos_is_renormalised_from_its_logits(tmp_path):
-    model, tokenizer = sinking("gpt2"), tiny.tokenizer("three")
+    model, tokenizer = tiny.sinking("gpt2"), tiny.tokenizer("three")
     capture(tmp_path, model, tokenizer, lengths=12)
     ids = torch.tensor([[0, *api.sql(tmp_path, "select tokens[1] from nodes order by node").to_series()]])
     with torch.no_grad():
@@ -180,7 +164,7 @@ def test_a_head_wholly_on_bos_is_renormalised_from_its_logits(tmp_path):
 
 
 def test_the_general_path_leaves_out_a_head_wholly_on_bos_and_says_so(tmp_path, caplog):
-    capture(tmp_path, sinking("gpt_neo"), tiny.tokenizer("three"), lengths=12)
+    capture(tmp_path, tiny.sinking("gpt_neo"), tiny.tokenizer("three"), lengths=12)
     np.testing.assert_allclose(
         Lake(tmp_path).attention("m", "logistic-3.9", 0, 12, 1).sum(axis=1), 1, atol=1e-6
     )

@@ -3,6 +3,7 @@
 fixtures/reference holds values for SmolLM2-135M from a separate, slow float64 implementation of the method.
 """
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -115,3 +116,44 @@ def test_an_instruct_models_chats_have_the_tokens_of_its_own_template(tmp_path):
             chat
         )["input_ids"]
         assert "".join(nodes.filter(part="response")["text"]) == answer
+
+
+@pytest.mark.parametrize("precision", ACCURACY)
+def test_smollm2s_heads_variants_and_ranks_match_the_reference(tmp_path, precision):
+    options = {"realizations": 1, "precision": precision, "device": "cpu", "layers": "4,19,25"}
+    api.ingest(tmp_path, family="period-8,logistic-3.9", lengths="100,140", heads="full", **options)
+    api.compute(tmp_path, graph="all", svd=True)
+    absolute, relative = ACCURACY[precision]
+    for name, rows in (
+        ("heads.csv", "head_stats natural join head_diagnostics"),
+        ("variants.csv", "variant_diagnostics"),
+        ("effective_rank.csv", "layer_svd"),
+    ):
+        reference = pl.read_csv(REFERENCE / name)
+        key = [column for column, dtype in reference.schema.items() if not dtype.is_float()]
+        found = reference.select(key).join(
+            api.sql(tmp_path, f"from {rows}"), on=key, how="left", maintain_order="left"
+        )
+        for column in reference.drop(key).columns:
+            is_size = column in ("effective_support", "effective_rank", "entropy", "distance")
+            tolerance = {"rtol": relative} if is_size else {"rtol": 0, "atol": absolute}
+            np.testing.assert_allclose(
+                found[column], reference[column], err_msg=f"{name}: {column}", **tolerance
+            )
+
+
+def test_gpt2s_known_heads_are_found(tmp_path):
+    """The reference is the published scores of TransformerLens's exploratory-analysis demo."""
+    gpt2 = "openai-community/gpt2"
+    # It drew from the first 20,000 tokens. Capitals matter: head (6, 1) scores half as much without them.
+    tokens = AutoTokenizer.from_pretrained(gpt2).convert_ids_to_tokens(range(20000))
+    words = [token[1:] for token in tokens if re.fullmatch("Ġ[A-Za-z]+", token)]
+    text = "".join(f" {word}" for word in np.random.default_rng(0).choice(words, 100, replace=False))
+    api.ingest(tmp_path, model=gpt2, prompt=text * 2, bos="none", heads="stats", device="cpu")
+    api.compute(tmp_path)
+    found = api.sql(tmp_path, "from head_stats where n = 200 order by layer, head")
+    induction_heads = found.top_k(5, by="induction").select("layer", "head").rows()
+    assert sorted(induction_heads) == [(6, 2), (6, 6), (7, 10), (8, 3), (8, 11)]
+    assert found.top_k(1, by="previous").select("layer", "head").row(0) == (5, 12)
+    reference = pl.read_csv(REFERENCE / "gpt2_head_scores.csv")
+    np.testing.assert_allclose(found.select(reference.columns), reference, rtol=0, atol=0.15)
