@@ -19,6 +19,7 @@ from typing import IO, TYPE_CHECKING, Any, Unpack
 import polars as pl
 
 from attnlake.compute.runners import WHOLE_JOB, Progress, Shard, TaskRunner, local, remote
+from attnlake.ingest.edits.options import EditOptions
 from attnlake.ingest.numbers import MOST_REALIZATIONS, Numbers, parse_lengths, parse_numbers
 from attnlake.ingest.options import ModelOptions, Options, listed
 from attnlake.queries import connect, results
@@ -28,6 +29,7 @@ from attnlake.queries.output import replacing
 from attnlake.queries.snapshot import Snapshot
 from attnlake.reports.choices import Colouring, Sheet
 from attnlake.store.catalog.selection import Selection
+from attnlake.store.definitions.variants import variants_named
 from attnlake.store.errors import AttnlakeError, DamageError, suggest
 from attnlake.store.lake import Lake, Location
 from attnlake.store.runner import Runner
@@ -44,16 +46,31 @@ if TYPE_CHECKING:
     from attnlake.compute.job import Computed
     from attnlake.compute.spectral.pictures import Method
     from attnlake.ingest.check import Checked
+    from attnlake.ingest.edits.job import Intervened
     from attnlake.ingest.estimate import Estimate
+    from attnlake.ingest.study import Study
     from attnlake.reports.style import Chart
 
 __all__ = [
-    *("chart", "check", "compact", "compute", "export", "graph", "ingest", "map_layers", "merge", "plot"),
-    *("prune", "report", "run", "save_chart", "schema", "snapshot", "sql", "status", "verify"),
+    *(
+        "chart",
+        "check",
+        "compact",
+        "compute",
+        "export",
+        "graph",
+        "ingest",
+        "intervene",
+        "map_layers",
+        "merge",
+    ),
+    *("plot", "prune", "report", "run", "save_chart", "schema", "snapshot", "sql", "status", "verify"),
 ]
 
 Names = str | Sequence[str] | None
 File = str | os.PathLike[str]
+
+log = logging.getLogger("attnlake")
 
 
 @dataclass(frozen=True)
@@ -64,12 +81,16 @@ class Run:
     """The diagnostics of each model and family at its longest n; of prompts, over all, and n is null."""
     report: str
     """Where the report is."""
+    intervened: "Intervened | None" = None
+    """If the study has edits."""
 
 
 def run(
     lake: Lake | Location,
     study: str | Path = "quick",
     *,
+    graph: Names = None,
+    svd: bool = False,
     scheduler: str | Executor | None = None,
     workers: int | None = None,
     dry_run: bool = False,
@@ -77,21 +98,29 @@ def run(
     progress: Progress | None = None,
     **options: Unpack[Options],
 ) -> Run:
-    """Ingest, compute and report a study: `quick`, `paper` or a TOML file. Ingest's options override it.
+    """Ingest, compute, edit and report a study: `quick`, `paper`, `causal` or a TOML file.
 
+    Ingest's options override it, and `graph` and `svd` add to it.
     With `dry_run` nothing is written, and of the result only `ingested` says anything.
     """
     from attnlake.compute.job import Computed
+    from attnlake.ingest.study import read_study
 
-    lake = _open(lake, must_exist=False)
-    ingested = ingest(
-        lake, study, dry_run=dry_run, scheduler=scheduler, shard=shard, progress=progress, **options
-    )
+    lake, read = _open(lake, must_exist=False), read_study(study, options)
+    graphs = [variant.name for variant in variants_named([*read.graphs, *listed(graph or ())])]
+    ingested = _ingest(lake, read, dry_run, scheduler, shard, progress)
     if dry_run:
+        if read.edits:
+            log.info(
+                "The edits are not counted. Once it is ingested, `intervene --dry-run` on the study does."
+            )
         return Run(ingested, Computed(captures=0, graphs=0), summary=pl.DataFrame(), report="")
-    computed = compute(lake, scheduler=scheduler, workers=workers, progress=progress)
+    computed = compute(
+        lake, graph=graphs, svd=svd or read.svd, scheduler=scheduler, workers=workers, progress=progress
+    )
+    intervened = _intervene(lake, read, False, scheduler, shard, progress) if read.edits else None
     summary = sql(lake, "from internal.run_summary")
-    return Run(ingested, computed, summary, report(lake, workers=workers, progress=progress))
+    return Run(ingested, computed, summary, report(lake, workers=workers, progress=progress), intervened)
 
 
 def ingest(
@@ -110,15 +139,36 @@ def ingest(
     data frame, `prompts` a list or a data frame, and `model` a loaded model, given with `tokenizer` and
     `label`. `scheduler` is a Dask address or any executor.
     """
-    from attnlake.compute.analyses import finished_lengths
-    from attnlake.ingest import job
     from attnlake.ingest.study import read_study
 
-    steps, share, lake = read_study(study, options), Shard.parse(shard), _open(lake, must_exist=False)
-    in_this_thread = nullcontext(TaskRunner(progress, share))
-    runners = remote(scheduler, progress, share) if scheduler else in_this_thread
-    with nullcontext() if dry_run else _writing(lake, progress), runners as runner:
-        return lake.despite_others(lambda: job.ingest(lake, steps, runner, finished_lengths, dry_run))
+    read = read_study(study, options)
+    return _ingest(_open(lake, must_exist=False), read, dry_run, scheduler, shard, progress)
+
+
+def intervene(
+    lake: Lake | Location,
+    study: str | Path | None = None,
+    *,
+    dry_run: bool = False,
+    scheduler: str | Executor | None = None,
+    shard: str | None = None,
+    progress: Progress | None = None,
+    **options: Unpack[EditOptions],
+) -> "Intervened":
+    """Run the model again on keys of the lake, with an edit, and keep the rows that `effects` lacks.
+
+    The options are the flags of `attnlake intervene`, with underscores. `model` may also be a loaded model,
+    given with `tokenizer` and its `label`. With a study, it runs that study's `[[intervene]]` tables.
+    """
+    from attnlake.ingest.edits import job
+    from attnlake.ingest.edits.request import read_request
+    from attnlake.ingest.study import read_edits
+
+    if study is not None:
+        return _intervene(_open(lake), read_edits(study, options), dry_run, scheduler, shard, progress)
+    request, lake = read_request(options), _open(lake)
+    with _running_a_model(lake, dry_run, scheduler, shard, progress) as runner:
+        return lake.despite_others(partial(job.intervene, lake, request, runner, dry_run))
 
 
 def check(**options: Unpack[ModelOptions]) -> "Checked":
@@ -392,6 +442,45 @@ def compact(
         return compacted
 
 
+def _ingest(
+    lake: Lake,
+    study: "Study",
+    dry_run: bool,
+    scheduler: str | Executor | None,
+    shard: str | None,
+    progress: Progress | None,
+) -> "Estimate":
+    from attnlake.compute.analyses import finished_lengths
+    from attnlake.ingest import job
+
+    with _running_a_model(lake, dry_run, scheduler, shard, progress) as runner:
+        return lake.despite_others(partial(job.ingest, lake, study.steps, runner, finished_lengths, dry_run))
+
+
+def _intervene(
+    lake: Lake,
+    study: "Study",
+    dry_run: bool,
+    scheduler: str | Executor | None,
+    shard: str | None,
+    progress: Progress | None,
+) -> "Intervened":
+    from attnlake.ingest.edits import job
+
+    with _running_a_model(lake, dry_run, scheduler, shard, progress) as runner:
+        return lake.despite_others(partial(job.intervene_on_study, lake, study, runner, dry_run))
+
+
+@contextmanager
+def _running_a_model(
+    lake: Lake, dry_run: bool, scheduler: str | Executor | None, shard: str | None, progress: Progress | None
+) -> Iterator[Runner]:
+    share = Shard.parse(shard)
+    runners = remote(scheduler, progress, share) if scheduler else nullcontext(TaskRunner(progress, share))
+    with nullcontext() if dry_run else _writing(lake, progress), runners as runner:
+        yield runner
+
+
 def _open(lake: Lake | Location, must_exist: bool = True) -> Lake:
     return lake if isinstance(lake, Lake) else Lake(lake, must_exist=must_exist)
 
@@ -433,7 +522,7 @@ def _querying(lake: Lake | Location, query: str) -> Iterator["DuckDBPyRelation"]
         current.querying(query) as result,
     ):
         if results.ends_in_vain(current.connection, query):
-            logging.getLogger("attnlake").warning(
+            log.warning(
                 "Nothing was kept: each query has a database of its own, which ends with it. Save a result "
                 "with --output, or put the statements and the `select` that uses them in one query."
             )

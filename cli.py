@@ -24,6 +24,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args, get_origin
 
 import click
 
+from attnlake.ingest.edits.options import EDIT_DECLARED, EditOptions
 from attnlake.ingest.options import DECLARED, Declared, ModelOptions, Options
 from attnlake.reports.choices import Colouring, Sheet
 from attnlake.store.definitions.variants import VARIANTS
@@ -86,8 +87,8 @@ def _flag_of(declared: Declared) -> Callable[[_Command], _Command]:
     return click.option(flag, type=type_, metavar=option.metavar, help=text)
 
 
-def _flags(names: Iterable[str]) -> Callable[[_Command], _Command]:
-    return _options(*(_flag_of(DECLARED[name]) for name in names if DECLARED[name].option.has_flag))
+def _flags(options: Iterable[Declared]) -> Callable[[_Command], _Command]:
+    return _options(*(_flag_of(declared) for declared in options if declared.option.has_flag))
 
 
 class _SomeOf(click.Choice[str]):
@@ -100,18 +101,24 @@ class _SomeOf(click.Choice[str]):
 
 
 class _ByConcern(click.Command):
-    """Lists an ingest's options under the concerns that declare them."""
+    """Lists its options under the concerns that declare them."""
+
+    declared = DECLARED
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in self.get_params(ctx):
-            declared = DECLARED.get(parameter.name or "")
+            declared = self.declared.get(parameter.name or "")
             title = declared.heading if declared else "The job"
             if isinstance(parameter, click.Option) and (record := parameter.get_help_record(ctx)):
                 sections.setdefault(title, []).append(record)
         for title, records in sections.items():
             with formatter.section(title):
                 formatter.write_dl(records)
+
+
+class _EditsByConcern(_ByConcern):
+    declared = EDIT_DECLARED
 
 
 _LAKE = click.option(
@@ -145,7 +152,7 @@ _EXTRA_TABLES = _options(
     click.option("--svd", is_flag=True, help="Also the singular values of every layer's hidden states."),
 )
 _INGEST = _options(
-    _flags(DECLARED),
+    _flags(DECLARED.values()),
     _LAKE,
     click.option("--dry-run", is_flag=True, help="Print the passes, disk and memory, and stop."),
     _SCHEDULER,
@@ -242,25 +249,35 @@ def main() -> None:
 @main.command(cls=_ByConcern)
 @click.argument("study", default="quick")
 @_INGEST
-@_WORKERS
+@_options(_EXTRA_TABLES, _WORKERS)
 def run(
     study: str,
     lake: str,
     dry_run: bool,
     scheduler: str | None,
+    graph: Sequence[str] | None,
+    svd: bool,
     workers: int | None,
     **options: Unpack[Options],
 ) -> None:
-    """Ingest, compute and report a study.
+    """Ingest, compute, edit and report a study.
 
-    STUDY is quick (the default), paper or a TOML file. The options override it.
+    STUDY is quick (the default), paper, causal or a TOML file. The options override it.
     """
     from attnlake import api
 
     options["prompt"] = _with_standard_input(options["prompt"])
     with _progress() as progress:
         result = api.run(
-            lake, study, dry_run=dry_run, scheduler=scheduler, workers=workers, progress=progress, **options
+            lake,
+            study,
+            graph=graph,
+            svd=svd,
+            dry_run=dry_run,
+            scheduler=scheduler,
+            workers=workers,
+            progress=progress,
+            **options,
         )
     if dry_run:
         click.echo(result.ingested)
@@ -273,6 +290,10 @@ def run(
     if result.summary["n"].has_nulls():
         query = (
             "select family, realization, n, fiedler, hfer, logprob from diagnostics natural left join scores"
+        )
+    if result.intervened:
+        query = (
+            "from effect_summary select family, edit, layer, control, kl_mean order by kl_mean desc limit 20"
         )
     click.echo(f'Try next: {program} sql{place} "{query}"')
 
@@ -299,6 +320,31 @@ def ingest(
         )
     done = f"{cost.captures:,} captures and {cost.forecast_passes:,} forecast passes"
     click.echo(cost if dry_run else f"Ran {done}; {cost.new_keys:,} of {cost.keys:,} keys are new.")
+
+
+@main.command(cls=_EditsByConcern)
+@click.argument("study", required=False)
+@_options(_flags(EDIT_DECLARED.values()), _LAKE, _SCHEDULER, _SHARD)
+@click.option("--dry-run", is_flag=True, help="Print the passes, and stop.")
+def intervene(
+    study: str | None,
+    lake: str,
+    dry_run: bool,
+    scheduler: str | None,
+    shard: str | None,
+    **options: Unpack[EditOptions],
+) -> None:
+    """Edit the model, and keep what that does to its predictions.
+
+    It runs on the lake's keys, and fills the view effects. With a STUDY, it runs that study's edits.
+    """
+    from attnlake import api
+
+    with _progress() as progress:
+        work = api.intervene(
+            lake, study, dry_run=dry_run, scheduler=scheduler, shard=shard, progress=progress, **options
+        )
+    click.echo(work if dry_run else f"Ran {work.passes:,} edited passes for {work.keys:,} keys.")
 
 
 @main.command()
@@ -467,7 +513,7 @@ def graph(
 
 
 @main.command()
-@_flags(name for name in ModelOptions.__annotations__ if name != "label")
+@_flags(DECLARED[name] for name in ModelOptions.__annotations__ if name != "label")
 def check(**options: Unpack[ModelOptions]) -> None:
     """Say whether a model gives right numbers on this machine. Exits with 1 if not."""
     from attnlake import api

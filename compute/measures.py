@@ -20,6 +20,8 @@ from attnlake.store.definitions.variants import Variant
 
 Row = Mapping[str, Any]
 
+_HFER_ACCURACY, _ENTROPY_ACCURACY = 1e-4, 5e-3
+
 
 def spectral(device: str, layer: Layer) -> Iterator[Row]:
     yield _diagnostics(GraphSignal(layer.attention, layer.hidden), device)
@@ -34,7 +36,15 @@ def varied(variant: Variant, device: str, layer: Layer) -> Iterator[Row]:
 def head_diagnostics(device: str, layer: Layer) -> Iterator[Row]:
     for head, attention in enumerate(layer.arrays[HEAD_ATTENTION], 1):
         found = _diagnostics(GraphSignal(attention, layer.hidden), device)
-        yield {"head": head, **{name: value for name, value in found.items() if np.ndim(value) == 0}}
+        # A sharp head's graph falls apart, or is a star. Its modes are then not unique, and nor are these.
+        of_hfer, of_entropy = graph.left_open_by_ties(found["eigenvalues"], found["energies"])
+        yield {
+            "head": head,
+            "fiedler": found["fiedler"],
+            "hfer": found["hfer"] if of_hfer <= _HFER_ACCURACY else None,
+            "spectral_entropy": found["spectral_entropy"] if of_entropy <= _ENTROPY_ACCURACY else None,
+            "effective_support": found["effective_support"] if of_entropy <= _ENTROPY_ACCURACY else None,
+        }
 
 
 def head_stats(layer: Layer) -> Iterator[Row]:

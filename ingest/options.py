@@ -53,7 +53,7 @@ def _names(value: Any) -> tuple[str, ...]:
     return names
 
 
-def _texts(value: Any) -> tuple[str, ...]:
+def texts(value: Any) -> tuple[str, ...]:
     if not (listed(value) and all(isinstance(text, str) for text in listed(value))):
         raise ValueError("Give a text, or a list of texts")
     return listed(value)
@@ -235,7 +235,7 @@ class PromptOptions(TableOptions, total=False):
     prompt: Annotated[
         str | Sequence[str] | None,
         Option(
-            "One prompt; - reads it from standard input.", metavar="TEXT", parse=_texts, is_repeatable=True
+            "One prompt; - reads it from standard input.", metavar="TEXT", parse=texts, is_repeatable=True
         ),
     ]
     response: Annotated[
@@ -261,7 +261,7 @@ class Options(ModelOptions, CaptureOptions, SeriesOptions, TextOptions, PromptOp
     """All of them. What a model's name is bound to is inherited from the lake, unless it is given."""
 
 
-_HEADINGS = {
+_HEADINGS: dict[type, str] = {
     ModelOptions: "The model",
     InputOptions: "The inputs",
     TableOptions: "Reading your table",
@@ -287,13 +287,13 @@ class Declared:
         return "--" + self.name.replace("_", "-")
 
 
-def _declared() -> dict[str, Declared]:
+def declare(headings: Mapping[type, str]) -> dict[str, Declared]:
     found: dict[str, Declared] = {}
-    for concern, heading in _HEADINGS.items():
+    for concern, heading in headings.items():
         for name, annotation in get_type_hints(concern, include_extras=True).items():
             type_, option = get_args(annotation)
             found.setdefault(name, Declared(name, type_, option, heading))
     return found
 
 
-DECLARED = _declared()
+DECLARED = declare(_HEADINGS)

@@ -73,12 +73,19 @@ def make_request(lake: Lake, catalog: Catalog, step: Step, runner: Runner) -> Re
     return Request(step, samples, subject)
 
 
-def make_plan(lake: Lake, catalog: Catalog, request: Request, finished: FinishedLengths) -> Plan:
+def keys_of(catalog: Catalog, request: Request) -> dict[Key, Sample]:
+    """All that it asks for, longest first."""
     step, samples, subject = request.step, request.samples, request.subject
     cut = [sample for sample in samples if not sample.family.kind.is_whole]
     wanted = {Key(subject.name, *sample.source.id, n): sample for n in step.lengths[::-1] for sample in cut}
     if whole := [sample for sample in samples if sample.family.kind.is_whole]:
         wanted |= whole_keys(catalog, subject, whole, step.options["unfit"])
+    return wanted
+
+
+def make_plan(lake: Lake, catalog: Catalog, request: Request, finished: FinishedLengths) -> Plan:
+    step, samples, subject = request.step, request.samples, request.subject
+    wanted = keys_of(catalog, request)
     assignment = Assignment(lake, catalog, step, subject)
     assignment.assign({key: sample for key, sample in wanted.items() if key not in catalog.keys})
     assignment.keep(
@@ -128,12 +135,8 @@ def _note_changed_fields(catalog: Catalog, samples: list[Sample]) -> None:
         )
 
 
-def _can_forecast(sample: Sample) -> bool:
-    return sample.family.channels == 1 and not sample.family.kind.is_shuffled
-
-
 def _note_missing_forecasts(samples: list[Sample], last: int) -> None:
-    unfit = {sample.family.name for sample in samples if not _can_forecast(sample)}
+    unfit = {sample.family.name for sample in samples if not sample.family.has_forecasts}
     short = {sample.family.name for sample in samples if last >= len(sample.data)} - unfit
     if unfit:
         log.warning(
@@ -147,7 +150,7 @@ def _plan_forecasts(
     catalog: Catalog, subject: Subject, samples: list[Sample], times: tuple[int, ...]
 ) -> list[ForecastTask]:
     missing: dict[tuple[str, tuple[int, ...]], list[Sample]] = defaultdict(list)
-    for sample in filter(_can_forecast, samples):
+    for sample in (sample for sample in samples if sample.family.has_forecasts):
         done = catalog.covered(
             tables.FORECASTS.slot(RunId(subject.name, *sample.source.id)), FORECAST_VERSION
         )

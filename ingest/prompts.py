@@ -76,6 +76,11 @@ class Prompt:
         return ids
 
     @property
+    def node_of_tokens(self) -> NDArray[np.int64]:
+        """For each of `ids`, its node from 0, or −1 in the lead."""
+        return np.arange(-1, self.n).repeat([len(self.lead), *np.diff(self.ends, prepend=0)])
+
+    @property
     def likeness(self) -> NDArray[np.int64]:
         """Equal for nodes that are alike: the same token, the same number, or the separators after it."""
         if self.channels == kinds.NO_CHANNELS:

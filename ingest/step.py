@@ -8,7 +8,7 @@ from typing import Annotated, Any, cast
 
 from pydantic import Field, TypeAdapter, ValidationError
 
-from attnlake.ingest.options import DECLARED, Options
+from attnlake.ingest.options import DECLARED, Declared, Options
 from attnlake.store.definitions.arrays import LayerArray, optional_arrays, required_arrays
 from attnlake.store.errors import AttnlakeError, suggest
 
@@ -41,15 +41,9 @@ class Step:
 
 
 def read_step(values: Mapping[str, Any], where: str = "") -> Step:
-    """A value of None counts as not given."""
-    given = {name: value for name, value in values.items() if value is not None}
-    if "bos" in given and "lead" in given:
+    if values.get("bos") is not None and values.get("lead") is not None:
         raise AttnlakeError(f"{where}--bos and --lead both choose the lead. Give one of them.")
-    defaults = {name: declared.option.default for name, declared in DECLARED.items()}
-    try:
-        read = {name: _read(name, value) for name, value in (defaults | given).items()}
-    except AttnlakeError as error:
-        raise AttnlakeError(f"{where}{error}") from error
+    read = read_options(values, DECLARED, where)
     return Step(
         cast(Options, read),
         families=read["family"] or (),
@@ -58,6 +52,17 @@ def read_step(values: Mapping[str, Any], where: str = "") -> Step:
         forecast=read["forecast"],
         tags=read["tag"] or {},
     )
+
+
+def read_options(values: Mapping[str, Any], declared: Mapping[str, Declared], where: str) -> dict[str, Any]:
+    """Every declared option, in its one form. A value of None counts as not given."""
+    given = {name: value for name, value in values.items() if value is not None}
+    try:
+        for name in given.keys() - declared.keys():
+            raise AttnlakeError(f"There is no option {name!r}. {suggest(name, declared)}")
+        return {name: _read(each, given.get(name, each.option.default)) for name, each in declared.items()}
+    except AttnlakeError as error:
+        raise AttnlakeError(f"{where}{error}") from error
 
 
 def check_needs(given: Mapping[str, Any]) -> None:
@@ -70,21 +75,18 @@ def check_needs(given: Mapping[str, Any]) -> None:
             )
 
 
-def _read(name: str, value: Any) -> Any:
-    if name not in DECLARED:
-        raise AttnlakeError(f"There is no option {name!r}. {suggest(name, DECLARED)}")
+def _read(declared: Declared, value: Any) -> Any:
     if value is None:
         return None
-    parse = DECLARED[name].option.parse or _adapter(name).validate_python
+    parse = declared.option.parse or _adapter(declared).validate_python
     try:
         return parse(value)
     except ValueError as error:
-        raise AttnlakeError(f"{name} cannot be {value!r}. {_reason(error, value)}") from error
+        raise AttnlakeError(f"{declared.name} cannot be {value!r}. {_reason(error, value)}") from error
 
 
 @functools.cache
-def _adapter(name: str) -> TypeAdapter[Any]:
-    declared = DECLARED[name]
+def _adapter(declared: Declared) -> TypeAdapter[Any]:
     least, most = declared.option.least, declared.option.most
     if declared.type in (int, int | None):
         return TypeAdapter(Annotated[int, Field(strict=True, ge=least, le=most)])

@@ -1,17 +1,21 @@
-"""What to ingest: one set of options, or a TOML file of several."""
+"""What to do: one set of ingest's options, or a TOML file of several, with tables and edits."""
 
 import tomllib
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
+from attnlake.ingest.edits.options import HowItRuns
+from attnlake.ingest.edits.request import EditRequest, read_request
 from attnlake.ingest.inputs.files import read_text
 from attnlake.ingest.options import DECLARED, listed
 from attnlake.ingest.step import Step, check_needs, read_step
+from attnlake.store.definitions.variants import variants_named
 from attnlake.store.errors import AttnlakeError, suggest
 
-BUILT_IN = ("quick", "paper")
+BUILT_IN = ("quick", "paper", "causal")
 
 _PROMPTS = {"prompts", "prompt"}
 _WITH_LENGTHS = {"family", "series", "text"}
@@ -19,12 +23,65 @@ _OF_NUMBERS = {"family", "realizations", "lengths", "forecast"}
 """What a built-in study gives up, so that prompts run alone and all of them."""
 
 
-def read_study(study: str | Path | None, overrides: Mapping[str, Any]) -> list[Step]:
-    """One step for each model of each `[[ingest]]` table, the overrides laid over all."""
-    top = _load(study) if study else {}
-    tables = top.pop("ingest", [{}])
-    if not (isinstance(tables, list) and tables and all(isinstance(table, dict) for table in tables)):
-        raise AttnlakeError(f"In {study}: write each ingest as a table headed [[ingest]].")
+@dataclass(frozen=True)
+class Study:
+    steps: list[Step]
+    """One for each model of each `[[ingest]]` table."""
+    graphs: tuple[str, ...]
+    svd: bool
+    edits: list[EditRequest]
+
+
+def read_study(
+    study: str | Path | None, overrides: Mapping[str, Any], edit_overrides: Mapping[str, Any] | None = None
+) -> Study:
+    """The overrides are laid over its ingests, and `edit_overrides` over its edits."""
+    top, where = _load(study) if study else {}, f"In {study}: " if study else ""
+    ingests, edits = _tables(top, "ingest", where) or [{}], _tables(top, "intervene", where)
+    graphs, svd = listed(top.pop("graph", ())), top.pop("svd", False)
+    if not isinstance(svd, bool):
+        raise AttnlakeError(f"{where}svd cannot be {svd!r}. Write true or false.")
+    for name in (name for table in edits for name in table if name in HowItRuns.__annotations__):
+        raise AttnlakeError(
+            f"{where}edits run the model as its ingest does. Move {name} out of [[intervene]]."
+        )
+    given = {name: value for name, value in (edit_overrides or {}).items() if value is not None}
+    return Study(
+        _steps(study, top, ingests, overrides, where),
+        tuple(variant.name for variant in variants_named(graphs)),
+        svd,
+        [read_request(table | given, where) for table in edits],
+    )
+
+
+def read_edits(study: str | Path, overrides: Mapping[str, Any]) -> Study:
+    """With `intervene`'s options laid over it. Those that say how the model runs go to its ingests."""
+    if overrides.get("label"):
+        raise AttnlakeError(
+            "A study names its own models. Leave --label out, or give the edit without a study."
+        )
+    how = {name: value for name, value in overrides.items() if name in HowItRuns.__annotations__}
+    read = read_study(study, how, {name: value for name, value in overrides.items() if name not in how})
+    if not read.edits:
+        raise AttnlakeError(f"{study} has no [[intervene]] table. Add one, or give --edit without the study.")
+    return read
+
+
+def _tables(top: dict[str, Any], name: str, where: str) -> list[dict[str, Any]]:
+    """Takes them out of `top`."""
+    tables = top.pop(name, [])
+    if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
+        raise AttnlakeError(f"{where}write each {name} as a table headed [[{name}]].")
+    return tables
+
+
+def _steps(
+    study: str | Path | None,
+    top: dict[str, Any],
+    tables: list[dict[str, Any]],
+    overrides: Mapping[str, Any],
+    where: str,
+) -> list[Step]:
     # An iterator is used up by its first reading, and a step may be planned more than once.
     given = {
         key: list(value) if isinstance(value, Iterator) else value
@@ -42,7 +99,7 @@ def read_study(study: str | Path | None, overrides: Mapping[str, Any]) -> list[S
         if "model" in given and "revision" not in given:
             values.pop("revision", None)  # It belongs to the model that was swapped out.
         for model in listed(values.get("model")) or [None]:
-            steps.append(read_step(values | {"model": model}, f"In {study}: " if study else ""))
+            steps.append(read_step(values | {"model": model}, where))
         check_needs(values)
     return steps
 

@@ -89,12 +89,9 @@ class ForecastTask:
 
 def run_forecast(task: ForecastTask) -> tuple[list[NewPart], list[Model | Source]]:
     """The rows, and what they were made from."""
-    from attnlake.ingest.model.forecast import Forecaster
-
     contexts = [task.prompt.positions(2 * t) for t in task.targets]
     with holding(task.runtime) as held:
-        held.forecaster = held.forecaster or Forecaster(held.probe, task.numbers)
-        found = held.forecaster.log_probabilities(task.prompt.ids, contexts)
+        found = held.forecaster(task.numbers).log_probabilities(task.prompt.ids, contexts)
     logs = np.stack([found[length] for length in contexts])
     masses = np.logaddexp.reduce(logs, axis=1)
     frame = pl.DataFrame(

@@ -13,6 +13,7 @@ from attnlake.ingest.prompts import Prompt
 from attnlake.store.definitions.settings import Dtype
 
 if TYPE_CHECKING:
+    from attnlake.ingest.model.editor import Editor
     from attnlake.ingest.model.forecast import Forecaster
     from attnlake.ingest.model.probe import Probe
 
@@ -31,11 +32,25 @@ class Runtime:
 
 @dataclass
 class Held:
+    """It keeps what remembers which of the model's shortcuts have been checked."""
+
     probe: "Probe"
-    forecaster: "Forecaster | None" = None
-    """Kept, since it remembers which walks it has checked."""
+    _forecaster: "Forecaster | None" = None
+    _editor: "Editor | None" = None
     _batches: dict[bool, bool] = field(default_factory=dict)
     _scores_rightly: bool = False
+
+    def forecaster(self, numbers: list[tuple[int, ...]]) -> "Forecaster":
+        from attnlake.ingest.model.forecast import Forecaster
+
+        self._forecaster = self._forecaster or Forecaster(self.probe, numbers)
+        return self._forecaster
+
+    def editor(self) -> "Editor":
+        from attnlake.ingest.model.editor import Editor
+
+        self._editor = self._editor or Editor(self.probe)
+        return self._editor
 
     def check_scores(self) -> None:
         from attnlake.ingest.model.shortcuts import check_scores

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import altair as alt
 import polars as pl
 
-from attnlake.reports.style import PANEL, Chart, Palette, choose, packed
+from attnlake.reports.style import PANEL, Chart, Palette, choose, effect_axis, packed
 
 
 @dataclass(frozen=True)
@@ -24,10 +24,13 @@ class Curves:
     """Each choice has curves of its own, so the legend lists only those that show."""
     log_x: bool = False
     log_y: bool = False
+    is_effect: bool = False
     reference: float | None = None
-    columns: int = 3
+    columns: int | None = 3
+    """None gives each `axis` a row."""
 
     def __call__(self, frame: pl.DataFrame, palette: Palette, title: str) -> Chart:
+        frame = frame.with_columns(pl.col(self.by).fill_null("all"))
         groups = [
             column
             for column in (*self.choosers, "panel", "axis", self.by, "dashed")
@@ -42,7 +45,7 @@ class Curves:
             .facet(
                 alt.Facet("panel:N", title=None, sort=alt.EncodingSortField("place", "min")),
                 data=packed(frame.select(*groups, "place", *values), [*groups, "place"]),
-                columns=min(self.columns, len(panels)),
+                columns=min(self.columns or len(panels) // frame["axis"].n_unique(), len(panels)),
             )
             .transform_flatten([*values])
             .transform_calculate(bottom=_or_mean("low"), top=_or_mean("high"))
@@ -67,6 +70,8 @@ class Curves:
             return alt.when(picked).then(alt.value(shown)).otherwise(alt.value(dimmed))  # type: ignore[return-value]
 
         def y(field: str) -> alt.Y:
+            if self.is_effect:
+                return effect_axis(field)
             scale = alt.Scale(type="log") if self.log_y else alt.Scale(zero=False)
             return alt.Y(f"{field}:Q", title=None, scale=scale, axis=alt.Axis(format=".5~g", minExtent=32))
 

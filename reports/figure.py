@@ -1,4 +1,4 @@
-"""What a figure of the report is. `figures.py` lists them."""
+"""What a figure of the report is. `figures/` lists them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,6 +22,9 @@ class Section(StrEnum):
     DEPTH = "Depth"
     ROBUSTNESS = "Robustness"
     BASELINES = "Baselines"
+    NULL_GRAPHS = "Null graphs"
+    HEADS = "Heads"
+    EDITS = "Edits"
     EXTRAPOLATION = "Extrapolation"
     INPUTS = "Inputs"
     TOKEN_GRAPHS = "Token graphs"

@@ -14,7 +14,9 @@ from attnlake.queries.results import to_frame
 from attnlake.queries.stored import quote
 from attnlake.reports import export
 from attnlake.reports.figure import RUN_A_STUDY, Figure, Graphs, Query, Section
-from attnlake.reports.figures import FIGURES, PANEL_ORDER, PROMPTS
+from attnlake.reports.figures import FIGURES
+from attnlake.reports.figures.paper import PANEL_ORDER
+from attnlake.reports.figures.pieces import PROMPTS
 from attnlake.reports.graphs import Panel
 from attnlake.reports.places import Place, Places
 from attnlake.reports.style import Chart, Palette
@@ -96,7 +98,8 @@ class _Contents:
         """The query with the report's filters, and its result in the order in which it is shown."""
         columns = self._connection.sql(sql).columns if self._filters else []
         tests = [
-            f"{c} in ({', '.join(map(quote, names)) or 'null'})"
+            # A null family is the mean over all of them.
+            f"({c} in ({', '.join(map(quote, names)) or 'null'}) or {c} is null)"
             for c, names in self._filters.items()
             if c in columns
         ]
@@ -117,6 +120,8 @@ class _Contents:
             if column in frame.columns and "claim" not in frame.columns and order
         ]
         rest = [column for column in ("n", "layer", "channel", "t", "k", "q") if column in frame.columns]
+        if "rank" in frame.columns:  # The query has an order of its own.
+            ranks.insert(1, pl.col("rank"))
         return sql, frame.sort(*ranks, *rest, maintain_order=True) if ranks else frame
 
     def draw(self, figures: Sequence[Figure], runner: Runner) -> dict[str, _Drawn]:

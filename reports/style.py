@@ -59,6 +59,15 @@ class Palette:
         return alt.Scale(domain=names, range=list(colours)), alt.Scale(domain=names, range=list(shapes))
 
 
+def effect_axis(field: str) -> alt.Y:
+    """Effects have both signs and many sizes, so it is logarithmic on each side of a linear middle."""
+    ticks = [0, *(sign * 10.0**power for power in range(-2, 3) for sign in (-1, 1))]
+    scale = alt.Scale(type="symlog", constant=0.01, nice=False, padding=8)
+    return alt.Y(
+        f"{field}:Q", title=None, scale=scale, axis=alt.Axis(values=sorted(ticks), format="~g", minExtent=32)
+    )
+
+
 def packed(frame: pl.DataFrame, by: Sequence[str]) -> alt.InlineData:
     """One record for each group, its other columns as lists: far smaller in a page than a record a row."""
     return records(frame.group_by(by, maintain_order=True).agg(pl.all()).to_dicts())
@@ -80,11 +89,14 @@ def _short(value: Any) -> Any:
     return value
 
 
-def choose(chart: Chart, frame: pl.DataFrame, columns: Sequence[str], title: str) -> Chart:
+def choose(
+    chart: Chart, frame: pl.DataFrame, columns: Sequence[str], title: str, left_to_chart: Sequence[str] = ()
+) -> Chart:
     """Show one value of each column at a time, under a title that names them.
 
     Text starts at its first value and numbers at their largest. The combinations that exist go in
-    `usermeta`, from which the page keeps each menu to what the ones before it allow.
+    `usermeta`, from which the page keeps each menu to what the ones before it allow. For some columns, the
+    filtering by `pick_COLUMN` may be left to the chart.
     """
     combinations = frame.select(columns).unique(maintain_order=True) if columns else pl.DataFrame()
     allowed, captions = combinations, []
@@ -99,7 +111,8 @@ def choose(chart: Chart, frame: pl.DataFrame, columns: Sequence[str], title: str
         chart = chart.add_params(
             alt.param(f"pick_{column}", start, bind=menu if len(options) > 1 else alt.Undefined)
         )
-        chart.transform = [{"filter": f"datum.{column} === pick_{column}"}, *_transforms(chart)]
+        if column not in left_to_chart:
+            chart.transform = [{"filter": f"datum.{column} === pick_{column}"}, *_transforms(chart)]
         captions.append(f"'{column} ' + pick_{column}" if numeric else f"pick_{column}")
     return finish(chart, title, " + ' · ' + ".join(captions)).properties(
         usermeta={"choosers": list(columns), "combinations": [list(row) for row in combinations.rows()]}

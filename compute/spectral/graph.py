@@ -11,6 +11,8 @@ Doubles = NDArray[np.float64]
 Laplacian = Callable[[Array], Array]
 """One of the two below."""
 
+_TIED = 1e-6
+
 
 def symmetrize(attention: Array) -> Array:
     """The edge weights W = (A + Aᵀ)/2, self-loops kept."""
@@ -88,3 +90,19 @@ def effective_support(energies: Array | Doubles) -> float | None:
 
 def row_energies(coefficients: Array) -> Array:
     return np.asarray(np.einsum("mf,mf->m", coefficients, coefficients))
+
+
+def left_open_by_ties(eigenvalues: Array, energies: Array) -> tuple[float, float]:
+    """How far the high-frequency ratio and the spectral entropy can move with the choice of eigenvectors.
+
+    Modes whose eigenvalues float32 cannot tell apart may divide their energy in any way.
+
+    >>> np.round(left_open_by_ties(np.array([0, 0.5, 0.5, 2]), np.array([2, 1, 0, 1])), 3).tolist()
+    [0.25, 0.173]
+    """
+    is_apart = np.diff(eigenvalues, prepend=-1) > _TIED * min(eigenvalues[-1], 2)
+    tie_of, middle = np.cumsum(is_apart) - 1, len(energies) // 2
+    shares = np.bincount(tie_of, energies) / (energies.sum(dtype=np.float64) or 1)
+    return 0.0 if is_apart[middle] else float(shares[tie_of[middle]]), float(
+        shares @ np.log(np.bincount(tie_of))
+    )

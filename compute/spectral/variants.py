@@ -21,14 +21,14 @@ class GraphSignal:
 
 
 def centered(signal: GraphSignal) -> GraphSignal:
-    mean: Array = signal.hidden.mean(axis=0, dtype=np.float64).astype(np.float32)
-    return replace(signal, hidden=signal.hidden - mean)
+    deviations = signal.hidden - signal.hidden.mean(axis=0, dtype=np.float64)
+    return replace(signal, hidden=deviations.astype(np.float32))
 
 
 def unit(signal: GraphSignal) -> GraphSignal:
     """A state of length 0 stays as it is."""
     lengths = np.linalg.norm(signal.hidden, axis=1, keepdims=True)
-    return replace(signal, hidden=signal.hidden / np.where(lengths > 0, lengths, 1))
+    return replace(signal, hidden=(signal.hidden / np.where(lengths > 0, lengths, 1)).astype(np.float32))
 
 
 def uniform(signal: GraphSignal) -> GraphSignal:

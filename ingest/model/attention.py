@@ -18,6 +18,11 @@ _SAFE_MASS = 1e-20
 _HARMLESS = {"position_ids", "cache_position"}
 
 
+Reweigh = Callable[[Tensor, Tensor, Tensor, int], Tensor]
+"""Gives other weights for some heads' rows. It takes their logits and weights as (prompt, head, row, key),
+the rows' places among the pass's own tokens, and how many of the keys come from a cache."""
+
+
 class HeadGroup(NamedTuple):
     """Some rows of a few heads, as (prompt, head, row)."""
 
@@ -63,6 +68,7 @@ class Scores:
         scaling: float,
         softcap: float | None,
         sinks: Tensor | None,
+        reweigh: Reweigh | None = None,
     ) -> None:
         """The first three are (prompt, head, token, feature).
 
@@ -74,7 +80,8 @@ class Scores:
         self.count, self._group = heads, heads // key.shape[1]
         self._output = query.new_empty(prompts, tokens, heads, value.shape[-1])
         self._waiting = torch.ones(tokens, dtype=torch.bool)
-        self._plain = softcap is None and sinks is None
+        self._reweigh = reweigh
+        self._plain = softcap is None and sinks is None and reweigh is None
         # On a CPU it pays to finish the rows that are scored anyway. A GPU's fused kernel is quicker still.
         self._reuse = query.is_cpu or not self._plain
         self.device, self.underflowed = query.device, torch.zeros(prompts, tokens, dtype=torch.long)
@@ -128,6 +135,8 @@ class Scores:
             else:
                 sinks = self._sinks[heads, None, None].float().expand(*logits.shape[:-1], 1)
                 weights = torch.cat([logits, sinks], -1).softmax(-1)[..., :-1]
+            if self._reweigh:
+                weights = self._reweigh(logits, weights, rows, cached)
             if self._reuse:
                 output = cpu.linear(weights, self._value[:, index, :keys].float().mT)
                 self._output[:, rows, heads] = output.transpose(1, 2).to(self._output.dtype)
@@ -159,6 +168,7 @@ class Weights:
 
 observer: ContextVar[Callable[[Heads], None] | None] = ContextVar("observer", default=None)
 """Is shown every attention call on the fast path."""
+reweighing: ContextVar[Reweigh | None] = ContextVar("reweighing", default=None)
 
 
 def _attend(
@@ -179,7 +189,7 @@ def _attend(
     if attention_mask is not None and (attention_mask.dtype != torch.bool or attention_mask.shape[1] > 1):
         raise NotImplementedError("A mask that holds a bias needs the general path.")
     scaling = query.shape[-1] ** -0.5 if scaling is None else scaling
-    scores = Scores(query, key, value, attention_mask, scaling, softcap, s_aux)
+    scores = Scores(query, key, value, attention_mask, scaling, softcap, s_aux, reweighing.get())
     if observe := observer.get():
         observe(scores)
     return scores.output(), None

@@ -98,11 +98,16 @@ class Forecaster:
         """The longest context on which each walk was seen to be right."""
         self._failed: set[Walk] = set()
 
-    def log_probabilities(self, ids: list[int], contexts: Sequence[int]) -> dict[int, NDArray[np.float64]]:
-        """For each length of context, each number's log-probability, not yet normalised over the numbers."""
+    def log_probabilities(
+        self, ids: list[int], contexts: Sequence[int], network: Network | None = None
+    ) -> dict[int, NDArray[np.float64]]:
+        """For each length of context, each number's log-probability, not yet normalised over the numbers.
+
+        `network` is the same model, if it is to be run in another way.
+        """
         found: dict[int, NDArray[np.float64]] = {}
         for walk, lengths in self.choose_walks(ids, contexts).items():
-            walked = walk(self._network, ids, lengths, self._prefixes)
+            walked = walk(network or self._network, ids, lengths, self._prefixes)
             found |= {length: self._numbers(rows) for length, rows in zip(lengths, walked, strict=True)}
         if any(np.isnan(values).any() for values in found.values()):
             raise self._network.not_finite("its logits")

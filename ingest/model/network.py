@@ -1,4 +1,4 @@
-"""The one way to run a model. All surgery on it is here, and context managers undo it."""
+"""The one way to run a model. Whatever is done to it, here or in `surgery.py`, a context manager undoes."""
 
 import functools
 import inspect
@@ -57,7 +57,7 @@ class Network:
         # Some models call their head the decoder.
         for modules in itertools.chain(model.get_decoder().modules(), model.modules()):
             stack = isinstance(modules, nn.ModuleList) and len(modules) >= shape.blocks
-            if stack and any(map(_attention_modules, modules)):
+            if stack and any(map(attention_modules, modules)):
                 return cls(model, name, shape, list(modules)[: shape.blocks])
         raise architecture.unfit(name, model.config.model_type, "shows no single stack of attention layers")
 
@@ -91,7 +91,7 @@ class Network:
         """One pass, with logits at the given places in `ids` alone. It continues `cache`, if given."""
         arguments: dict[str, Any] = {name: value.to(self.device) for name, value in inputs.items()}
         if cache is not None:
-            arguments[self._cache_name] = cache
+            arguments[self.cache_name] = cache
         if "logits_to_keep" in self._parameters:
             # A list: accelerate would move a tensor to the first GPU, away from the states that it indexes.
             arguments["logits_to_keep"] = logits_at
@@ -99,7 +99,7 @@ class Network:
         logits = output.get("logits", output[0])[0]
         if len(logits) != len(logits_at):
             logits = logits[logits_at]
-        return Output(logits.float().cpu(), output.get(self._cache_name))
+        return Output(logits.float().cpu(), output.get(self.cache_name))
 
     def observe(self, batch: list[list[int]], observe: Observe) -> None:
         """One pass over prompts of one length, which shows each attention layer as it comes."""
@@ -250,7 +250,7 @@ class Network:
                 undo.enter_context(
                     block.register_forward_pre_hook(functools.partial(enter, number), with_kwargs=True)
                 )
-                for module in _attention_modules(block) if self.attention_path == "general" else ():
+                for module in attention_modules(block) if self.attention_path == "general" else ():
                     undo.enter_context(module.register_forward_hook(see_weights))
             undo.callback(attention.observer.reset, attention.observer.set(see))
             yield
@@ -262,7 +262,7 @@ class Network:
         return set(inspect.signature(inner.forward).parameters)
 
     @property
-    def _cache_name(self) -> str:
+    def cache_name(self) -> str:
         return "cache" if "cache" in self._parameters else "past_key_values"
 
     @functools.cached_property
@@ -271,5 +271,5 @@ class Network:
         return [m for m in self.model.modules() if any(k in str(getattr(m, "rope_type", "")) for k in scaled)]
 
 
-def _attention_modules(block: nn.Module) -> list[nn.Module]:
+def attention_modules(block: nn.Module) -> list[nn.Module]:
     return [m for m in block.modules() if m is not block and "attention" in type(m).__name__.lower()]

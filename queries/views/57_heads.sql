@@ -8,6 +8,7 @@ from stored.keys
 join stored.head_stats using (capture_id, n);
 
 -- What are the diagnostics with one head's attention as the graph? Keys have rows after `ingest --heads full`.
+-- A value is null where repeated eigenvalues leave it open.
 -- One row for each (key, layer, head).
 create view head_diagnostics as
 select model, family, realization, n, layer, head, fiedler, hfer, spectral_entropy, effective_support

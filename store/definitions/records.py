@@ -102,6 +102,10 @@ class Family(Frozen):
     def id(self) -> str:
         return self.name
 
+    @property
+    def has_forecasts(self) -> bool:
+        return self.channels == 1 and not self.kind.is_shuffled
+
 
 class Source(Frozen):
     """A (family, realization), bound to its states or characters."""

@@ -9,7 +9,9 @@ from scipy.special import entr
 import lakes
 import tiny
 from attnlake import api
+from attnlake.compute import measures
 from attnlake.store import AttnlakeError, DamageError, Lake
+from attnlake.store.definitions.arrays import HEAD_ATTENTION, HIDDEN, Layer
 
 ONE = {"label": "m", "realizations": 1}
 STATISTICS = "sink_mass, self_weight, previous, duplicate, induction, entropy, distance"
@@ -95,6 +97,23 @@ def test_each_prompt_of_a_batch_has_its_own_alike_tokens(tmp_path, kind):
     model = tiny.model(kind)
     capture(tmp_path, model, prompt=["abcabcabcabc", "xyxyxyzzx", "0123456789"], realizations=3, heads="full")
     assert_heads_are_eager(tmp_path, model)
+
+
+@pytest.mark.parametrize(
+    ("targets", "known"),
+    [
+        ([0, 0, 1, 2, 3, 4], (True, True)),
+        ([0, 0, 0, 0, 0, 0], (False, False)),
+        ([0, 1, 1, 2, 3, 4], (True, False)),
+    ],
+    ids=["path", "star", "two pieces"],
+)
+def test_a_value_that_depends_on_the_choice_of_eigenvectors_is_null(targets, known):
+    hidden = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
+    layer = Layer(1, {HEAD_ATTENTION: np.eye(6, dtype=np.float32)[None, targets], HIDDEN: hidden})
+    [row] = measures.head_diagnostics("cpu", layer)
+    assert (row["hfer"] is not None, row["effective_support"] is not None) == known
+    assert row["fiedler"] is not None
 
 
 def test_a_row_that_the_general_path_loses_counts_in_no_entropy(tmp_path):

@@ -157,3 +157,16 @@ def test_gpt2s_known_heads_are_found(tmp_path):
     assert found.top_k(1, by="previous").select("layer", "head").row(0) == (5, 12)
     reference = pl.read_csv(REFERENCE / "gpt2_head_scores.csv")
     np.testing.assert_allclose(found.select(reference.columns), reference, rtol=0, atol=0.15)
+
+
+@pytest.mark.parametrize("scope", ["all", "scored"])
+def test_smollm2s_effects_match_the_reference(tmp_path, scope):
+    reference = pl.read_csv(REFERENCE / "effects.csv").filter(scope=scope)
+    api.ingest(tmp_path, family="period-8,logistic-3.9", realizations=1, lengths=100, layers=1, device="cpu")
+    edits = reference["edit"].unique().to_list()
+    api.intervene(tmp_path, edit=edits, at="4,19,25", scope=scope, controls=scope == "all", device="cpu")
+    key, values = reference.columns[:-2], reference.columns[-2:]
+    found = reference.select(key).join(
+        api.sql(tmp_path, "from effects"), on=key, how="left", maintain_order="left"
+    )
+    np.testing.assert_allclose(found.select(values), reference.select(values), rtol=0, atol=2e-3)

@@ -1,53 +1,23 @@
-"""Every figure of the report. Within its section, each stands where it does here."""
+"""The paper's figures, and those that show other inputs in the same way."""
 
 import math
-from collections.abc import Iterable
 from functools import partial
 
-from attnlake.queries.stored import quote
 from attnlake.reports import graphs
 from attnlake.reports.curves import Curves, traces
 from attnlake.reports.figure import Figure, Graphs, Query, Section
+from attnlake.reports.figures.pieces import BY_N, DIAGNOSTICS, NUMBERS, PROMPTS, kind_in, numeric, panels
 from attnlake.reports.places import Places
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.kinds import KINDS, Kind
 
-
-def _kind_in(chosen: Iterable[Kind]) -> str:
-    """By name, since readers run a figure's SQL again on the public views."""
-    names = ", ".join(quote(kind.name) for kind in chosen)
-    return f"kind in ({names})"
-
-
-_DIAGNOSTICS = {
-    "Fiedler value": "fiedler",
-    "High-frequency energy ratio": "hfer",
-    "Effective support": "effective_support",
-}
-_NUMBERS = _kind_in(kind for kind in KINDS if not (kind.is_text or kind.is_control))
-_TEXT = _kind_in(kind for kind in KINDS if kind.is_text and not kind.is_whole)
-_MAIN_AND_OWN = _kind_in(kind for kind in KINDS if kind.is_main or not (kind.is_generated or kind.is_whole))
-PROMPTS = _kind_in(kind for kind in KINDS if kind.is_whole)
-_BY_N = Curves("n", "n (nodes)")
-_BAND = "mean, mean - std as low, mean + std as high"
+_TEXT = kind_in(kind for kind in KINDS if kind.is_text and not kind.is_whole)
+_MAIN_AND_OWN = kind_in(kind for kind in KINDS if kind.is_main or not (kind.is_generated or kind.is_whole))
 _WIDE = partial(graphs.gallery, side=230, columns=4)
 
 
-def _panels(keys: str, source: str, panels: dict[str, str] = _DIAGNOSTICS) -> str:
-    """A summary's `…_mean` and `…_std` columns, stacked with one panel each."""
-    pairs = ",\n".join(f'    ({column}_mean, {column}_std) as "{panel}"' for panel, column in panels.items())
-    return (
-        f"select {keys}, panel, {_BAND}\nfrom ({source})\n"
-        f"unpivot include nulls ((mean, std) for panel in (\n{pairs}\n))\nwhere mean is not null"
-    )
-
-
-def _numeric(view: str) -> str:
-    return f"from {view} join families using (family) where {_NUMBERS}"
-
-
 def _control(kind: Kind) -> str:
-    return _panels(
+    return panels(
         "model, family, n", f"from diagnostic_summary join families using (family) where kind = '{kind}'"
     )
 
@@ -87,7 +57,7 @@ summary as (
     group by all
 ),
 stacked as (
-{_panels("model, prompts, field, family, split, layer", "from summary")}
+{panels("model, prompts, field, family, split, layer", "from summary")}
 )
 from stacked
 order by prompts, count(distinct split) over (partition by prompts, field) = 1,
@@ -103,8 +73,27 @@ _LEARNING_CURVE = f"""with surprises as (
 select model, family, t, 'Surprise (nats)' as panel, avg(surprise) as mean,
     mean - stddev_samp(surprise) as low, mean + stddev_samp(surprise) as high
 from surprises join families using (family)
-where {_NUMBERS} and surprise is not null
+where {NUMBERS} and surprise is not null
 group by model, family, t"""
+
+_QS = (1, 2, 3, 4, 6, 10, 20, 50, 100)
+_SVD_ENERGY = f"""with all_layers as (
+    {" union all ".join(f"select *, {q} as q from svd_energy_summary_at({q})" for q in _QS)}
+),
+curves as (
+    select model, n, family, q, 'Mean over layers' as panel, cumulative_share_mean as mean,
+        cumulative_share_std as std
+    {numeric("all_layers")} and q <= n
+    union all
+    select model, n, null, q, 'Mean over layers', avg(cumulative_share_mean), null
+    from all_layers join families using (family) where kind = '{kinds.MAIN}' and q <= n
+    group by model, n, q
+    union all
+    select model, n, family, q, 'Last layer', cumulative_share_mean, cumulative_share_std
+    {numeric("svd_energy_summary")} and q in {_QS}
+)
+select model, n, family, q, panel, family is null as dashed, mean, mean - std as low, mean + std as high
+from curves"""
 
 FIGURES = (
     Figure(
@@ -127,7 +116,7 @@ FIGURES = (
         "Figure 3. Means over layers, then over realizations, with a band of one standard deviation. A "
         "high Fiedler value is a well-connected attention graph. A low high-frequency ratio and a narrow "
         "support are hidden states that vary smoothly over it.",
-        Query(_panels("model, family, n", _numeric("diagnostic_summary")), _BY_N),
+        Query(panels("model, family, n", numeric("diagnostic_summary")), BY_N),
     ),
     Figure(
         "one-layer",
@@ -136,7 +125,7 @@ FIGURES = (
         "Figure 9, top. The same diagnostics in a single layer. Choose others to see where the families "
         "part.",
         Query(
-            _panels("model, layer, family, n", _numeric("layer_summary")),
+            panels("model, layer, family, n", numeric("layer_summary")),
             Curves("n", "n (nodes)", ("model", "layer")),
         ),
     ),
@@ -147,7 +136,7 @@ FIGURES = (
         "Figure 9, bottom. Where the curves keep their order from left to right, the layer means hide "
         "nothing.",
         Query(
-            _panels("model, n, family, layer", _numeric("layer_summary")),
+            panels("model, n, family, layer", numeric("layer_summary")),
             Curves("layer", "layer", ("model", "n")),
         ),
     ),
@@ -158,9 +147,9 @@ FIGURES = (
         "Figure 7. Layer means of eigenvalues 2 to 11; the first point is the Fiedler value. Low curves "
         "are graphs that fall into several loosely joined clusters.",
         Query(
-            _panels(
+            panels(
                 "model, n, family, k",
-                _numeric("normalized_spectrum_summary") + " and k > 1",
+                numeric("normalized_spectrum_summary") + " and k > 1",
                 {"Eigenvalue": "eigenvalue"},
             ),
             Curves("k", "k", ("model", "n")),
@@ -175,10 +164,10 @@ FIGURES = (
         Query(
             "\nunion all\n".join(
                 f"select model, family, n, 'HFER at q = {q}' as panel, hfer_mean as mean,\n"
-                f"    mean - hfer_std as low, mean + hfer_std as high\n{_numeric(f'hfer_summary_at({q})')}"
+                f"    mean - hfer_std as low, mean + hfer_std as high\n{numeric(f'hfer_summary_at({q})')}"
                 for q in (0.4, 0.3, 0.2)
             ),
-            _BY_N,
+            BY_N,
         ),
     ),
     Figure(
@@ -187,16 +176,14 @@ FIGURES = (
         "Control: states shuffled",
         "The same states in a random order. What differs from Figure 3 comes from order, not from the set "
         "of values.",
-        Query(_control(kinds.SHUFFLED), _BY_N, "attnlake run --family shuffled --lengths 200,400"),
+        Query(_control(kinds.SHUFFLED), BY_N, "attnlake run --family shuffled --lengths 200,400"),
     ),
     Figure(
         "three-channel",
         Section.ROBUSTNESS,
         "Control: three channels",
         "Each state is three numbers, and takes six nodes.",
-        Query(
-            _control(kinds.THREE_CHANNEL), _BY_N, "attnlake run --family three-channel --lengths 60:420:60"
-        ),
+        Query(_control(kinds.THREE_CHANNEL), BY_N, "attnlake run --family three-channel --lengths 60:420:60"),
     ),
     Figure(
         "numeric-only",
@@ -204,8 +191,8 @@ FIGURES = (
         "Control: numbers alone",
         "The graph without its separators. What survives is not an effect of commas.",
         Query(
-            _panels("model, family, n", _numeric("numeric_diagnostic_summary")),
-            _BY_N,
+            panels("model, family, n", numeric("numeric_diagnostic_summary")),
+            BY_N,
             "attnlake compute --graph numeric",
         ),
     ),
@@ -216,11 +203,11 @@ FIGURES = (
         "Figure 19. Each diagnostic is followed by a measure that uses no graph, on the same axis. Wider "
         "spacing between the curves is better separation.",
         Query(
-            _panels(
+            panels(
                 "model, family, n,\n    case when panel like '%support' then 3 when panel similar to "
                 "'High.*|.*HFER' then 2 else 1 end as axis",
                 "from diagnostic_summary join baseline_summary using (model, family, n)\n    join families "
-                f"using (family) where {_NUMBERS}",
+                f"using (family) where {NUMBERS}",
                 _MATCHED,
             ),
             Curves("n", "n (nodes)", columns=2),
@@ -230,16 +217,10 @@ FIGURES = (
         "svd-energy",
         Section.BASELINES,
         "Cumulative SVD energy",
-        "Figure 12. The share of the last layer's hidden-state energy in its first q singular values. At q "
-        "= 3, it is how much of the states the colours of a token graph show.",
-        Query(
-            _panels(
-                "model, n, family, q",
-                _numeric("svd_energy_summary") + "\n    and q in (1, 2, 3, 4, 6, 10, 20, 50, 100)",
-                {"Share of energy": "cumulative_share"},
-            ),
-            Curves("q", "q (singular values)", ("model", "n"), log_x=True),
-        ),
+        "Figure 12. The share of the hidden states' energy in their first q singular values. The paper "
+        "averages it over all layers, which takes attnlake compute --svd, and then over the main families. "
+        "At q = 3, it is how much of the states the colours of a token graph show.",
+        Query(_SVD_ENERGY, Curves("q", "q (singular values)", ("model", "n"), log_x=True)),
     ),
     Figure(
         "sink-mass",
@@ -247,7 +228,7 @@ FIGURES = (
         "Attention on the lead",
         "The weight that rows give to the lead, the tokens before the first node. The graph is made of the "
         "rest, renormalised. Near 0, the lead has failed to take the attention sink.",
-        Query(_panels("model, family, n", _numeric("baseline_summary"), {"Sink mass": "sink_mass"}), _BY_N),
+        Query(panels("model, family, n", numeric("baseline_summary"), {"Sink mass": "sink_mass"}), BY_N),
     ),
     Figure(
         "extrapolation",
@@ -292,7 +273,7 @@ FIGURES = (
         "State entropy",
         "Figure 6; its right edge is Table 1. How varied the first t states are, with no model involved.",
         Query(
-            _panels("family, t", "from state_entropy_summary", {"Entropy (bits)": "entropy_bits"}),
+            panels("family, t", "from state_entropy_summary", {"Entropy (bits)": "entropy_bits"}),
             Curves("t", "t (states)", choosers=()),
         ),
     ),
@@ -374,7 +355,7 @@ FIGURES = (
         Query(
             "select model, model as panel, panel as diagnostic, 1 as axis, family, n, mean, low, high\n"
             "from (\n"
-            + _panels("model, family, n", _numeric("diagnostic_summary"))
+            + panels("model, family, n", numeric("diagnostic_summary"))
             + "\n)\nwhere (select count(distinct model) from diagnostics) > 1",
             Curves("n", "n (nodes)", ("diagnostic",)),
             "attnlake run --model EleutherAI/pythia-160m",
@@ -399,15 +380,22 @@ FIGURES = (
         "Text, code and numbers",
         "Figure 21. Text and code are solid, and the numeric families dashed. A node of text is one token.",
         Query(
-            _panels(
+            panels(
                 f"model, family, n, not ({_TEXT}) as dashed",
                 f"from diagnostic_summary join families using (family)\n    where {_MAIN_AND_OWN}\n"
                 f"    qualify bool_or({_TEXT}) over (partition by model)",
             ),
-            _BY_N,
+            BY_N,
             "attnlake run --text FOLDER",
         ),
     ),
 )
 
-PANEL_ORDER = (*_MATCHED, "HFER at q = 0.4", "HFER at q = 0.3", "HFER at q = 0.2", *_DIAGNOSTICS.values())
+PANEL_ORDER = (
+    *_MATCHED,
+    "HFER at q = 0.4",
+    "HFER at q = 0.3",
+    "HFER at q = 0.2",
+    "Mean over layers",
+    *DIAGNOSTICS.values(),
+)

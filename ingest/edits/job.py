@@ -1,0 +1,128 @@
+"""An intervention from start to end: choose the keys, plan, and run what is missing."""
+
+import logging
+from collections import defaultdict
+from dataclasses import dataclass
+
+from attnlake.ingest import worker
+from attnlake.ingest.edits.options import USUAL_HORIZON
+from attnlake.ingest.edits.plan import Assignment, Planner
+from attnlake.ingest.edits.request import EditRequest
+from attnlake.ingest.edits.tasks import EditTask, run_edits
+from attnlake.ingest.plan import keys_of, make_request
+from attnlake.ingest.replay import check_replay
+from attnlake.ingest.step import read_step
+from attnlake.ingest.study import Study
+from attnlake.ingest.subject import Subject
+from attnlake.store.batch import Batch
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions.records import Entry
+from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.lake import Lake
+from attnlake.store.runner import Runner
+from attnlake.store.upkeep.leftovers import reclaim
+
+log = logging.getLogger("attnlake")
+
+
+@dataclass(frozen=True)
+class Intervened:
+    """The work that an intervention has left to do, or has just done."""
+
+    keys: int = 0
+    prompts: int = 0
+    """Those that lack some row. Keys with equal prompts count once."""
+    passes: int = 0
+    """One for each prompt, edit, control and layer."""
+    tokens: int = 0
+    """Plain passes over this many tokens would be about as much work."""
+
+    def __str__(self) -> str:
+        return (
+            f"{self.passes:,} edited passes on {self.prompts:,} prompts, for {self.keys:,} keys: "
+            f"about the work of reading {self.tokens:,} tokens."
+        )
+
+
+def intervene(lake: Lake, request: EditRequest, runner: Runner, dry_run: bool) -> Intervened:
+    """On the lake's keys that the request chooses."""
+    catalog, options, by_model = lake.catalog(), request.options, defaultdict(list)
+    chosen = request.selection.entries(catalog)
+    if not chosen:
+        raise AttnlakeError("No key matches. `attnlake status` shows what the lake has.")
+    # The division into shards does not depend on what has been done.
+    ours = set(runner.share(sorted({(entry.capture, entry.key.n) for entry in chosen})))
+    for entry in chosen:
+        if (entry.capture, entry.key.n) in ours:
+            by_model[entry.key.model].append(entry)
+    how = {name: options.get(name) for name in ("tokenizer", "device", "trust_remote_code")}
+    try:
+        assignments = []
+        for name, entries in by_model.items():
+            model = name if request.checkpoint is None else request.checkpoint
+            subject = Subject(read_step({"model": model, "label": name, **how}), catalog, runner)
+            check_replay(lake, catalog, subject)
+            assignments.append(Assignment(request, subject, entries))
+        return _carry_out(lake, catalog, assignments, runner, dry_run)
+    finally:
+        worker.unload()
+
+
+def intervene_on_study(lake: Lake, study: Study, runner: Runner, dry_run: bool) -> Intervened:
+    """On those keys of the study's own ingests that each of its requests chooses."""
+    catalog, assignments = lake.catalog(), []
+    try:
+        for step in study.steps:
+            ingest = make_request(lake, catalog, step, runner)
+            keys = keys_of(catalog, ingest)
+            if not all(key in catalog.keys for key in keys):
+                raise AttnlakeError("The lake lacks some of the study's keys. Run or ingest the study first.")
+            for request in study.edits:
+                entries = [entry for entry in request.selection.entries(catalog) if entry.key in keys]
+                assignments += [Assignment(request, ingest.subject, entries)] if entries else []
+        return _carry_out(lake, catalog, assignments, runner, dry_run)
+    finally:
+        worker.unload()
+
+
+def _carry_out(
+    lake: Lake, catalog: Catalog, assignments: list[Assignment], runner: Runner, dry_run: bool
+) -> Intervened:
+    planner, lots, tokens = Planner(lake, catalog), [], 0.0
+    for assignment in assignments:
+        for lot in planner.lots(assignment):
+            lots.append(lot)
+            tokens += _work(lot, assignment.subject.architecture.blocks)
+    entries = {entry for assignment in assignments for entry in assignment.entries}
+    _note_too_short(planner.too_short, entries)
+    if lots and not dry_run:
+        lake.prepare_to_write()
+        reclaim(lake)
+        lots.sort(key=lambda lot: lot[0].model.name)  # So that each model is loaded once.
+        with Batch(lake) as batch:
+            for parts, model in runner.run_lots("edit", run_edits, lots):
+                batch.add(parts, [model])
+    prompts = {(lot[0].target.capture, lot[0].target.n) for lot in lots}
+    return Intervened(len(entries - planner.too_short), len(prompts), sum(map(len, lots)), round(tokens))
+
+
+def _work(lot: list[EditTask], blocks: int) -> float:
+    """In tokens through the whole model."""
+    stage = lot[0].stage
+    tokens = len(stage.prompt.ids)
+    edited = tokens - stage.first_edited
+    forecasts = len(lot) * edited if stage.numbers else 0
+    return tokens + forecasts + sum(edited * (1 - (task.edited.layers[0] - 1) / blocks) for task in lot)
+
+
+def _note_too_short(short: set[Entry], entries: set[Entry]) -> None:
+    if short:
+        families = abridge(sorted({entry.key.family for entry in short}))
+        message = (
+            f"{len(short):,} keys ({families}) have no context before their scored nodes, and get no rows. "
+            f"Give a --horizon under their n, of which the least is {min(entry.key.n for entry in short)}; "
+            f"it is {USUAL_HORIZON} by default."
+        )
+        if short == entries:
+            raise AttnlakeError(message)
+        log.warning(message)

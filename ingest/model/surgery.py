@@ -1,0 +1,120 @@
+"""The ways to change what a network's blocks do. Each is undone on leaving its `with`."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from attnlake.ingest.model import attention
+from attnlake.ingest.model.attention import Reweigh
+from attnlake.ingest.model.network import Network
+
+Surgery = AbstractContextManager[Any]
+Change = Callable[[Tensor], Tensor]
+"""Of values that are (prompt, token, feature)."""
+
+
+def changing_input(module: nn.Module, change: Change) -> Surgery:
+    def hook(_: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Any]:
+        if args:
+            return (change(args[0]), *args[1:]), kwargs
+        return args, kwargs | {"hidden_states": change(kwargs["hidden_states"])}
+
+    return module.register_forward_pre_hook(hook, with_kwargs=True)
+
+
+@contextmanager
+def changing_output(block: nn.Module, change: Callable[[Tensor, Tensor], Tensor]) -> Iterator[None]:
+    """`change` takes the states that entered the block, and those that left it."""
+    entered: list[Tensor] = []
+
+    def note(states: Tensor) -> Tensor:
+        entered[:] = [states.clone()]
+        return states
+
+    def hook(_: nn.Module, __: Any, output: Any) -> Any:
+        if isinstance(output, Tensor):
+            return change(entered[0].to(output), output)
+        return type(output)([change(entered[0].to(output[0]), output[0]), *output[1:]])
+
+    with changing_input(block, note), block.register_forward_hook(hook):
+        yield
+
+
+def reweighing(block: nn.Module, reweigh: Reweigh) -> Surgery:
+    """Only the fast path heeds it."""
+
+    def forward(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        token = attention.reweighing.set(reweigh)
+        try:
+            return stock(*args, **kwargs)
+        finally:
+            attention.reweighing.reset(token)
+
+    return _forwarding(block, partial(forward, block.forward))
+
+
+@contextmanager
+def counting_cached(network: Network) -> Iterator[Callable[[], int]]:
+    """Gives a function that tells, within a pass, how many tokens came before it in a cache."""
+    count = [0]
+
+    def hook(_: nn.Module, __: Any, kwargs: dict[str, Any]) -> None:
+        cache = kwargs.get(network.cache_name)
+        count[0] = 0 if cache is None else int(cache.get_seq_length())
+
+    with network.model.register_forward_pre_hook(hook, with_kwargs=True):
+        yield lambda: count[0]
+
+
+@contextmanager
+def recording(network: Network) -> Iterator[list[Any]]:
+    """Gives what each block returns in one pass."""
+    outputs: list[Any] = [None] * len(network.blocks)
+
+    def forward(place: int, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        output = stock(*args, **kwargs)
+        outputs[place] = _copied(output)
+        return output
+
+    with ExitStack() as undo:
+        for place, block in enumerate(network.blocks):
+            undo.enter_context(_forwarding(block, partial(forward, place, block.forward)))
+        yield outputs
+
+
+@contextmanager
+def replaying(network: Network, outputs: Sequence[Any]) -> Iterator[None]:
+    """The first blocks return what they once did, and compute nothing."""
+
+    def forward(output: Any, *_: Any, **__: Any) -> Any:
+        return _copied(output)
+
+    with ExitStack() as undo:
+        for block, output in zip(network.blocks, outputs, strict=False):
+            undo.enter_context(_forwarding(block, partial(forward, output)))
+        yield
+
+
+def _copied(output: Any) -> Any:
+    """Later blocks may work in place. Attention weights, which are large, are left out."""
+    if isinstance(output, tuple | list):
+        return type(output)(map(_copied, output))
+    if torch.is_tensor(output):
+        return output.clone() if output.dim() < 4 else None
+    return output
+
+
+@contextmanager
+def _forwarding(block: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
+    own = vars(block).get("forward")  # As accelerate leaves one.
+    vars(block)["forward"] = forward
+    try:
+        yield
+    finally:
+        del vars(block)["forward"]
+        if own:
+            vars(block)["forward"] = own

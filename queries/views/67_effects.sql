@@ -1,0 +1,59 @@
+-- What does an edit do to the model's predictions? Keys have rows after `attnlake intervene`.
+-- One row for each (key, edit, layer, control, scope, horizon), or for each set of layers edited together.
+--   layer: The edited layer, from 1; null with `--together`.
+create view effects as
+select
+    model, family, realization, n, edit, nullif(place, 0) as layer, control, scope, horizon,
+    logprob_change, kl, size, error_change, layers, is_response
+from stored.keys
+join stored.effects using (capture_id, n);
+
+-- How does an edit's effect differ by family, and is it more than its controls'?
+-- One row for each (model, family, n, edit, layer, control, scope, horizon).
+--   n: The number of nodes. Null for a family of prompts, all of which count, whatever their lengths.
+--   horizon: How many nodes are scored; null where they are the response.
+--   distinct_realizations: How many of them have different prompts.
+--   error_change_mean: The mean of `error_change`; null unless every realization has it.
+--   logprob_difference_mean: In a control's row, the mean of the edit's `logprob_change` minus the control's.
+--   logprob_difference_std: The sample standard deviation of those paired differences.
+--   kl_difference_mean: The same for `kl`.
+--   kl_difference_std: Its sample standard deviation.
+--   error_difference_mean: The same for `error_change`.
+--   error_difference_std: Its sample standard deviation.
+create view effect_summary as
+with paired as (
+    select
+        *,
+        any_value(logprob_change) filter (control = 'none') over of_edit - logprob_change as logprob_difference,
+        any_value(kl) filter (control = 'none') over of_edit - kl as kl_difference,
+        any_value(error_change) filter (control = 'none') over of_edit - error_change as error_difference
+    from effects
+    window of_edit as (partition by model, family, realization, n, edit, layer, layers, scope, horizon, is_response)
+),
+cells as (
+    select
+        * replace (
+            case when not is_whole then n end as n,
+            case when not is_response then horizon end as horizon,
+            case when control <> 'none' then logprob_difference end as logprob_difference,
+            case when control <> 'none' then kl_difference end as kl_difference,
+            case when control <> 'none' then error_difference end as error_difference
+        )
+    from paired
+    join internal.prompts using (model, family, realization, n)
+    join stored.families using (family)
+)
+select
+    model, family, n, edit, layer, control, scope, horizon, layers,
+    count(*) as realizations, count(distinct prompt_id) as distinct_realizations,
+    avg(logprob_change) as logprob_change_mean, stddev_samp(logprob_change) as logprob_change_std,
+    avg(kl) as kl_mean, stddev_samp(kl) as kl_std,
+    avg(size) as size_mean, stddev_samp(size) as size_std,
+    case when count(error_change) = count(*) then avg(error_change) end as error_change_mean,
+    case when count(error_change) = count(*) then stddev_samp(error_change) end as error_change_std,
+    avg(logprob_difference) as logprob_difference_mean, stddev_samp(logprob_difference) as logprob_difference_std,
+    avg(kl_difference) as kl_difference_mean, stddev_samp(kl_difference) as kl_difference_std,
+    case when count(error_difference) = count(*) then avg(error_difference) end as error_difference_mean,
+    case when count(error_difference) = count(*) then stddev_samp(error_difference) end as error_difference_std
+from cells
+group by model, family, n, edit, layer, control, scope, horizon, layers;

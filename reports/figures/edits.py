@@ -1,0 +1,84 @@
+"""What edits do."""
+
+from attnlake.reports.curves import Curves
+from attnlake.reports.figure import Figure, Query, Section
+from attnlake.reports.head_map import HeadMap
+from attnlake.reports.layer_points import layer_points
+
+_SETTING = """concat_ws(', ', 'n = ' || n, coalesce('last ' || horizon || ' nodes', 'response'),
+        'scope ' || scope) as setting"""
+_MEASURES = """unpivot include nulls ((mean, std) for measure in (
+    (logprob_change_mean, logprob_change_std) as "change in log-probability",
+    (kl_mean, kl_std) as "KL divergence",
+    (error_change_mean, error_change_std) as "change in forecast error"
+))"""
+
+_BY_LAYER = f"""select model, {_SETTING},
+    edit || if(layer is null, ' in layers ' || array_to_string(layers, ', '), '') as edit, measure, family,
+    if(control = 'none', 'The edit', 'Control: ' || control) as panel, 1 as axis, unnest(layers) as layer,
+    mean, mean - std as low, mean + std as high, (control <> 'none')::integer - 2 * coalesce(n, 0) as rank
+from effect_summary
+{_MEASURES}
+where mean is not null and not (edit like 'head=%' and layer is not null)
+order by setting, edit, measure like '%log-probability' desc, measure, panel"""
+
+_BY_HEAD = f"""select model, {_SETTING},
+    family, measure, layer, edit[6:]::integer as head, mean, -n as rank
+from effect_summary
+{_MEASURES}
+where mean is not null and edit like 'head=%' and layer is not null
+order by setting, measure like '%log-probability' desc, measure, head"""
+
+_AGAINST_DIAGNOSTICS = f"""with layers as (
+    select model, n, {_SETTING}, layer,
+        case when complexity_rank = 7 then 'Chaotic' when complexity_rank <= 3 then 'Periods 2 to 8'
+            else 'Periods 16 to 64' end as inputs,
+        avg(logprob_change) as "change in log-probability", avg(kl) as "KL divergence",
+        case when count(error_change) = count(*) then avg(error_change) end as "change in forecast error",
+        avg(fiedler) as "Fiedler value", avg(hfer) as "High-frequency energy ratio",
+        avg(effective_support) as "Effective support"
+    from effects natural join layer_diagnostics join families using (family)
+    where edit = 'skip' and kind = 'main' and complexity_rank > 0
+    group by all
+)
+select model, setting, measure, inputs, diagnostic, layer, value, effect, -n as rank
+from layers
+unpivot (effect for measure in ("change in log-probability", "KL divergence", "change in forecast error"))
+unpivot (value for diagnostic in ("Fiedler value", "High-frequency energy ratio", "Effective support"))
+order by setting, measure like '%log-probability' desc, measure, inputs = 'Periods 16 to 64', inputs"""
+
+FIGURES = (
+    Figure(
+        "effects",
+        Section.EDITS,
+        "Each edit beside its controls",
+        "What an edit at one layer does to the predictions of the scored nodes, with a band of one standard "
+        "deviation. A control is a change of the same size that is blind to the graph, so only a difference "
+        "from it is evidence about the graph. The axis is logarithmic away from zero.",
+        Query(
+            _BY_LAYER,
+            Curves("layer", "edited layer", ("model", "setting", "edit", "measure"), is_effect=True),
+            "attnlake run causal",
+        ),
+    ),
+    Figure(
+        "head-effects",
+        Section.EDITS,
+        "Silencing one head",
+        "Each cell is one run with that head's output set to zero. Heads can stand in for one another, so a "
+        "pale cell does not show that a head does nothing.",
+        Query(
+            _BY_HEAD,
+            HeadMap(("model", "setting", "family", "measure"), is_signed=True),
+            "attnlake intervene --edit head=all --scope scored --realization 0",
+        ),
+    ),
+    Figure(
+        "skip-against-diagnostics",
+        Section.EDITS,
+        "Skipping a layer, against its own diagnostics",
+        "A point for each layer: its unedited diagnostic across, and the effect of skipping it up. Both are "
+        "means over the same prompts. If a diagnostic marked the layers that matter, its points would slope.",
+        Query(_AGAINST_DIAGNOSTICS, layer_points, "attnlake run causal"),
+    ),
+)

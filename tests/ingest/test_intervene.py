@@ -1,0 +1,198 @@
+"""`intervene` as a job: choosing keys, resuming, shards, workers, studies and upkeep."""
+
+import shutil
+
+import pytest
+from polars.testing import assert_frame_equal
+
+import lakes
+import tiny
+from attnlake import api
+from attnlake.ingest.study import read_study
+from attnlake.store import AttnlakeError
+
+EDITS = {"edit": "skip,cut-near=2", "horizon": 4}
+PROMPTS, PASSES = 10, 2 + 4
+
+
+def effects(lake):
+    return api.sql(lake, "from effects order by model, family, realization, n, edit, layer, control, scope")
+
+
+@pytest.fixture(scope="module")
+def edited(tmp_path_factory, clean):
+    lake = shutil.copytree(clean, tmp_path_factory.mktemp("edited") / "lake")
+    api.intervene(lake, **EDITS)
+    return lake
+
+
+def test_equal_prompts_run_once_and_a_second_run_does_only_what_is_missing(lake, edited, cli):
+    before, flags = (
+        lakes.contents(lake),
+        ["--edit", "skip", "--edit", "cut-near=2", "--horizon", 4, "--lake", lake],
+    )
+    assert cli("intervene", "--dry-run", *flags).stdout.startswith(
+        "60 edited passes on 10 prompts, for 12 keys"
+    )
+    assert lakes.contents(lake) == before
+    assert api.intervene(lake, at=2, controls=False, family="period-2", lengths=24, **EDITS).passes == 4
+    done = cli("intervene", *flags)
+    assert (done.stdout, "edit: 56/56" in done.stderr) == ("Ran 56 edited passes for 12 keys.\n", True)
+    assert api.intervene(lake, **EDITS).passes == 0
+    assert effects(lake).height == 12 * PASSES
+    assert_frame_equal(effects(lake), effects(edited), abs_tol=1e-6)
+
+
+def test_an_interrupted_job_keeps_its_finished_prompts(lake, edited):
+    def stop(stage, done, total):
+        if done == 2 * PASSES + 1:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        api.intervene(lake, progress=stop, **EDITS)
+    assert api.intervene(lake, **EDITS).passes == (PROMPTS - 2) * PASSES
+    assert_frame_equal(effects(lake), effects(edited))
+
+
+def test_shards_in_lakes_of_their_own_merge_to_the_whole(lake, edited, tmp_path):
+    other = shutil.copytree(lake, tmp_path / "other")
+    passes = [api.intervene(each, shard=f"{i}/2", **EDITS).passes for i, each in enumerate((lake, other))]
+    assert passes == [PROMPTS * PASSES // 2] * 2
+    api.merge(lake, other)
+    assert_frame_equal(effects(lake), effects(edited))
+
+
+def test_other_processes_give_the_same_rows(lake, edited):
+    with lakes.process_pool() as pool:
+        api.intervene(lake, scheduler=pool, **EDITS)
+    assert_frame_equal(effects(lake), effects(edited), abs_tol=1e-6)
+
+
+def test_edits_need_no_tensors_and_their_rows_go_only_with_their_keys(lake, edited, tmp_path):
+    api.prune(lake)
+    api.intervene(lake, **EDITS)
+    api.compact(lake, now=True)
+    assert_frame_equal(effects(lake), effects(edited))
+    api.merge(tmp_path / "piece", lake, family="period-2", lengths=10)
+    assert_frame_equal(effects(tmp_path / "piece"), effects(edited).filter(family="period-2", n=10))
+    api.prune(lake, family="period-2", remove=True)
+    assert_frame_equal(effects(lake), effects(edited).filter(family="logistic-3.9"))
+    api.prune(lake, remove=True)
+    assert lakes.contents(lake / "tables") == {}
+
+
+def test_damaged_rows_are_made_again(edited, tmp_path):
+    lake = shutil.copytree(edited, tmp_path / "lake")
+    lakes.flip(next((lake / "tables/effects").iterdir()))
+    assert len(api.verify(lake, repair=True).problems) == 1
+    api.intervene(lake, **EDITS)
+    assert_frame_equal(effects(lake), effects(edited))
+
+
+def test_it_uses_the_checkpoint_that_the_name_is_bound_to(tmp_path):
+    lake, folder = tmp_path / "lake", tiny.save(tmp_path / "model")
+    lakes.build(lake, folder, family="constant", realizations=1)
+    moved = shutil.move(folder, tmp_path / "moved")
+    tiny.save(folder, seed=1)
+    with pytest.raises(AttnlakeError, match="already has a model named 'tiny' that differs"):
+        api.intervene(lake, **EDITS)
+    with pytest.raises(AttnlakeError, match="already has a model named 'tiny' that differs"):
+        api.intervene(lake, model=tiny.model(seed=1), tokenizer=tiny.tokenizer(), label="tiny", **EDITS)
+    assert api.intervene(lake, model=str(moved), label="tiny", **EDITS).passes == 2 * PASSES
+
+
+def test_text_is_scored_over_all_its_nodes_and_gets_no_forecast(lake, tmp_path, caplog):
+    (tmp_path / "a.txt").write_text("The words go on and on. " * 3)
+    api.ingest(lake, label="tiny", text=tmp_path / "a.txt", lengths=30, realizations=1)
+    api.intervene(lake, edit="skip", family="a", horizon=1, forecast=True)
+    api.intervene(lake, edit="skip", family="period-2", horizon=1, forecast=True)
+    counts = "count(logprob_change), count(kl), count(error_change)"
+    query = f"select family, {counts} from effects group by all order by all"
+    assert api.sql(lake, query).rows() == [("a", 2, 2, 0), ("period-2", 0, 12, 0)]  # A comma is no number.
+    assert "Some rows get no `error_change`" in caplog.text
+
+
+def test_keys_that_are_too_short_are_left_out_with_the_fix(lake, caplog):
+    assert api.intervene(lake, edit="skip").keys == 6
+    assert "6 keys (logistic-3.9, period-2) have no context" in caplog.text
+    with pytest.raises(AttnlakeError, match="--horizon under their n, of which the least is 10"):
+        api.intervene(lake, edit="skip", lengths=10)
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("", "Say what to edit"),
+        ("--edit skp", "no edit 'skp'. Did you mean 'skip'?"),
+        ("--edit skip=2", "Write skip."),
+        ("--edit head", "Write head=H"),
+        ("--edit head=0", "Write head=H"),
+        ("--edit head=5", "Choose a head from 1 to 4"),
+        ("--edit band=0.6:0.5", "0 ≤ LOW ≤ HIGH ≤ 1"),
+        ("--edit band=nan:1", "0 ≤ LOW ≤ HIGH ≤ 1"),
+        ("--edit band=10:20", "0 ≤ LOW ≤ HIGH ≤ 1"),
+        ("--edit keep-near=-1", "Write keep-near=W"),
+        ("--edit band=0:1 --scope scored", "has no --scope scored"),
+        ("--edit skip --at 3", "Give --at some of: 1, 2"),
+        ("--edit skip --horizon 0", "horizon cannot be 0"),
+        ("--edit skip --family lorenz", "no family named 'lorenz'"),
+        ("--edit skip --lengths 99", "No key matches"),
+        ("quick", "has no [[intervene]] table"),
+        ("skip", "is no study file"),
+    ],
+)
+def test_a_mistake_is_named_and_changes_nothing(lake, cli, flags, message):
+    before = lakes.contents(lake / "catalog")
+    refused = cli("intervene", *flags.split(), "--lake", lake)
+    assert (refused.exit_code, lakes.contents(lake / "catalog")) == (1, before)
+    assert message in refused.stderr
+
+
+def test_a_studys_edits_run_on_its_own_keys_alone(lake, tmp_path, cli):
+    (study := tmp_path / "study.toml").write_text(
+        """
+        model = "tiny"
+        family = "period-2,lorenz"
+        lengths = 24
+        realizations = 2
+        graph = "uniform"
+        [[intervene]]
+        edit = "skip"
+        [[intervene]]
+        edit = ["skip", "head=1"]
+        family = "lorenz"
+        at = [2]
+        """
+    )
+    assert "Run or ingest the study first" in cli("intervene", study, "--lake", lake).stderr
+    assert "The edits are not counted" in cli("run", study, "--dry-run", "--lake", lake).stderr
+    assert api.run(lake, study, svd=True).intervened.passes == 4 * 2 + 2
+    rows = api.sql(lake, "select family, edit, count(*) from effects group by all order by all").rows()
+    # The lake's third realization of period-2 has the prompt of an earlier one, and so its rows.
+    assert rows == [("lorenz", "head=1", 2), ("lorenz", "skip", 4), ("period-2", "skip", 6)]
+    assert api.sql(lake, "from variant_diagnostics natural join layer_svd").height == 14 * 2
+    assert api.intervene(lake, study).passes == 0
+    assert api.intervene(lake, study, horizon=2, realization=0, device="cpu").passes == 2 * 2 + 1
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[[intervene]]\nedit = "skp"', "no edit 'skp'"),
+        ('[[intervene]]\nedit = "skip"\nlayers = 2', "no option 'layers'"),
+        ('[[intervene]]\nedit = "skip"\ndevice = "cpu"', "Move device out"),
+        ('[intervene]\nedit = "skip"', r"\[\[intervene\]\]"),
+        ('graph = "centred"', "no graph variant 'centred'"),
+        ('svd = "yes"', "true or false"),
+    ],
+)
+def test_a_mistake_in_a_studys_edits_stops_it_before_any_work(tmp_path, model, text, message):
+    (tmp_path / "study.toml").write_text(text)
+    with pytest.raises(AttnlakeError, match=message):
+        api.run(tmp_path / "lake", tmp_path / "study.toml", model=model)
+    assert not (tmp_path / "lake").exists()
+
+
+def test_the_causal_study_asks_the_papers_three_questions():
+    kinds = {edit.kind.name for request in read_study("causal", {}).edits for edit in request.edits}
+    assert kinds == {"skip", "band", "keep-near", "cut-near"}
