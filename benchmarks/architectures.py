@@ -1,7 +1,8 @@
 """Every causal-LM type of the installed transformers, as a tiny random model.
 
 Each must match its own eager attention, and the forecasts and scores of plain passes over one prompt at a
-time, or be refused by name. The prompts are longer than the models' windows, and than attnlake's probes.
+time, or be refused by name. So must its single heads, and each edit beside plain hooks.
+The prompts are longer than the models' windows, and than attnlake's probes.
 """
 
 import contextlib
@@ -11,12 +12,14 @@ import tempfile
 import traceback
 import warnings
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
 import click
 import numpy as np
+import plain_edits
 import polars as pl
 import tiny_models
 import torch
@@ -26,12 +29,14 @@ from attnlake import api
 from attnlake.ingest.model.network import Network
 from attnlake.queries import connect
 from attnlake.store import AttnlakeError, Key, Lake
+from attnlake.store.definitions.arrays import HEAD_ATTENTION
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import tiny
 
 FAMILY, LENGTHS, TIMES = "logistic-3.9", (13, 40), (2, 18)
 OPTIONS = {"family": FAMILY, "realizations": 1, "lengths": LENGTHS, "forecast": TIMES, "device": "cpu"}
+HORIZON, NEAR = 6, 3
 PROMPTS = [(f"{length} goes on, and on, past every window. " * 3)[:length] for length in (61, 72, 85, 100)]
 """Alike enough in length to share a batch."""
 UNSAVEABLE = {"emu3", "mllama"}
@@ -71,7 +76,10 @@ def attention_error(lake: Lake, views: Any, model: Any, key: Key) -> float:
     places = range(len(layers)) if len(output.hidden_states) == len(layers) + 1 else np.subtract(layers, 1)
     for layer, place, heads in zip(layers, places, weights, strict=True):
         rows = heads[0].double().numpy()[:, last, 1:]
-        attention = (rows / rows.sum(axis=-1, keepdims=True)).mean(axis=0) @ member.T
+        single = rows / rows.sum(axis=-1, keepdims=True) @ member.T
+        attention = single.mean(axis=0)
+        if HEAD_ATTENTION in lake.capture(key).arrays:
+            errors.append(np.abs(lake.attention(*key, layer, head=len(single)) - single[-1]).max())
         hidden = output.hidden_states[place][0].numpy()[last]
         errors.append(np.abs(lake.attention(*key, layer) - attention).max())
         errors.append(np.abs(lake.hidden(*key, layer) - hidden).max() / np.abs(hidden).max())
@@ -92,6 +100,33 @@ def forecast_error(views: Any, model: Any, t: int) -> float:
         plain = sum(float(logits.log_softmax(-1)[token]) for logits, token in zip(steps, tokens, strict=True))
         errors.append(abs(found[number] - plain))
     return float(np.max(errors))
+
+
+def edit_errors(lake: Path, source: dict[str, Any], model: Any) -> dict[str, float | None]:
+    """For each edit, the largest relative difference in `kl`; None if it is refused."""
+    n, errors = max(LENGTHS), {}
+    options = {"label": "m", "family": FAMILY, "lengths": n, "horizon": HORIZON, "controls": False}
+    with connect(lake) as views:
+        groups, lead = of_nodes(views, "nodes", Key("m", FAMILY, 0, n))["tokens"].to_list(), lead_of(views)
+    plain = plain_edits.PlainEdits(model, lead, groups, HORIZON)
+    for edit, by_hand in (
+        ("skip", plain.skip),
+        ("head=2", plain.second_head),
+        (f"keep-near={NEAR}", partial(plain.keep_near, NEAR)),
+    ):
+        try:
+            for scope in ("all", "scored"):
+                api.intervene(lake, edit=edit, scope=scope, **{"device": "cpu"} | source | options)
+        except AttnlakeError as error:
+            if "cannot take" not in str(error):
+                raise
+            errors[edit] = None
+            continue
+        rows = api.sql(lake, f"select layer, scope, kl from effects where edit = '{edit}'").rows()
+        errors[edit] = max(
+            abs(kl - plain.kl(by_hand(layer, scope))) / (0.01 + kl) for layer, scope, kl in rows
+        )
+    return errors
 
 
 def plan_stock_configuration(kind: str, folder: Path) -> None:
@@ -120,6 +155,8 @@ def judge(kind: str, folder: Path) -> tuple[str, str]:
         source = {"model": model, "tokenizer": tiny.tokenizer(), "device": None}
     try:
         api.ingest(lake, label="m", bos="always", **OPTIONS | source)
+        with contextlib.suppress(AttnlakeError):  # Its layers may differ in their number of heads.
+            api.ingest(lake, label="m", heads="full", **OPTIONS | source)
         stock = Network.observe_to_the_head
         with mock.patch.object(Network, "observe_to_the_head", autospec=True, side_effect=stock) as passes:
             api.ingest(lake, label="m", prompts=PROMPTS, **{"device": "cpu"} | source)
@@ -133,12 +170,14 @@ def judge(kind: str, folder: Path) -> tuple[str, str]:
         path = views.sql("select distinct attention_path from captures").pl().item()
     is_batched = any(len(call.args[1]) == len(PROMPTS) for call in passes.call_args_list)
     batching = "in batches" if is_batched else "one prompt at a time"
-    outcome = (
-        f"matches on the {path} path, {batching}" if attention < 1e-4 and np.max(logs) < 2e-3 else "WRONG"
-    )
+    edits = edit_errors(lake, source, model)
+    refused = ", ".join(edit for edit, error in edits.items() if error is None) or "no edit"
+    edited = max(error for error in edits.values() if error is not None)
+    is_right = attention < 1e-4 and np.max(logs) < 2e-3 and edited < 2e-3
     return (
-        outcome,
-        f"attention and states within {attention:.0e}, forecasts and scores within {np.max(logs):.0e}",
+        f"matches on the {path} path, {batching}, and refuses {refused}" if is_right else "WRONG",
+        f"attention and states within {attention:.0e}, forecasts and scores within {np.max(logs):.0e}, "
+        f"edits within {edited:.0e} ({max(edits, key=lambda edit: edits[edit] or 0)})",
     )
 
 

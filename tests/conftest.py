@@ -10,6 +10,7 @@ from hypothesis import settings
 
 import lakes
 import tiny
+from attnlake import api
 from attnlake.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -34,6 +35,14 @@ def clean(tmp_path_factory, model):
     """An undisturbed lake, not to be changed."""
     folder = tmp_path_factory.mktemp("clean") / "lake"
     lakes.build(folder, model)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def edited(tmp_path_factory, clean):
+    """The same, with the effects of `lakes.EDITS`."""
+    folder = shutil.copytree(clean, tmp_path_factory.mktemp("edited") / "lake")
+    api.intervene(folder, **lakes.EDITS)
     return folder
 
 

@@ -25,6 +25,7 @@ SMALL = {
     "lengths": "10,24",
     "forecast": "5",
 }
+EDITS = {"edit": "skip,cut-near=2", "horizon": 4}
 VIEWS = {
     "keys": "select * exclude (capture_id) from keys",
     **{
@@ -61,6 +62,10 @@ def tables(lake):
 def assert_same_tables(lake, other):
     for ours, theirs in zip(tables(lake).values(), tables(other).values(), strict=True):
         assert_frame_equal(ours, theirs, abs_tol=1e-5, rel_tol=1e-4)
+
+
+def effects(lake):
+    return api.sql(lake, "from effects order by model, family, realization, n, edit, layer, control, scope")
 
 
 def contents(folder):
@@ -213,3 +218,4 @@ def build_on_cluster(lake, model, kill):
         api.ingest(lake, model=model, scheduler=cluster.scheduler_address, progress=progress, **SMALL)
         api.compute(lake, scheduler=cluster.scheduler_address, progress=progress)
         assert len(killed) == 2 * kill
+        api.intervene(lake, scheduler=cluster.scheduler_address, **EDITS)

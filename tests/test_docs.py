@@ -73,15 +73,18 @@ def test_commands_that_need_a_cluster_or_a_download_have_valid_options(arguments
     given = main.commands[arguments[0]].make_context(arguments[0], arguments[1:]).params
     options = {name: value for name, value in given.items() if name in DECLARED}
     if arguments[0] in ("run", "ingest"):
-        assert read_study(given["study"], options)
+        assert read_study(given["study"], options).steps
     assert {argument for argument in arguments if argument.startswith("--")} <= {
         f"--{name}".replace("_", "-") for name, value in given.items() if value is not None
     }
 
 
 def test_the_study_files_are_valid(tmp_path):
-    (tmp_path / "docs.toml").write_text(*blocks("toml"))
-    assert all(read_study(path, {}) for path in [tmp_path / "docs.toml", *(ROOT / "examples").glob("*.toml")])
+    for place, block in enumerate(blocks("toml")):
+        (tmp_path / f"{place}.toml").write_text(block)
+    assert all(
+        read_study(path, {}).steps for path in [*tmp_path.iterdir(), *(ROOT / "examples").glob("*.toml")]
+    )
 
 
 def test_the_architecture_page_quotes_the_source():

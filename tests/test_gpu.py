@@ -68,3 +68,16 @@ def test_batched_prompts_and_their_scores_equal_those_on_the_cpu(tmp_path, kind)
         api.compute(tmp_path / device)
         found.append(api.sql(tmp_path / device, "from diagnostics natural join scores order by all"))
     assert_frame_equal(*found, abs_tol=1e-4, rel_tol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["llama", "mistral", "gpt_oss"])
+def test_heads_and_edits_equal_those_on_the_cpu(tmp_path, kind):
+    model, views = tiny.save(tmp_path / "model", kind), ("head_stats", "effects")
+    for device in (DEVICE, "cpu"):
+        lakes.build(tmp_path / device, model, device=device, heads="full", pool="mean")
+        options = {"horizon": 4, "forecast": True, "device": device}
+        api.intervene(tmp_path / device, edit="skip,head=1,band=0:0.5,keep-near=2", **options)
+        api.intervene(tmp_path / device, edit="skip,head=1,cut-near=2", scope="scored", **options)
+    for view in views:
+        found = (api.sql(tmp_path / device, f"from {view} order by all") for device in (DEVICE, "cpu"))
+        assert_frame_equal(*found, abs_tol=1e-4, rel_tol=1e-3)

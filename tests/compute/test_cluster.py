@@ -2,6 +2,7 @@ import socket
 
 import dask
 import pytest
+from polars.testing import assert_frame_equal
 
 import lakes
 from attnlake import api
@@ -9,10 +10,11 @@ from attnlake.store import AttnlakeError
 
 
 @pytest.mark.parametrize("kill", [False, True])
-def test_a_cluster_gives_the_same_tables_as_one_machine(tmp_path, model, clean, kill, monkeypatch):
+def test_a_cluster_gives_the_same_tables_as_one_machine(tmp_path, model, edited, kill, monkeypatch):
     monkeypatch.setattr("attnlake.ingest.model.loading.load_model", None)  # Only the workers may.
     lakes.build_on_cluster(tmp_path, model, kill)
-    lakes.assert_same_tables(tmp_path, clean)
+    lakes.assert_same_tables(tmp_path, edited)
+    assert_frame_equal(lakes.effects(tmp_path), lakes.effects(edited), abs_tol=1e-5)
 
 
 def test_a_scheduler_that_does_not_answer_is_explained(lake):

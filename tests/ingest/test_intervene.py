@@ -10,20 +10,9 @@ import tiny
 from attnlake import api
 from attnlake.ingest.study import read_study
 from attnlake.store import AttnlakeError
+from lakes import EDITS, effects
 
-EDITS = {"edit": "skip,cut-near=2", "horizon": 4}
 PROMPTS, PASSES = 10, 2 + 4
-
-
-def effects(lake):
-    return api.sql(lake, "from effects order by model, family, realization, n, edit, layer, control, scope")
-
-
-@pytest.fixture(scope="module")
-def edited(tmp_path_factory, clean):
-    lake = shutil.copytree(clean, tmp_path_factory.mktemp("edited") / "lake")
-    api.intervene(lake, **EDITS)
-    return lake
 
 
 def test_equal_prompts_run_once_and_a_second_run_does_only_what_is_missing(lake, edited, cli):

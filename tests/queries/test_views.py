@@ -5,6 +5,7 @@ from statistics import stdev
 
 import numpy as np
 import pytest
+from scipy.stats import spearmanr
 
 import made_up
 from attnlake import api
@@ -32,8 +33,25 @@ def layer(number, scale, energies):
         ("gini", "sink_mass", "positional_hfer", "positional_support"),
     ):
         row |= {name: scale * (index + 1) for index, name in enumerate(names)}
+    row |= {"effective_rank": scale, "mean_share": 2 * scale, "variant": "unit", "head": 7}
+    row |= {"self_weight": 3 * scale, "previous": 0, "duplicate": None, "entropy": 1, "distance": 2}
     row |= {"hub_share": scale / 4, "hub_node": number + 2}
     return row | {"normalized_eigenvalues": [0, scale], "energy_shares": [1 - scale / 8, scale / 8]}
+
+
+def effects(scale, has_forecast):
+    """An edit in layer 2, its control, and the edit in two layers together."""
+    shared = {"n": 5, "layer": 1, "edit": "band=0:1", "scope": "all", "horizon": 2, "is_response": False}
+    return [
+        shared
+        | {"control": control, "place": place, "layers": [2] if place else [1, 2], "size": scale}
+        | {
+            "logprob_change": -size * scale,
+            "kl": size * scale,
+            "error_change": size if has_forecast else None,
+        }
+        for control, place, size in (("none", 2, 3), ("permuted", 2, 1), ("none", 0, 5))
+    ]
 
 
 def forecast(target, probabilities):
@@ -56,6 +74,10 @@ def connection(tmp_path_factory):
         tables = dict.fromkeys(
             ["diagnostics", "modes", "numeric_diagnostics", "numeric_modes", "baselines", "hubs"], layers
         )
+        tables |= dict.fromkeys(
+            ["variant_diagnostics", "layer_svd", "head_stats", "head_diagnostics"], layers
+        )
+        tables["effects"] = effects(2 * realization + 1, has_forecast=realization == 0)
         drawn = {
             "n": 5,
             "layer": 2,
@@ -181,6 +203,55 @@ ANSWERS = {
         "q, cumulative_share_mean, cumulative_share_std from $",
         [(1, 11 / 16, SD / 8), (2, 1, 0)],
     ),
+    "variant_diagnostics": (
+        f"variant, fiedler, hfer, spectral_entropy, effective_support from $ {FIRST}",
+        [("numeric", 0.5, 1, 1.5, 2), ("unit", 0.5, 1, 1.5, 2)],
+    ),
+    "variant_summary": (
+        "* exclude (model, family, n) from $ where variant = 'unit'",
+        [("unit", 2, 2, SD, 4, 2 * SD, 6, 3 * SD, 8, 4 * SD)],
+    ),
+    "layer_svd": (f"effective_rank, mean_share from $ {FIRST}", [(0.5, 1)]),
+    "svd_summary": ("* exclude (model, family, n) from $", [(2, 2, SD, 4, 2 * SD)]),
+    "svd_energy_at": (
+        f"a.cumulative_share, b.cumulative_share from $(1) a join $(9) b using (realization, layer) {FIRST}",
+        [(15 / 16, 1)],
+    ),
+    "svd_energy_summary_at": ("* exclude (model, family, n) from $(1)", [(2, 0.75, SD / 8)]),
+    "head_stats": (
+        f"* exclude (model, family, realization, n) from $ {FIRST}",
+        [(1, 7, 1, 1.5, 0, None, None, 1, 2)],
+    ),
+    "head_diagnostics": (
+        f"* exclude (model, family, realization, n) from $ {FIRST}",
+        [(1, 7, 0.5, 1, 1.5, 2)],
+    ),
+    "head_measures": (
+        f"measure, value from $ {FIRST} and measure < 'g'",
+        [("distance", 2), ("effective_support", 2), ("entropy", 1), ("fiedler", 0.5)],
+    ),
+    "head_summary": (
+        "* exclude (model, family) from $ where layer = 1 and measure = 'self_weight'",
+        [(5, 1, 7, "self_weight", 2, 4.5, 3 * SD)],
+    ),
+    "effects": (
+        "layer, layers, control, logprob_change, kl, size, error_change from $ where realization = 0",
+        [
+            (2, [2], "none", -3, 3, 1, 3),
+            (2, [2], "permuted", -1, 1, 1, 1),
+            (None, [1, 2], "none", -5, 5, 1, 5),
+        ],
+    ),
+    "effect_summary": (
+        "layer, control, realizations, distinct_realizations, logprob_change_mean, kl_std, size_mean, "
+        "error_change_mean, logprob_difference_mean, kl_difference_mean, kl_difference_std, "
+        "error_difference_mean from $",
+        [
+            (2, "none", 2, 1, -6, 3 * SD, 2, None, None, None, None, None),
+            (2, "permuted", 2, 1, -2, SD, 2, None, -4, 4, 2 * SD, None),
+            (None, "none", 2, 1, -10, 5 * SD, 2, None, None, None, None, None),
+        ],
+    ),
     "layer_hubs": ("layer, hub_share, hub_node from $ where realization = 0", [(1, 1 / 8, 3), (2, 3 / 8, 4)]),
     "extrapolation_distribution": (
         "state, probability from $ where probability > 0",
@@ -200,7 +271,7 @@ ANSWERS = {
 }
 
 
-TESTED_APART = ("findings", "model_separation", "lead_warnings")
+TESTED_APART = ("findings", "model_separation", "lead_warnings", "head_complexity")
 
 
 @pytest.mark.parametrize("view", [view.name for view in schema.views() if view.name not in TESTED_APART])
@@ -224,6 +295,18 @@ def test_a_lead_is_warned_of_by_its_mean_hub_share_on_numeric_prompts_of_fifty_n
     assert (model, share) == ("star", pytest.approx(0.3))
     assert "30% of the attention" in warning
     assert "--bos auto" in warning
+
+
+def test_a_head_follows_complexity_by_spearmans_rho_with_ties(tmp_path):
+    lake, ranks = Lake.create(tmp_path), [0, 1, 2, 7, 7]
+    values = {"constant": 0.3, "period-2": 0.1, "period-4": 0.3, "lorenz": 0.9, "logistic-3.9": 0.5}
+    for family, value in (values | {"shuffled-lorenz": 0.0}).items():
+        few = value if "period" in family else None
+        row = {"n": 5, "layer": 1, "head": 2, "entropy": value, "distance": 1.0, "induction": few}
+        made_up.add(lake, "m", family, 0, [5], {"head_stats": [row]})
+    rows = api.sql(lake, "select measure, families, spearman from head_complexity order by measure").rows()
+    expected = spearmanr(ranks, list(values.values())).statistic
+    assert rows == [("distance", 5, None), ("entropy", 5, pytest.approx(expected))]
 
 
 def test_a_new_lake_has_every_view_empty_and_commented(tmp_path):

@@ -28,9 +28,9 @@ ITEMS = """(element, type) => {
   const [left, top] = element.view.origin();
   const walk = (mark, x, y) => mark.items.forEach((item) => {
     if (mark.role === "mark" && (!type || mark.marktype === type)) {
-      const {opacity, fill, datum: {family, cluster, node, text}} = item;
+      const {opacity, fill, datum: {family, cluster, node, text, layer, head, mean}} = item;
       const place = {x: box.left + left + 5 + x + item.x, y: box.top + top + 5 + y + item.y};
-      found.push({...place, opacity, fill, family, cluster, node, text});
+      found.push({...place, opacity, fill, family, cluster, node, text, layer, head, mean});
     }
     (item.items ?? []).forEach((child) => walk(child, x + (item.x ?? 0), y + (item.y ?? 0)));
   });
@@ -44,9 +44,9 @@ def full_lake(tmp_path_factory, model):
     """One with data for every figure."""
     folder = tmp_path_factory.mktemp("full")
     lake, small = folder / "lake", {"realizations": 2, "lengths": "20,40"}
-    api.ingest(lake, model=model, label=HOSTILE[0], forecast="3,6", score=True, **small)
+    api.ingest(lake, model=model, label=HOSTILE[0], forecast="3,6", score=True, heads="stats", **small)
     api.ingest(lake, label=HOSTILE[0], family="shuffled-lorenz,three-channel-lorenz,sine", **small)
-    api.ingest(lake, label=HOSTILE[0], series=np.arange(60) % 7, name=HOSTILE[0], **small)
+    api.ingest(lake, label=HOSTILE[0], series=np.arange(60) % 7, name=HOSTILE[0], heads="full", **small)
     (folder / "a.txt").write_text(f"{HOSTILE[0]} {HOSTILE[1]} and so on. " * 9)
     tokenizer = tiny.tokenizer()
     tokenizer.add_tokens(HOSTILE)
@@ -55,7 +55,10 @@ def full_lake(tmp_path_factory, model):
         lake, family="constant,period-4,lorenz", text=folder / "a.txt", name=HOSTILE[1], **options | small
     )
     api.ingest(lake, label=HOSTILE[0], prompts=LABELLED)
-    api.compute(lake, graph="numeric")
+    api.compute(lake, graph="all", svd=True)
+    edits = {"model": HOSTILE[0], "family": ["period-4", "period-16", "lorenz", HOSTILE[0]], "lengths": 40}
+    api.intervene(lake, edit="skip,head=all,band=0:0.5", **edits)
+    api.intervene(lake, edit="cut-near=2", together=True, **edits)
     api.report(lake)
     return lake
 
@@ -108,7 +111,7 @@ def items(page, figure, kind="symbol"):
 @pytest.mark.parametrize("width", [1200, 375])
 def test_every_figure_is_there_with_marks_and_fits_the_window(visit, full_lake, width):
     page = visit(full_lake / "report.html", width)
-    assert (page.locator("figure").count(), page.locator(".missing").count()) == (28, 0)
+    assert (page.locator("figure").count(), page.locator(".missing").count()) == (37, 0)
     for chart in page.locator(".chart").all():
         assert len(chart.evaluate(ITEMS, None)) >= 6, chart.get_attribute("aria-label")
         assert chart.evaluate("element => element.scrollWidth - element.clientWidth") <= 0, (
@@ -126,6 +129,20 @@ def test_figure_3_has_a_curve_for_each_family_and_its_legend_highlights_one(visi
     }
     page.locator("#diagnostics .role-legend-label", has_text="lorenz").click(force=True)
     assert {item["family"] for item in items(page, "#diagnostics") if item["opacity"] == 1} == {"lorenz"}
+
+
+def test_a_head_map_shows_the_chosen_family_or_its_difference_from_another(visit, full_lake):
+    page = visit(full_lake / "report.html")
+    query = "select family, layer, head, value_mean from head_summary where n = 40 and measure = 'entropy'"
+    means = {row[:3]: row[3] for row in api.sql(full_lake, query).rows()}
+    for figure, choices in (("head-map", {}), ("head-difference", {"minus": HOSTILE[0]})):
+        for name, value in ({"family": "lorenz"} | choices | {"measure": "entropy"}).items():
+            page.select_option(f"#{figure} select[name=pick_{name}]", value)
+        cells = {(item["layer"], item["head"]): item["mean"] for item in items(page, f"#{figure}", "rect")}
+        expected = {
+            cell: means["lorenz", *cell] - means.get((choices.get("minus"), *cell), 0) for cell in cells
+        }
+        assert (len(cells), cells) == (8, pytest.approx(expected, abs=2e-4))
 
 
 def test_choosers_change_what_is_drawn_and_never_empty_it(visit, full_lake):

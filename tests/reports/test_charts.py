@@ -63,6 +63,64 @@ def test_a_chart_shows_the_numbers_of_its_view(lake):
     )
 
 
+def test_figure_12_is_the_mean_over_layers_and_then_over_families(lake):
+    api.compute(lake, svd=True)
+    curves = {
+        (c["panel"], c["family"]): c
+        for c in data_of(api.chart(lake, "svd-energy", model="tiny"))
+        if c["n"] == 24
+    }
+    shares = api.sql(lake, "from svd_energy_at(3) where n = 24")
+    expected = {
+        ("Mean over layers", "all"): shares,
+        ("Mean over layers", "period-2"): shares.filter(family="period-2"),
+        ("Last layer", "period-2"): shares.filter(family="period-2", layer=2),
+    }
+    for curve, rows in expected.items():
+        assert curves[curve]["mean"][curves[curve]["q"].index(3)] == pytest.approx(
+            rows["cumulative_share"].mean(), rel=1e-4
+        )
+
+
+def test_null_graphs_stand_beside_their_diagnostic_on_one_axis(lake):
+    api.compute(lake, graph="uniform,centered")
+    curves = [c for c in data_of(api.chart(lake, "null-graphs")) if c["family"] == "period-2"]
+    row = [curve for curve in sorted(curves, key=lambda curve: curve["place"]) if curve["axis"] == "HFER"]
+    assert [(c["place"], c["panel"]) for c in row] == [
+        (3, "HFER"),
+        (4, "HFER, uniform"),
+        (5, "HFER, centered"),
+    ]
+    query = (
+        "select hfer_mean from variant_summary where family = 'period-2' and variant = 'centered' order by n"
+    )
+    np.testing.assert_allclose(row[2]["mean"], api.sql(lake, query)["hfer_mean"], rtol=1e-4)
+
+
+def test_the_charts_of_edits_show_the_numbers_of_their_views(lake):
+    api.intervene(lake, edit="skip,head=all,keep-near=1", lengths=24, horizon=4)
+    chosen = {"measure": "KL divergence", "family": "logistic-3.9"}
+
+    def drawn(name, **fields):
+        [record] = [r for r in data_of(api.chart(lake, name)) if fields.items() <= r.items()]
+        return record
+
+    def means(column, where):
+        rows = f"effects natural join layer_diagnostics where family = 'logistic-3.9' and {where}"
+        return api.sql(
+            lake, f"select avg({column}) from {rows} group by layer, edit order by layer, edit"
+        ).to_series()
+
+    control = drawn("effects", edit="keep-near=1", panel="Control: uniform", **chosen)
+    np.testing.assert_allclose(control["mean"], means("kl", "control = 'uniform'"), rtol=1e-4)
+    heads = drawn("head-effects", **chosen)
+    cells = sorted(zip(heads["layer"], heads["head"], heads["mean"], strict=True))
+    np.testing.assert_allclose([mean for *_, mean in cells], means("kl", "edit like 'head%'"), rtol=1e-4)
+    points = drawn("skip-against-diagnostics", measure="KL divergence", panel="Chaotic: Fiedler value")
+    expected = [means(column, "edit = 'skip'") for column in ("fiedler", "kl")]
+    np.testing.assert_allclose([points["value"], points["effect"]], expected, rtol=1e-4)
+
+
 def test_a_figure_without_data_gives_the_command_that_adds_it(lake):
     with pytest.raises(AttnlakeError, match="attnlake compute --graph numeric"):
         api.chart(lake, "numeric-only")

@@ -11,6 +11,7 @@ import pytest
 import s3fs
 from aiobotocore.client import AioBaseClient
 from botocore.exceptions import ClientError
+from polars.testing import assert_frame_equal
 
 import lakes
 from attnlake import api
@@ -93,6 +94,15 @@ def test_ingest_compute_sql_and_report_work_on_s3(server, model, clean, tmp_path
     storage.write(file := min(storage.files("tables/diagnostics")), b"rubbish")
     with pytest.raises(DamageError, match=Path(file).name):
         api.sql(url, "from diagnostics")
+
+
+def test_heads_and_edits_work_on_s3(server, model, edited):
+    lakes.build(url := f"{server}/edited", model, heads="full")
+    api.intervene(url, **lakes.EDITS)
+    assert_frame_equal(lakes.effects(url), lakes.effects(edited), abs_tol=1e-5)
+    key = ("tiny", "logistic-3.9", 1, 24, 2)
+    mean = sum(Lake(url).attention(*key, head=head) for head in range(1, 5)) / 4
+    assert mean == pytest.approx(Lake(edited).attention(*key), abs=1e-6)
 
 
 def test_only_one_writer_creates_a_record(server):
