@@ -101,7 +101,7 @@ def edits() -> None:
             ).max()
             ours, plain = np.median(times, axis=0)
             click.echo(
-                f"{edit}, scope {scope}: {ours:.1f} s against {plain:.1f} s, {plain / ours:.1f} times faster; "
+                f"{edit}, scope {scope}: {ours:.1f} s against {plain:.1f} s, {plain / ours:.1f} times; "
                 f"kl within {error:.0e}"
             )
             if not error < 2e-3:

@@ -72,7 +72,7 @@ class Curves:
         def y(field: str) -> alt.Y:
             if self.is_effect:
                 return effect_axis(field)
-            scale = alt.Scale(type="log") if self.log_y else alt.Scale(zero=False)
+            scale = alt.Scale(type="log", nice=False, padding=8) if self.log_y else alt.Scale(zero=False)
             return alt.Y(f"{field}:Q", title=None, scale=scale, axis=alt.Axis(format=".5~g", minExtent=32))
 
         across = alt.Scale(nice=False, padding=6, **({"type": "log"} if self.log_x else {"zero": False}))

@@ -43,7 +43,7 @@ class HeadMap:
 
 def _layers(is_signed: bool) -> list[Chart]:
     scale = alt.Scale(scheme="redblue", reverse=True) if is_signed else alt.Scale(scheme="viridis")
-    legend = alt.Legend(title=None, format=".3~g", gradientLength=220)
+    legend = alt.Legend(type="gradient", title=None, format=".3~g", gradientLength=220)
     cells = (
         alt.Chart()
         .mark_rect()

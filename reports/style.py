@@ -62,10 +62,9 @@ class Palette:
 def effect_axis(field: str) -> alt.Y:
     """Effects have both signs and many sizes, so it is logarithmic on each side of a linear middle."""
     ticks = [0, *(sign * 10.0**power for power in range(-2, 3) for sign in (-1, 1))]
-    scale = alt.Scale(type="symlog", constant=0.01, nice=False, padding=8)
-    return alt.Y(
-        f"{field}:Q", title=None, scale=scale, axis=alt.Axis(values=sorted(ticks), format="~g", minExtent=32)
-    )
+    scale = alt.Scale(type="symlog", constant=0.01, domain={"unionWith": [0, 0.01]}, nice=False, padding=8)
+    axis = alt.Axis(values=sorted(ticks), tickCount=len(ticks), format=".3~g", minExtent=32)
+    return alt.Y(f"{field}:Q", title=None, scale=scale, axis=axis)
 
 
 def packed(frame: pl.DataFrame, by: Sequence[str]) -> alt.InlineData:
@@ -113,7 +112,8 @@ def choose(
         )
         if column not in left_to_chart:
             chart.transform = [{"filter": f"datum.{column} === pick_{column}"}, *_transforms(chart)]
-        captions.append(f"'{column} ' + pick_{column}" if numeric else f"pick_{column}")
+        is_named = numeric or column in left_to_chart
+        captions.append(f"'{column} ' + pick_{column}" if is_named else f"pick_{column}")
     return finish(chart, title, " + ' · ' + ".join(captions)).properties(
         usermeta={"choosers": list(columns), "combinations": [list(row) for row in combinations.rows()]}
     )

@@ -16,11 +16,14 @@ _MEASURES = """unpivot include nulls ((mean, std) for measure in (
 _BY_LAYER = f"""select model, {_SETTING},
     edit || if(layer is null, ' in layers ' || array_to_string(layers, ', '), '') as edit, measure, family,
     if(control = 'none', 'The edit', 'Control: ' || control) as panel, 1 as axis, unnest(layers) as layer,
-    mean, mean - std as low, mean + std as high, (control <> 'none')::integer - 2 * coalesce(n, 0) as rank
+    mean, mean - std as low, mean + std as high,
+    dense_rank() over (
+        order by n desc, scope, horizon, size_mean is null, edit, layer is null, control <> 'none', control
+    ) as rank
 from effect_summary
 {_MEASURES}
 where mean is not null and not (edit like 'head=%' and layer is not null)
-order by setting, edit, measure like '%log-probability' desc, measure, panel"""
+order by measure like '%log-probability' desc, measure"""
 
 _BY_HEAD = f"""select model, {_SETTING},
     family, measure, layer, edit[6:]::integer as head, mean, -n as rank

@@ -12,19 +12,23 @@ from head_summary
 where n is null or (model, n) in (select model, max(n) from head_summary group by model, family)
 order by measure, head"""
 
-_FOLLOWERS = """with strongest as (
+_FOLLOWERS = """with main as (from head_summary join families using (family) where kind = 'main'),
+spans as (
+    select model, n, measure, layer, head, max(value_mean) - min(value_mean) as span from main group by all
+),
+strongest as (
     select model, n, measure, layer, head, spearman,
-        row_number() over (partition by model, n, measure order by abs(spearman) desc, layer, head) as rank
-    from head_complexity
+        row_number() over (
+            partition by model, n, measure order by round(abs(spearman), 9) desc, span desc, layer, head
+        ) as rank
+    from head_complexity natural join spans
     where spearman is not null
     qualify rank <= 6 and dense_rank() over (partition by model, measure order by families desc, n desc) = 1
 )
 select model, measure, n, rank, format('layer {}, head {}: ρ = {:.2f}', layer, head, spearman) as head,
     complexity_rank, 'Mean over the families of that rank' as panel, avg(value_mean) as mean
 from strongest
-join head_summary using (model, n, measure, layer, head)
-join families using (family)
-where kind = 'main'
+join main using (model, n, measure, layer, head)
 group by all
 order by measure"""
 
@@ -55,8 +59,8 @@ FIGURES = (
         Section.HEADS,
         "The heads that follow complexity most",
         "The six heads whose measure has the largest rank correlation ρ, up or down, with the complexity of "
-        "the main families. They are the best of hundreds, judged on ten families, so confirm one on other "
-        "realizations before you rely on it.",
+        "the main families; of equals, those that change most. They are the best of hundreds, judged on ten "
+        "families at most, so confirm one on other realizations before you rely on it.",
         Query(
             _FOLLOWERS,
             Curves(

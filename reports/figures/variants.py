@@ -6,11 +6,11 @@ from attnlake.reports.figure import Figure, Query, Section
 from attnlake.reports.figures.pieces import BY_N, NUMBERS, numeric, panels
 
 _TITLES = {"Fiedler value": "fiedler", "HFER": "hfer", "Effective support": "effective_support"}
-_BY_DIAGNOSTIC = Curves("n", "n (nodes)", columns=None)
+_BY_DIAGNOSTIC = Curves("n", "n (nodes)", log_y=True, columns=None)
 
 
 def _beside(*variants: str) -> str:
-    """A row of panels for each diagnostic, on one axis, for the keys that have a variant."""
+    """A row of panels for each diagnostic, on one logarithmic axis, for the keys that have a variant."""
     names = ", ".join(map(quote, variants))
     return f"""with varied as (from variant_summary where variant in ({names})),
 together as (
@@ -21,9 +21,11 @@ together as (
 stacked as (
 {panels("model, family, n, variant", numeric("together"), _TITLES)}
 )
-select model, family, n, panel as axis, concat_ws(', ', panel, variant) as panel, mean, low, high,
+select model, family, n, panel as axis, concat_ws(', ', panel, variant) as panel, mean,
+    if(low > 0, low, null) as low, high,
     10 * list_position({list(_TITLES)}, axis) + coalesce(list_position([{names}], variant), 0) as rank
-from stacked"""
+from stacked
+where mean > 0"""
 
 
 FIGURES = (
@@ -31,9 +33,9 @@ FIGURES = (
         "null-graphs",
         Section.NULL_GRAPHS,
         "Without the attention, and without the mean",
-        "Each row has one axis. Left: as measured. Uniform: every node attends equally to all that it can "
-        "see, so a gap between families that stays is in the hidden states alone. Centered: the mean hidden "
-        "state is taken away, so a gap that goes was the size of that mean.",
+        "Each row has one logarithmic axis. Left: as measured. Uniform: every node attends equally to all "
+        "that it can see, so a gap between families that stays is in the hidden states alone. "
+        "Centered: the mean hidden state is taken away, so a gap that goes was the size of that mean.",
         Query(_beside("uniform", "centered"), _BY_DIAGNOSTIC, "attnlake compute --graph uniform,centered"),
     ),
     Figure(
