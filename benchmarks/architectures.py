@@ -6,6 +6,7 @@ The prompts are longer than the models' windows, and than attnlake's probes.
 """
 
 import contextlib
+import gc
 import logging
 import sys
 import tempfile
@@ -190,7 +191,9 @@ def main(kinds: tuple[str, ...]) -> None:
     warnings.simplefilter("ignore")
     counts: Counter[str] = Counter()
     for kind in kinds or tiny_models.KINDS:
-        with tempfile.TemporaryDirectory() as folder:
+        gc.freeze()  # Each job ends by collecting, which would walk every library that is loaded.
+        # Nothing here reads lake.duckdb, and writing it after each job would take most of the time.
+        with tempfile.TemporaryDirectory() as folder, mock.patch.object(api, "refresh"):
             try:
                 outcome, details = judge(kind, Path(folder))
             except Exception:

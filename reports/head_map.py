@@ -43,7 +43,7 @@ class HeadMap:
 
 def _layers(is_signed: bool) -> list[Chart]:
     scale = alt.Scale(scheme="redblue", reverse=True) if is_signed else alt.Scale(scheme="viridis")
-    legend = alt.Legend(type="gradient", title=None, format=".3~g", gradientLength=220)
+    legend = alt.Legend(title=None, format=".3~g", gradientLength=220)
     cells = (
         alt.Chart()
         .mark_rect()
@@ -57,5 +57,5 @@ def _layers(is_signed: bool) -> list[Chart]:
     if not is_signed:
         return [cells]
     # Unseen, the mirror image puts zero in the middle of the colours.
-    mirror = alt.Chart().transform_calculate(mean="-datum.mean").mark_point(opacity=0, size=0)
-    return [mirror.encode(color=alt.Color("mean:Q", scale=scale, legend=legend)), cells]
+    mirror = cells.transform_calculate(mean="-datum.mean").mark_rect(fillOpacity=0)
+    return [mirror, cells]

@@ -10,7 +10,8 @@ _AT_LONGEST = """select model, coalesce('n = ' || n, 'whole prompts') as length,
     value_mean as mean, -n as rank
 from head_summary
 where n is null or (model, n) in (select model, max(n) from head_summary group by model, family)
-order by measure, head"""
+{}order by measure = 'induction' desc, measure, head"""
+_OF_SEVERAL = "qualify count(distinct family) over (partition by model, n, measure) > 1\n"
 
 _FOLLOWERS = """with main as (from head_summary join families using (family) where kind = 'main'),
 spans as (
@@ -40,7 +41,7 @@ FIGURES = (
         "The mean of a measure over a family's realizations. Previous, duplicate and induction are the "
         "weight on the node before, on earlier copies of a node, and on what followed those copies. With "
         "--heads full, the diagnostics of each head's own graph are here too.",
-        Query(_AT_LONGEST, HeadMap(("model", "length", "family", "measure")), _ADD_HEADS),
+        Query(_AT_LONGEST.format(""), HeadMap(("model", "length", "family", "measure")), _ADD_HEADS),
     ),
     Figure(
         "head-difference",
@@ -48,8 +49,7 @@ FIGURES = (
         "Every head, one family minus another",
         "The same means, at the same length. Red heads have more of the measure in the first family.",
         Query(
-            f"from (\n{_AT_LONGEST}\n)\n"
-            "qualify count(distinct family) over (partition by model, length, measure) > 1",
+            _AT_LONGEST.format(_OF_SEVERAL),
             HeadMap(("model", "length", "family", "minus", "measure")),
             _ADD_HEADS,
         ),
