@@ -11,6 +11,8 @@ import lakes
 from attnlake import api
 from attnlake.compute import analyses
 from attnlake.compute.analyses import Analysis
+from attnlake.ingest.edits import kinds
+from attnlake.ingest.model import edits, surgery
 from attnlake.ingest.model.pooling import Pooling
 from attnlake.ingest.options import DECLARED, Declared, Option
 from attnlake.queries import schema
@@ -119,6 +121,22 @@ def test_an_optional_array_needs_its_definition_its_option_and_the_code_that_mak
     lakes.flip(folder / "squares/c.0.0.0")
     [problem, *_] = api.verify(copy).problems
     assert "a chunk of squares" in problem
+
+
+def test_an_edit_needs_its_entry_and_its_function(lake, monkeypatch):
+    def rebuild(site):
+        """As `skip`, by another way."""
+        return surgery.changing_output(
+            site.block, lambda entered, left: site.where_edited(2 * entered - entered, left)
+        )
+
+    monkeypatch.setattr(kinds, "KINDS", (*kinds.KINDS, kinds.EditKind("rebuild", "rebuild", lambda _: ())))
+    monkeypatch.setattr(edits, "rebuild", rebuild, raising=False)
+    api.intervene(lake, edit="skip,rebuild", scope="scored", horizon=4)
+    found = lakes.effects(lake)
+    assert found.filter(edit="rebuild").drop("edit").equals(found.filter(edit="skip").drop("edit"))
+    assert found.height == 2 * 12 * 2
+    assert "rebuild" in api.chart(lake, "effects").to_json()
 
 
 def test_every_column_of_a_table_is_explained():

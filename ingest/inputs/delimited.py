@@ -3,12 +3,11 @@
 import csv
 import io
 import logging
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from attnlake.ingest.inputs.files import LARGEST_FILE
+from attnlake.ingest.inputs.files import LARGEST_FILE, SEPARATOR_LINE
 from attnlake.store.errors import AttnlakeError, abridge
 
 TITLE_ROWS = 20
@@ -46,7 +45,7 @@ def has_header(text: str, skip: int, is_header: Callable[[Sequence[str]], bool])
 def split(text: str, skip: int, is_header: Callable[[Sequence[str]], bool]) -> Split:
     """At the delimiter that makes a header of one of the first lines, or else the most of the first."""
     lines = text.split("\n")
-    declared = re.fullmatch(r'"?sep=(.)"?', lines[0], re.IGNORECASE)
+    declared = SEPARATOR_LINE.fullmatch(lines[0])
     skip = max(skip, bool(declared))
     top = [line for line in lines[skip : skip + TITLE_ROWS] if line.strip()] or [""]
     choices = [declared[1]] if declared else _DELIMITERS

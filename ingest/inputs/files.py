@@ -4,6 +4,7 @@ import codecs
 import io
 import json
 import logging
+import re
 import zipfile
 import zlib
 from pathlib import Path
@@ -23,6 +24,12 @@ _MARKS = {
     codecs.BOM_UTF16_LE: "utf-16",
     codecs.BOM_UTF16_BE: "utf-16",
 }
+
+JSON = {".json", ".jsonl", ".ndjson"}
+PARQUET = {".parquet", ".pq"}
+WORKBOOKS = {".xlsx", ".xlsm"}
+SEPARATOR_LINE = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
+"""A first line by which Excel is told a file's delimiter."""
 
 
 def read_bytes(path: Path) -> bytes:

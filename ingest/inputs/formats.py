@@ -22,19 +22,19 @@ def read_table(options: SeriesOptions) -> Grid:
     if not isinstance(options["series"], str | Path):
         return _from_object(options["series"])
     path = Path(options["series"])
-    match path.suffix.lower():
-        case ".parquet" | ".pq":
-            return _from_object(files.read_parquet(path))
-        case ".json" | ".jsonl" | ".ndjson":
-            return _from_object(files.read_json(path))
-        case ".npy":
-            try:
-                return _from_object(np.load(io.BytesIO(files.read_bytes(path)), allow_pickle=False))
-            except (ValueError, EOFError) as error:
-                raise AttnlakeError("It is no plain .npy array. Save numbers with numpy.save.") from error
-        case ".xlsx" | ".xlsm":
-            return grid.find_table(_sheet(path, options["sheet"])[options["skip_rows"] :], options["header"])
-    refuse_unread(path.suffix.lower())
+    suffix = path.suffix.lower()
+    refuse_unread(suffix)
+    if suffix in files.PARQUET:
+        return _from_object(files.read_parquet(path))
+    if suffix in files.JSON:
+        return _from_object(files.read_json(path))
+    if suffix in files.WORKBOOKS:
+        return grid.find_table(_sheet(path, options["sheet"])[options["skip_rows"] :], options["header"])
+    if suffix == ".npy":
+        try:
+            return _from_object(np.load(io.BytesIO(files.read_bytes(path)), allow_pickle=False))
+        except (ValueError, EOFError) as error:
+            raise AttnlakeError("It is no plain .npy array. Save numbers with numpy.save.") from error
     rows, delimiter = grid.split(files.read_text(path), options["skip_rows"], options["decimal"])
     return grid.find_table(rows, options["header"], delimiter)
 
@@ -65,11 +65,16 @@ def _sheet(path: Path, name: str | None) -> list[GridRow]:
 def _from_object(data: Any) -> Grid:
     """A table from an array, a data frame, or the shapes in which JSON holds one."""
     columns, named = columns_of(data)
+    count = common_length(columns)
+    cells = [[_cell(value) for value in values] for values in columns.values()]
+    return Grid([str(name) for name in columns], cells, list(range(1, count + 1)), named)
+
+
+def common_length(columns: dict[Any, list[Any]]) -> int:
     lengths = {len(values) for values in columns.values()}
     if len(lengths) != 1 or not min(lengths):
         raise AttnlakeError("It is empty, or its columns differ in length. Give one value a row in each.")
-    cells = [[_cell(value) for value in values] for values in columns.values()]
-    return Grid([str(name) for name in columns], cells, list(range(1, min(lengths) + 1)), named)
+    return min(lengths)
 
 
 def columns_of(data: Any) -> tuple[dict[Any, list[Any]], bool]:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from attnlake.ingest.inputs.cells import Cell, is_gap, is_number, is_numeric
+from attnlake.ingest.inputs.files import SEPARATOR_LINE
 from attnlake.store.errors import AttnlakeError, abridge
 
 log = logging.getLogger("attnlake")
@@ -38,7 +39,7 @@ class Grid:
 def split(text: str, skip: int, decimal: str | None) -> tuple[list[GridRow], str | None]:
     """A text's rows, and the delimiter that splits most of them alike."""
     lines = text.rstrip("\n").split("\n")
-    declared = re.fullmatch(r'"?sep=(.)"?', lines[0], re.IGNORECASE)
+    declared = SEPARATOR_LINE.fullmatch(lines[0])
     skip = max(skip, bool(declared))
     sample = [
         line for line in lines[skip : skip + 500] if re.search(r"\d", line) and not line.startswith("#")

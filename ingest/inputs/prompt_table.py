@@ -59,7 +59,7 @@ def _usual_column(records: Records) -> int:
         if columns.matches(records.names, name):
             return columns.find(records.names, name)
     # A lone column's first line could be a name or a prompt.
-    may_lack_header = records.has_header and not records.places[0].startswith("record")
+    may_lack_header = records.has_header and not records.names_are_certain
     if len(records.names) == 1 and not may_lack_header:
         return 0
     raise AttnlakeError(

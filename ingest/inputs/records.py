@@ -9,13 +9,9 @@ from typing import Any
 
 from attnlake.ingest.inputs import delimited, files
 from attnlake.ingest.inputs.delimited import TITLE_ROWS, Row
-from attnlake.ingest.inputs.formats import columns_of, refuse_unread
+from attnlake.ingest.inputs.formats import columns_of, common_length, refuse_unread
 from attnlake.ingest.options import TableOptions
 from attnlake.store.errors import AttnlakeError, abridge, suggest
-
-JSON = {".json", ".jsonl", ".ndjson"}
-PARQUET = {".parquet", ".pq"}
-WORKBOOKS = {".xlsx", ".xlsm"}
 
 log = logging.getLogger("attnlake")
 
@@ -28,6 +24,8 @@ class Records:
     """Where each record is, as the user would look it up."""
     delimiter: str | None = None
     has_header: bool = True
+    names_are_certain: bool = False
+    """They cannot be a first record that was taken for a header."""
 
 
 def read_records(source: Any, wanted: Collection[str], options: TableOptions) -> Records:
@@ -38,11 +36,11 @@ def read_records(source: Any, wanted: Collection[str], options: TableOptions) ->
         return _from_object(source, names)
     path, suffix = Path(source), Path(source).suffix.lower()
     refuse_unread(suffix)
-    if suffix in PARQUET:
+    if suffix in files.PARQUET:
         return _from_object(files.read_parquet(path), names)
-    if suffix in JSON:
+    if suffix in files.JSON:
         return _from_object(files.read_json(path), names)
-    if suffix in WORKBOOKS:
+    if suffix in files.WORKBOOKS:
         return _from_rows(_sheet(path, names, options["sheet"])[options["skip_rows"] :], names, options)
     text, skip = files.read_text(path), options["skip_rows"]
     is_header = partial(_names_one, names=names)
@@ -137,17 +135,16 @@ def _from_object(data: Any, names: set[str]) -> Records:
         columns, named = columns_of(data.astype(object).where(data.notna(), None))
     else:
         columns, named = columns_of(data)
-    lengths = {len(values) for values in columns.values()}
-    if len(lengths) != 1 or not min(lengths):
-        raise AttnlakeError("It is empty, or its columns differ in length. Give one value a record in each.")
+    count = common_length(columns)
     return Records(
         [str(name) for name in columns],
         [
             [value.tolist() if hasattr(value, "tolist") else value for value in each]
             for each in columns.values()
         ],
-        [f"record {number}" for number in range(1, min(lengths) + 1)],
+        [f"record {number}" for number in range(1, count + 1)],
         has_header=named,
+        names_are_certain=True,
     )
 
 

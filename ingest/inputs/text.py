@@ -24,8 +24,8 @@ SHORTEST = 2_000
 
 log = logging.getLogger("attnlake")
 
-_RECORDS = {".jsonl", ".ndjson", ".json", ".parquet"}
-_TABLES = {".csv", ".tsv", *records.WORKBOOKS}
+_RECORDS = files.JSON | files.PARQUET
+_TABLES = {".csv", ".tsv", *files.WORKBOOKS}
 _TWO_WAYS = (
     "To run each record whole and keep its labels, pass the file as --prompts. To cut one field into windows "
     "of prose, name it with --column."
