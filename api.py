@@ -8,7 +8,7 @@ The folders are imported inside the calls that need them, so that a query does n
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
@@ -46,8 +46,8 @@ if TYPE_CHECKING:
     from attnlake.compute.job import Computed
     from attnlake.compute.spectral.pictures import Method
     from attnlake.ingest.check import Checked
-    from attnlake.ingest.edits.job import Intervened
     from attnlake.ingest.estimate import Estimate
+    from attnlake.ingest.intervention.job import Intervened
     from attnlake.ingest.study import Study
     from attnlake.reports.style import Chart
 
@@ -160,8 +160,8 @@ def intervene(
     The options are the flags of `attnlake intervene`, with underscores. `model` may also be a loaded model,
     given with `tokenizer` and its `label`. With a study, it runs that study's `[[intervene]]` tables.
     """
-    from attnlake.ingest.edits import job
     from attnlake.ingest.edits.request import read_request
+    from attnlake.ingest.intervention import job
     from attnlake.ingest.study import read_edits
 
     if study is not None:
@@ -305,12 +305,21 @@ def report(
         return write_report(lake, page, output)
 
 
-def chart(lake: Lake | Location, name: str, *, model: Names = None, family: Names = None) -> "Chart":
-    """One chart of the report, by the name under it there, as an Altair object."""
+def chart(
+    lake: Lake | Location,
+    name: str,
+    *,
+    model: Names = None,
+    family: Names = None,
+    choose: Mapping[str, object] | None = None,
+) -> "Chart":
+    """One chart of the report, by the name under it there, as an Altair object. `choose` sets its menus."""
     from attnlake.reports.page import one_chart
+    from attnlake.reports.style import starting_at
 
     with _writing(_open(lake)) as lake, local(None, None) as runner:
-        return lake.despite_others(partial(one_chart, lake, name, _selection(model, family), runner))
+        drawn = lake.despite_others(partial(one_chart, lake, name, _selection(model, family), runner))
+    return starting_at(drawn, choose) if choose else drawn
 
 
 def graph(
@@ -465,7 +474,7 @@ def _intervene(
     shard: str | None,
     progress: Progress | None,
 ) -> "Intervened":
-    from attnlake.ingest.edits import job
+    from attnlake.ingest.intervention import job
 
     with _running_a_model(lake, dry_run, scheduler, shard, progress) as runner:
         return lake.despite_others(partial(job.intervene_on_study, lake, study, runner, dry_run))

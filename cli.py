@@ -434,10 +434,12 @@ def sql(
 @click.option(
     "--chart", metavar="NAME", help="Save this chart alone, to an .html, .svg, .png or .pdf --output."
 )
+@click.option("--choose", multiple=True, metavar="MENU=VALUE", help="Set one of that chart's menus.")
 def report(
     lake: str,
     output: str | None,
     chart: str | None,
+    choose: Sequence[str],
     workers: int | None,
     model: Sequence[str] | None,
     family: Sequence[str] | None,
@@ -445,9 +447,11 @@ def report(
     """Write the report: one HTML file that works offline."""
     from attnlake import api
 
+    if choose and not (chart and all("=" in each for each in choose)):
+        raise click.UsageError("--choose goes with --chart, and is written MENU=VALUE.")
     if chart:
-        output = output or f"{chart}.png"
-        api.save_chart(api.chart(lake, chart, model=model, family=family), output)
+        output, chosen = output or f"{chart}.png", dict(each.split("=", 1) for each in choose)
+        api.save_chart(api.chart(lake, chart, model=model, family=family, choose=chosen), output)
     else:
         with _progress() as progress:
             output = api.report(lake, output, workers=workers, progress=progress, model=model, family=family)

@@ -3,7 +3,7 @@
 import itertools
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ import polars as pl
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
+from attnlake.store.errors import AttnlakeError, suggest
 
 Chart = Any
 """Any top-level Altair chart: they share no useful base class."""
@@ -98,11 +99,9 @@ def choose(
     filtering by `pick_COLUMN` may be left to the chart.
     """
     combinations = frame.select(columns).unique(maintain_order=True) if columns else pl.DataFrame()
-    allowed, captions = combinations, []
+    starts, captions = _starts(combinations, {}), []
     for column in columns:
-        numeric = frame[column].dtype.is_numeric()
-        start = allowed[column].max() if numeric else allowed[column][0]
-        allowed = allowed.filter(pl.col(column) == start)
+        numeric, start = frame[column].dtype.is_numeric(), starts[column]
         options = combinations[column].unique(maintain_order=True)
         menu = alt.binding_select(
             options=(options.sort() if numeric else options).to_list(), name=f"{column} "
@@ -117,6 +116,34 @@ def choose(
     return finish(chart, title, " + ' · ' + ".join(captions)).properties(
         usermeta={"choosers": list(columns), "combinations": [list(row) for row in combinations.rows()]}
     )
+
+
+def _starts(combinations: pl.DataFrame, chosen: Mapping[str, object]) -> dict[str, Any]:
+    allowed, starts = combinations, {}
+    for column, value in chosen.items():
+        if column not in allowed.columns:
+            raise AttnlakeError(f"This chart has no chooser {column!r}. {suggest(column, allowed.columns)}")
+        options = allowed[column].cast(pl.String)
+        if str(value) not in options:
+            raise AttnlakeError(
+                f"It has no {column} {value!r}. {suggest(str(value), options.unique(maintain_order=True))}"
+            )
+        allowed = allowed.filter(options == str(value))
+    for column in allowed.columns:
+        starts[column] = allowed[column].max() if allowed[column].dtype.is_numeric() else allowed[column][0]
+        allowed = allowed.filter(pl.col(column) == starts[column])
+    return starts
+
+
+def starting_at(chart: Chart, chosen: Mapping[str, object]) -> Chart:
+    """A chart from `choose`, with some of its choosers set."""
+    known = {} if chart.usermeta is alt.Undefined else chart.usermeta
+    combinations = pl.DataFrame(known.get("combinations"), schema=known.get("choosers"), orient="row")
+    starts = {f"pick_{column}": start for column, start in _starts(combinations, chosen).items()}
+    for param in chart.params:
+        if param.name in starts:
+            param.value = starts[param.name]
+    return chart
 
 
 def _transforms(chart: Chart) -> list[Any]:

@@ -1,1 +1,1 @@
-"""Running a model again with an edit, and keeping what that does to its predictions."""
+"""What an edit is, and how one is asked for. `intervention/` plans and runs them."""

@@ -1,5 +1,6 @@
 """The edits that there are. Each is made by the function of its name in `ingest/model/edits.py`."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -18,7 +19,7 @@ def _nothing(text: str | None) -> Values:
 
 
 def _count(text: str | None) -> Values:
-    if not (text and text.isascii() and text.isdecimal()):
+    if not (text and re.fullmatch(r"0|[1-9][0-9]{0,8}", text)):
         raise ValueError(text)
     return (int(text),)
 

@@ -1,5 +1,6 @@
 """The options of `intervene`, each declared once: as a flag, a key of `[[intervene]]` and an argument."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal, TypedDict
 
@@ -11,7 +12,11 @@ USUAL_HORIZON = 20
 Scope = Literal["all", "scored"]
 
 
-def _layers(value: Any) -> tuple[int, ...]:
+def _layers(value: Any) -> tuple[int, ...] | slice:
+    if isinstance(value, str) and value == "all":
+        return slice(1, None)
+    if isinstance(value, str) and (found := re.fullmatch(r"([1-9]\d*)::([1-9]\d*)", value)):
+        return slice(int(found[1]), None, int(found[2]))
     return parse_numbers(value, "--at", least=1)
 
 
@@ -30,7 +35,13 @@ class WhatIsEdited(TypedDict, total=False):
         ),
     ]
     at: Annotated[
-        Numbers | None, Option("Layers to edit, from 1.", otherwise="all", metavar="LAYERS", parse=_layers)
+        Numbers | None,
+        Option(
+            "Layers, from 1: 4,19, 10:20, or 3::4 for every fourth from 3.",
+            default="all",
+            metavar="LAYERS",
+            parse=_layers,
+        ),
     ]
     together: Annotated[bool, Option("Edit them all in one run, and not each in turn.", default=False)]
     scope: Annotated[

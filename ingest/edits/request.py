@@ -16,7 +16,8 @@ class EditRequest:
     options: EditOptions
     """Every one, at its default if it was not given. Below, in their one form, are those that have many."""
     edits: tuple[Edit, ...]
-    layers: tuple[int, ...] | None
+    layers: tuple[int, ...] | slice
+    """A slice is of the layers' numbers, and goes on to the last."""
     selection: Selection
     checkpoint: Any
     """A loaded model or a folder, to use in place of where the lake says that the model is."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from attnlake.compute.spectral import bands, fourier
 from attnlake.compute.spectral.graph import Array, Doubles
 from attnlake.ingest.edits.kinds import NO_CONTROL, Edit
-from attnlake.ingest.edits.tasks import Stage
+from attnlake.ingest.edits.stage import Stage
 from attnlake.ingest.model import surgery
 from attnlake.ingest.model.network import Network, attention_modules
 from attnlake.ingest.model.surgery import Surgery

@@ -12,7 +12,7 @@ from torch import Tensor
 from attnlake.compute.spectral import fourier, graph
 from attnlake.compute.spectral.graph import Array, Doubles
 from attnlake.ingest.edits.kinds import NO_CONTROL, Edit
-from attnlake.ingest.edits.tasks import Stage
+from attnlake.ingest.edits.stage import Stage
 from attnlake.ingest.model import surgery
 from attnlake.ingest.model.capture import Wanted, layers_of
 from attnlake.ingest.model.editor import Editor

@@ -14,6 +14,7 @@ join variants using (capture_id, n);
 
 -- How do a variant's layer means differ by family and length?
 -- One row for each (model, family, n, variant).
+--   n: The number of nodes. Null for a family of prompts, all of which count, whatever their lengths.
 create view variant_summary as
 with layer_means as (
     select
@@ -23,10 +24,11 @@ with layer_means as (
     group by model, family, realization, n, variant
 )
 select
-    model, family, n, variant, count(*) as realizations,
+    model, family, case when not is_whole then n end as n, variant, count(*) as realizations,
     avg(fiedler) as fiedler_mean, stddev_samp(fiedler) as fiedler_std,
     avg(hfer) as hfer_mean, stddev_samp(hfer) as hfer_std,
     avg(spectral_entropy) as spectral_entropy_mean, stddev_samp(spectral_entropy) as spectral_entropy_std,
     avg(effective_support) as effective_support_mean, stddev_samp(effective_support) as effective_support_std
 from layer_means
-group by model, family, n, variant;
+join stored.families using (family)
+group by all;

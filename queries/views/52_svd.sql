@@ -7,6 +7,7 @@ join stored.layer_svd using (capture_id, n);
 
 -- How do the layer means of `layer_svd` differ by family and length?
 -- One row for each (model, family, n).
+--   n: The number of nodes. Null for a family of prompts, all of which count, whatever their lengths.
 create view svd_summary as
 with layer_means as (
     select model, family, realization, n, avg(effective_rank) as effective_rank, avg(mean_share) as mean_share
@@ -14,11 +15,12 @@ with layer_means as (
     group by model, family, realization, n
 )
 select
-    model, family, n, count(*) as realizations,
+    model, family, case when not is_whole then n end as n, count(*) as realizations,
     avg(effective_rank) as effective_rank_mean, stddev_samp(effective_rank) as effective_rank_std,
     avg(mean_share) as mean_share_mean, stddev_samp(mean_share) as mean_share_std
 from layer_means
-group by model, family, n;
+join stored.families using (family)
+group by all;
 
 -- What share of the hidden states' energy is in their first q singular values, in every layer?
 -- One row for each (key, layer).

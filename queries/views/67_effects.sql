@@ -1,17 +1,19 @@
 -- What does an edit do to the model's predictions? Keys have rows after `attnlake intervene`.
 -- One row for each (key, edit, layer, control, scope, horizon), or for each set of layers edited together.
 --   layer: The edited layer, from 1; null with `--together`.
+--   horizon: How many last nodes are scored; null where the response is.
+--   scored_nodes: How many nodes are scored, either way.
 create view effects as
 select
-    model, family, realization, n, edit, nullif(place, 0) as layer, control, scope, horizon,
-    logprob_change, kl, size, error_change, layers, is_response
+    model, family, realization, n, edit, nullif(place, 0) as layer, control, scope,
+    case when not is_response then horizon end as horizon,
+    logprob_change, kl, size, error_change, layers, horizon as scored_nodes
 from stored.keys
 join stored.effects using (capture_id, n);
 
 -- How does an edit's effect differ by family, and is it more than its controls'?
 -- One row for each (model, family, n, edit, layer, control, scope, horizon).
 --   n: The number of nodes. Null for a family of prompts, all of which count, whatever their lengths.
---   horizon: How many nodes are scored; null where they are the response.
 --   distinct_realizations: How many of them have different prompts.
 --   error_change_mean: The mean of `error_change`; null unless every realization has it.
 --   logprob_difference_mean: In a control's row, the mean of the edit's `logprob_change` minus the control's.
@@ -28,13 +30,12 @@ with paired as (
         any_value(kl) filter (control = 'none') over of_edit - kl as kl_difference,
         any_value(error_change) filter (control = 'none') over of_edit - error_change as error_difference
     from effects
-    window of_edit as (partition by model, family, realization, n, edit, layer, layers, scope, horizon, is_response)
+    window of_edit as (partition by model, family, realization, n, edit, layer, layers, scope, horizon)
 ),
 cells as (
     select
         * replace (
             case when not is_whole then n end as n,
-            case when not is_response then horizon end as horizon,
             case when control <> 'none' then logprob_difference end as logprob_difference,
             case when control <> 'none' then kl_difference end as kl_difference,
             case when control <> 'none' then error_difference end as error_difference

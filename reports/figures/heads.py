@@ -10,21 +10,25 @@ _AT_LONGEST = """select model, coalesce('n = ' || n, 'whole prompts') as length,
     value_mean as mean, -n as rank
 from head_summary
 where n is null or (model, n) in (select model, max(n) from head_summary group by model, family)
-{}order by measure = 'induction' desc, measure, head"""
-_OF_SEVERAL = "qualify count(distinct family) over (partition by model, n, measure) > 1\n"
+qualify realizations = max(realizations) over (partition by model, family, n, measure){}
+order by measure = 'induction' desc, measure, head"""
+_OF_SEVERAL = "\n    and count(distinct family) over (partition by model, n, measure) > 1"
 
 _FOLLOWERS = """with main as (from head_summary join families using (family) where kind = 'main'),
 spans as (
     select model, n, measure, layer, head, max(value_mean) - min(value_mean) as span from main group by all
+),
+comparable as (
+    from head_complexity where spearman is not null
+    qualify dense_rank() over (partition by model, measure order by families desc, n desc) = 1
 ),
 strongest as (
     select model, n, measure, layer, head, spearman,
         row_number() over (
             partition by model, n, measure order by round(abs(spearman), 9) desc, span desc, layer, head
         ) as rank
-    from head_complexity natural join spans
-    where spearman is not null
-    qualify rank <= 6 and dense_rank() over (partition by model, measure order by families desc, n desc) = 1
+    from comparable natural join spans
+    qualify rank <= 6
 )
 select model, measure, n, rank, format('layer {}, head {}: ρ = {:.2f}', layer, head, spearman) as head,
     complexity_rank, 'Mean over the families of that rank' as panel, avg(value_mean) as mean
@@ -40,7 +44,8 @@ FIGURES = (
         "Every head",
         "The mean of a measure over a family's realizations. Previous, duplicate and induction are the "
         "weight on the node before, on earlier copies of a node, and on what followed those copies. With "
-        "--heads full, the diagnostics of each head's own graph are here too.",
+        "--heads full, the diagnostics of each head's own graph are here too. A cell is blank if "
+        "its value is null in some realizations.",
         Query(_AT_LONGEST.format(""), HeadMap(("model", "length", "family", "measure")), _ADD_HEADS),
     ),
     Figure(

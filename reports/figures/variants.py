@@ -1,25 +1,45 @@
 """The diagnostics beside their forms under other graphs and signals."""
 
+from collections.abc import Iterable
+
 from attnlake.queries.stored import quote
 from attnlake.reports.curves import Curves
 from attnlake.reports.figure import Figure, Query, Section
-from attnlake.reports.figures.pieces import BY_N, NUMBERS, numeric, panels
+from attnlake.reports.figures.pieces import BY_N, numeric, panels
 
 _TITLES = {"Fiedler value": "fiedler", "HFER": "hfer", "Effective support": "effective_support"}
+_SIZES = {
+    "High-frequency energy ratio": "hfer",
+    "Effective rank": "effective_rank",
+    "Share of energy in the mean": "mean_share",
+}
 _BY_DIAGNOSTIC = Curves("n", "n (nodes)", log_y=True, columns=None)
 
 
+def _summary(keys: str, source: str, columns: Iterable[str]) -> str:
+    """Of rows for each key and layer: means over layers, and then over realizations."""
+    chosen = f"columns('^({'|'.join(columns)})$')"
+    return (
+        f"select {keys}, avg({chosen}) as '\\1_mean',\n    stddev_samp({chosen}) as '\\1_std'\n"
+        f"from (select {keys}, realization, avg({chosen}) {numeric(source)} group by all)\ngroup by all"
+    )
+
+
 def _beside(*variants: str) -> str:
-    """A row of panels for each diagnostic, on one logarithmic axis, for the keys that have a variant."""
-    names = ", ".join(map(quote, variants))
-    return f"""with varied as (from variant_summary where variant in ({names})),
+    """A row of panels for each diagnostic, on one logarithmic axis. All show the same keys."""
+    names, keys = ", ".join(map(quote, variants)), "model, family, n, variant"
+    return f"""with varied as (
+    from variant_diagnostics where variant in ({names})
+    qualify count(distinct variant) over (partition by model, family, realization, n)
+        = count(distinct variant) over (partition by model)
+),
 together as (
-    from diagnostic_summary semi join varied using (model, family, n)
+    from layer_diagnostics semi join varied using (model, family, realization, n)
     union all by name
     from varied
 ),
 stacked as (
-{panels("model, family, n, variant", numeric("together"), _TITLES)}
+{panels(keys, _summary(keys, "together", _TITLES.values()), _TITLES)}
 )
 select model, family, n, panel as axis, concat_ws(', ', panel, variant) as panel, mean,
     if(low > 0, low, null) as low, high,
@@ -56,13 +76,8 @@ FIGURES = (
         Query(
             panels(
                 "model, family, n",
-                "from diagnostic_summary join svd_summary using (model, family, n)\n    join families using "
-                f"(family) where {NUMBERS}",
-                {
-                    "High-frequency energy ratio": "hfer",
-                    "Effective rank": "effective_rank",
-                    "Share of energy in the mean": "mean_share",
-                },
+                _summary("model, family, n", "layer_svd natural join layer_diagnostics", _SIZES.values()),
+                _SIZES,
             ),
             BY_N,
             "attnlake compute --svd",

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import polars as pl
 
@@ -139,6 +139,7 @@ class _Merge:
         sources = [theirs.sources[id_] for id_ in dict.fromkeys(entry.key.source for entry in entries)]
         parts = self._lacking({capture.id for capture in captures}, lengths)
         parts += self._lacking({entry.run for entry in entries}, {})
+        parts += self._served_otherwise(entries)
         with drafting(self.lake) as draft:
             copies = self._copies(draft, captures, new)
             change = draft.commit([*self._names(sources, entries), *new, *copies], parts)
@@ -163,6 +164,25 @@ class _Merge:
                 missing[part] = tuple(sorted(wanted))
         found = read_parts(self.other.storage, missing)
         return [NewPart.copy_of(part, frame).only(missing[part]) for part, frame in found]
+
+    def _served_otherwise(self, entries: list[Entry]) -> list[NewPart]:
+        """The rows that this lake lacks of keys which it serves from another capture, as that capture's."""
+        ours = self.lake.catalog()
+        moves: dict[OwnerId, set[tuple[str, int]]] = defaultdict(set)
+        for entry in entries:
+            if (own := ours.keys.get(entry.key)) and own.capture != entry.capture:
+                moves[entry.capture].add((own.capture, entry.key.n))
+        parts = [part for shelf in self.theirs.tables.values() for part in _owned_by(shelf, moves)]
+        found = []
+        for part, frame in read_parts(
+            self.other.storage, [p for p in parts if "n" in table_of(p.slot).columns]
+        ):
+            for capture, n in moves[part.slot.owner]:
+                moved = replace(NewPart.copy_of(part, frame.filter(n=n)), owner=capture)
+                assert moved.table.covers
+                if lacking := set(moved.frame[moved.table.covers]) - ours.covered(moved.slot):
+                    found.append(moved.only(tuple(sorted(lacking))))
+        return found
 
     def _copies(self, draft: Draft, captures: list[Capture], new: list[Entry]) -> list[Capture]:
         """Their records in this lake, with tensors unless it has as many already or has pruned them."""

@@ -300,15 +300,17 @@ def test_a_prompts_response_is_scored_unless_a_horizon_is_given(tmp_path):
     first = api.sql(tmp_path, "select min(node) - 1 from nodes where part = 'response'").item()
     n = len(bench.groups)
     bench.run("skip", at=2, horizon=None)
+    bench.run("skip", at=2, horizon=n - first)
     rows = bench.run("skip", at=2, horizon=3).sort("horizon")
-    assert rows.select("horizon", "is_response").rows() == [(3, False), (n - first, True)]
-    for row in rows.to_dicts():
-        scored = range(n - row["horizon"], n)
-        assert values(row) == bench.by_hand(bench.skip(2), scored=scored, counts=lambda _: True)
-    assert api.sql(tmp_path, "select n, horizon from effect_summary order by all").rows() == [
-        (None, 3),
-        (None, None),
+    assert rows.select("horizon", "scored_nodes").rows() == [
+        (None, n - first),
+        (3, 3),
+        (n - first, n - first),
     ]
+    for row in rows.to_dicts():
+        scored = range(n - row["scored_nodes"], n)
+        assert values(row) == bench.by_hand(bench.skip(2), scored=scored, counts=lambda _: True)
+    assert api.sql(tmp_path, "select n, realizations from effect_summary").rows() == [(None, 1)] * 3
 
 
 def test_layers_below_an_edit_and_the_context_are_not_run_again(tmp_path, monkeypatch):

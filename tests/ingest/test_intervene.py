@@ -70,6 +70,27 @@ def test_edits_need_no_tensors_and_their_rows_go_only_with_their_keys(lake, edit
     assert lakes.contents(lake / "tables") == {}
 
 
+def test_a_merge_brings_the_rows_of_a_key_that_another_capture_serves(tmp_path, model, edited):
+    lakes.build(tmp_path / "short", model, lengths=10)
+    other = shutil.copytree(edited, tmp_path / "other")
+    api.compute(other, graph="unit", svd=True)
+    api.intervene(tmp_path / "short", edit="skip", at=1, horizon=4)
+    for _ in range(2):
+        api.merge(tmp_path / "short", other)
+    for view in ("effects", "variant_diagnostics", "layer_svd", "layer_diagnostics"):
+        ours, theirs = (api.sql(each, f"from {view} order by all") for each in (tmp_path / "short", other))
+        assert_frame_equal(ours, theirs, abs_tol=1e-5)
+    assert api.intervene(tmp_path / "short", **EDITS).passes == 0
+
+
+@pytest.mark.parametrize(
+    ("at", "layers"), [("all", [1, 2]), ("2::4", [2]), ("1::1", [1, 2]), (range(2, 3), [2])]
+)
+def test_layers_may_be_given_without_knowing_the_last(lake, at, layers):
+    api.intervene(lake, edit="skip", at=at, horizon=4, family="period-2", lengths=10)
+    assert effects(lake)["layer"].unique().sort().to_list() == layers
+
+
 def test_damaged_rows_are_made_again(edited, tmp_path):
     lake = shutil.copytree(edited, tmp_path / "lake")
     lakes.flip(next((lake / "tables/effects").iterdir()))
@@ -123,6 +144,8 @@ def test_keys_that_are_too_short_are_left_out_with_the_fix(lake, caplog):
         ("--edit keep-near=-1", "Write keep-near=W"),
         ("--edit band=0:1 --scope scored", "has no --scope scored"),
         ("--edit skip --at 3", "Give --at some of: 1, 2"),
+        ("--edit skip --at 3::2", "Give --at some of: 1, 2"),
+        ("--edit keep-near=99999999999999999999999", "Write keep-near=W"),
         ("--edit skip --horizon 0", "horizon cannot be 0"),
         ("--edit skip --family lorenz", "no family named 'lorenz'"),
         ("--edit skip --lengths 99", "No key matches"),
@@ -161,6 +184,7 @@ def test_a_studys_edits_run_on_its_own_keys_alone(lake, tmp_path, cli):
     assert rows == [("lorenz", "head=1", 2), ("lorenz", "skip", 4), ("period-2", "skip", 6)]
     assert api.sql(lake, "from variant_diagnostics natural join layer_svd").height == 14 * 2
     assert api.intervene(lake, study).passes == 0
+    assert "table 2 matches none" in cli("intervene", study, "--realization", 7, "--lake", lake).stderr
     assert api.intervene(lake, study, horizon=2, realization=0, device="cpu").passes == 2 * 2 + 1
 
 

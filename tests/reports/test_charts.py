@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import lakes
+import made_up
 from attnlake import api
 from attnlake.compute.spectral import pictures
 from attnlake.reports.figures import FIGURES
@@ -95,6 +96,42 @@ def test_null_graphs_stand_beside_their_diagnostic_on_one_axis(lake):
         "select hfer_mean from variant_summary where family = 'period-2' and variant = 'centered' order by n"
     )
     np.testing.assert_allclose(row[2]["mean"], api.sql(lake, query)["hfer_mean"], rtol=1e-4)
+
+
+def test_a_variant_and_its_diagnostic_are_drawn_from_the_same_keys(lake):
+    def drawn():
+        return [data_of(api.chart(lake, name)) for name in ("null-graphs", "effective-rank")]
+
+    api.compute(lake, graph="uniform,centered", svd=True)
+    before = drawn()
+    api.ingest(lake, **lakes.SMALL | {"family": "logistic-3.9", "realizations": 5})
+    api.compute(lake, graph="uniform")
+    assert drawn() == before
+
+
+def test_only_heads_measured_in_the_most_families_compete_to_follow_complexity(tmp_path):
+    lake = Lake.create(tmp_path)
+    for rank, family in enumerate(["constant", "period-2", "period-4", "period-8"]):
+        values = [rank if rank < 3 else None] * 7 + [rank % 3] * 7
+        rows = [{"n": 5, "layer": 1, "head": head, "hfer": value} for head, value in enumerate(values, 1)]
+        made_up.add(lake, "m", family, 0, [5], {"head_diagnostics": rows})
+    heads = [curve["head"].partition(":")[0] for curve in data_of(api.chart(lake, "head-complexity"))]
+    assert heads == [f"layer 1, head {head}" for head in range(8, 14)]
+
+
+def test_a_saved_chart_shows_what_was_chosen(lake, cli, tmp_path):
+    api.intervene(lake, edit="skip,band=0.5:1", horizon=4)
+    command = ["report", "--lake", lake, "--chart", "effects", "--output", tmp_path / "chart.svg", "--choose"]
+    assert cli(*command, "edit=skip", "--choose", "measure=KL divergence").exit_code == 0
+    assert "scope all · skip · KL divergence" in (tmp_path / "chart.svg").read_text()
+    assert "Did you mean 'band=0.5:1'" in cli(*command, "edit=band=0.5").stderr
+    assert "no chooser 'head'" in cli(*command, "head=1").stderr
+    [layer] = [
+        p for p in api.chart(lake, "one-layer", choose={"layer": "1"}).params if p.name == "pick_layer"
+    ]
+    assert layer.value == 1
+    with pytest.raises(AttnlakeError, match="no chooser 'layer'"):
+        api.chart(lake, "inputs", choose={"layer": 1})
 
 
 def test_the_charts_of_edits_show_the_numbers_of_their_views(lake):

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from attnlake.ingest.edits.kinds import Edit
 from attnlake.ingest.edits.options import USUAL_HORIZON
 from attnlake.ingest.edits.request import EditRequest
-from attnlake.ingest.edits.tasks import WITH_FORECAST, EditedPass, EditTask, Stage, Target, version_of
+from attnlake.ingest.edits.stage import Stage
+from attnlake.ingest.intervention.tasks import WITH_FORECAST, EditedPass, EditTask, Target, version_of
 from attnlake.ingest.stored import stored_prompts
 from attnlake.ingest.subject import Subject
 from attnlake.store.catalog.state import Catalog
@@ -113,16 +114,16 @@ def _passes(assignment: Assignment) -> list[EditedPass]:
     return passes
 
 
-def _spelled_out(edit: Edit, at: tuple[int, ...] | None, subject: Subject) -> dict[Edit, tuple[int, ...]]:
+def _spelled_out(edit: Edit, at: tuple[int, ...] | slice, subject: Subject) -> dict[Edit, tuple[int, ...]]:
     """The edit, or that of each head in turn, with the layers that take it."""
     shape = subject.architecture
     available = shape.attention_layers if edit.kind.needs_attention else tuple(range(1, shape.blocks + 1))
-    if unknown := sorted(set(at or ()) - set(available)):
+    layers = at if isinstance(at, tuple) else tuple(sorted(set(range(shape.blocks + 1)[at]) & set(available)))
+    if not layers or set(layers) - set(available):
         raise AttnlakeError(
-            f"{subject.name} has no layer {abridge(unknown)} that takes {edit.text}. "
+            f"{subject.name} cannot take {edit.text} in those layers. "
             f"Give --at some of: {abridge(available, most=40)}."
         )
-    layers = at or available
     if not edit.kind.is_of_one_head:
         return {edit: layers}
     most = max(shape.heads[layer - 1] for layer in layers)

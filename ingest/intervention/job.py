@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from attnlake.ingest import worker
 from attnlake.ingest.edits.options import USUAL_HORIZON
-from attnlake.ingest.edits.plan import Assignment, Planner
 from attnlake.ingest.edits.request import EditRequest
-from attnlake.ingest.edits.tasks import EditTask, run_edits
+from attnlake.ingest.intervention.plan import Assignment, Planner
+from attnlake.ingest.intervention.tasks import EditTask, run_edits
 from attnlake.ingest.plan import keys_of, make_request
 from attnlake.ingest.replay import check_replay
 from attnlake.ingest.step import read_step
@@ -72,14 +72,22 @@ def intervene_on_study(lake: Lake, study: Study, runner: Runner, dry_run: bool) 
     """On those keys of the study's own ingests that each of its requests chooses."""
     catalog, assignments = lake.catalog(), []
     try:
-        for step in study.steps:
-            ingest = make_request(lake, catalog, step, runner)
-            keys = keys_of(catalog, ingest)
-            if not all(key in catalog.keys for key in keys):
-                raise AttnlakeError("The lake lacks some of the study's keys. Run or ingest the study first.")
-            for request in study.edits:
-                entries = [entry for entry in request.selection.entries(catalog) if entry.key in keys]
-                assignments += [Assignment(request, ingest.subject, entries)] if entries else []
+        ingests = [make_request(lake, catalog, step, runner) for step in study.steps]
+        keys = [keys_of(catalog, ingest) for ingest in ingests]
+        if not all(key in catalog.keys for own in keys for key in own):
+            raise AttnlakeError("The lake lacks some of the study's keys. Run or ingest the study first.")
+        for place, request in enumerate(study.edits, 1):
+            chosen = request.selection.entries(catalog)
+            found = [
+                Assignment(request, ingest.subject, entries)
+                for ingest, own in zip(ingests, keys, strict=True)
+                if (entries := [entry for entry in chosen if entry.key in own])
+            ]
+            if not found:  # It is no mistake in a shard.
+                log.warning(
+                    "[[intervene]] table %d matches none of the study's keys. Check its filters.", place
+                )
+            assignments += found
         return _carry_out(lake, catalog, assignments, runner, dry_run)
     finally:
         worker.unload()

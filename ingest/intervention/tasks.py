@@ -7,31 +7,13 @@ from dataclasses import asdict, dataclass
 
 from attnlake.ingest.edits.kinds import Edit
 from attnlake.ingest.edits.options import Scope
-from attnlake.ingest.prompts import Prompt
+from attnlake.ingest.edits.stage import Stage
 from attnlake.ingest.worker import Runtime, holding
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.records import Model, Slot
 from attnlake.store.files.parts import NewPart
 
 VERSION, WITH_FORECAST = "1", "1-forecast"
-
-
-@dataclass(frozen=True)
-class Stage:
-    """A prompt, and how it is divided for edits."""
-
-    prompt: Prompt
-    """Up to its last scored node."""
-    context: int
-    """How many nodes precede the scored ones."""
-    scope: Scope
-    numbers: list[tuple[int, ...]] | None
-    """The tokens of 000…999, if its first scored state is to be forecast."""
-
-    @property
-    def first_edited(self) -> int:
-        """A token's place, from 0."""
-        return self.prompt.positions(self.context) - 1 if self.scope == "scored" else 0
 
 
 @dataclass(frozen=True)

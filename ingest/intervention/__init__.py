@@ -1,0 +1,1 @@
+"""The job that runs a model again with edits, and keeps what they do to its predictions."""
