@@ -169,6 +169,8 @@ class Weights:
 observer: ContextVar[Callable[[Heads], None] | None] = ContextVar("observer", default=None)
 """Is shown every attention call on the fast path."""
 reweighing: ContextVar[Reweigh | None] = ContextVar("reweighing", default=None)
+changing_heads: ContextVar[Callable[[Tensor], Tensor] | None] = ContextVar("changing_heads", default=None)
+"""Is given what the heads put out, as (prompt, row, head, feature)."""
 
 
 def _attend(
@@ -192,7 +194,8 @@ def _attend(
     scores = Scores(query, key, value, attention_mask, scaling, softcap, s_aux, reweighing.get())
     if observe := observer.get():
         observe(scores)
-    return scores.output(), None
+    change = changing_heads.get()
+    return change(scores.output()) if change else scores.output(), None
 
 
 AttentionInterface.register(IMPLEMENTATION, _attend)

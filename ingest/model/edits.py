@@ -69,14 +69,8 @@ def skip(site: Site) -> Surgery:
 
 @contextmanager
 def head(site: Site) -> Iterator[None]:
-    projections = {
-        module
-        for attention in attention_modules(site.block)
-        for name, module in attention.named_children()
-        if name in _OUTPUT_PROJECTIONS
-    }
-    if len(projections) != 1 or site.heads != site.network.architecture.heads[site.layer - 1]:
-        raise site.refusal("its heads do not go through one output projection that attnlake knows")
+    if site.heads != site.network.architecture.heads[site.layer - 1]:
+        raise site.refusal("its configuration does not say how many heads a layer has")
     calls = []
 
     def silence(outputs: Tensor) -> Tensor:
@@ -87,10 +81,30 @@ def head(site: Site) -> Iterator[None]:
         by_head[:, :, int(site.edit.values[0]) - 1] = 0
         return site.where_edited(by_head.flatten(-2), outputs)
 
-    with surgery.changing_input(projections.pop(), silence):
+    # In the attention call where that can be had: a few models mix their heads before the projection.
+    is_fast = site.network.attention_path == "fast"
+    with (
+        surgery.changing_heads(site.block, silence)
+        if is_fast
+        else surgery.changing_input(_projection(site), silence)
+    ):
         yield
     if not calls:
         raise site.refusal("it does not call its output projection")
+
+
+def _projection(site: Site) -> nn.Module:
+    found = {
+        module
+        for attention in attention_modules(site.block)
+        for name, module in attention.named_children()
+        if name in _OUTPUT_PROJECTIONS
+    }
+    if any(hasattr(attention, "lambda_q1") for attention in attention_modules(site.block)):
+        raise site.refusal("its differential attention subtracts one head from another")
+    if len(found) != 1:
+        raise site.refusal("its heads do not go through one output projection that attnlake knows")
+    return found.pop()
 
 
 def band(site: Site) -> Surgery:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -46,15 +47,12 @@ def changing_output(block: nn.Module, change: Callable[[Tensor, Tensor], Tensor]
 
 def reweighing(block: nn.Module, reweigh: Reweigh) -> Surgery:
     """Only the fast path heeds it."""
+    return _setting(block, attention.reweighing, reweigh)
 
-    def forward(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        token = attention.reweighing.set(reweigh)
-        try:
-            return stock(*args, **kwargs)
-        finally:
-            attention.reweighing.reset(token)
 
-    return _forwarding(block, partial(forward, block.forward))
+def changing_heads(block: nn.Module, change: Change) -> Surgery:
+    """What its heads put out, side by side. Only the fast path heeds it."""
+    return _setting(block, attention.changing_heads, lambda heads: change(heads.flatten(-2)).view_as(heads))
 
 
 @contextmanager
@@ -106,6 +104,20 @@ def _copied(output: Any) -> Any:
     if torch.is_tensor(output):
         return output.clone() if output.dim() < 4 else None
     return output
+
+
+def _setting(block: nn.Module, variable: ContextVar[Any], value: object) -> Surgery:
+    """While the block runs."""
+    stock = block.forward
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        token = variable.set(value)
+        try:
+            return stock(*args, **kwargs)
+        finally:
+            variable.reset(token)
+
+    return _forwarding(block, forward)
 
 
 @contextmanager

@@ -96,6 +96,18 @@ def test_skip_and_head_equal_plain_hooks(tmp_path, kind):
     assert rows["kl"].min() > 1e-4
 
 
+def test_a_head_is_silenced_before_a_model_mixes_its_heads_or_else_refused(tmp_path):
+    """BitNet normalises over all its heads before their projection, and DiffLlama subtracts them in pairs."""
+    bench = Bench(tmp_path / "bitnet", tiny.model("bitnet", **tiny.GROUPED))
+    [row] = bench.run("head=2", at=1).to_dicts()
+    norm, keep = bench.blocks[0].self_attn.attn_sub_norm, torch.arange(32) // 8 != 1
+    assert values(row) == bench.by_hand(
+        lambda: norm.register_forward_pre_hook(lambda _, args: args[0] * keep)
+    )
+    with pytest.raises(AttnlakeError, match=r"m \(diffllama\) cannot take head=2"):
+        Bench(tmp_path / "diffllama", tiny.model("diffllama", **tiny.GROUPED)).run("head=2")
+
+
 def slow_cut(bench, layer, is_cut, control, start, monkeypatch):
     """Rewrites the weights of one layer's eager attention a row at a time. Also gives the weight moved."""
     softmax, moved = torch.nn.functional.softmax, []
