@@ -1,11 +1,10 @@
 """What single heads add to an ingest, and the speed of edits against a loop of plain hooks."""
 
-import shutil
+import itertools
 import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import click
@@ -70,42 +69,42 @@ def memory() -> None:
 
 
 @main.command()
-def edits() -> None:
-    """At n = 400. attnlake's time includes its checks of the model, and committing the rows."""
-    source = loaded()
-    with tempfile.TemporaryDirectory() as folder:
-        api.ingest(Path(folder, "start"), lengths=400, layers=1, **source | INPUT)
-        groups = api.sql(Path(folder, "start"), "select tokens from nodes order by node")["tokens"].to_list()
-        lead = api.sql(Path(folder, "start"), "select lead_tokens from models").item().to_list()
+def skip() -> None:
+    """Skipping each of the 30 layers, at n = 400. The sides take turns, three times."""
+    race("skip", "all", 3, lambda plain: [plain.kl(plain.skip(layer, "all")) for layer in range(1, 31)])
 
-        def head(plain: PlainEdits, layer: int, number: int) -> Any:
-            def silence(_: Any, args: Any) -> None:
-                args[0].unflatten(-1, (9, -1))[:, plain.start("scored") :, number - 1] = 0
 
-            return plain.blocks[layer - 1].self_attn.o_proj.register_forward_pre_hook(silence)
+@main.command()
+def silence() -> None:
+    """Silencing each of the 270 heads under --scope scored, at n = 400, once."""
 
-        def by_hand(edit: str) -> list[float]:
-            plain, layers = PlainEdits(source["model"], lead, groups, horizon=20), range(1, 31)
-            if edit == "skip":
-                return [plain.kl(plain.skip(layer, "all")) for layer in layers]
-            return [plain.kl(head(plain, layer, number)) for number in range(1, 10) for layer in layers]
+    def hook(plain: PlainEdits, head: int, layer: int) -> Any:
+        def zero(_: Any, args: Any) -> None:
+            args[0].unflatten(-1, (9, -1))[:, plain.start("scored") :, head] = 0
 
-        for edit, scope, rounds in (("skip", "all", 3), ("head=all", "scored", 1)):
-            times = []
-            for index in range(rounds):
-                lake, theirs = shutil.copytree(Path(folder, "start"), Path(folder, f"{scope}{index}")), []
-                ours = seconds(partial(api.intervene, lake, edit=edit, scope=scope, **source))
-                times.append([ours, seconds(lambda edit=edit, theirs=theirs: theirs.extend(by_hand(edit)))])
-            error = np.abs(
-                api.sql(lake, "select kl from effects order by edit, layer")["kl"].to_numpy() - theirs
-            ).max()
-            ours, plain = np.median(times, axis=0)
-            click.echo(
-                f"{edit}, scope {scope}: {ours:.1f} s against {plain:.1f} s, {plain / ours:.1f} times; "
-                f"kl within {error:.0e}"
-            )
-            if not error < 2e-3:
-                raise click.ClickException("The answers disagree.")
+        return plain.blocks[layer].self_attn.o_proj.register_forward_pre_hook(zero)
+
+    places = list(itertools.product(range(9), range(30)))
+    race("head=all", "scored", 1, lambda plain: [plain.kl(hook(plain, *place)) for place in places])
+
+
+def race(edit: str, scope: str, rounds: int, by_hand: Callable[[PlainEdits], list[float]]) -> None:
+    """attnlake's time includes its checks of the model, and committing the rows."""
+    source, times, theirs = loaded(), [], []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as lake:
+            api.ingest(lake, lengths=400, layers=1, **source | INPUT)
+            groups = api.sql(lake, "select tokens from nodes order by node")["tokens"].to_list()
+            lead = api.sql(lake, "select lead_tokens from models").item().to_list()
+            ours = seconds(partial(api.intervene, lake, edit=edit, scope=scope, **source))
+            found = api.sql(lake, "select kl from effects order by edit, layer")["kl"].to_numpy()
+        start = time.perf_counter()
+        theirs = by_hand(PlainEdits(source["model"], lead, groups, horizon=20))
+        times.append([ours, time.perf_counter() - start])
+    (ours, plain), error = np.median(times, axis=0), np.abs(found - theirs).max()
+    click.echo(f"{edit}: {ours:.1f} s against {plain:.1f} s, {plain / ours:.2f} times; kl within {error:.0e}")
+    if not error < 2e-3:
+        raise click.ClickException("The answers disagree.")
 
 
 if __name__ == "__main__":

@@ -46,6 +46,8 @@ class EditKind:
     """Of what follows the `=`."""
     controls: tuple[str, ...] = ()
     needs_attention: bool = True
+    replaces_output: bool = False
+    """Where it edits, nothing that the block computes is used."""
     is_of_one_head: bool = False
     """Its value is a head's number; with none it stands for each in turn."""
     edits_context: bool = False
@@ -55,7 +57,7 @@ class EditKind:
 
 
 KINDS = (
-    EditKind("skip", "skip", _nothing, needs_attention=False),
+    EditKind("skip", "skip", _nothing, needs_attention=False, replaces_output=True),
     EditKind("head", "head=H, with H from 1, or head=all", _head, is_of_one_head=True),
     EditKind(
         "band",

@@ -80,7 +80,8 @@ class Experiment:
         self, edit: Edit, layers: tuple[int, ...], to_match: dict[int, list[Tensor]]
     ) -> tuple[Tensor, dict[int, list[Tensor]]]:
         """The log-probabilities, and the sizes noted in each layer."""
-        below = self._outputs[: layers[0] - 1]
+        is_unused = edit.kind.replaces_output and self._stage.first_edited == 0
+        below = self._outputs[: layers[0] if is_unused else layers[0] - 1]
         with self._editing(edit, layers, to_match) as sites, surgery.replaying(self._network, below):
             return self._log_probabilities(f" after {edit.text}"), {site.layer: site.sizes for site in sites}
 
