@@ -71,8 +71,10 @@ class _Passes:
         self.parts = [NewPart(tables.NODES, id_, frame) for id_, frame in self._nodes.items()]
 
     def store(self, lake: Lake, draft: Draft, tasks: list[CaptureTask]) -> list[Capture]:
+        from attnlake.ingest.model.cpu import release_freed_memory
         from attnlake.store.files.group_writer import GroupWriter, node_values
 
+        release_freed_memory()
         folder, lengths = draft.tensor_folder(tasks[0].first_key), [task.prompt.n for task in tasks]
         with holding(self._runtime) as held:
             layers = choose_layers(self._model, held.probe.layers)

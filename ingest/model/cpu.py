@@ -27,6 +27,12 @@ def keep_freed_memory() -> None:
         ctypes.CDLL(None).mallopt(trim_threshold, 2**27)
 
 
+def release_freed_memory() -> None:
+    """Between long passes. What glibc keeps gets ever more scattered, and the process would grow."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def linear(x: Tensor, weights: Tensor) -> Tensor:
     """x @ weightᵀ for each prompt: (prompt, head, row, in) and (prompt, out, in)."""
     if len(x) == 1 and _suits(x, weights):
