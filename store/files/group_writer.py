@@ -19,7 +19,7 @@ from attnlake.store.files.storage import Storage
 
 _CHUNK_BYTES = 2**16
 """Smaller slabs share a chunk, since Zarr takes as long over a chunk as over this many bytes."""
-_SHARD_BYTES = 2**24
+_SHARD_BYTES = 2**23
 """A shard waits in memory, encoded, until it is whole."""
 
 
@@ -141,6 +141,7 @@ class _Sharded:
         if is_last or self._given % self._per_chunk == 0:
             for chunk in np.split(self._waiting, array.shape[1] // array.chunks[1], axis=1):
                 self._shard.add(chunk)
+            del self._waiting
         if is_last or self._given % self._per_file == 0:
             name = array.metadata.encode_chunk_key((place // self._per_file, *[0] * slab.ndim))
             self._storage.write(f"{self._folder}/{name}", self._shard.finish())

@@ -46,7 +46,7 @@ class LocalStorage(Storage):
             return None
         return crc
 
-    def write(self, path: str, data: bytes | bytearray) -> None:
+    def write(self, path: str, data: bytes) -> None:
         target = self.folder / path
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("wb") as file:

@@ -37,7 +37,7 @@ class S3Storage(Storage):
         with ThreadPoolExecutor(16) as pool:
             return list(pool.map(self.read, paths))
 
-    def write(self, path: str, data: bytes | bytearray) -> None:
+    def write(self, path: str, data: bytes) -> None:
         self.filesystem.pipe_file(self.url(path), data)
 
     def replace(self, path: str, data: bytes) -> None:

@@ -20,15 +20,17 @@ class Shard:
     """Its chunks in order, and then an index of their offsets and sizes."""
 
     def __init__(self, chunks: int) -> None:
-        self._index, self._added = np.full((chunks, 2), _ABSENT, "<u8"), 0
-        self._data = bytearray()
+        self._index = np.full((chunks, 2), _ABSENT, "<u8")
+        self._chunks: list[NDArray[np.uint8]] = []
+        self._size = 0
 
     def add(self, chunk: NDArray[Any]) -> None:
         encoded = CRC32C().encode(Blosc("lz4", clevel=1, shuffle=Blosc.NOSHUFFLE).encode(chunk))
-        self._index[self._added] = len(self._data), len(encoded)
-        self._data += encoded.data
-        self._added += 1
+        self._index[len(self._chunks)] = self._size, len(encoded)
+        self._chunks.append(encoded)
+        self._size += len(encoded)
 
-    def finish(self) -> bytearray:
-        self._data += CRC32C().encode(self._index).data
-        return self._data
+    def finish(self) -> bytes:
+        """It keeps no copy."""
+        chunks, self._chunks = self._chunks, []
+        return b"".join(part.data for part in (*chunks, CRC32C().encode(self._index)))

@@ -43,7 +43,7 @@ class Storage(ABC):
         """A file's bytes, or None if it is not there."""
 
     @abstractmethod
-    def write(self, path: str, data: bytes | bytearray) -> None:
+    def write(self, path: str, data: bytes) -> None:
         """Write a file in place. Others may see it unfinished."""
 
     @abstractmethod
