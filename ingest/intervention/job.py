@@ -97,7 +97,8 @@ def _carry_out(
     lake: Lake, catalog: Catalog, assignments: list[Assignment], runner: Runner, dry_run: bool
 ) -> Intervened:
     planner, lots, tokens = Planner(lake, catalog), [], 0.0
-    for assignment in assignments:
+    # Those with a forecast first, since their rows serve the others too.
+    for assignment in sorted(assignments, key=lambda each: not each.request.options["forecast"]):
         for lot in planner.lots(assignment):
             lots.append(lot)
             tokens += _work(lot, assignment.subject.architecture.blocks)
