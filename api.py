@@ -22,15 +22,14 @@ from attnlake.compute.runners import WHOLE_JOB, Progress, Shard, TaskRunner, loc
 from attnlake.ingest.edits.options import EditOptions
 from attnlake.ingest.numbers import MOST_REALIZATIONS, Numbers, parse_lengths, parse_numbers
 from attnlake.ingest.options import ModelOptions, Options, listed
-from attnlake.queries import connect, results
+from attnlake.queries import connect, formats, results
 from attnlake.queries import schema as views
 from attnlake.queries.connection import refresh
-from attnlake.queries.output import replacing
 from attnlake.queries.snapshot import Snapshot
 from attnlake.reports.choices import Colouring, Sheet
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.definitions.variants import variants_named
-from attnlake.store.errors import AttnlakeError, DamageError, suggest
+from attnlake.store.errors import AttnlakeError, DamageError
 from attnlake.store.lake import Lake, Location
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep import compact as compacting
@@ -43,6 +42,7 @@ from attnlake.store.upkeep.leftovers import delete, find_leftovers, reclaim
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
 
+    from attnlake.compute.comparison.result import Comparison
     from attnlake.compute.job import Computed
     from attnlake.compute.spectral.pictures import Method
     from attnlake.ingest.check import Checked
@@ -52,19 +52,9 @@ if TYPE_CHECKING:
     from attnlake.reports.style import Chart
 
 __all__ = [
-    *(
-        "chart",
-        "check",
-        "compact",
-        "compute",
-        "export",
-        "graph",
-        "ingest",
-        "intervene",
-        "map_layers",
-        "merge",
-    ),
-    *("plot", "prune", "report", "run", "save_chart", "schema", "snapshot", "sql", "status", "verify"),
+    *("chart", "check", "compact", "compare", "compute", "export", "graph", "ingest", "intervene"),
+    *("map_layers", "merge", "plot", "prune", "report", "run", "save_chart", "schema", "snapshot"),
+    *("sql", "status", "verify"),
 ]
 
 Names = str | Sequence[str] | None
@@ -265,20 +255,68 @@ def export(
     format: str | None = None,
     raw: bool = False,
 ) -> None:
-    """Write a query's result as `table`, `csv`, `json` or `parquet`; by default as the file's suffix says.
+    """Write a query's result in one of `sql`'s formats; by default as the file's suffix says.
 
-    In CSV, text that a spreadsheet would run gets a leading apostrophe, unless `raw`.
+    They are `table`, `markdown`, `latex`, `csv`, `json` and `parquet`. In CSV, text that a spreadsheet would
+    run gets a leading apostrophe, unless `raw`.
     """
-    suffix = Path(output).suffix.lower()[1:] if isinstance(output, str | os.PathLike) else ""
-    form = format or ("table" if suffix in ("", "txt") else suffix)
-    if form not in results.FORMATS:
-        raise AttnlakeError(f"There is no format {form!r}. {suggest(form, results.FORMATS)}")
+    form = formats.format_of(output, format)
     with _querying(lake, query) as result:
-        if isinstance(output, str | os.PathLike):
-            with replacing(output) as draft, draft.open("wb") as file:
-                results.write(result, file, form, raw, most=None)
-        else:
-            results.write(result, output, form, raw)
+        formats.save(result.to_arrow_reader(formats.BATCH_ROWS), output, form, raw)
+
+
+def compare(
+    lake: Lake | Location,
+    by: str,
+    *,
+    between: Sequence[object] | str | None = None,
+    control: Names = None,
+    group: str | None = None,
+    feature: Names = None,
+    model: Names = None,
+    family: Names = None,
+    realization: Numbers | None = None,
+    lengths: Numbers | None = None,
+    seed: int = 0,
+    output: File | IO[bytes] | Sequence[File] = (),
+    format: str | None = None,
+    top: int | None = None,
+    raw: bool = False,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> "Comparison":
+    """Which measurements tell keys apart `by` a label, and which still do after the controls.
+
+    The options are the flags of `attnlake compare`. The result has the frame `rows`, and prints as a few
+    plain sentences. Each `output` is a table, a page or a figure, as its suffix says.
+    """
+    from attnlake.compute.comparison import job
+    from attnlake.compute.comparison.question import Question
+    from attnlake.queries.measurements import Measurements
+    from attnlake.reports.comparison import Outputs
+
+    question = Question(
+        by=by,
+        between=listed(between or ()),
+        controls=listed(control or ()),
+        group=group,
+        features=listed(feature or ()),
+        seed=seed,
+        names_families=family is not None,
+    )
+    outputs = Outputs(listed(output), format, top, raw)
+    selection = _selection(model, family, realization, lengths)
+
+    def answer(lake: Lake, runner: Runner) -> "Comparison":
+        catalog = lake.catalog()
+        with Snapshot(lake, catalog) as current:
+            current.warn_of_leads()
+            return job.compare(Measurements(current, selection.rows(catalog)), question, runner)
+
+    with _refreshing(_open(lake)) as lake, local(workers, progress) as runner:
+        result = lake.despite_others(partial(answer, lake, runner))
+    outputs.write(result)
+    return result
 
 
 def schema(lake: Lake | Location) -> str:
@@ -354,12 +392,25 @@ def graph(
         return lake.despite_others(partial(single.draw, lake, wanted, color, sheet, output, runner))
 
 
-def plot(lake: Lake | Location, query: str, *, x: str, y: str, color: str | None = None) -> "Chart":
-    """A chart of a query's result."""
-    from attnlake.reports.result import plot_result
+def plot(
+    lake: Lake | Location,
+    query: str,
+    *,
+    x: str,
+    y: str,
+    color: str | None = None,
+    low: str | None = None,
+    high: str | None = None,
+    error: str | None = None,
+    x_title: str | None = None,
+    y_title: str | None = None,
+    title: str | None = None,
+) -> "Chart":
+    """A chart of a query's result, with a band from the column `low` to `high`, or of `y` ± `error`."""
+    from attnlake.reports.result import Plot
 
-    lake = _open(lake)
-    return plot_result(sql(lake, query), x, y, color, lake.catalog())
+    lake, wanted = _open(lake), Plot(x, y, color, low, high, error, x_title, y_title, title)
+    return wanted.draw(sql(lake, query), lake.catalog())
 
 
 def save_chart(chart: "Chart", output: File) -> None:

@@ -13,6 +13,7 @@ if not __package__:  # Run as `python cli.py` from a clone: its root is the pack
     sys.modules["attnlake"] = importlib.util.module_from_spec(_spec)
 
 import errno
+import io
 import logging
 import shlex
 import shutil
@@ -26,7 +27,7 @@ import click
 
 from attnlake.ingest.edits.options import EDIT_DECLARED, EditOptions
 from attnlake.ingest.options import DECLARED, Declared, ModelOptions, Options
-from attnlake.reports.choices import Colouring, Sheet
+from attnlake.reports.choices import CHART_SUFFIXES, Colouring, Sheet
 from attnlake.store.definitions.variants import VARIANTS
 from attnlake.store.errors import AttnlakeError, format_bytes, is_full_disk
 
@@ -151,6 +152,12 @@ _EXTRA_TABLES = _options(
     ),
     click.option("--svd", is_flag=True, help="Also the singular values of every layer's hidden states."),
 )
+_FORMAT = _choice(
+    "--format",
+    ["table", "markdown", "latex", "csv", "json", "parquet"],
+    "[default: by the suffix of --output, or table]",
+)
+_RAW = click.option("--raw", is_flag=True, help="In CSV, leave text that a spreadsheet would run as it is.")
 _INGEST = _options(
     _flags(DECLARED.values()),
     _LAKE,
@@ -233,9 +240,14 @@ def _progress() -> Iterator[Callable[[str, int, int], None]]:
 
 
 def _print_frame(frame: "pl.DataFrame") -> None:
-    from attnlake.queries.results import format_table
+    from attnlake.queries.formats import format_table
 
     click.echo(format_table(frame.columns, frame.rows()))
+
+
+def _refuse_parquet_on_screen(format: str | None, output: object) -> None:
+    if format == "parquet" and not output and sys.stdout.isatty():
+        raise click.UsageError("Parquet is not for a terminal. Add --output FILE.")
 
 
 @click.group(
@@ -390,12 +402,18 @@ def compute(
 @click.option(
     "--file", type=click.Path(dir_okay=False, path_type=Path), help="Read the query from this file."
 )
-@_choice("--format", ["table", "csv", "json", "parquet"], "[default: by the suffix of --output, or table]")
+@_FORMAT
 @click.option("--output", metavar="FILE", help="Write here, not to standard output.")
-@click.option("--raw", is_flag=True, help="In CSV, leave text that a spreadsheet would run as it is.")
+@_RAW
 @click.option("--x", metavar="COLUMN", help="Chart the result, to an .html, .svg, .png or .pdf --output.")
 @click.option("--y", metavar="COLUMN")
 @click.option("--color", "--colour", metavar="COLUMN")
+@click.option("--low", metavar="COLUMN", help="Draw a band from this column to --high.")
+@click.option("--high", metavar="COLUMN")
+@click.option("--error", metavar="COLUMN", help="Draw a band of --y plus and minus this column.")
+@click.option("--x-title", metavar="TEXT", help="[default: the column's name]")
+@click.option("--y-title", metavar="TEXT", help="[default: the column's name]")
+@click.option("--title", metavar="TEXT")
 def sql(
     query: str | None,
     lake: str,
@@ -405,7 +423,7 @@ def sql(
     raw: bool,
     x: str | None,
     y: str | None,
-    color: str | None,
+    **looks: str | None,
 ) -> None:
     """Run a query. With none, list the views and what their columns mean."""
     from attnlake import api
@@ -418,14 +436,89 @@ def sql(
         query = read_text(file)
     if query is None:
         click.echo(api.schema(lake))
-    elif x or y or color or Path(output or "").suffix.lower() in (".html", ".svg", ".png", ".pdf"):
+    elif x or y or any(looks.values()) or Path(output or "").suffix.lower() in CHART_SUFFIXES:
         if not (x and y and output):
             raise click.UsageError("A chart needs --x, --y and --output.")
-        api.save_chart(api.plot(lake, query, x=x, y=y, color=color), output)
-    elif format == "parquet" and not output and sys.stdout.isatty():
-        raise click.UsageError("Parquet is not for a terminal. Add --output FILE.")
+        api.save_chart(api.plot(lake, query, x=x, y=y, **looks), output)
     else:
+        _refuse_parquet_on_screen(format, output)
         api.export(lake, query, output or sys.stdout.buffer, format=format, raw=raw)
+
+
+@main.command()
+@click.option(
+    "--by",
+    required=True,
+    metavar="LABEL",
+    help="model, family, chaotic, complexity_rank, a tag, or a field of the records.",
+)
+@_repeatable("--between", metavar="A,B", help="Only these values of the label.")
+@_repeatable(
+    "--control",
+    metavar="A,B",
+    help="Regress out these features, tags or fields, or none.  [default: the lengths, and mean_logprob for "
+    "prompts or distinct_states for numbers]",
+)
+@click.option(
+    "--group", metavar="FIELD", help="Keys that share this are not independent: keep them together."
+)
+@_repeatable("--feature", metavar="A,B", help="Search only these, such as fiedler,hfer.  [default: all]")
+@_options(_LAKE, _KEY_FILTERS, _FORMAT)
+@_repeatable(
+    "--output",
+    metavar="FILE",
+    help="A table, an .html page, or an .svg, .png or .pdf figure. May be repeated.",
+)
+@click.option(
+    "--top", type=int, help="Only this many of the strongest rows.  [default: 15 on screen, else all]"
+)
+@click.option("--seed", default=0, show_default=True, help="Of the resamples, permutations and folds.")
+@_options(_RAW, _WORKERS)
+def compare(
+    by: str,
+    between: Sequence[str] | None,
+    control: Sequence[str] | None,
+    group: str | None,
+    feature: Sequence[str] | None,
+    lake: str,
+    model: Sequence[str] | None,
+    family: Sequence[str] | None,
+    realization: str | None,
+    lengths: str | None,
+    format: str | None,
+    output: Sequence[str] | None,
+    top: int | None,
+    seed: int,
+    raw: bool,
+    workers: int | None,
+) -> None:
+    """Find the measurements that tell groups of keys apart, and what survives the controls."""
+    from attnlake import api
+
+    _refuse_parquet_on_screen(format, output)
+    table, is_on_screen = io.BytesIO(), not output and format in (None, "table")
+    with _progress() as progress:
+        result = api.compare(
+            lake,
+            by,
+            between=between,
+            control=control,
+            group=group,
+            feature=feature,
+            model=model,
+            family=family,
+            realization=realization,
+            lengths=lengths,
+            seed=seed,
+            output=output or table,
+            format=format,
+            top=top,
+            raw=raw,
+            workers=workers,
+            progress=progress,
+        )
+    click.echo(table.getvalue(), nl=False)  # Only now that the progress bars are done.
+    click.echo(f"\n{result}" if is_on_screen else result, err=not (is_on_screen or output))
 
 
 @main.command()

@@ -16,7 +16,7 @@ import numpy as np
 
 from attnlake.ingest.inputs import families
 from attnlake.ingest.numbers import parse_lengths
-from attnlake.queries.results import format_table
+from attnlake.queries.formats import format_table
 from attnlake.store.errors import format_bytes
 
 HERE = Path(__file__).parent

@@ -1,28 +1,16 @@
-"""Running a user's query, and writing its result as a table, CSV, JSON or Parquet."""
+"""Running a user's query."""
 
-import csv
 import difflib
-import io
-import itertools
-import json
-import math
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from decimal import Decimal
-from typing import IO, Any
 
 import duckdb
 import polars as pl
 
 from attnlake.store.errors import AttnlakeError
 
-FORMATS = ("table", "csv", "json", "parquet")
-TABLE_ROWS = 1000
-
 _CHANGES = ("CREATE", "INSERT", "UPDATE", "DELETE", "DROP", "ALTER", "MERGE_INTO")
-_BATCH = 65_536
-_FORMULA = re.compile(r"[\t\r\n]|\s*[=+\-@＝＋－＠]")
 
 
 @contextmanager
@@ -64,88 +52,3 @@ def to_frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
     decimals = {name: dtype for name, dtype in frame.schema.items() if isinstance(dtype, pl.Decimal)}
     fits = {name for name, dtype in decimals.items() if not dtype.scale and (frame[name].abs() < 2**63).all()}
     return frame.with_columns(frame[name].cast(pl.Int64 if name in fits else pl.Float64) for name in decimals)
-
-
-def write(
-    relation: duckdb.DuckDBPyRelation, file: IO[bytes], form: str, raw: bool, most: int | None = TABLE_ROWS
-) -> None:
-    """A batch at a time, so that a result larger than memory can be saved."""
-    batches = relation.to_arrow_reader(_BATCH)
-    if form == "parquet":
-        import pyarrow.parquet
-
-        with pyarrow.parquet.ParquetWriter(file, batches.schema) as writer:
-            for batch in batches:
-                writer.write_batch(batch)
-        return
-    names = batches.schema.names
-    rows = (
-        row
-        for batch in batches
-        for row in zip(*(column.to_pylist() for column in batch.columns), strict=True)
-    )
-    text = io.TextIOWrapper(file, "utf-8", newline="")
-    try:
-        if form == "csv":
-            lines = csv.writer(text)
-            lines.writerow(names if raw else map(_defuse, names))
-            lines.writerows(rows if raw else (map(_defuse, row) for row in rows))
-        elif form == "json":
-            text.write("[")
-            for index, row in enumerate(rows):
-                record = json.dumps(
-                    _jsonable(dict(zip(names, row, strict=True))), ensure_ascii=False, default=str
-                )
-                text.write(f",\n{record}" if index else record)
-            text.write("]\n")
-        else:
-            text.write(format_table(names, rows, most) + "\n")
-    finally:
-        text.detach()
-
-
-def format_table(names: Sequence[str], rows: Iterable[Sequence[Any]], most: int | None = None) -> str:
-    """Aligned text, numbers to the right.
-
-    >>> print(format_table(["family", "hfer"], [("lorenz", 0.123456789), ("a\\nb", None)]))
-    family      hfer
-    ------  --------
-    lorenz  0.123457
-    a\\nb        NULL
-    """
-    shown = list(itertools.islice(rows, most and most + 1))
-    cells = [[_show(value) for value in row] for row in [names, *shown[:most]]]
-    widths = [max(len(row[index]) for row in cells) for index in range(len(names))]
-    right = [
-        any(isinstance(row[index], int | float | Decimal) for row in shown) for index in range(len(names))
-    ]
-    cells.insert(1, ["-" * width for width in widths])
-    lines = [
-        "  ".join(
-            c.rjust(w) if r else c.ljust(w) for c, w, r in zip(row, widths, right, strict=True)
-        ).rstrip()
-        for row in cells
-    ]
-    if most and len(shown) > most:
-        lines.append(f"… and more than these {most:,} rows. Use --format csv for all.")
-    return "\n".join(lines)
-
-
-def _show(value: Any) -> str:
-    text = "NULL" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
-
-
-def _defuse(value: Any) -> Any:
-    """A spreadsheet would run text that opens like a formula; an apostrophe keeps it text."""
-    return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
-
-
-def _jsonable(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _jsonable(item) for name, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_jsonable(item) for item in value]
-    if isinstance(value, Decimal):
-        return int(value) if value == int(value) else float(value)
-    return json.dumps(value) if isinstance(value, float) and not math.isfinite(value) else value

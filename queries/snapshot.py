@@ -41,6 +41,10 @@ class Snapshot:
         self._made: set[str] = set()
         self._is_complete = False
 
+    @property
+    def user_tables(self) -> list[str]:
+        return self._stored.user_tables
+
     def __enter__(self) -> "Snapshot":
         return self
 
@@ -58,7 +62,7 @@ class Snapshot:
     @contextmanager
     def querying(self, query: str) -> Iterator[duckdb.DuckDBPyRelation]:
         self.prepare(query)
-        if "findings" in _names(query):  # It may well leave their column `warning` out.
+        if _names(query) & {"findings", "findings_at"}:  # It may well leave their column `warning` out.
             self.warn_of_leads()
         with results.querying(
             self.connection, query, [name for name in self._views if "." not in name]

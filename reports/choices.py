@@ -5,3 +5,4 @@ from typing import Literal
 Colouring = Literal["state", "position", "cluster", "energy"]
 Sheet = Literal["iterations", "jitter", "kappa"]
 """The setting that varies across a sheet of graphs."""
+CHART_SUFFIXES = (".html", ".svg", ".png", ".pdf")

@@ -14,6 +14,7 @@ import vl_convert
 from markupsafe import Markup
 
 from attnlake.queries.output import replacing
+from attnlake.reports.choices import CHART_SUFFIXES
 from attnlake.reports.style import Chart
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.files import paths
@@ -21,10 +22,8 @@ from attnlake.store.lake import Lake
 
 _GLOBALS = "window.vegaEmbed = vegaEmbed;"
 
-SUFFIXES = (".html", ".svg", ".png", ".pdf")
 
-
-def suffix_of(output: str | os.PathLike[str], allowed: Sequence[str] = SUFFIXES) -> str:
+def suffix_of(output: str | os.PathLike[str], allowed: Sequence[str] = CHART_SUFFIXES) -> str:
     if (suffix := Path(output).suffix.lower()) not in allowed:
         raise AttnlakeError(
             f"Cannot tell a format from {output}. End its name with one of: {', '.join(allowed)}."

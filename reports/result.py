@@ -1,5 +1,6 @@
 """A chart of any query's result."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import altair as alt
@@ -10,44 +11,97 @@ from attnlake.store.catalog.state import Catalog
 from attnlake.store.errors import AttnlakeError, suggest
 
 _MOST_ROWS = 100_000
+_ROLES = ("x", "y", "color", "low", "high", "error")
 
 
-def plot_result(frame: pl.DataFrame, x: str, y: str, color: str | None, catalog: Catalog) -> Chart:
-    """Lines where each x has one y for each colour, bars if x is then a category, and otherwise points."""
-    fields = {role: column for role, column in (("x", x), ("y", y), ("color", color)) if column}
-    for column in fields.values():
-        if column not in frame.columns:
-            raise AttnlakeError(f"The result has no column {column!r}. {suggest(column, frame.columns)}")
-    if not 0 < frame.height <= _MOST_ROWS:
-        raise AttnlakeError(
-            f"The result has {frame.height:,} rows, and a chart takes 1 to {_MOST_ROWS:,}. Change the query."
+@dataclass(frozen=True)
+class Plot:
+    """The column that plays each role, and the titles."""
+
+    x: str
+    y: str
+    color: str | None
+    low: str | None
+    high: str | None
+    error: str | None
+    x_title: str | None
+    y_title: str | None
+    title: str | None
+
+    def __post_init__(self) -> None:
+        if bool(self.low) != bool(self.high) or (self.low and self.error):
+            raise AttnlakeError("For a band, give both --low and --high, or else --error alone.")
+
+    @property
+    def _columns(self) -> dict[str, str]:
+        return {role: getattr(self, role) for role in _ROLES if getattr(self, role)}
+
+    def draw(self, frame: pl.DataFrame, catalog: Catalog) -> Chart:
+        """Lines where each x has one y for each colour, bars if x is then a category, or else points."""
+        data = self._data(frame)
+        numeric = {role: dtype.is_numeric() for role, dtype in data.schema.items()}
+        kinds = {
+            role: "Q" if numeric[role] and (role != "color" or data[role].n_unique() > 10) else "N"
+            for role in numeric
+        }
+        single = data.select(role for role in ("x", "color") if role in numeric).is_unique().all()
+        bars = single and not numeric["x"] and numeric["y"]
+        x_title, y_title = self.x_title or self.x, self.y_title or self.y
+        free: dict[str, Any] = {"scale": alt.Scale(zero=False)}
+
+        def y(field: str) -> alt.Y:
+            return alt.Y(
+                f"{field}:{kinds[field]}", title=y_title, **(free if numeric["y"] and not bars else {})
+            )
+
+        base: Chart = alt.Chart(alt.InlineData(values=data.to_dicts()), width=560, height=320).encode(
+            x=alt.X(f"x:{kinds['x']}", title=x_title, **(free if numeric["x"] else {"sort": None}))
         )
-    # Renamed, since Vega-Lite gives dots and brackets in a name a meaning.
-    numeric = {role: frame[column].dtype.is_numeric() for role, column in fields.items()}
-    data = pl.DataFrame({role: _plain(frame[column]) for role, column in fields.items()})
-    kinds = {
-        role: "Q" if numeric[role] and (role != "color" or data[role].n_unique() > 10) else "N"
-        for role in fields
-    }
-    single = data.drop("y").is_unique().all()
-    bars = single and not numeric["x"] and numeric["y"]
-    chart: Chart = alt.Chart(alt.InlineData(values=data.to_dicts()), width=560, height=320)
-    chart = (
-        chart.mark_bar() if bars else chart.mark_line(point=True) if single else chart.mark_point(filled=True)
-    )
-    free: dict[str, Any] = {"scale": alt.Scale(zero=False)}
-    chart = chart.encode(
-        x=alt.X(f"x:{kinds['x']}", title=x, **(free if numeric["x"] else {"sort": None})),
-        y=alt.Y(f"y:{kinds['y']}", title=y, **(free if numeric["y"] and not bars else {})),
-        tooltip=[alt.Tooltip(f"{role}:{kinds[role]}", title=column) for role, column in fields.items()],
-    )
-    if color:
-        scale = (
-            Palette.of(catalog).scales(data["color"].drop_nulls())[0] if color == "family" else alt.Scale()
+        if self.color:
+            is_family = self.color == "family"
+            scale = Palette.of(catalog).scales(data["color"].drop_nulls())[0] if is_family else alt.Scale()
+            legend = alt.Legend(symbolOpacity=1)
+            base = base.encode(
+                alt.Color(f"color:{kinds['color']}", title=self.color, scale=scale, legend=legend)
+            )
+            base = base.encode(xOffset="color:N") if bars and self.color != self.x else base
+        chart = (
+            base.mark_bar()
+            if bars
+            else base.mark_line(point=True)
+            if single
+            else base.mark_point(filled=True)
         )
-        chart = chart.encode(color=alt.Color(f"color:{kinds['color']}", title=color, scale=scale))
-        chart = chart.encode(xOffset="color:N") if bars and color != x else chart
-    return finish(chart, f"{y} against {x}")
+        tooltip = [alt.Tooltip(f"{role}:{kinds[role]}", title=name) for role, name in self._columns.items()]
+        chart = chart.encode(y("y"), tooltip=tooltip)
+        if "low" in data.columns:
+            band = base.encode(y("low"), y2="high:Q")
+            if bars:
+                chart += band.mark_rule().encode(color=alt.value("#1f2933"))
+            else:
+                chart = (band.mark_area(opacity=0.2) if single else band.mark_rule()) + chart
+        return finish(chart, self.title or f"{y_title} against {x_title}")
+
+    def _data(self, frame: pl.DataFrame) -> pl.DataFrame:
+        """Named by role, since Vega-Lite gives dots and brackets in a name a meaning."""
+        for role, column in self._columns.items():
+            if column not in frame.columns:
+                raise AttnlakeError(f"The result has no column {column!r}. {suggest(column, frame.columns)}")
+            is_of_band = (self.low or self.error) and role not in ("x", "color")
+            if is_of_band and not frame[column].dtype.is_numeric():
+                raise AttnlakeError(
+                    f"A band needs numbers, and {column!r} holds none. Choose another --{role}."
+                )
+        if not 0 < frame.height <= _MOST_ROWS:
+            raise AttnlakeError(
+                f"The result has {frame.height:,} rows, and a chart takes 1 to {_MOST_ROWS:,}. "
+                "Change the query."
+            )
+        data = pl.DataFrame({role: _plain(frame[column]) for role, column in self._columns.items()})
+        if not self.error:
+            return data
+        middle = pl.col("y").cast(pl.Float64)
+        return data.with_columns(low=middle - pl.col("error"), high=middle + pl.col("error"))
 
 
 def _plain(column: pl.Series) -> pl.Series:

@@ -9,7 +9,7 @@ import networkx as nx
 from attnlake.compute.layouts import Drawing, TokenGraph, lay_out
 from attnlake.queries.output import replacing
 from attnlake.reports import export, graphs
-from attnlake.reports.choices import Colouring, Sheet
+from attnlake.reports.choices import CHART_SUFFIXES, Colouring, Sheet
 from attnlake.reports.places import sheet, usual_length
 from attnlake.reports.style import Chart
 from attnlake.store.catalog.selection import Selection
@@ -41,7 +41,7 @@ def draw(
     output: str | os.PathLike[str] | None,
     runner: Runner,
 ) -> Chart:
-    graphml = output is not None and export.suffix_of(output, (*export.SUFFIXES, ".graphml")) == ".graphml"
+    graphml = output is not None and export.suffix_of(output, (*CHART_SUFFIXES, ".graphml")) == ".graphml"
     for what, value, choices in (
         ("colouring", color, get_args(Colouring)),
         ("sheet", setting, get_args(Sheet)),

@@ -22,6 +22,31 @@ create view records as
 select family, realization, field, value, number
 from stored.records;
 
+-- How large is each input, apart from its n?
+-- One row for each key.
+--   distinct_states: How many different states its nodes hold; null for text.
+--   response_n: How many of its nodes are the response; null if it has none.
+create view input_sizes as
+with states_seen as (
+    select capture_id, list(state order by channel) as state, max(node) as last_node
+    from stored.nodes
+    where kind = 'number'
+    group by capture_id, t
+    qualify count(*) = max(count(*)) over (partition by capture_id)
+),
+first_seen as (
+    select capture_id, min(last_node) as node
+    from states_seen
+    group by capture_id, state
+)
+select
+    keys.model, family, realization, keys.n, nullif(count(node), 0) as distinct_states,
+    response[2] - response[1] + 1 as response_n
+from stored.keys
+join stored.captures using (capture_id)
+left join first_seen on first_seen.capture_id = keys.capture_id and node <= keys.n
+group by keys.model, family, realization, keys.n, response;
+
 -- How varied are the first t states of a one-channel input?
 -- One row for each (family, realization, t), at every 50th t and the last.
 --   t: How many states count.

@@ -1,12 +1,14 @@
 -- The keys that the claims are judged on: the same families, realizations and lengths throughout.
--- The scope `main` is the main suite; `text` adds the families of text and code.
-create view internal.panel as
+-- The scope `main` is the main suite, `shuffled` its control, and `text` adds the families of text and code.
+-- Here and below, `asked` is the length to judge at; null leaves it to each model's keys.
+create macro internal.panel(asked) as table
 with cells as (
-    select scope, model, family, is_main as is_numeric, complexity_rank, realization, n, prompt_id
+    select scope, model, family, not is_text as is_numeric, complexity_rank, realization, n, prompt_id
     from internal.prompts
     semi join stored.diagnostics using (capture_id, n)
     join stored.families using (family)
-    join (values ('main'), ('text')) as scopes (scope) on is_main or (scope = 'text' and is_text)
+    join (values ('main'), ('text'), ('shuffled')) as scopes (scope)
+        on case scope when 'main' then is_main when 'text' then is_main or is_text else kind = 'shuffled' end
     qualify is_numeric or row_number() over (partition by scope, model, family, n, prompt_id order by realization) = 1
 ),
 counts as (
@@ -19,6 +21,7 @@ coverage as (
         scope, model, n, count(distinct is_numeric) as sides, count(*) as families,
         count(*) filter (realizations > 1) as replicated
     from counts
+    where n = coalesce(asked, n)
     group by scope, model, n
 ),
 best_length as (
@@ -81,13 +84,10 @@ from (
 )
 unpivot (value for diagnostic in (fiedler, hfer, effective_support, gini, positional_hfer, positional_support));
 
--- Every quantity that a claim compares across the main families, as one value for each family and realization.
-create view internal.profiles as
-with panel as materialized (
-    select model, family, realization, n, complexity_rank, longest, shortest
-    from internal.panel
-    where scope = 'main'
-),
+-- Every quantity that a claim compares across families, as one value for each family and realization.
+create macro internal.profiles(asked) as table
+with panels as materialized (from internal.panel(asked) where scope != 'text'),
+panel as (from panels where scope = 'main'),
 at_longest as (
     select model, family, realization, n, complexity_rank
     from panel
@@ -149,26 +149,87 @@ from (
     join stored.modes using (capture_id, n)
 )
 unpivot (value for diagnostic in ("hfer_0.4", "hfer_0.3", "hfer_0.2"))
-group by model, family, realization, complexity_rank, diagnostic;
+group by model, family, realization, complexity_rank, diagnostic
+union all
+select model, family, realization, complexity_rank, variant, diagnostic, 0, avg(value)
+from (from at_longest join variant_diagnostics using (model, family, realization, n))
+unpivot (value for diagnostic in (hfer, effective_support))
+where variant in ('centered', 'uniform')
+group by model, family, realization, complexity_rank, variant, diagnostic
+union all
+select model, family, realization, complexity_rank, 'shuffled', diagnostic, 0, value
+from panels
+join internal.measures using (model, family, realization, n)
+where scope = 'shuffled' and n = longest;
 
 -- Spearman's correlation, given mid-ranks. It needs three levels of complexity; equal values give 0.
 create macro internal.rank_correlation(value_rank, complexity_rank) as
 case when count(distinct complexity_rank) >= 3 then coalesce(nullif(corr(value_rank, complexity_rank), 'nan'), 0) end;
 
--- How each profile varies across the families, within one realization.
-create view internal.contrasts as
-with ranked as (
+-- Student's t for a two-sided 95% interval: a table, and then its Cornish–Fisher expansion.
+create macro internal.t_quantile(df) as
+coalesce(
+    [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262][df],
+    1.959964 + 2.372272 / df + 2.822499 / df ^ 2 + 2.555850 / df ^ 3
+);
+
+-- Whether one more realization could well have the other sign: its 95% prediction interval holds 0.
+create macro internal.is_unsettled(value, least_std) as
+abs(avg(value)) <= internal.t_quantile(count(value) - 1)
+    * greatest(stddev_samp(value) * sqrt(1 + 1 / count(value)), least_std);
+
+-- How each profile varies across the families, within one realization. The last three columns are of all
+-- realizations: how far ρ could jump, and the spread within a family with the variance of its logarithm.
+create macro internal.contrasts(asked) as table
+with ranked as materialized (
     select
-        model, realization, profile, diagnostic, slice, value, complexity_rank = 7 as chaotic,
+        model, family, realization, profile, diagnostic, slice, value, complexity_rank = 7 as chaotic,
+        -- Twice the centred mid-ranks.
         rank() over (families order by value) - rank() over (families order by value desc) as value_rank,
         rank() over (families order by complexity_rank) - rank() over (families order by complexity_rank desc) as rung
-    from internal.profiles
+    from internal.profiles(asked)
     where value is not null
     window families as (partition by model, realization, profile, diagnostic, slice)
+),
+across as (
+    select
+        model, realization, profile, diagnostic, slice, count(*) as families, avg(value) as mean,
+        stddev_samp(value) as spread, avg(value) filter (chaotic) - avg(value) filter (not chaotic) as chaos_gap,
+        internal.rank_correlation(value_rank, rung) as rho,
+        sum(rung ^ 2) * (count(*) ^ 3 - count(*)) / 12 as rank_squares
+    from ranked
+    group by model, realization, profile, diagnostic, slice
+),
+unsettled_pairs as (
+    select model, profile, diagnostic, slice, avg(a.rung - b.rung) as rungs_apart
+    from ranked as a
+    join ranked as b using (model, realization, profile, diagnostic, slice)
+    where a.family < b.family
+    group by model, profile, diagnostic, slice, a.family, b.family
+    having internal.is_unsettled(a.value - b.value, 0)
+),
+swaps as (
+    select model, profile, diagnostic, slice, sum(rungs_apart ^ 2) as swap_squares
+    from unsettled_pairs
+    group by model, profile, diagnostic, slice
+),
+of_families as (
+    select model, profile, diagnostic, slice, var_samp(value) as variance, count(*) - 1 as df
+    from ranked
+    group by model, profile, diagnostic, slice, family
+),
+within_families as (
+    select
+        model, profile, diagnostic, slice, sqrt(avg(variance)) as within_std,
+        -- One over twice Satterthwaite's degrees of freedom.
+        sum(variance ^ 2 / df) / nullif(2 * sum(variance) ^ 2, 0) as log_within_variance
+    from of_families
+    group by model, profile, diagnostic, slice
 )
 select
-    model, realization, profile, diagnostic, slice, count(*) as families, avg(value) as mean, stddev_samp(value) as spread,
-    avg(value) filter (chaotic) - avg(value) filter (not chaotic) as chaos_gap,
-    internal.rank_correlation(value_rank, rung) as rho
-from ranked
-group by model, realization, profile, diagnostic, slice;
+    model, realization, profile, diagnostic, slice, families, mean, spread, chaos_gap, rho,
+    -- Families on neighbouring rungs are 2 apart, which is the least swap there is.
+    sqrt(greatest(swap_squares, 4) / nullif(rank_squares, 0)) as rho_step, within_std, log_within_variance
+from across
+join within_families using (model, profile, diagnostic, slice)
+left join swaps using (model, profile, diagnostic, slice);

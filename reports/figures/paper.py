@@ -366,11 +366,12 @@ FIGURES = (
         Section.MODEL_COMPARISON,
         "How far each model separates the families",
         "The spread between the main families' means over the spread within a family. Higher tells them "
-        "apart better.",
+        "apart better. Every point rests on the families named above, which all these models have. A model "
+        "with no more than half of the families is left out.",
         Query(
-            "select model, n, diagnostic as panel, separation as mean\nfrom model_separation\n"
+            "select model, n, diagnostic as panel, separation as mean, family_names\nfrom model_separation\n"
             "where separation is not null and (select count(distinct model) from model_separation) > 1",
-            Curves("n", "n (nodes)", choosers=(), by="model"),
+            Curves("n", "n (nodes)", choosers=("family_names",), by="model"),
             "attnlake run --model EleutherAI/pythia-160m",
         ),
     ),

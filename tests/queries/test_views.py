@@ -146,6 +146,7 @@ LOGS = [math.log(0.1), math.log(1e-6)]
 ANSWERS = {
     **SPECTRAL,
     **{f"numeric_{view}": case for view, case in SPECTRAL.items()},
+    "input_sizes": ("realization, distinct_states, response_n from $", [(0, None, None), (1, None, None)]),
     "models": ("model, dtype, layers from $", [("m", "float32", None)]),
     "families": (
         "* from $",
@@ -271,7 +272,7 @@ ANSWERS = {
 }
 
 
-TESTED_APART = ("findings", "model_separation", "lead_warnings", "head_complexity")
+TESTED_APART = ("findings", "findings_at", "model_separation", "lead_warnings", "head_complexity")
 
 
 @pytest.mark.parametrize("view", [view.name for view in schema.views() if view.name not in TESTED_APART])

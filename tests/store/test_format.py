@@ -44,9 +44,11 @@ def assert_whole(lake, expected, moved=False):
     with api.snapshot(lake) as snapshot:
         for view, (columns, count, first) in expected["views"].items():
             names = ", ".join(f'"{column}"' for column in columns)
-            assert snapshot.sql(f"select count(*) from {view}").item() == count, view
+            # Later releases have added checks of their own.
+            rows = "findings where origin = 'paper'" if view == "findings" else view
+            assert snapshot.sql(f"select count(*) from {rows}").item() == count, view
             found = snapshot.sql(
-                f"select columns(*)::varchar from (select {names} from {view} order by all limit 1)"
+                f"select columns(*)::varchar from (select {names} from {rows} order by all limit 1)"
             )
             for column, ours, theirs in zip(columns, found.row(0), first, strict=True):
                 if not (moved and column in ("path", "bytes")):
@@ -97,7 +99,7 @@ def test_the_first_write_upgrades_a_lake_before_it_commits(tmp_path, monkeypatch
 def later(tmp_path, model):
     """A lake from a release that has one more table and one more array."""
     table = Table("future", Owner.CAPTURE, {**GRAPH, "guess": Column(REAL)})
-    array, stock = LayerArray("extra", ("node",), is_optional=True), Pooling.attention
+    array, stock = LayerArray("extra", ("node",), option="gini", by_default=True), Pooling.attention
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(arrays, "LAYER_ARRAYS", (*arrays.LAYER_ARRAYS, array))
         patch.setattr(

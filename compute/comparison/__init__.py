@@ -1,0 +1,1 @@
+"""Which measurements tell groups of keys apart: the statistics of `attnlake compare`."""

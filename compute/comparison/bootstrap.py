@@ -1,0 +1,72 @@
+"""Percentile intervals for AUROC and ρ, for thousands of measurements on the same resamples.
+
+A resample is a weight for each key, so a measurement is sorted once and its ranks are running sums.
+"""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+from attnlake.compute.comparison.labels import Array, Labels, ratio, renumbered, summing
+
+RESAMPLES = 1000
+
+_Weights = NDArray[np.float32]
+"""(key, resample), or (level, resample)."""
+
+
+def draw_weights(labels: Labels, rng: np.random.Generator) -> _Weights:
+    """How often each key is in each resample. Units are drawn whole, and two groups keep their counts."""
+    share = np.bincount(labels.units, labels.values) / np.bincount(labels.units)
+    # Units of the first group, of both, and of the second.
+    strata = np.floor(share) + np.ceil(share) if labels.is_two_groups else np.zeros_like(share)
+    counts = np.empty((len(share), RESAMPLES), np.float32)
+    for stratum in np.unique(strata):
+        size = np.count_nonzero(strata == stratum)
+        counts[strata == stratum] = rng.multinomial(size, np.full(size, 1 / size), RESAMPLES).T
+    return counts[labels.units]
+
+
+class Bootstrap:
+    def __init__(self, labels: Labels, weights: _Weights) -> None:
+        self._labels, self._weights = labels, weights
+        self._total = weights.sum(axis=0, dtype=np.float64)
+        levels = renumbered(labels.values)
+        sizes = summing(levels) @ weights
+        ranks = np.cumsum(sizes, axis=0) - sizes / 2 - self._total.astype(np.float32) / 2
+        self._weighted_ranks = weights * ranks[levels]
+        self._squares = self._sum_of_squares(sizes)
+
+    def interval(self, values: Array) -> tuple[float, float]:
+        """Of one measurement's statistic. Resamples that drew one label alone have none."""
+        low, high = np.quantile(self.statistics(values)[self._squares > 0], [0.025, 0.975]).round(5)
+        return low, high
+
+    def statistics(self, values: Array) -> Array:
+        """In each resample."""
+        levels = renumbered(values)
+        side = math.isqrt(levels.max()) + 1
+        by_level = summing(levels, side * side)
+        sizes, label_ranks = by_level @ self._weights, by_level @ self._weighted_ranks
+        squares = None if self._labels.is_two_groups else self._sum_of_squares(sizes)
+        # A level's rank is the weight up to and with it, less half its own.
+        products: Array = -np.einsum("lr,lr->r", label_ranks, sizes) / 2
+        products += np.einsum("lr,lr->r", label_ranks, _accumulate(sizes, side))
+        if squares is None:
+            return 0.5 + ratio(products, 2 * self._squares)
+        return ratio(products, np.sqrt(self._squares * squares))
+
+    def _sum_of_squares(self, sizes: _Weights) -> Array:
+        """Of the centred ranks, given the size of each tie."""
+        cubes = np.einsum("lr,lr,lr->r", sizes, sizes, sizes, dtype=np.float64)
+        return np.asarray((self._total**3 - cubes) / 12)
+
+
+def _accumulate(sizes: _Weights, side: int) -> _Weights:
+    """Running sums down `side`² rows, in place. In blocks it is several times as fast as `np.cumsum`."""
+    blocks = sizes.reshape(side, side, -1)
+    for row in range(1, side):
+        blocks[:, row] += blocks[:, row - 1]
+    blocks[1:] += np.cumsum(blocks[:-1, -1], axis=0)[:, None]
+    return sizes

@@ -1,0 +1,115 @@
+"""A comparison, from the question to the result."""
+
+import logging
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from attnlake.compute.comparison.cohort import Cohort, choose_cohort, read_label
+from attnlake.compute.comparison.controls import Controls, residuals
+from attnlake.compute.comparison.labels import Array, centred_ranks
+from attnlake.compute.comparison.probe import probe
+from attnlake.compute.comparison.question import Question, Tables, split
+from attnlake.compute.comparison.result import LENGTHS, Comparison
+from attnlake.compute.comparison.search import is_testable, search
+from attnlake.store.errors import AttnlakeError, suggest
+from attnlake.store.runner import Runner
+
+log = logging.getLogger("attnlake")
+
+
+def compare(tables: Tables, question: Question, runner: Runner) -> Comparison:
+    cohort = choose_cohort(tables, question)
+    labels = cohort.labels
+    names, values = tables.features(cohort.keys)
+    of_keys = {
+        name: values[:, column]
+        for column, name in names.with_row_index()
+        .filter(pl.col("layer").is_null())["index", "feature"]
+        .rows()
+    }
+    chosen = _chosen_controls(tables, question, cohort, of_keys)
+    controls = _as_arrays(chosen, cohort.keys.height)
+    searched = _asked_for(names, question) & is_testable(values, labels)
+    if not searched.any():
+        raise AttnlakeError(
+            "Too few of these keys have those features. Choose others, or leave --feature out."
+        )
+    names, values = names.filter(searched), values[:, searched]
+    rows = names.hstack(search(values, labels, controls, question.seed, runner))
+    label_ranks = centred_ranks(labels.values)
+    return Comparison(
+        rows=rows.sort("p", -(pl.col("statistic") - labels.no_effect).abs(), maintain_order=True),
+        by=question.by,
+        groups=cohort.groups,
+        keys=cohort.keys.select("model", "family", "realization", "n"),
+        units=int(labels.units.max()) + 1,
+        controls=tuple(control.name for control in chosen),
+        explained=float(1 - residuals(label_ranks, controls.basis()).var() / label_ranks.var()),
+        lengths={
+            name: labels.statistic(centred_ranks(of_keys[name][:, None])).item()
+            for name in LENGTHS
+            if _varies(of_keys.get(name))
+        },
+        probe=probe(values, labels, controls, question.seed, runner),
+        group=question.group,
+    )
+
+
+def _asked_for(names: pl.DataFrame, question: Question) -> NDArray[np.bool_]:
+    known = names["feature"].unique(maintain_order=True).to_list()
+    wanted = split(question.features, known)
+    for name in wanted:
+        if name not in known:
+            raise AttnlakeError(f"These keys have no feature {name!r}. {suggest(name, known)}")
+    return names["feature"].is_in(wanted or known).to_numpy()
+
+
+def _varies(values: Array | None) -> bool:
+    """And is known for every key."""
+    return values is not None and bool(np.ptp(values) > 0)
+
+
+def _chosen_controls(
+    tables: Tables, question: Question, cohort: Cohort, of_keys: dict[str, Array]
+) -> list[pl.Series]:
+    """`of_keys` has the features that are one number for each key."""
+    known = [*of_keys, *tables.label_names()]
+    names = split(question.controls, known) or _usual_controls(cohort.keys, of_keys)
+    chosen = []
+    for name in [] if names == ["none"] else names:
+        if name == question.by and question.controls:
+            raise AttnlakeError(f"{name!r} is what is compared, so it cannot be a control too. Leave it out.")
+        if name in of_keys:
+            control = pl.Series(of_keys[name]).fill_nan(None)
+        elif name in known or name.startswith(("tags.", "records.")):
+            label = read_label(tables, name, cohort.keys)
+            control = label["number" if label["number"].count() == label["value"].count() else "value"]
+        else:
+            raise AttnlakeError(f"There is no feature, tag or field {name!r}. {suggest(name, known)}")
+        if control.has_nulls():
+            first = cohort.keys.filter(control.is_null()).row(0, named=True)
+            raise AttnlakeError(
+                f"The control {name!r} is missing for {control.null_count():,} keys, such as "
+                f"{first['family']}, realization {first['realization']}. Add it to them, or leave them out."
+            )
+        chosen.append(control.alias(name))
+    return chosen
+
+
+def _usual_controls(keys: pl.DataFrame, of_keys: dict[str, Array]) -> list[str]:
+    needed = ["mean_logprob"] if keys["is_whole"].any() else []
+    needed += [] if keys["is_text"].all() else ["distinct_states"]
+    needed += ["response_n"] if "response_n" in of_keys else []
+    for name in needed:
+        if name not in of_keys or np.isnan(of_keys[name]).any():
+            log.warning("%s is not among the controls, since not every key has it.", name)
+    return [name for name in dict.fromkeys([*LENGTHS, *needed]) if _varies(of_keys.get(name))]
+
+
+def _as_arrays(controls: list[pl.Series], keys: int) -> Controls:
+    nothing = np.empty((keys, 0))
+    numbers = [control.to_numpy() for control in controls if control.dtype.is_numeric()]
+    indicators = [control.to_dummies().to_numpy() for control in controls if not control.dtype.is_numeric()]
+    return Controls(np.column_stack([nothing, *numbers]), np.column_stack([nothing, *indicators]))

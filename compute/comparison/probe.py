@@ -1,0 +1,72 @@
+"""How well a logistic regression tells two groups apart, on units that it has not seen."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import StratifiedGroupKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import QuantileTransformer, StandardScaler
+
+from attnlake.compute.comparison.controls import Controls, curves
+from attnlake.compute.comparison.labels import Array, Indices, Labels
+from attnlake.store.runner import Runner
+
+_FOLDS = 5
+_INVERSE_PENALTY = 0.1
+"""Fixed, so that nothing is chosen by how it does on the data."""
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Mean AUROCs over the held-out folds."""
+
+    features: float
+    """On all features, and the controls."""
+    controls: float | None
+    """On the controls alone, if there are any."""
+
+
+def probe(values: Array, labels: Labels, controls: Controls, seed: int, runner: Runner) -> Probe | None:
+    """None unless there are two groups, with units enough to hold some of each out."""
+    if not labels.is_two_groups:
+        return None
+    splitter = StratifiedGroupKFold(min(_FOLDS, labels.fewest_units), shuffle=True, random_state=seed)
+    folds = [
+        fold
+        for fold in splitter.split(values, labels.values, labels.units)
+        if all(set(labels.values[side]) == {0, 1} for side in fold)
+    ]
+    if len(folds) < 2:
+        return None
+
+    def mean_auroc(stage: str, inputs: Array) -> float:
+        score = partial(_held_out_auroc, inputs, controls.numbers.shape[1], labels.values)
+        return float(np.mean(sorted(runner.run(stage, score, folds, len(folds)))))
+
+    alone = np.hstack([controls.numbers, controls.indicators])
+    return Probe(
+        mean_auroc("probe", np.hstack([alone, values])), mean_auroc("controls", alone) if alone.size else None
+    )
+
+
+def _held_out_auroc(inputs: Array, numbers: int, labels: Array, fold: tuple[Indices, Indices]) -> float:
+    """The first `numbers` columns are controls, which get the same curves as in the regression."""
+    train, test = fold
+    curved = make_pipeline(
+        QuantileTransformer(n_quantiles=min(len(train), 1000), subsample=None), curves(len(train))
+    )
+    model = make_pipeline(
+        make_column_transformer(
+            (curved, list(range(numbers))), remainder=SimpleImputer(keep_empty_features=True)
+        ),
+        StandardScaler(),
+        LogisticRegression(C=_INVERSE_PENALTY, max_iter=5000),
+    )
+    return float(
+        roc_auc_score(labels[test], model.fit(inputs[train], labels[train]).decision_function(inputs[test]))
+    )

@@ -1,0 +1,50 @@
+"""What a comparison is asked, and what it needs of a lake to answer."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import polars as pl
+
+from attnlake.compute.comparison.labels import Array
+from attnlake.store.errors import AttnlakeError
+
+
+@dataclass(frozen=True)
+class Question:
+    by: str
+    between: Sequence[object]
+    controls: Sequence[str]
+    """Empty asks for the usual ones."""
+    group: str | None
+    features: Sequence[str]
+    seed: int
+    names_families: bool
+    """The user chose the families, so none is left out for being a control."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.seed < 2**32:
+            raise AttnlakeError(f"--seed cannot be {self.seed}. Give a number from 0 to {2**32 - 1}.")
+
+
+class Tables(Protocol):
+    """`queries/measurements.py` has the real one, and says what each gives."""
+
+    def keys(self) -> pl.DataFrame: ...
+    def settings(self) -> pl.DataFrame: ...
+    def label_names(self) -> list[str]: ...
+    def label(self, name: str, keys: pl.DataFrame) -> pl.DataFrame | None: ...
+    def features(self, keys: pl.DataFrame) -> tuple[pl.DataFrame, Array]: ...
+
+
+def split(typed: Sequence[object], known: Collection[str]) -> list[str]:
+    """The names, any that is not itself known being split at its commas.
+
+    >>> split(["a, b", "c,d", True], known=["c,d"])
+    ['a', 'b', 'c,d', 'true']
+    """
+    texts = [str(each).lower() if isinstance(each, bool) else str(each) for each in typed]
+    parts = (
+        part for text in texts for part in ([text] if text in known else map(str.strip, text.split(",")))
+    )
+    return list(dict.fromkeys(parts))

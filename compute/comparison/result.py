@@ -1,0 +1,140 @@
+"""What a comparison found, as rows and in plain words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import polars as pl
+
+from attnlake.compute.comparison.probe import Probe
+
+LEVEL = 0.05
+LENGTHS = {"n": "the whole input", "response_n": "the response"}
+
+_FEW_UNITS = 20
+
+
+@dataclass(frozen=True)
+class Comparison:
+    rows: pl.DataFrame
+    """One for each feature, layer and head, the strongest first. docs/compare.md has the columns."""
+    by: str
+    groups: dict[str, int]
+    """Each group's count of keys. The AUROC is that of the last. Empty for a number, which gets ρ."""
+    keys: pl.DataFrame
+    """Those that were compared."""
+    units: int
+    group: str | None
+    controls: tuple[str, ...]
+    explained: float
+    """The share of the labels' variance, in ranks, that the controls account for."""
+    lengths: dict[str, float]
+    """The statistic of each length that varies."""
+    probe: Probe | None
+
+    @property
+    def measure(self) -> str:
+        return "AUROC" if self.groups else "Spearman's ρ"
+
+    @property
+    def no_effect(self) -> float:
+        return 0.5 if self.groups else 0.0
+
+    def __str__(self) -> str:
+        return "\n".join(self.sentences())
+
+    def sentences(self) -> list[str]:
+        return [self._design(), *self._length(), self._survivors(), *self._probe(), *self._cautions()]
+
+    def _design(self) -> str:
+        lengths = self.keys["n"].unique()
+        where = f"in {self.units:,} independent units" + (
+            f", at n = {lengths[0]}" if len(lengths) == 1 else ""
+        )
+        if not self.groups:
+            return f"By {self.by}: {self.keys.height:,} keys {where}. The statistic is {self.measure}."
+        (first, these), (last, those) = self.groups.items()
+        return (
+            f"By {self.by}: {these:,} keys of {first} against {those:,} of {last}, {where}. The statistic is "
+            f"the AUROC, which is over 0.5 where {last} has the larger values."
+        )
+
+    def _length(self) -> list[str]:
+        if not self.lengths:
+            return []
+        each = []
+        for name, statistic in sorted(self.lengths.items(), key=lambda item: -abs(item[1] - self.no_effect)):
+            if self.groups:
+                longer = list(self.groups)[statistic > 0.5]
+                each.append(
+                    f"{max(statistic, 1 - statistic):.2f} for {LENGTHS[name]} ({name}, longer in {longer})"
+                )
+            else:
+                each.append(f"{statistic:.2f} for {LENGTHS[name]} ({name})")
+        opening = "tells them apart with an AUROC of" if self.groups else f"follows {self.by} with a ρ of"
+        return [f"Length alone {opening} {', and '.join(each)}."]
+
+    def _survivors(self) -> str:
+        found = self.rows.filter(pl.col("p") < LEVEL).height
+        text = f"Of {self.rows.height:,} measurements, {_count(found)} p < {LEVEL}, corrected for the search."
+        if not self.controls:
+            return f"{text} Nothing was controlled for."
+        strength = (pl.col("adjusted") - self.no_effect).abs()
+        left = self.rows.filter(pl.col("adjusted_p") < LEVEL).sort(
+            "adjusted_p", -strength, maintain_order=True
+        )
+        survive = left.filter(pl.col("p") < LEVEL).height
+        text += f" After controlling for {_and(self.controls)}, "
+        if left.is_empty():
+            return text + "none has."
+        text += f"{_count(left.height)}"
+        if survive < left.height:
+            text += f" ({left.height - survive:,} of them only then)"
+        best = left.row(0, named=True)
+        return (
+            f"{text}. The strongest is {describe(best)}: {best['statistic']:.2f} before and "
+            f"{best['adjusted']:.2f} after ({best['adjusted_low']:.2f} to {best['adjusted_high']:.2f})."
+        )
+
+    def _probe(self) -> list[str]:
+        if self.probe is None:
+            return []
+        text = f"On held-out units, a probe on all of them reaches an AUROC of {self.probe.features:.2f}"
+        if self.probe.controls is None:
+            return [f"{text}."]
+        return [f"{text}, and one on the controls alone {self.probe.controls:.2f}."]
+
+    def _cautions(self) -> list[str]:
+        cautions = []
+        if self.explained > 0.5:
+            cautions.append(
+                f"The controls account for {self.explained:.0%} of the variation in {self.by}, so regressing "
+                "them out weakens a real effect too."
+            )
+        if self.units < _FEW_UNITS:
+            cautions.append(
+                f"With only {self.units} units, the intervals are too narrow, and a real effect can easily "
+                f"miss p < {LEVEL}."
+            )
+        if self.keys["family"].n_unique() > 2 and self.by != "family" and not self.group:
+            cautions.append(
+                "This holds for these families. To ask whether it would for others, add --group family."
+            )
+        return cautions
+
+
+def describe(row: dict[str, Any]) -> str:
+    """
+    >>> describe({"feature": "entropy", "layer": 3, "head": 2})
+    'entropy (layer 3, head 2)'
+    """
+    place = ", ".join(f"{name} {row[name]}" for name in ("layer", "head") if row[name] is not None)
+    return f"{row['feature']} ({place})" if place else str(row["feature"])
+
+
+def _count(rows: int) -> str:
+    return "none has" if not rows else "1 has" if rows == 1 else f"{rows:,} have"
+
+
+def _and(names: Sequence[str]) -> str:
+    return " and ".join([", ".join(names[:-1]), names[-1]]) if len(names) > 1 else names[0]

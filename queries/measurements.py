@@ -1,0 +1,148 @@
+"""What `compare` reads of a lake: its keys, their labels, and every measurement of them as one matrix."""
+
+import logging
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from attnlake.queries.snapshot import Snapshot
+from attnlake.queries.stored import quote
+from attnlake.store.keys import Key
+
+_KEY = list(Key._fields)
+_OF_KEYS = {
+    "model": "model",
+    "family": "family",
+    "realization": "realization",
+    "chaotic": "complexity_rank = 7",
+    "complexity_rank": "complexity_rank",
+}
+_MEASURED = (
+    "layer_diagnostics",
+    "layer_baselines",
+    "layer_svd",
+    "variant_diagnostics",
+    "head_stats",
+    "head_diagnostics",
+    "scores",
+    "input_sizes",
+)
+_PLACE = ["layer", "head"]
+_ROW, _COLUMN = "matrix row", "matrix column"
+"""No column of a user's table can have these names."""
+_Block = tuple[pl.DataFrame, NDArray[np.float64]]
+
+log = logging.getLogger("attnlake")
+
+
+class Measurements:
+    def __init__(self, snapshot: Snapshot, selected: pl.DataFrame) -> None:
+        self._snapshot, self._selected = snapshot, selected
+
+    def keys(self) -> pl.DataFrame:
+        """The selected ones. Those with one `record` come from one row of a user's table."""
+        return self._of(
+            self._selected,
+            """
+            select
+                model, family, realization, n, prompt_id, is_whole, is_text, is_control,
+                (case when is_generated then family else split_part(family, ':', 1) end)
+                    || ' ' || realization as record,
+                (capture_id, n) in (select (capture_id, n) from stored.diagnostics) as is_computed
+            from chosen
+            natural join internal.prompts
+            join stored.families using (family)
+            order by model, family, realization, n""",
+        )
+
+    def settings(self) -> pl.DataFrame:
+        """What should be the same in models that are compared."""
+        return self._snapshot.sql(
+            """
+            select
+                model, to_json(any_value(lead))::varchar as leads, any_value(models.pool) as pooling,
+                any_value(models.dtype) as dtypes, max(len(captures.layers)) as "numbers of layers"
+            from models join captures using (model)
+            group by model order by model"""
+        )
+
+    def label_names(self) -> list[str]:
+        names = self._snapshot.sql("select tag from tags union select field from records order by all")
+        return [*_OF_KEYS, *names.to_series()]
+
+    def label(self, name: str, keys: pl.DataFrame) -> pl.DataFrame | None:
+        """Each key's `value`, as text, and its `number`; None if no key has one."""
+        found = {
+            source: values
+            for source, query in _label_queries(name).items()
+            if (values := self._of(keys, f'{query} order by "{_ROW}"'))["value"].count()
+        }
+        if len(found) > 1:
+            first, *others = found
+            spellings = " or ".join(f"{source}.{name}" for source in others)
+            log.warning("%r is taken from the %s. For the other, write %s.", name, first, spellings)
+        return next(iter(found.values()), None)
+
+    def features(self, keys: pl.DataFrame) -> _Block:
+        """The `feature, layer, head` of each column, and a (key, column) matrix with NaN for gaps."""
+        own = {f'user_tables."{name}"': f"{name}." for name in self._snapshot.user_tables}
+        lengths = keys.select("n").with_row_index(_ROW)
+        blocks = list(_blocks(lengths, "", keys.height))
+        for view, prefix in (dict.fromkeys(_MEASURED, "") | own).items():
+            rows = self._of(keys, f"select * exclude ({', '.join(_KEY)}) from chosen natural join {view}")
+            if view == "variant_diagnostics":
+                for (variant,), part in rows.sort("variant").group_by("variant", maintain_order=True):
+                    blocks += _blocks(part.drop("variant"), f"{variant}_", keys.height)
+            else:
+                blocks += _blocks(rows, prefix, keys.height)
+        names, values = zip(*blocks, strict=True)
+        return pl.concat(names), np.hstack(values)
+
+    def _of(self, keys: pl.DataFrame, query: str) -> pl.DataFrame:
+        """The query sees the keys as the table `chosen`, each with its row in the matrix."""
+        self._snapshot.connection.register("chosen", keys.select(_KEY).with_row_index(_ROW).to_arrow())
+        return self._snapshot.sql(query)
+
+
+def _label_queries(name: str) -> dict[str, str]:
+    """Under the place where each looks for it."""
+    as_number = "case when isfinite(try_cast(value as double)) then value::double end as number"
+    tag, field = quote(name.removeprefix("tags.")), quote(name.removeprefix("records."))
+    queries = {
+        "tags": f"select value, {as_number} from chosen natural left join (from tags where tag = {tag})",
+        "records": f"select value, number from chosen natural left join (from records where field = {field})",
+    }
+    if name not in _OF_KEYS:
+        return queries
+    own = f"select ({_OF_KEYS[name]})::varchar as value, {as_number} from chosen join families using (family)"
+    return {"keys": own} | queries
+
+
+def _blocks(rows: pl.DataFrame, prefix: str, keys: int) -> Iterator[_Block]:
+    """A block for each measure. One that is taken in each layer, and not in each head, gets its mean too."""
+    measures = [column for column in rows.columns if column not in (_ROW, *_PLACE)]
+    has_mean = "layer" in rows.columns and "head" not in rows.columns
+    absent = {column: pl.lit(None) for column in _PLACE if column not in rows.columns}
+    rows = rows.with_columns(**absent).select(
+        _ROW, pl.col(_PLACE).cast(pl.Int32), *(_finite(measure) for measure in measures)
+    )
+    if has_mean:
+        # Sorted, so that the sums, and with them the ties, are the same in every run.
+        rows = rows.sort(_ROW, "layer")
+        means = rows.drop(_PLACE).group_by(_ROW).mean()
+        rows = pl.concat([rows, means], how="diagonal")
+    places = rows.select(_PLACE).unique().sort(_PLACE)
+    rows = rows.join(places.with_row_index(_COLUMN), on=_PLACE, nulls_equal=True)
+    for measure in measures:
+        values = np.full((keys, places.height), np.nan)
+        values[rows[_ROW].to_numpy(), rows[_COLUMN].to_numpy()] = rows[measure].to_numpy()
+        is_known = ~np.isnan(values).all(axis=0)
+        named = places.with_columns(feature=pl.lit(prefix + measure)).select("feature", *_PLACE)
+        yield named.filter(is_known), values[:, is_known]
+
+
+def _finite(column: str) -> pl.Expr:
+    number = pl.col(column).cast(pl.Float64)
+    return pl.when(number.is_finite()).then(number)
