@@ -38,7 +38,7 @@ def choose_cohort(tables: Tables, question: Question) -> Cohort:
     # A number that is spelled in two ways is one label.
     keys = keys.with_columns(label="number" if keys["number"].is_not_null().all() else "value")
     is_first = pl.struct("model", "prompt_id", "label").is_first_distinct()
-    keys = _keeping(keys, is_first, "repeat another's prompt, which counts once")
+    keys = _keeping(keys, is_first, "have the same prompt as another")
     groups = _groups(keys, question.by)
     ranks = keys["label"].rank("dense").to_numpy() - 1.0
     labels = Labels(ranks, _units(keys, tables, question), is_two_groups=bool(groups))

@@ -116,6 +116,12 @@ class Comparison:
                 f"With only {self.units} units, the intervals are too narrow, and a real effect can easily "
                 f"miss p < {LEVEL}."
             )
+        is_perfect = (pl.col("statistic") - self.no_effect).abs() == 1 - self.no_effect
+        if self.rows.filter(is_perfect).height:
+            cautions.append(
+                "Where these keys are in perfect order, resampling gives an interval of no width. New keys "
+                "may still be out of order."
+            )
         if self.keys["family"].n_unique() > 2 and self.by != "family" and not self.group:
             cautions.append(
                 "This holds for these families. To ask whether it would for others, add --group family."

@@ -41,7 +41,10 @@ def draw(noise, realizations):
     frames = []
     for family, rank, phases in zip(MAIN, RANKS, PHASES, strict=True):
         mean = rank * np.linspace(0, 1, LAYERS)[:, None] + rng.normal(size=shape)
-        prompts = mean + noise * np.exp(rng.normal() / 2) * rng.normal(size=(phases, *shape))
+        in_all_layers = rng.normal(size=(phases, len(LENGTHS), 1, len(MEASURES)))
+        prompts = mean + noise * np.exp(rng.normal() / 2) * (
+            in_all_layers + rng.normal(size=(phases, *shape)) / 2
+        )
         values = pl.DataFrame(rng.choice(prompts, runs.height).reshape(-1, len(MEASURES)), MEASURES)
         keys = runs.join(places, how="cross", maintain_order="left_right")
         frames.append(keys.hstack(values).with_columns(family=pl.lit(family), complexity_rank=rank))

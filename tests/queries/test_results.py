@@ -4,6 +4,7 @@ import json
 
 import polars as pl
 import pytest
+from markdown_it import MarkdownIt
 
 from attnlake import api
 
@@ -72,3 +73,43 @@ def test_a_file_is_never_cut_nor_written_in_a_format_it_is_not_named_for(clean, 
         for name in ("a.txt", "a.xlsx")
     ]
     assert (codes, (tmp_path / "a.txt").read_text().split()[-1]) == ([0, 1], "1000")
+
+
+MARKED = [
+    "a|b",
+    "*x* _y_ z_z",
+    "<b>&amp;</b>",
+    "[a](b) `c` ~~d~~",
+    "$1 #2 5% {x} ^ \\",
+    "--- '' << ,,",
+    '"é"',
+    "[1]",
+]
+MARKED_LIST = ", ".join("'" + text.replace("'", "''") + "'" for text in MARKED)
+MARKED_QUERY = f'select unnest([{MARKED_LIST}]) as "a_b|c", -1.5e-9::double as tiny, null as nothing'
+
+
+def test_markdown_shows_text_as_it_is(clean, cli, tmp_path):
+    cli("sql", MARKED_QUERY, "--lake", clean, "--output", tmp_path / "a.md")
+    tokens = MarkdownIt("js-default", {"html": True}).parse((tmp_path / "a.md").read_text("utf-8"))
+    cells = [token.children for token in tokens if token.type == "inline"]
+    assert {part.type for cell in cells for part in cell} == {"text"}
+    assert ["".join(part.content for part in cell) for cell in cells[::3]] == ["a_b|c", *MARKED]
+
+
+def test_latex_escapes_every_sign_that_means_something_to_it(clean, cli):
+    lines = cli("sql", MARKED_QUERY, "--lake", clean, "--format", "latex").stdout.splitlines()
+    assert (lines[:2], lines[3]) == ([r"\begin{tabular}{lrl}", r"\toprule"], r"\midrule")
+    texts, numbers, _ = zip(*(map(str.strip, line.split(" & ")) for line in lines[4:-2]), strict=True)
+    assert texts == (
+        r"a\textbar{}b",
+        r"{*}x{*} \_y\_ z\_z",
+        r"\textless{}b\textgreater{}\&amp;\textless{}/b\textgreater{}",
+        r"{[}a{]}(b) \textasciigrave{}c\textasciigrave{} \textasciitilde{}\textasciitilde{}d"
+        r"\textasciitilde{}\textasciitilde{}",
+        r"\$1 \#2 5\% \{x\} \textasciicircum{} \textbackslash{}",
+        r"-\/-\/- \textquotesingle{}\textquotesingle{} \textless{}\textless{} ,\/,",
+        r"\texttt{\char34}é\texttt{\char34}",
+        "{[}1{]}",
+    )
+    assert set(numbers) == {r"$-1.5 \times 10^{-9}$"}

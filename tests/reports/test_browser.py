@@ -29,8 +29,10 @@ ITEMS = """(element, type) => {
   const walk = (mark, x, y) => mark.items.forEach((item) => {
     if (mark.role === "mark" && (!type || mark.marktype === type)) {
       const {opacity, fill, datum: {family, cluster, node, text, layer, head, mean}} = item;
+      const {statistic, low, high} = item.datum;
       const place = {x: box.left + left + 5 + x + item.x, y: box.top + top + 5 + y + item.y};
-      found.push({...place, opacity, fill, family, cluster, node, text, layer, head, mean});
+      const values = {family, cluster, node, text, layer, head, mean, statistic, low, high};
+      found.push({...place, opacity, fill, ...values});
     }
     (item.items ?? []).forEach((child) => walk(child, x + (item.x ?? 0), y + (item.y ?? 0)));
   });
@@ -223,3 +225,34 @@ def test_a_report_of_prompts_opens_with_them_and_splits_them_by_a_chosen_field(v
         menu.select_option(field)
         assert len(items(page, "#prompts")) == 3 * 2 * len(legend)
         assert page.locator("#prompts .role-legend-label").all_text_contents() == legend
+
+
+def test_a_comparisons_page_draws_its_rows_before_and_after_the_controls(visit, full_lake, tmp_path):
+    lake = tmp_path / "lake"
+    api.merge(lake, full_lake, model=HOSTILE[0], family="prompts")
+    api.ingest(lake, label=HOSTILE[0], family="prompts", heads="stats")
+    result = api.compare(lake, HOSTILE[1], output=tmp_path / "page.html")
+    page = visit(tmp_path / "page.html")
+    assert page.locator("h1").inner_text() == f"Comparison by {HOSTILE[1]}"
+    assert page.locator("header p").all_inner_texts()[1:] == result.sentences()
+    page.select_option("select[name=pick_feature]", "entropy")
+    cells = items(page, "figure:nth-of-type(2)", "rect")
+    rows = result.rows.filter(feature="entropy").select("layer", "head", "statistic", "adjusted").rows()
+    assert sorted((cell["layer"], cell["head"], cell["statistic"]) for cell in cells) == [
+        pytest.approx(cell, abs=1e-4)
+        for cell in sorted((*row[:2], value) for row in rows for value in row[2:])
+    ]
+    assert page.locator("figure").first.locator(".mark-area path").count() >= 2 * 8
+
+
+def test_a_querys_chart_has_its_band_and_its_titles(visit, clean, cli, tmp_path):
+    query = "select i as x, 2.0 * i as y, 0.5 as e, 2 * i - 0.5 as a, 2 * i + 0.5 as b from range(4) as r (i)"
+    chart = "sql", query, "--lake", clean, "--x", "x", "--y", "y", "--output", tmp_path / "a.html"
+    for band in (["--error", "e"], ["--low", "a", "--high", "b"]):
+        cli(*chart, *band, "--x-title", HOSTILE[0], "--y-title", "Energy (%)", "--title", HOSTILE[1])
+        page = visit(tmp_path / "a.html")
+        assert [(item["low"], item["high"]) for item in items(page, "body", "area")] == [
+            (2 * i - 0.5, 2 * i + 0.5) for i in range(4)
+        ]
+        assert {*HOSTILE, "Energy (%)"} <= set(page.locator("svg text").all_text_contents())
+    assert "both --low and --high" in cli(*chart, "--low", "a").stderr

@@ -1,0 +1,190 @@
+"""The statistics of `compare`, against SciPy and scikit-learn, and in seeded simulations."""
+
+import numpy as np
+import polars as pl
+import pytest
+from scipy import stats
+from sklearn.metrics import roc_auc_score
+
+from attnlake.compute.comparison.bootstrap import Bootstrap, draw_weights
+from attnlake.compute.comparison.controls import Controls
+from attnlake.compute.comparison.labels import Labels
+from attnlake.compute.comparison.probe import probe
+from attnlake.compute.comparison.search import search
+from attnlake.compute.runners import local
+
+VALUES = np.array(
+    [
+        [2.1, 3.4, 1.9, 5.0, 3.4, 2.8, 0.7, 4.4, 3.0, 2.2, 1.1, 3.9, 2.6, 3.4, 0.2, 4.1],
+        [3.3, 5.2, 4.0, 2.0, 6.1, 3.4, 4.8, 2.9, 5.5, 1.5, 4.4, 3.7, 6.6, 2.4, 5.0, 4.2],
+    ]
+).ravel()
+GROUPS = np.repeat([0.0, 1.0], 16)
+LEVELS = np.repeat([0.0, 1, 2, 3, 4, 5, 7, 7], 4)
+FEATURES = 300
+
+
+@pytest.fixture(scope="module")
+def runner():
+    with local(1, None) as runner:
+        yield runner
+
+
+@pytest.fixture
+def no_intervals(monkeypatch):
+    """They take most of the time, and the tests of p do not look at them."""
+    monkeypatch.setattr(Bootstrap, "interval", lambda *_: (0.0, 1.0))
+
+
+def labelled(values, units=None):
+    return Labels(values, np.arange(len(values)) if units is None else units, len(set(values)) == 2)
+
+
+def controlled(keys, *numbers):
+    return Controls(np.column_stack([np.empty((keys, 0)), *numbers]), np.empty((keys, 0)))
+
+
+def spearman(labels, values):
+    return stats.spearmanr(labels, values).statistic
+
+
+def auroc(first, second, axis=-1):
+    return stats.mannwhitneyu(second, first, axis=axis).statistic / (first.shape[axis] * second.shape[axis])
+
+
+def correlated(rng, keys):
+    """Each feature is 0.9 like the one before it, as neighbouring layers are."""
+    values = rng.normal(size=(keys, FEATURES))
+    for column in range(1, FEATURES):
+        values[:, column] = 0.9 * values[:, column - 1] + 0.19**0.5 * values[:, column]
+    return values
+
+
+def row_of(values, labels, runner):
+    return search(values[:, None], labels, controlled(len(values)), 0, runner).row(0, named=True)
+
+
+@pytest.mark.parametrize(("labels", "reference"), [(GROUPS, roc_auc_score), (LEVELS, spearman)])
+@pytest.mark.parametrize("units", [np.arange(32), np.arange(32) % 16], ids=["single", "paired"])
+def test_a_statistic_and_its_interval_equal_the_libraries_on_the_same_resamples(
+    runner, labels, reference, units
+):
+    design = labelled(labels, units)
+    weights = draw_weights(design, np.random.default_rng([0, 1])).astype(int)
+    expected = [reference(labels.repeat(counts), VALUES.repeat(counts)) for counts in weights.T]
+    row = row_of(VALUES, design, runner)
+    assert row["statistic"] == pytest.approx(reference(labels, VALUES))
+    assert [row["low"], row["high"]] == pytest.approx(np.quantile(expected, [0.025, 0.975]), abs=1e-5)
+    assert np.array_equal(weights[:16], weights[16:]) == (units.max() == 15)
+
+
+@pytest.mark.parametrize(
+    ("design", "samples", "statistic", "paired"),
+    [
+        (labelled(GROUPS), (VALUES[:16], VALUES[16:]), auroc, False),
+        (labelled(GROUPS, np.arange(32) % 16), (VALUES[:16], VALUES[16:]), auroc, True),
+        (
+            labelled(LEVELS),
+            (LEVELS, VALUES),
+            lambda x, y, axis: stats.spearmanrho(x, y, axis=axis).statistic,
+            True,
+        ),
+    ],
+)
+def test_an_interval_is_scipys_own_bootstrap_up_to_chance(runner, design, samples, statistic, paired):
+    expected = stats.bootstrap(
+        samples, statistic, paired=paired, method="percentile", rng=0
+    ).confidence_interval
+    row = row_of(VALUES, design, runner)
+    assert (row["low"], row["high"]) == pytest.approx(expected, abs=0.025)
+
+
+def test_thousands_of_keys_lose_no_accuracy_in_a_resample():
+    rng = np.random.default_rng(0)
+    labels = labelled(rng.integers(0, 2, 20_000).astype(float))
+    values, weights = rng.normal(labels.values), draw_weights(labels, rng)[:, :3]
+    expected = [roc_auc_score(labels.values, values, sample_weight=counts) for counts in weights.T]
+    assert Bootstrap(labels, weights).statistics(values) == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_p_of_one_feature_is_scipys_permutation_test_up_to_chance(runner):
+    samples = VALUES[:16], VALUES[16:]
+    for units, kind in ((None, "independent"), (np.arange(32) % 16, "samples")):
+        expected = stats.permutation_test(samples, auroc, permutation_type=kind, rng=0).pvalue
+        assert row_of(VALUES, labelled(GROUPS, units), runner)["p"] == pytest.approx(expected, abs=0.012)
+
+
+def test_a_feature_with_gaps_is_judged_on_the_keys_that_have_it(runner):
+    has = np.arange(32) % 3 > 0
+    values = np.column_stack([VALUES, np.where(has, VALUES, np.nan), np.ones(32)])
+    rows = search(values, labelled(GROUPS), controlled(32), 0, runner)
+    assert rows.select("statistic", "keys").rows() == [
+        pytest.approx((roc_auc_score(GROUPS, VALUES), 32)),
+        pytest.approx((roc_auc_score(GROUPS[has], VALUES[has]), 21)),
+        (0.5, 32),
+    ]
+    assert rows["p"][2] == 1
+
+
+def meaningless(design, rng, keys=60):
+    """Features that follow length, and each other within a unit, and labels that follow nothing."""
+    units = np.arange(keys) // {"single": 1, "number": 1, "paired": 2, "grouped": 3}[design]
+    lengths = rng.integers(8, 80, keys)
+    values = correlated(rng, keys) + 2 * correlated(rng, keys)[units] + 30 / lengths[:, None]
+    labels = {
+        "single": rng.permutation(np.arange(keys) % 3 == 0),
+        "number": rng.integers(0, 8, keys),
+        "paired": np.arange(keys) % 2,
+        "grouped": units % 2,
+    }[design]
+    return values, labelled(labels.astype(float), units), controlled(keys, lengths)
+
+
+@pytest.mark.parametrize("design", ["single", "number", "paired", "grouped"])
+def test_labels_that_mean_nothing_give_a_finding_in_5_of_100_searches(runner, no_intervals, design):
+    rng, runs = np.random.default_rng(1), 200
+    least = pl.concat(search(*meaningless(design, rng), seed, runner).min() for seed in range(runs))
+    fewest, most = stats.binom.interval(0.99, runs, 0.05)
+    assert fewest <= (least["p"] < 0.05).sum() <= most
+    assert (least["adjusted_p"] < 0.05).sum() <= most
+
+
+@pytest.mark.parametrize("design", ["single", "paired", "grouped"])
+def test_the_probe_stays_at_chance_for_labels_that_mean_nothing(runner, design):
+    rng = np.random.default_rng(2)
+    probes = [probe(*meaningless(design, rng, keys=120), seed, runner) for seed in range(12)]
+    assert np.mean([each.features for each in probes]) == pytest.approx(0.5, abs=0.06)
+    assert np.mean([each.controls for each in probes]) == pytest.approx(0.5, abs=0.06)
+
+
+def length_in_disguise(rng, keys):
+    """The longer prompts have label 1, and every feature is a curve of length, with noise."""
+    labels = np.arange(keys) % 2.0
+    lengths = np.round(np.exp(rng.normal(3 + 0.6 * labels, 0.4)))
+    curves = [40 / lengths, np.log(lengths) * 3, (np.log(lengths) - 3) ** 2 * 3]
+    return (
+        correlated(rng, keys) + np.column_stack(curves * (FEATURES // 3)),
+        labelled(labels),
+        controlled(keys, lengths),
+    )
+
+
+def test_an_effect_that_is_only_length_goes_once_it_is_adjusted(runner, no_intervals):
+    rng, runs = np.random.default_rng(3), 60
+    searches = [search(*length_in_disguise(rng, 200), seed, runner) for seed in range(runs)]
+    assert min((rows["p"] < 0.05).sum() for rows in searches) >= 200
+    assert max((rows["adjusted"] - 0.5).abs().mean() for rows in searches) < 0.05
+    assert (
+        sum(rows["adjusted_p"].min() < 0.05 for rows in searches) <= stats.binom.interval(0.99, runs, 0.05)[1]
+    )
+
+
+def test_a_planted_effect_is_found_in_its_place_and_by_the_probe(runner):
+    values, labels, controls = length_in_disguise(np.random.default_rng(4), 400)
+    without = probe(values, labels, controls, 0, runner)
+    values[:, 137] += 1.5 * labels.values
+    rows = search(values, labels, controls, 0, runner).with_row_index()
+    [found] = rows.filter(pl.col("adjusted_p") < 0.05).to_dicts()
+    assert (found["index"], found["adjusted_low"] > 0.6) == (137, True)
+    planted = probe(values, labels, controls, 0, runner)
+    assert without.features < without.controls + 0.02 < planted.features
