@@ -8,7 +8,7 @@ from attnlake.ingest.inputs.families import MAIN
 from attnlake.queries import connect
 from attnlake.store import Lake
 
-STUDIES = 200
+STUDIES = 1000
 RANKS = np.minimum(np.arange(10), 7)
 LENGTHS, LAYERS = (100, 500), 4
 MEASURES = ("fiedler", "hfer", "effective_support", "gini", "positional_hfer", "positional_support")
@@ -33,7 +33,7 @@ def draw(noise, realizations):
     shape = (len(LENGTHS), LAYERS, len(MEASURES))
     runs = [(str(study), index) for study in range(STUDIES) for index in range(realizations)]
     runs = pl.DataFrame(
-        runs + [("truth", index) for index in range(1500)], ["model", "realization"], orient="row"
+        runs + [("truth", index) for index in range(4000)], ["model", "realization"], orient="row"
     )
     places = pl.DataFrame(
         [(n, layer) for n in LENGTHS for layer in range(LAYERS)], ["n", "layer"], orient="row"
@@ -62,8 +62,7 @@ def test_the_intervals_hold_the_truth_in_95_of_100_studies(tmp_path, noise, real
     is_held = pl.col("truth").is_between("low", "high")
     each = studies.group_by("claim", "diagnostic").agg(held=is_held.mean(), studies=pl.len())
     assert (each.height, set(each["studies"])) == (18, {STUDIES})
-    # Three standard errors of a share of 200 below 0.95.
-    assert each["held"].min() > 0.9
+    # Three standard errors of a share of 1,000 below 0.95.
+    assert each["held"].min() > 0.93
     by_rule = dict(studies.group_by("rule").agg(is_held.mean()).rows())
-    assert min(by_rule.values()) > 0.93
     assert max(by_rule["gap"], by_rule["change"]) < 0.98
