@@ -20,7 +20,7 @@ import polars as pl
 
 from attnlake.compute.runners import WHOLE_JOB, Progress, Shard, TaskRunner, local, remote
 from attnlake.ingest.edits.options import EditOptions
-from attnlake.ingest.numbers import MOST_REALIZATIONS, Numbers, parse_lengths, parse_numbers
+from attnlake.ingest.numbers import MOST_REALIZATIONS, Numbers, parse_lengths, parse_numbers, parse_widths
 from attnlake.ingest.options import ModelOptions, Options, listed
 from attnlake.queries import connect, formats, results
 from attnlake.queries import schema as views
@@ -81,6 +81,7 @@ def run(
     *,
     graph: Names = None,
     svd: bool = False,
+    lookback: Numbers | None = None,
     scheduler: str | Executor | None = None,
     workers: int | None = None,
     dry_run: bool = False,
@@ -90,7 +91,7 @@ def run(
 ) -> Run:
     """Ingest, compute, edit and report a study: `quick`, `paper`, `causal` or a TOML file.
 
-    Ingest's options override it, and `graph` and `svd` add to it.
+    Ingest's options override it, and `graph`, `svd` and `lookback` add to it.
     With `dry_run` nothing is written, and of the result only `ingested` says anything.
     """
     from attnlake.compute.job import Computed
@@ -98,6 +99,7 @@ def run(
 
     lake, read = _open(lake, must_exist=False), read_study(study, options)
     graphs = [variant.name for variant in variants_named([*read.graphs, *listed(graph or ())])]
+    widths = [*read.widths, *parse_widths(lookback)]
     ingested = _ingest(lake, read, dry_run, scheduler, shard, progress)
     if dry_run:
         if read.edits:
@@ -106,7 +108,13 @@ def run(
             )
         return Run(ingested, Computed(captures=0, graphs=0), summary=pl.DataFrame(), report="")
     computed = compute(
-        lake, graph=graphs, svd=svd or read.svd, scheduler=scheduler, workers=workers, progress=progress
+        lake,
+        graph=graphs,
+        svd=svd or read.svd,
+        lookback=widths or None,
+        scheduler=scheduler,
+        workers=workers,
+        progress=progress,
     )
     intervened = _intervene(lake, read, False, scheduler, shard, progress) if read.edits else None
     summary = sql(lake, "from internal.run_summary")
@@ -175,6 +183,7 @@ def compute(
     lengths: Numbers | None = None,
     graph: Names = None,
     svd: bool = False,
+    lookback: Numbers | None = None,
     recompute: bool = False,
     device: str = "cpu",
     workers: int | None = None,
@@ -185,15 +194,18 @@ def compute(
     """Compute every pending table from the stored tensors. `lengths` first adds keys at other n.
 
     `graph` names variants of the graph to compute too, and `svd` adds every layer's singular values.
+    `lookback` adds, for each width, how far the nodes after each boundary attend to those before it.
     """
     from attnlake.compute import job
-    from attnlake.compute.analyses import analyses
+    from attnlake.compute.analyses import analyses, check_widths
     from attnlake.compute.lengths import add_lengths
 
-    chosen, share = analyses(listed(graph or ()), device, svd), Shard.parse(shard)
+    widths = parse_widths(lookback)
+    chosen, share = analyses(listed(graph or ()), device, svd, widths), Shard.parse(shard)
     with _writing(_open(lake), progress) as lake, _runner(scheduler, workers, progress, share) as runner:
         if lengths is not None:
             lake.despite_others(partial(add_lengths, lake, parse_lengths(lengths)))
+        check_widths(lake.catalog(), widths)
         computed = job.compute(lake, chosen, runner, Selection(), afresh=recompute)
         with _prepared(lake, "lead_warnings") as current:
             current.warn_of_leads()

@@ -151,6 +151,11 @@ _EXTRA_TABLES = _options(
         help="Also these variants of the graph or the signal: a,b.",
     ),
     click.option("--svd", is_flag=True, help="Also the singular values of every layer's hidden states."),
+    click.option(
+        "--lookback",
+        metavar="W",
+        help="Also how far the W nodes after each boundary attend to those before it.",
+    ),
 )
 _FORMAT = _choice(
     "--format",
@@ -269,6 +274,7 @@ def run(
     scheduler: str | None,
     graph: Sequence[str] | None,
     svd: bool,
+    lookback: str | None,
     workers: int | None,
     **options: Unpack[Options],
 ) -> None:
@@ -285,6 +291,7 @@ def run(
             study,
             graph=graph,
             svd=svd,
+            lookback=lookback,
             dry_run=dry_run,
             scheduler=scheduler,
             workers=workers,
@@ -371,6 +378,7 @@ def compute(
     lengths: str | None,
     graph: Sequence[str] | None,
     svd: bool,
+    lookback: str | None,
     recompute: bool,
     device: str,
     workers: int | None,
@@ -386,6 +394,7 @@ def compute(
             lengths=lengths,
             graph=graph,
             svd=svd,
+            lookback=lookback,
             recompute=recompute,
             device=device,
             workers=workers,

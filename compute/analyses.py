@@ -61,7 +61,9 @@ class Analysis:
         )
 
 
-def analyses(graphs: Sequence[str] = (), device: str = "cpu", svd: bool = False) -> list[Analysis]:
+def analyses(
+    graphs: Sequence[str] = (), device: str = "cpu", svd: bool = False, widths: Sequence[int] = ()
+) -> list[Analysis]:
     """Those that every key gets, and those asked for."""
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise AttnlakeError(f"Eigensolves cannot run on {device!r}. Choose from: cpu, cuda, cuda:INDEX.")
@@ -80,7 +82,19 @@ def analyses(graphs: Sequence[str] = (), device: str = "cpu", svd: bool = False)
     ]
     if svd:
         chosen.append(Analysis((tables.LAYER_SVD,), (HIDDEN,), measures.singular))
+    for width in widths:
+        measure = partial(measures.lookback, width)
+        chosen.append(Analysis((tables.LOOKBACK,), (ATTENTION,), measure, detail=str(width)))
     return chosen + [_of_variant(variant, device) for variant in variants_named(graphs)]
+
+
+def check_widths(catalog: Catalog, widths: Sequence[int]) -> None:
+    longest = max(catalog.keys.frame["n"], default=None)
+    if widths and longest and 2 * max(widths) > longest:
+        raise AttnlakeError(
+            f"--lookback {max(widths)} needs that many nodes on each side of a boundary, and the longest "
+            f"key has {longest}. Give {longest // 2} or less."
+        )
 
 
 def pending(

@@ -78,6 +78,10 @@ def hubs(layer: Layer) -> Iterator[Row]:
     yield {"hub_share": share, "hub_node": node}
 
 
+def lookback(width: int, layer: Layer) -> Iterator[Row]:
+    yield {"width": width, "shares": graph.lookback(layer.attention, width)}
+
+
 def _diagnostics(signal: GraphSignal, device: str) -> Row:
     weights = graph.symmetrize(signal.attention)
     laplacian = graph.normalized_laplacian if signal.is_normalized else graph.laplacian

@@ -46,3 +46,7 @@ def _span(item: str) -> range:
         case [start, stop, step] if start <= stop and step > 0:
             return range(start, stop + 1, step)
     raise ValueError(item)
+
+
+def parse_widths(value: Numbers | None) -> tuple[int, ...]:
+    return () if value is None else parse_numbers(value, "--lookback", least=1)

@@ -89,6 +89,16 @@ def _device(value: Any) -> str:
     return str(value)
 
 
+def _scale(value: Any) -> str:
+    text = ":".join(map(str, listed(value))).replace(" ", "")
+    if not re.fullmatch(r"window|shared|first:([2-9]|[1-9]\d+)", text):
+        number = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d\d?)?"
+        ends = re.fullmatch(f"({number}):({number})", text)
+        if not (ends and float(ends[1]) < float(ends[2])):
+            raise ValueError("Give window, shared, first:T with T from 2, or LOW:HIGH with LOW under HIGH")
+    return text
+
+
 def _path(value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
         raise ValueError("Give the path of a file or a folder")
@@ -184,14 +194,16 @@ class TableOptions(InputOptions, total=False):
     ]
     header: Annotated[bool | None, Option("Whether the first row holds names.", needs=_FILES)]
     skip_rows: Annotated[int, Option("Lines to pass over at the top.", default=0, least=0, needs=_FILES)]
-    sheet: Annotated[str | None, Option("The sheet of a workbook.", needs=_FILES)]
+    sheet: Annotated[
+        str | None, Option("The sheet of a workbook, or the array of an npz or mat file.", needs=_FILES)
+    ]
 
 
 class SeriesOptions(TableOptions, total=False):
     series: Annotated[
         Any,
         Option(
-            "Your own numbers: CSV, TSV, text, xlsx, Parquet, npy or JSON.",
+            "Your own numbers: CSV, TSV, text, xlsx, Parquet, JSON, npy, npz, mat or tsf.",
             metavar="FILE",
             is_path=True,
         ),
@@ -199,8 +211,38 @@ class SeriesOptions(TableOptions, total=False):
     channels: Annotated[
         bool, Option("Take the columns as the channels of one family.", default=False, needs=("series",))
     ]
+    rows: Annotated[bool, Option("Each row is a series.", default=False, needs=("series",))]
     group: Annotated[
-        str | None, Option("The id column of a table in long format.", metavar="COLUMN", needs=("series",))
+        str | None,
+        Option(
+            "The id column of a table in long format or, with --rows, the columns of ids and labels.",
+            metavar="COLUMN",
+            parse=str,
+            needs=("series",),
+        ),
+    ]
+    order: Annotated[
+        Literal["time", "file", "reverse"] | None,
+        Option("The order of the rows.", otherwise="by time, where that is clear", needs=("series",)),
+    ]
+    missing: Annotated[
+        str | float | Sequence[str | float] | None,
+        Option(
+            "A code that stands for a missing value, or none.",
+            metavar="VALUE",
+            parse=listed,
+            needs=("series",),
+            is_repeatable=True,
+        ),
+    ]
+    scale: Annotated[
+        str,
+        Option(
+            "The range that becomes states 50 to 950: window, shared, LOW:HIGH or first:T.",
+            default="window",
+            parse=_scale,
+            needs=("series",),
+        ),
     ]
     gaps: Annotated[
         Literal["refuse", "drop", "interpolate"],

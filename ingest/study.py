@@ -9,7 +9,8 @@ from typing import Any
 
 from attnlake.ingest.edits.options import HowItRuns
 from attnlake.ingest.edits.request import EditRequest, read_request
-from attnlake.ingest.inputs.files import read_text
+from attnlake.ingest.inputs.files import TOO_DEEP, read_text
+from attnlake.ingest.numbers import parse_widths
 from attnlake.ingest.options import DECLARED, listed
 from attnlake.ingest.step import Step, check_needs, read_step
 from attnlake.store.definitions.variants import variants_named
@@ -29,6 +30,8 @@ class Study:
     """One for each model of each `[[ingest]]` table."""
     graphs: tuple[str, ...]
     svd: bool
+    widths: tuple[int, ...]
+    """Of the lookback."""
     edits: list[EditRequest]
 
 
@@ -39,6 +42,7 @@ def read_study(
     top, where = _load(study) if study else {}, f"In {study}: " if study else ""
     ingests, edits = _tables(top, "ingest", where) or [{}], _tables(top, "intervene", where)
     graphs, svd = listed(top.pop("graph", ())), top.pop("svd", False)
+    widths = parse_widths(top.pop("lookback", None))
     if not isinstance(svd, bool):
         raise AttnlakeError(f"{where}svd cannot be {svd!r}. Write true or false.")
     for name in (name for table in edits for name in table if name in HowItRuns.__annotations__):
@@ -50,6 +54,7 @@ def read_study(
         _steps(study, top, ingests, overrides, where),
         tuple(variant.name for variant in variants_named(graphs)),
         svd,
+        widths,
         [read_request(table | given, where) for table in edits],
     )
 
@@ -122,6 +127,8 @@ def _load(study: str | Path) -> dict[str, Any]:
         top = tomllib.loads(read_text(path))
     except tomllib.TOMLDecodeError as error:
         raise AttnlakeError(f"{path} is not valid TOML: {error}. Mend that line.") from error
+    except RecursionError as error:
+        raise AttnlakeError(f"{path} cannot be read. {TOO_DEEP}") from error
     tables = top.get("ingest")
     for table in [top, *(tables if isinstance(tables, list) else [])]:
         if isinstance(table, dict):

@@ -37,6 +37,8 @@ _LATEX = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
     | {"`": r"\textasciigrave{}", "'": r"\textquotesingle{}", '"': r"\texttt{\char34}"}
 )
+_LOST_SPACE = re.compile(r"^ | $|(?<= ) ")
+"""Both would drop these, and so show the tokens ` the` and `the` alike."""
 _LIGATURE = re.compile(r"([-,])(?=\1)")
 
 
@@ -162,16 +164,16 @@ def _is_number(value: Any) -> bool:
 
 
 def _as_markdown(value: Any) -> str:
-    return "" if value is None else _MARKUP.sub(r"\\\g<0>", _show(value))
+    return "" if value is None else _LOST_SPACE.sub("&nbsp;", _MARKUP.sub(r"\\\g<0>", _show(value)))
 
 
 def _as_latex(value: Any) -> str:
     text = "" if value is None else _show(value)
     if isinstance(value, float) and (power := re.fullmatch(r"(.+)e(.+)", text)):
         return rf"${power[1]} \times 10^{{{int(power[2])}}}$"
-    if _is_number(value) and text.startswith("-"):
-        return f"${text}$"
-    return _LIGATURE.sub(r"\1\\/", text.translate(_LATEX))
+    if _is_number(value) and text.startswith(("-", "inf")):
+        return f"${text}$".replace("inf", r"\infty")
+    return _LOST_SPACE.sub("~", _LIGATURE.sub(r"\1\\/", text.translate(_LATEX)))
 
 
 def _show(value: Any) -> str:

@@ -63,7 +63,8 @@ class Measurements:
             """
             select
                 model, to_json(any_value(lead))::varchar as leads, any_value(models.pool) as pooling,
-                any_value(models.dtype) as dtypes, max(len(captures.layers)) as "numbers of layers"
+                any_value(models.dtype) as dtypes,
+                coalesce(any_value(models.layers)::varchar, 'all ' || max(len(captures.layers))) as layers
             from models join captures using (model)
             group by model order by model"""
         )

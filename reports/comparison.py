@@ -56,6 +56,8 @@ class Outputs:
         rows = rows.head(self.top or (_STRONGEST if is_on_screen else rows.height))
         if form in formats.FOR_PEOPLE:
             rows = _for_people(rows)
+        if form == "latex":  # With these it would be wider than a page.
+            rows = rows.drop("adjusted_low", "adjusted_high", "keys")
         formats.save(rows.to_arrow().to_reader(), destination, form, self.raw)
 
 

@@ -76,10 +76,10 @@ class Curves:
             return alt.Y(f"{field}:Q", title=None, scale=scale, axis=alt.Axis(format=".5~g", minExtent=32))
 
         across = alt.Scale(nice=False, padding=6, **({"type": "log"} if self.log_x else {"zero": False}))
+        is_whole = frame[self.x].dtype.is_integer()
+        axis = alt.Axis(format="d", tickMinStep=1) if is_whole else alt.Axis(format=".5~g")
         base = alt.Chart().encode(
-            x=alt.X(
-                f"{self.x}:Q", title=self.x_title, scale=across, axis=alt.Axis(format="d", tickMinStep=1)
-            ),
+            x=alt.X(f"{self.x}:Q", title=self.x_title, scale=across, axis=axis),
             color=alt.Color(f"{self.by}:N", scale=colours, legend=legend),
         )
         # Vega-Lite would give shapes a second legend, unless their scale has a fixed domain.

@@ -26,6 +26,7 @@ class Section(StrEnum):
     HEADS = "Heads"
     EDITS = "Edits"
     EXTRAPOLATION = "Extrapolation"
+    SERIES = "Your series"
     INPUTS = "Inputs"
     TOKEN_GRAPHS = "Token graphs"
     MODEL_COMPARISON = "Model comparison"

@@ -73,13 +73,17 @@ def _labelled(keys: pl.DataFrame, question: Question) -> pl.DataFrame:
     if question.by in _OF_THE_MAIN_SUITE and not question.names_families and not keys["is_control"].all():
         keys = _keeping(keys, ~pl.col("is_control"), "are shuffled or three-channel (--family takes them in)")
     values = keys["value"].unique(maintain_order=True).to_list()
-    wanted = split(question.between, values)
-    for value in wanted:
-        if value not in values:
+    tests = []
+    for value in split(question.between, values):
+        is_alike = (pl.col("value") == value.lower()) | (
+            pl.col("number") == pl.lit(value).cast(float, strict=False)
+        )
+        tests.append(pl.col("value") == value if value in values else is_alike)
+        if keys.filter(tests[-1]).is_empty():
             raise AttnlakeError(
                 f"No key has {value!r} as its {question.by}. Choose from: {abridge(values, 20)}."
             )
-    return keys.filter(pl.col("value").is_in(wanted)) if wanted else keys
+    return keys.filter(pl.any_horizontal(tests)) if tests else keys
 
 
 def _of_models(keys: pl.DataFrame, tables: Tables, question: Question) -> pl.DataFrame:

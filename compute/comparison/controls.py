@@ -8,7 +8,7 @@ from scipy import linalg
 from sklearn.pipeline import FeatureUnion, make_union
 from sklearn.preprocessing import PolynomialFeatures, SplineTransformer
 
-from attnlake.compute.comparison.labels import Array, centred_ranks
+from attnlake.compute.comparison.labels import Array, Labels, centred_ranks, means
 
 
 @dataclass(frozen=True)
@@ -21,15 +21,20 @@ class Controls:
     def of(self, chosen: NDArray[np.bool_]) -> "Controls":
         return Controls(self.numbers[chosen], self.indicators[chosen])
 
-    def basis(self) -> Array:
+    def basis(self, labels: Labels) -> Array:
         """Orthonormal columns that span all that the controls can explain.
 
         They are curves of the controls' ranks, so any measurement that only rises or only falls with a
-        control is explained whole.
+        control is explained whole. Within a unit that has several labels they have slopes of their own: one
+        that was fitted across pairs would make a difference between the two of a pair that have none.
         """
         keys, count = self.numbers.shape
         curved = [curves(keys).fit_transform(centred_ranks(self.numbers))] if count else []
-        return np.asarray(linalg.orth(np.hstack([np.ones((keys, 1)), *curved, self.indicators]), rcond=1e-9))
+        columns = np.hstack([np.ones((keys, 1)), *curved, self.indicators])
+        units, values = labels.units, labels.values[:, None]
+        is_mixed = means(units, np.abs(values - means(units, values)[units]))[units] > 1e-9
+        within = is_mixed * (columns - means(units, columns)[units])
+        return np.asarray(linalg.orth(np.hstack([columns, within]), rcond=1e-9))
 
 
 def curves(keys: int) -> FeatureUnion:

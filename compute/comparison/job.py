@@ -46,13 +46,14 @@ def compare(tables: Tables, question: Question, runner: Runner) -> Comparison:
         keys=cohort.keys.select("model", "family", "realization", "n"),
         units=int(labels.units.max()) + 1,
         controls=tuple(control.name for control in chosen),
-        explained=float(1 - residuals(label_ranks, controls.basis()).var() / label_ranks.var()),
+        explained=float(1 - residuals(label_ranks, controls.basis(labels)).var() / label_ranks.var()),
         lengths={
             name: labels.statistic(centred_ranks(of_keys[name][:, None])).item()
             for name in LENGTHS
             if _varies(of_keys.get(name))
         },
         probe=probe(values, labels, controls, question.seed, runner),
+        fewest_units=labels.fewest_units,
         group=question.group,
     )
 

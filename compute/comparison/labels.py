@@ -64,6 +64,11 @@ def summing(sets: Indices, count: int | None = None) -> sparse.csr_array:
     return sparse.csr_array((np.ones(members, np.float32), (sets, np.arange(members))), shape)
 
 
+def means(sets: Indices, rows: Array) -> Array:
+    """Of the rows in each set."""
+    return np.asarray(summing(sets) @ rows / np.bincount(sets)[:, None])
+
+
 def ratio(above: Array, below: Array) -> Array:
     """0 where only rounding keeps `below` from 0."""
     return np.asarray(above / np.where(below > 1e-9, below, np.inf))

@@ -1,19 +1,22 @@
 """Permutation tests that respect the units, corrected by the largest statistic (Westfall and Young).
 
 A *cell* is the keys of one unit that have one label. A unit with several cells, such as a pair, has its
-labels shuffled among them. The units with one cell have theirs shuffled among each other.
+labels shuffled among them. The units with one cell have theirs shuffled among those of a like size.
 """
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg
 
+from attnlake.compute.comparison.controls import residuals
 from attnlake.compute.comparison.labels import (
     Array,
     Indices,
     Labels,
     centred_ranks,
+    means,
     ratio,
     renumbered,
-    summing,
 )
 
 PERMUTATIONS = 2000
@@ -25,28 +28,66 @@ def draw_lots(keys: int, rng: np.random.Generator) -> Array:
 
 
 class Permutations:
-    def __init__(self, labels: Labels, lots: Array) -> None:
-        self._cells = renumbered(np.column_stack([labels.units, labels.values]))
-        first_keys = np.unique(self._cells, return_index=True)[1]
+    """The score is a partial correlation: the controls are taken out of each arrangement of labels too."""
+
+    def __init__(self, labels: Labels, lots: Array, basis: Array) -> None:
+        cells = _cells(labels)
+        first_keys = np.unique(cells, return_index=True)[1]
         units = labels.units[first_keys]
-        self._blocks = blocks = renumbered(np.where(np.bincount(units)[units] > 1, units, -1))
-        ranks = self._centred(centred_ranks(labels.values)[first_keys, None]).ravel()
-        shuffled = np.empty((len(lots), len(ranks)))
+        is_mixed = np.bincount(units)[units] > 1
+        self._counted = _counted(cells, is_mixed, labels, lots[0])
+        self._cells = cells[self._counted]
+        sizes = np.log2(np.bincount(self._cells)).astype(np.int64)
+        self._blocks = blocks = renumbered(np.where(is_mixed, units, -1 - sizes))
+        vectors, lengths, _ = linalg.svd(self._of_cells(basis), full_matrices=False)
+        self._basis = vectors[:, lengths > 1e-9]
+        real = self._of_cells(centred_ranks(labels.values)[:, None]).ravel()
+        shuffled = np.empty((len(lots), len(real)))
         by_lot = np.argsort(blocks + lots[:, first_keys], axis=1)
-        np.put_along_axis(shuffled, by_lot, ranks[np.lexsort((ranks, blocks))], axis=1)
-        self._arrangements = np.vstack([ranks, shuffled])
-        self._variances = (np.bincount(blocks, ranks**2) / np.maximum(np.bincount(blocks) - 1, 1))[blocks]
+        np.put_along_axis(shuffled, by_lot, real[np.lexsort((real, blocks))], axis=1)
+        left = residuals(np.vstack([real, shuffled]).T, self._basis).T
+        self._arrangements = ratio(left * np.linalg.norm(real), np.linalg.norm(left, axis=1, keepdims=True))
+        self._variances = (np.bincount(blocks, real**2) / np.maximum(np.bincount(blocks) - 1, 1))[blocks]
 
     def scores(self, ranks: Array) -> Array:
         """(permutation, measurement), the real labels first, in standard deviations over all permutations.
 
         On that scale measurements are alike, whatever their ties, their gaps and how alike a pair is.
         """
-        cells = self._centred(_means(self._cells, ranks))
-        return ratio(self._arrangements @ cells, np.sqrt(self._variances @ cells**2))
+        cells = residuals(self._of_cells(ranks), self._basis)
+        variances = self._variances @ cells**2
+        if self._basis.size:  # The noise may be largest just where the controls leave most of the labels.
+            variances = np.maximum(variances, self._arrangements**2 @ cells**2)
+        return ratio(self._arrangements @ cells, np.sqrt(variances))
 
-    def _centred(self, cells: Array) -> Array:
-        return cells - _means(self._blocks, cells)[self._blocks]
+    def share_left(self, ranks: Array) -> Array:
+        """Of each measurement's variance within blocks, once the controls are taken out."""
+        cells = self._of_cells(ranks)
+        return ratio(np.square(residuals(cells, self._basis)).sum(axis=0), np.square(cells).sum(axis=0))
+
+    def _of_cells(self, rows: Array) -> Array:
+        """Each cell's mean, less that of its block."""
+        cells = means(self._cells, rows[self._counted])
+        return cells - means(self._blocks, cells)[self._blocks]
+
+
+def _cells(labels: Labels) -> Indices:
+    """A number that varies mostly between the units is tested between them."""
+    ranks = centred_ranks(labels.values)
+    between = means(labels.units, ranks[:, None])[labels.units].var()
+    if not labels.is_two_groups and between > ranks.var() / 2:
+        return labels.units
+    return renumbered(np.column_stack([labels.units, labels.values]))
+
+
+def _counted(cells: Indices, is_mixed: NDArray[np.bool_], labels: Labels, lots: Array) -> NDArray[np.bool_]:
+    """The keys that count. A small cell's mean is noisier, so large ones are cut down to be like the rest."""
+    sizes = np.bincount(cells)
+    sides = np.bincount(cells, labels.values) > 0 if labels.is_two_groups else np.zeros(len(sizes), bool)
+    usual = [np.median(sizes[~is_mixed & (sides == side)]) for side in np.unique(sides[~is_mixed])]
+    places = np.empty(len(cells), np.int64)
+    places[np.lexsort((lots, cells))] = np.arange(len(cells)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+    return np.asarray(is_mixed[cells] | (places < min(usual, default=0)))
 
 
 def corrected_p(scores: Array, largest: Array) -> Array:
@@ -57,7 +98,3 @@ def corrected_p(scores: Array, largest: Array) -> Array:
     """
     below = np.searchsorted(np.sort(largest), scores - 1e-9)
     return (len(largest) - below) / len(largest)
-
-
-def _means(sets: Indices, rows: Array) -> Array:
-    return np.asarray(summing(sets) @ rows / np.bincount(sets)[:, None])

@@ -11,7 +11,7 @@ from attnlake.compute.comparison.probe import Probe
 LEVEL = 0.05
 LENGTHS = {"n": "the whole input", "response_n": "the response"}
 
-_FEW_UNITS = 20
+_FEW_UNITS = 15
 
 
 @dataclass(frozen=True)
@@ -24,6 +24,8 @@ class Comparison:
     keys: pl.DataFrame
     """Those that were compared."""
     units: int
+    fewest_units: int
+    """In the smaller group."""
     group: str | None
     controls: tuple[str, ...]
     explained: float
@@ -65,7 +67,7 @@ class Comparison:
         each = []
         for name, statistic in sorted(self.lengths.items(), key=lambda item: -abs(item[1] - self.no_effect)):
             if self.groups:
-                longer = list(self.groups)[statistic > 0.5]
+                longer = "neither" if round(statistic, 2) == 0.5 else list(self.groups)[statistic > 0.5]
                 each.append(
                     f"{max(statistic, 1 - statistic):.2f} for {LENGTHS[name]} ({name}, longer in {longer})"
                 )
@@ -76,7 +78,8 @@ class Comparison:
 
     def _survivors(self) -> str:
         found = self.rows.filter(pl.col("p") < LEVEL).height
-        text = f"Of {self.rows.height:,} measurements, {_count(found)} p < {LEVEL}, corrected for the search."
+        total = f"{self.rows.height:,} measurement{'s' * (self.rows.height > 1)}"
+        text = f"Of {total}, {_count(found)} p < {LEVEL}, corrected for the search."
         if not self.controls:
             return f"{text} Nothing was controlled for."
         strength = (pl.col("adjusted") - self.no_effect).abs()
@@ -99,10 +102,14 @@ class Comparison:
     def _probe(self) -> list[str]:
         if self.probe is None:
             return []
-        text = f"On held-out units, a probe on all of them reaches an AUROC of {self.probe.features:.2f}"
         if self.probe.controls is None:
-            return [f"{text}."]
-        return [f"{text}, and one on the controls alone {self.probe.controls:.2f}."]
+            return [
+                f"On held-out units, a probe on all of them reaches an AUROC of {self.probe.features:.2f}."
+            ]
+        return [
+            "On held-out units, a probe on the controls alone reaches an AUROC of "
+            f"{self.probe.controls:.2f}, and with all the measurements {self.probe.features:.2f}."
+        ]
 
     def _cautions(self) -> list[str]:
         cautions = []
@@ -111,10 +118,11 @@ class Comparison:
                 f"The controls account for {self.explained:.0%} of the variation in {self.by}, so regressing "
                 "them out weakens a real effect too."
             )
-        if self.units < _FEW_UNITS:
+        if self.fewest_units < _FEW_UNITS:
             cautions.append(
-                f"With only {self.units} units, the intervals are too narrow, and a real effect can easily "
-                f"miss p < {LEVEL}."
+                f"With only {self.fewest_units} units{' in the smaller group' if self.groups else ''}, the "
+                f"intervals are too narrow, and a real effect can easily miss p < {LEVEL}."
+                + (" Fewer than 6 pairs, or 4 units a side, can never reach it." * (self.fewest_units < 6))
             )
         is_perfect = (pl.col("statistic") - self.no_effect).abs() == 1 - self.no_effect
         if self.rows.filter(is_perfect).height:

@@ -15,6 +15,8 @@ from attnlake.compute.comparison.permutations import Permutations, corrected_p, 
 from attnlake.store.runner import Runner
 
 _COLUMNS_IN_TASK = 32
+_LEAST_LEFT = 0.01
+"""Of a measurement's variance. Less may be only the curves' misfit, as for `logprob`, n times its mean."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class _Setting:
     basis: Array
     bootstrap: Bootstrap
     permutations: Permutations
+    adjusted_permutations: Permutations
 
 
 @dataclass(frozen=True)
@@ -63,9 +66,9 @@ def search(values: Array, labels: Labels, controls: Controls, seed: int, runner:
         for known, pieces in batches:
             some = labels.of(known)
             bootstrap = Bootstrap(some, draw_weights(some, np.random.default_rng([seed, 1])))
-            setting = _Setting(
-                some, controls.of(known).basis(), bootstrap, Permutations(some, lots[:, known])
-            )
+            basis = controls.of(known).basis(some)
+            tests = (Permutations(some, lots[:, known], each) for each in (np.ones((known.sum(), 1)), basis))
+            setting = _Setting(some, basis, bootstrap, *tests)
             yield from (_Task(setting, columns, values[:, columns][known]) for columns in pieces)
 
     total = sum(len(pieces) for _, pieces in batches)
@@ -85,15 +88,18 @@ def _by_keys(values: Array) -> list[tuple[NDArray[np.bool_], list[int]]]:
 
 
 def _run(task: _Task) -> tuple[_Tested, _Tested]:
-    ranks, basis = centred_ranks(task.values), task.setting.basis
-    adjusted = centred_ranks(residuals(ranks, basis))
-    # Ranking lets a trace of the controls back in, where the spread changes with them. The test takes it out.
-    return _test(task, ranks, ranks), _test(task, adjusted, residuals(adjusted, basis))
+    ranks, setting = centred_ranks(task.values), task.setting
+    unexplained = ranks * (setting.adjusted_permutations.share_left(ranks) > _LEAST_LEFT)
+    adjusted = centred_ranks(residuals(unexplained, setting.basis))
+    return (
+        _test(task, ranks, setting.permutations.scores(ranks)),
+        _test(task, adjusted, setting.adjusted_permutations.scores(unexplained)),
+    )
 
 
-def _test(task: _Task, ranks: Array, permuted: Array) -> _Tested:
+def _test(task: _Task, ranks: Array, scores: Array) -> _Tested:
     setting = task.setting
-    statistic, scores = setting.labels.statistic(ranks), setting.permutations.scores(permuted)
+    statistic = setting.labels.statistic(ranks)
     low, high = zip(*map(setting.bootstrap.interval, ranks.T), strict=True)
     # An effect within units is no evidence for the opposite one over all keys.
     score = np.maximum(scores[0] * np.sign(statistic - setting.labels.no_effect), 0)

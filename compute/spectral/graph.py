@@ -106,3 +106,16 @@ def left_open_by_ties(eigenvalues: Array, energies: Array) -> tuple[float, float
     return 0.0 if is_apart[middle] else float(shares[tie_of[middle]]), float(
         shares @ np.log(np.bincount(tie_of))
     )
+
+
+def lookback(attention: Array, width: int) -> Array:
+    """The mean weight that the `width` rows after a boundary give to all the nodes before it.
+
+    There is one for each boundary that has `width` nodes on both sides.
+
+    >>> lookback(np.array([[1, 0, 0], [0.5, 0.5, 0], [0.25, 0, 0.75]]), 1)
+    array([0.5 , 0.25])
+    """
+    boundaries = np.arange(width, len(attention) - width + 1)
+    before = np.cumsum(attention, axis=1, dtype=np.float64)
+    return np.array([before[node : node + width, node - 1].mean() for node in boundaries])

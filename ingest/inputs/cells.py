@@ -1,4 +1,4 @@
-"""Reading a column of cells as numbers, whichever way they are spelled."""
+"""Reading one cell as a number, whichever way it is spelled."""
 
 import math
 import re
@@ -6,24 +6,8 @@ from collections.abc import Sequence
 
 Cell = str | float | None
 
-_GAPS = {
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "nan",
-    "null",
-    "none",
-    "nil",
-    "missing",
-    "#n/a",
-    "<na>",
-    "-",
-    "--",
-    "—",
-    "?",
-    ".",
-}
+_GAP = re.compile(r"|na|n/a|n\.a\.|nan|null|none|nil|missing|#n/a|<na>|--?|—|\?|\.|\*+", re.IGNORECASE)
+_ID = re.compile(r"(#|[^\W\d]+[-_]?)\d+\w*")
 _INFINITY = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)
 _UNIT = re.compile(r"^([-+(]?)\s*([$€£¥₹])\s*|\s*([$€£¥₹%])(?=\)?$)")
 _PLAIN = re.compile(r"[-+]?\d+(\.\d+)?", re.ASCII)
@@ -39,7 +23,7 @@ _SPELLINGS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
 def is_gap(cell: Cell) -> bool:
-    return cell is None or (cell.strip().lower() in _GAPS if isinstance(cell, str) else math.isnan(cell))
+    return cell is None or (bool(_GAP.fullmatch(cell.strip())) if isinstance(cell, str) else math.isnan(cell))
 
 
 def number(cell: Cell, decimal: str) -> float | None:
@@ -66,9 +50,14 @@ def is_number(cell: Cell) -> bool:
     return not is_gap(cell) and (number(cell, ".") is not None or number(cell, ",") is not None)
 
 
+def is_id(cell: Cell) -> bool:
+    """As `A7` or `#1001`."""
+    return isinstance(cell, str) and bool(_ID.fullmatch(cell))
+
+
 def is_numeric(cells: Sequence[Cell]) -> bool:
     """Whether a column is meant to hold numbers: at least half of what it holds are."""
-    filled = [cell for cell in cells[:: max(1, len(cells) // 2000)] if not is_gap(cell)]
+    filled = [cell for cell in cells if not is_gap(cell)]
     return bool(filled) and 2 * sum(map(is_number, filled)) >= len(filled)
 
 
@@ -77,9 +66,3 @@ def decimal_marks(cells: Sequence[Cell]) -> list[str]:
     marked = {cell for cell in cells if isinstance(cell, str) and ("," in cell or "." in cell)}
     counts = {mark: sum(number(cell, mark) is not None for cell in marked) for mark in _SPELLINGS}
     return [mark for mark, count in counts.items() if count == max(counts.values())]
-
-
-def units(cells: Sequence[Cell]) -> set[str]:
-    """The currency and per cent signs in a column."""
-    found = (_UNIT.search(cell.strip()) for cell in cells if isinstance(cell, str))
-    return {match[2] or match[3] for match in found if match}

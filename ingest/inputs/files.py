@@ -1,9 +1,10 @@
 """Opening users' files, however they were saved."""
 
-import codecs
+import gzip
 import io
 import json
 import logging
+import math
 import re
 import zipfile
 import zlib
@@ -11,65 +12,105 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+from charset_normalizer import from_bytes
 
 from attnlake.store.errors import AttnlakeError, format_bytes
 
 LARGEST_FILE = 256 * 10**6
-
-log = logging.getLogger("attnlake")
-
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 JSON = {".json", ".jsonl", ".ndjson"}
 PARQUET = {".parquet", ".pq"}
 WORKBOOKS = {".xlsx", ".xlsm"}
 SEPARATOR_LINE = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
 """A first line by which Excel is told a file's delimiter."""
+TOO_DEEP = "Its lists or tables are nested too deeply. Save it in a flatter form."
+
+_UNREAD = {
+    ".xls": "xlsx",
+    ".ods": "xlsx",
+    ".zip": "its contents",
+    ".bz2": "its contents",
+    ".xz": "its contents",
+}
+_NARROW = ["utf_8", "utf_16", "cp1252"]
+_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
+"""The encodings in which text has zero bytes."""
+
+log = logging.getLogger("attnlake")
+
+
+def unpacked(path: Path) -> Path:
+    """Its name without `.gz`, whose stem names its family and whose suffix says what it holds."""
+    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+
+
+def suffix_of(path: Path) -> str:
+    return unpacked(path).suffix.lower()
+
+
+def refuse_unread(suffix: str) -> None:
+    if suffix in _UNREAD:
+        raise AttnlakeError(f"{suffix} files are not read. Save it as {_UNREAD[suffix]} or as CSV.")
+
+
+def check_size(path: Path, size: int, how: str = "unpacks to at least") -> None:
+    if size > LARGEST_FILE:
+        raise AttnlakeError(
+            f"{path} {how} {format_bytes(size)}, and the limit is {format_bytes(LARGEST_FILE)}. "
+            "Save the part you need as a file of its own."
+        )
 
 
 def read_bytes(path: Path) -> bytes:
     if not path.exists() or path.is_dir():
         raise AttnlakeError(f"There is no file {path}. Check the path.")
-    if (size := path.stat().st_size) > LARGEST_FILE:
-        raise AttnlakeError(
-            f"{path} is {format_bytes(size)}, and the limit is {format_bytes(LARGEST_FILE)}. "
-            "Save the part you need as a file of its own."
-        )
-    return path.read_bytes()
+    check_size(path, path.stat().st_size, "is")
+    if unpacked(path) == path:
+        return path.read_bytes()
+    try:
+        with gzip.open(path) as file:
+            data = file.read(LARGEST_FILE + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise AttnlakeError(f"{path} is not a whole gzip file. Download or pack it again.") from error
+    check_size(path, len(data))
+    return data
+
+
+def read_archive(path: Path) -> io.BytesIO:
+    """A file that is a zip archive inside, as xlsx and npz are."""
+    data = io.BytesIO(read_bytes(path))
+    with zipfile.ZipFile(data) as archive:
+        check_size(path, sum(member.file_size for member in archive.infolist()))
+    data.seek(0)
+    return data
 
 
 def read_text(path: Path) -> str:
     """The file's characters, with every line ending as a newline."""
+    return _decoded(path).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _decoded(path: Path) -> str:
     data = read_bytes(path)
-    encoding = next((name for mark, name in _MARKS.items() if data.startswith(mark)), "utf-8-sig")
-    even, odd = data[:2000:2].count(0), data[1:2000:2].count(0)
-    if encoding == "utf-8-sig" and max(even, odd) > len(data[:2000]) / 4 > 10 * min(even, odd):
-        encoding = "utf-16-le" if odd > even else "utf-16-be"
-    try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        # Valid multibyte sequences beside the bad byte mean broken UTF-8, not another encoding.
-        lenient = data.decode("utf-8", errors="ignore")
-        text = data.decode("cp1252", errors="replace")
-        if encoding != "utf-8-sig" or not lenient.isascii() or "\ufffd" in text or "\0" in text:
-            raise AttnlakeError(
-                f"{path} is not text in UTF-8, UTF-16 or Windows-1252 (byte {error.start:,}). Save it as "
-                "UTF-8."
-            ) from error
+    # Numbers and symbols look like noise to the library, which would then pass over valid UTF-8.
+    matches = from_bytes(data, cp_isolation=_WIDE if b"\0" in data else _NARROW, threshold=math.inf)
+    match = min(matches, key=lambda each: each.encoding != "utf_8", default=None)
+    if match is None or "\0" in str(match):
+        raise AttnlakeError(f"{path} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8.")
+    if match.encoding == "cp1252":
         log.warning("%s is not UTF-8, so it was read as Windows-1252.", path)
-    if "\0" in text:
-        raise AttnlakeError(f"{path} is not a text file. Save it as UTF-8 text.")
-    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
+    return str(match)
 
 
 def read_json(path: Path) -> Any:
     """A JSON document, or the list of the documents on a file's lines."""
-    text = read_text(path)
+    try:
+        return _documents(read_text(path), path)
+    except RecursionError as error:
+        raise AttnlakeError(f"{path} cannot be read. {TOO_DEEP}") from error
+
+
+def _documents(text: str, path: Path) -> Any:
     try:
         return json.loads(text, strict=False)
     except json.JSONDecodeError as whole:
@@ -87,9 +128,17 @@ def read_json(path: Path) -> Any:
 
 
 def read_parquet(path: Path) -> pl.DataFrame:
+    from pyarrow import ArrowException, parquet
+
+    data = read_bytes(path)
     try:
-        return pl.read_parquet(read_bytes(path))
-    except pl.exceptions.PolarsError as error:
+        about = parquet.read_metadata(io.BytesIO(data))
+        groups = [about.row_group(index) for index in range(about.num_row_groups)]
+        # Repeated values take next to no room, even before they are compressed.
+        cells = sum(group.column(index).num_values for group in groups for index in range(group.num_columns))
+        check_size(path, max(sum(group.total_byte_size for group in groups), 4 * cells))
+        return pl.read_parquet(data)
+    except (pl.exceptions.PolarsError, ArrowException, OSError) as error:
         raise AttnlakeError(f"{path} is not a whole Parquet file. Save or copy it again.") from error
 
 
@@ -99,7 +148,7 @@ def read_sheets(path: Path, name: str | None) -> tuple[list[str], dict[str, list
 
     sheets = {}
     try:
-        book = openpyxl.load_workbook(io.BytesIO(read_bytes(path)), read_only=True, data_only=True)
+        book = openpyxl.load_workbook(read_archive(path), read_only=True, data_only=True)
         for sheet in book.worksheets:
             sheet.reset_dimensions()  # The size that a file declares can be wrong.
             if name is None or plain(name) == plain(sheet.title):
@@ -110,9 +159,9 @@ def read_sheets(path: Path, name: str | None) -> tuple[list[str], dict[str, list
 
 
 def plain(name: str) -> str:
-    """A column's name without its letter case and spacing.
+    """A column's name without its letter case and spacing, or the mark that makes a comment of a header.
 
     >>> plain(" Daily_Min  Temp")
     'dailymintemp'
     """
-    return "".join(name.casefold().replace("_", " ").replace("-", " ").split())
+    return "".join(name.casefold().lstrip("#%").replace("_", " ").replace("-", " ").split())

@@ -4,6 +4,7 @@ import logging
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 from attnlake.ingest.inputs import families
@@ -27,7 +28,7 @@ log = logging.getLogger("attnlake")
 
 def gather(lake: Lake, catalog: Catalog, step: Step) -> list[Sample]:
     options = step.options
-    own = read_series(options) if options["series"] is not None else []
+    own = read_series(options, partial(_first_digest, catalog)) if options["series"] is not None else []
     if options["text"] is not None:
         own += read_texts(Path(options["text"]), options)
     if options["prompts"] is not None:
@@ -50,6 +51,11 @@ def gather(lake: Lake, catalog: Catalog, step: Step) -> list[Sample]:
     if not samples + own:
         raise AttnlakeError("There is nothing to ingest. Give --family, --series, --text or --prompts.")
     return samples + own
+
+
+def _first_digest(catalog: Catalog, family: str) -> str | None:
+    source = catalog.sources.get(SourceId(family, 0))
+    return source.digest if source else None
 
 
 def _note_absent_records(catalog: Catalog, samples: list[Sample], count: int | None) -> None:

@@ -14,7 +14,7 @@ from typing import Any
 from attnlake.ingest.inputs import columns
 from attnlake.ingest.inputs.exchange import Exchange, Message
 from attnlake.ingest.inputs.fields import Field, as_text, fields_of
-from attnlake.ingest.inputs.files import plain
+from attnlake.ingest.inputs.files import plain, unpacked
 from attnlake.ingest.inputs.records import Records, read_records
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.inputs.unfit import UnfitError, leave_out
@@ -32,7 +32,7 @@ log = logging.getLogger("attnlake")
 def read_prompts(options: PromptOptions) -> list[Sample]:
     source, given = options["prompts"], [str(name) for name in listed(options["column"] or ())]
     path = Path(source) if isinstance(source, str | Path) else None
-    name = options["name"] or (path.stem if path else "prompts")
+    name = options["name"] or (unpacked(path).stem if path else "prompts")
     try:
         records = read_records(source, given or _USUAL_COLUMNS, options)
         texts = columns.find_all(records.names, given, records.has_header) or [_usual_column(records)]
@@ -176,7 +176,7 @@ def _spells_messages(name: str, text: str) -> bool:
 def _parsed(messages: str) -> Any:
     """As a CSV file holds them: in JSON or, from pandas, in Python's spelling."""
     for parse in (json.loads, ast.literal_eval):
-        with suppress(ValueError, SyntaxError):
+        with suppress(ValueError, SyntaxError, RecursionError):
             return parse(messages)
     raise UnfitError("starts as a list of messages, and is not valid JSON")
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from attnlake.ingest.inputs import delimited, files
 from attnlake.ingest.inputs.delimited import TITLE_ROWS, Row
-from attnlake.ingest.inputs.formats import columns_of, common_length, refuse_unread
+from attnlake.ingest.inputs.objects import columns_of, common_length
 from attnlake.ingest.options import TableOptions
 from attnlake.store.errors import AttnlakeError, abridge, suggest
 
@@ -34,8 +34,8 @@ def read_records(source: Any, wanted: Collection[str], options: TableOptions) ->
     names = {name for name in names if not name.isdecimal()}  # Any cell may hold a column's number.
     if not isinstance(source, str | Path):
         return _from_object(source, names)
-    path, suffix = Path(source), Path(source).suffix.lower()
-    refuse_unread(suffix)
+    path, suffix = Path(source), files.suffix_of(Path(source))
+    files.refuse_unread(suffix)
     if suffix in files.PARQUET:
         return _from_object(files.read_parquet(path), names)
     if suffix in files.JSON:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -20,16 +21,23 @@ States = NDArray[np.int64]
 Values = NDArray[np.float64]
 
 
-def quantize(values: Values) -> States:
-    """Each column on the scale 50…950; a flat one gives 500.
+def quantize(values: Values, ends: tuple[Values, Values] | None = None) -> States:
+    """Each column on the scale 50…950, from its low end to its high one; a flat one gives 500.
 
     >>> quantize(np.array([[0.0, 7.0], [1.0, 7.0], [4.0, 7.0]])).T
     array([[ 50, 275, 950],
            [500, 500, 500]])
     """
-    low, span = values.min(axis=0), np.ptp(values, axis=0)
-    shares = np.divide(values - low, span, out=np.full(values.shape, 0.5), where=span > 0)
+    low, high = ends or (values.min(axis=0), values.max(axis=0))
+    span = high - low
+    shares = np.divide(values.clip(low, high) - low, span, out=np.full(values.shape, 0.5), where=span > 0)
     return np.asarray(np.round(50 + shares * 900), np.int64)
+
+
+class Clipped(NamedTuple):
+    t: int
+    channel: int
+    value: float
 
 
 @dataclass(frozen=True)
@@ -43,13 +51,23 @@ class Sample:
     """For each channel, the values that became states 50 and 950."""
     fields: tuple[Field, ...] | None = None
     """What else its record held. None leaves what the lake has."""
+    clipped: tuple[Clipped, ...] = ()
+    """The values that lie outside its scale."""
 
     @classmethod
     def quantized(
-        cls, family: Family, realization: int, values: Values, origin: str = "built in"
+        cls,
+        family: Family,
+        realization: int,
+        values: Values,
+        origin: str = "built in",
+        ends: tuple[Values, Values] | None = None,
     ) -> "Sample":
-        scale = values.min(axis=0).tolist(), values.max(axis=0).tolist()
-        return cls(family, realization, quantize(values), origin, scale)
+        low, high = ends or (values.min(axis=0), values.max(axis=0))
+        outside = np.argwhere((values < low) | (values > high)).tolist()
+        clipped = tuple(Clipped(t + 1, channel + 1, values[t, channel]) for t, channel in outside)
+        states = quantize(values, (low, high))
+        return cls(family, realization, states, origin, (low.tolist(), high.tolist()), clipped=clipped)
 
     @classmethod
     def from_rows(cls, family: Family, realization: int, frame: pl.DataFrame) -> "Sample":
@@ -89,6 +107,9 @@ class Sample:
         if self.fields is not None and self._stored_fields(catalog) != digest(self.fields):
             frame = tables.RECORDS.frame([field._asdict() for field in self.fields])
             parts.append(NewPart(tables.RECORDS, self.source.id, frame, version=digest(self.fields)))
+        if self.clipped and not catalog.covered(tables.CLIPPED.slot(self.source.id)):
+            frame = tables.CLIPPED.frame([value._asdict() for value in self.clipped])
+            parts.append(NewPart(tables.CLIPPED, self.source.id, frame))
         return parts
 
     def _stored_fields(self, catalog: Catalog) -> str:

@@ -6,15 +6,14 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from attnlake.ingest.inputs import columns, files, records
-from attnlake.ingest.inputs.fields import as_text
+from attnlake.ingest.inputs import files
+from attnlake.ingest.inputs.documents import NOTEBOOK, Document, read_documents
 from attnlake.ingest.inputs.sample import Sample
-from attnlake.ingest.options import USUAL_REALIZATIONS, TextOptions, listed
+from attnlake.ingest.options import USUAL_REALIZATIONS, TextOptions
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError, abridge
@@ -24,12 +23,6 @@ SHORTEST = 2_000
 
 log = logging.getLogger("attnlake")
 
-_RECORDS = files.JSON | files.PARQUET
-_TABLES = {".csv", ".tsv", *files.WORKBOOKS}
-_TWO_WAYS = (
-    "To run each record whole and keep its labels, pass the file as --prompts. To cut one field into windows "
-    "of prose, name it with --column."
-)
 _PROSE = {".txt", ".text", ".md", ".rst"}
 _CODE = {
     f".{suffix}"
@@ -46,13 +39,6 @@ _BOILERPLATE = re.compile(
     r"|.{0,80}all rights reserved\.?|e-mail to a friend ?\.?|[-=*_#~ ]{3,})\s*",
     re.IGNORECASE,
 )
-
-
-@dataclass(frozen=True)
-class Document:
-    origin: str
-    text: str
-    suffix: str = ""
 
 
 def clean_code(text: str) -> str:
@@ -77,13 +63,8 @@ def clean_prose(text: str) -> str:
 
 
 def read_texts(path: Path, options: TextOptions) -> list[Sample]:
-    name = options["name"] or (path.resolve().name if path.is_dir() else path.stem)
-    if path.is_dir():
-        families = _folder(path, name, options)
-    elif _holds_records(path) or _columns(options):
-        families = _records(path, name, options)
-    else:
-        families = {name: [Document(path.name, files.read_text(path), path.suffix.lower())]}
+    name = options["name"] or (path.resolve().name if path.is_dir() else files.unpacked(path).stem)
+    families = read_documents(path, name, options)
     if options["name"] and list(families) != [name]:
         families = {name if len(families) == 1 else f"{name}:{own}": docs for own, docs in families.items()}
     return [
@@ -91,92 +72,37 @@ def read_texts(path: Path, options: TextOptions) -> list[Sample]:
     ]
 
 
-def _folder(folder: Path, name: str, options: TextOptions) -> dict[str, list[Document]]:
-    families: dict[str, list[Document]] = defaultdict(list)
-    loose, skipped = [], []
-    for path in sorted(folder.rglob("*"), key=lambda path: path.parts):
-        inner = path.relative_to(folder)
-        if not path.is_file() or any(part.startswith(".") or part == "__pycache__" for part in inner.parts):
-            continue
-        try:
-            if _holds_records(path):
-                for family, documents in _records(path, path.stem, options).items():
-                    families[family] += documents
-            else:
-                loose.append(Document(inner.as_posix(), files.read_text(path), path.suffix.lower()))
-        except AttnlakeError:
-            skipped.append(inner)
-    if skipped:
-        log.warning("Left out, as neither text nor records of text: %s.", abridge(skipped))
-    if loose:
-        families[name] += [loose[index] for index in np.random.default_rng(42).permutation(len(loose))]
-    if not families:
-        raise AttnlakeError(f"{folder} holds no text files. Check the path.")
-    return families
+def _are_code(documents: list[Document]) -> list[bool]:
+    """The files with a suffix that is not listed are judged together, so that they all go one way."""
+    pooled: dict[str, str] = defaultdict(str)
+    for document in documents:
+        if len(pooled[document.suffix]) < 100_000:
+            pooled[document.suffix] += document.text[:5000] + "\n"
+    is_code = {
+        suffix: suffix in (*_CODE, NOTEBOOK) or (suffix not in _PROSE and not _reads_as_prose(text))
+        for suffix, text in pooled.items()
+    }
+    return [
+        is_code[each.suffix] if each.suffix else _has_lines_of_code(each.text[:5000]) for each in documents
+    ]
 
 
-def _holds_records(path: Path) -> bool:
-    """A CSV file of bare numbers is a text like any other."""
-    suffix = path.suffix.lower()
-    if suffix in (".csv", ".tsv"):
-        return bool(re.search(r"[^\W\d_]{2}", files.read_text(path)))
-    return suffix in _RECORDS | _TABLES
-
-
-def _columns(options: TextOptions) -> list[str]:
-    """Beside a series or prompts, --column is theirs."""
-    is_theirs = options.get("series") is not None or options.get("prompts") is not None
-    return [] if is_theirs else [str(name) for name in listed(options["column"] or ())]
-
-
-def _records(path: Path, name: str, options: TextOptions) -> dict[str, list[Document]]:
-    if _columns(options):
-        try:
-            return _named_columns(path, name, options)
-        except AttnlakeError as error:
-            raise AttnlakeError(f"Cannot use {path}. {error}") from error
-    if path.suffix.lower() in _TABLES:
-        raise AttnlakeError(f"{path} is a table of records, and not prose. {_TWO_WAYS}")
-    rows = files.read_parquet(path).to_dicts() if path.suffix.lower() == ".parquet" else files.read_json(path)
-    families: dict[str, list[Document]] = defaultdict(list)
-    for number, row in enumerate(rows if isinstance(rows, list) and rows else [rows], 1):
-        fields = {files.plain(key): value for key, value in row.items()} if isinstance(row, dict) else {}
-        if not isinstance(fields.get("text"), str):
-            raise AttnlakeError(
-                f"Record {number} of {path} has no string under `text` (its fields: "
-                f"{abridge(fields) or 'none'}). {_TWO_WAYS}"
-            )
-        family = name if fields.get("family") in (None, "") else str(fields["family"])
-        families[family].append(Document(f"{path.name}, record {number}", fields["text"]))
-    return families
-
-
-def _named_columns(path: Path, name: str, options: TextOptions) -> dict[str, list[Document]]:
-    table = records.read_records(path, _columns(options), options)
-    chosen = columns.find_all(table.names, _columns(options), table.has_header)
-    labels = [table.columns[index] for index in columns.matches(table.names, "family")]
-    families: dict[str, list[Document]] = defaultdict(list)
-    for index, (row, place) in itertools.product(chosen, enumerate(table.places)):
-        if not isinstance(text := table.columns[index][row], str):
-            raise AttnlakeError(
-                f"Its {place} has no text under {table.names[index]!r}. Mend it, or for chats use --prompts."
-            )
-        family = (as_text(labels[0][row]) if labels else "") or name
-        own = family if len(chosen) == 1 else f"{family}:{table.names[index]}"
-        families[own].append(Document(f"{path.name}, {place}", text))
-    return families
-
-
-def _is_code(document: Document) -> bool:
-    if document.suffix in _CODE | _PROSE:
-        return document.suffix in _CODE
-    lines = [line for line in document.text[:5000].split("\n") if line.strip()]
+def _has_lines_of_code(text: str) -> bool:
+    lines = [line for line in text.split("\n") if line.strip()]
     telling = sum(bool(re.search(r"^\s+.*[(=_]|([{}]|\):?|(?<!&\w{4});)\s*$", line)) for line in lines)
     return telling > max(1, len(lines) / 4)
 
 
+def _reads_as_prose(text: str) -> bool:
+    """In any language: few signs of mathematics or programming, and no short, indented lines."""
+    lines = [line for line in text.split("\n") if line.strip()]
+    signs = sum(bool(re.search(r"[=_{}\[\]<>|\\^$#+\u2190-\u22ff]", word)) for word in text.split())
+    indented = sum(line[0] in " \t" and len(line.strip()) < 40 for line in lines)
+    return not _has_lines_of_code(text) and signs <= len(text) / 150 and indented <= len(lines) / 4
+
+
 def _samples(name: str, documents: list[Document], path: Path, options: TextOptions) -> list[Sample]:
-    votes = [_is_code(document) for document in documents]
+    votes = _are_code(documents)
     code = 2 * sum(votes) > len(votes) if options["clean"] == "auto" else options["clean"] == "code"
     if options["clean"] == "auto":
         # A README among source files is not code, and a script among essays is not prose.

@@ -1,10 +1,14 @@
 -- What are the numeric inputs? Shuffled families are not here: each n is its own prompt, so see `nodes`.
 -- One row for each (family, realization, t, channel).
 --   value: The state in the input's own units; null where the family is not rescaled.
+--   clipped: The value itself, if it lay outside `low` to `high`; otherwise null.
 create view states as
-select family, realization, t, channel, state, low + (state - 50) / 900 * (high - low) as value, low, high
+select
+    family, realization, t, channel, state, low + (state - 50) / 900 * (high - low) as value, low, high,
+    outside.value as clipped
 from stored.states
 join stored.families using (family)
+left join stored.clipped as outside using (family, realization, t, channel)
 where not is_shuffled;
 
 -- What are the text inputs, once cleaned, and the prompts? A chat is here without its template.

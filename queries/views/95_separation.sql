@@ -16,16 +16,16 @@ with cells as materialized (
     where is_main and diagnostic in ('fiedler', 'hfer', 'effective_support')
     group by model, diagnostic, n, family, complexity_rank
 ),
-full_lengths as (
+fullest_lengths as (
     select model, n, count(distinct family) as own_families
     from cells
     group by model, n
-    qualify own_families >= 0.75 * max(own_families) over (partition by model)
+    qualify row_number() over (partition by model order by own_families desc, n desc) = 1
 ),
 members as (
     select distinct model, family, own_families
     from cells
-    join (from full_lengths qualify n = max(n) over (partition by model)) using (model, n)
+    join fullest_lengths using (model, n)
 ),
 compared as (
     from members

@@ -147,6 +147,18 @@ STATES = define(
         covers=None,
     )
 )
+CLIPPED = define(
+    Table(
+        "clipped",
+        Owner.SOURCE,
+        {
+            "t": _STATE["t"],
+            "channel": _STATE["channel"],
+            "value": Column(REAL, "A value outside the scale, whose state is therefore 50 or 950."),
+        },
+        covers=None,
+    )
+)
 TEXTS = define(Table("texts", Owner.SOURCE, _CHARACTERS, covers=None))
 PROMPTS = define(
     Table(
@@ -238,6 +250,17 @@ VARIANT_DIAGNOSTICS = define(
             **GRAPH,
             "variant": Column(TEXT, " ".join(f"`{each.name}`: {each.meaning}." for each in VARIANTS)),
             **_SPECTRAL,
+        },
+    )
+)
+LOOKBACK = define(
+    Table(
+        "lookback",
+        Owner.CAPTURE,
+        {
+            **GRAPH,
+            "width": Column(INTEGER, "How many rows after each boundary count."),
+            "shares": Column(REALS, "For the boundaries before nodes `width` + 1 to n − `width` + 1."),
         },
     )
 )

@@ -86,7 +86,7 @@ def test_it_says_how_much_length_alone_explains_and_keeps_pairs_together(labelle
         24,
         ("n", "response_n", "mean_logprob"),
     )
-    assert f"the controls alone {result.probe.controls:.2f}" in str(result)
+    assert f"the controls alone reaches an AUROC of {result.probe.controls:.2f}" in str(result)
 
 
 def test_a_number_gets_spearmans_rho_and_a_group_widens_the_units(labelled):

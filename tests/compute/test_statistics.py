@@ -179,6 +179,78 @@ def test_an_effect_that_is_only_length_goes_once_it_is_adjusted(runner, no_inter
     )
 
 
+def false_alarms(runner, design, column, runs=100):
+    """In how many searches a column of p has a value under 0.05, beyond what chance allows."""
+    rng = np.random.default_rng(5)
+    alarms = sum(search(*design(rng), seed, runner)[column].min() < 0.05 for seed in range(runs))
+    return max(0, alarms - stats.binom.interval(0.99, runs, 0.05)[1])
+
+
+def pairs_of_unlike_length(rng, pairs=100):
+    """Long pairs have larger features. The second of a pair is longer, which changes nothing."""
+    labels, units = np.arange(2 * pairs) % 2.0, np.arange(2 * pairs) // 2
+    lengths = rng.normal(30, 8, pairs)[units]
+    values = correlated(rng, pairs)[units] + lengths[:, None] / 8 + correlated(rng, 2 * pairs) / 10
+    return (
+        values,
+        labelled(labels, units),
+        controlled(2 * pairs, lengths + labels * rng.uniform(0, 6, 2 * pairs)),
+    )
+
+
+def test_a_control_makes_no_difference_within_pairs_that_have_none(runner, no_intervals):
+    assert false_alarms(runner, pairs_of_unlike_length, "adjusted_p") == 0
+    values, labels, controls = pairs_of_unlike_length(np.random.default_rng(0))
+    values[1::2, 0] = values[::2, 0]
+    values[:, 1] += labels.values / 3
+    equal, shifted = search(values, labels, controls, 0, runner).select("adjusted", "adjusted_p").rows()[:2]
+    assert (equal, shifted[1] < 0.05) == ((0.5, 1), True)
+
+
+@pytest.mark.parametrize("power", [-2, 2])
+def test_noise_that_changes_with_length_gives_no_finding(runner, no_intervals, power):
+    def design(rng):
+        labels = (np.arange(200) % 4 == 0) * 1.0
+        lengths = np.exp(rng.normal(0.7 * labels, 0.4))
+        return correlated(rng, 200) * lengths[:, None] ** power, labelled(labels), controlled(200, lengths)
+
+    assert false_alarms(runner, design, "adjusted_p") == 0
+
+
+@pytest.mark.parametrize(("rare", "common"), [((1, 1), (8, 8)), ((1, 4), (3, 10))])
+def test_units_whose_size_goes_with_the_label_give_no_finding_and_hide_no_effect(
+    runner, no_intervals, rare, common
+):
+    def design(rng, effect=0):
+        sizes = np.concatenate(
+            [rng.integers(*rare, 12, endpoint=True), rng.integers(*common, 30, endpoint=True)]
+        )
+        units = np.arange(42).repeat(sizes)
+        values = correlated(rng, len(units)) + correlated(rng, 42)[units] / 3
+        values[:, 0] += effect * (units < 12)
+        return values, labelled((units < 12) * 1.0, units), controlled(len(units))
+
+    assert false_alarms(runner, design, "p") == 0
+    assert search(*design(np.random.default_rng(0), effect=3), 0, runner)["p"][0] < 0.05
+
+
+def test_a_number_that_varies_mostly_between_units_is_tested_between_them(runner):
+    rng, units = np.random.default_rng(6), np.arange(120) // 4
+    labels = labelled(units + rng.normal(0, 0.01, 120), units)
+    assert row_of(units + rng.normal(0, 3, 120), labels, runner)["p"] < 0.05
+
+
+def test_what_the_controls_fix_without_noise_is_gone_though_the_curves_fit_it_only_nearly(runner):
+    rng, labels = np.random.default_rng(7), np.arange(1000) % 2.0
+    response = np.ceil(np.exp(rng.normal(1 + labels, 0.6)))
+    whole = rng.integers(8, 60, 500).repeat(2) + response
+    values = np.column_stack([response / whole, response**2 / whole, 1 / whole + 1 / response])
+    rows = search(
+        values, labelled(labels, np.arange(1000) // 2), controlled(1000, whole, response), 0, runner
+    )
+    assert rows["p"].max() < 0.05 < rows["adjusted_p"].min()
+
+
 def test_a_planted_effect_is_found_in_its_place_and_by_the_probe(runner):
     values, labels, controls = length_in_disguise(np.random.default_rng(4), 400)
     without = probe(values, labels, controls, 0, runner)

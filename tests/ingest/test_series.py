@@ -123,7 +123,7 @@ def test_any_mix_of_conventions_gives_the_same_states(
     values = np.array(cents) / 100
     rows = [f'site é{delimiter}"{spell(float(value))}"\r\n' for value in values]
     text = title + f"place{delimiter}value\r\n" * header + "".join(rows)
-    [sample] = read(tmp_path_factory.mktemp("any"), text.encode(encoding))
+    [sample] = read(tmp_path_factory.mktemp("any"), text.encode(encoding), missing="none")
     span = np.ptp(values)
     assert sample.data.ravel().tolist() == (
         np.round(50 + (values - values.min()) / span * 900).tolist() if span else [500] * len(values)
@@ -206,7 +206,7 @@ def test_a_long_series_is_cut_into_windows_each_on_its_own_scale(tmp_path, caplo
         (0, ([0], [9]), "data.csv, column 'v', rows 2–11"),
         (1, ([10], [19]), "data.csv, column 'v', rows 12–21"),
     ]
-    assert "35 rows, from 0 to 34. Took 2 of 3 windows" in caplog.text
+    assert "35 values, from 0 to 34. Took 2 of 3 windows" in caplog.text
 
 
 def test_columns_become_families_or_channels_and_ids_become_realizations(tmp_path):

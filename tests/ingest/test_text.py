@@ -94,3 +94,48 @@ def test_text_stands_beside_numbers_with_a_token_for_a_node(tmp_path, model):
     assert api.ingest(tmp_path, **options, lengths=50).new_keys == 1  # The same window, whatever the lengths.
     with pytest.raises(AttnlakeError, match=r"too few for n = 16000. The largest n that fits is \d+"):
         api.ingest(tmp_path, **options, lengths=16000)
+
+
+def test_a_notebook_gives_the_source_of_its_cells_and_no_output_or_picture(tmp_path):
+    cells = [
+        {"cell_type": "markdown", "source": "# Look\n![](data:image/png;base64,iVBORw0KGgo=)"},
+        {
+            "cell_type": "code",
+            "source": ["if x:\n", "    y = 1"],
+            "outputs": [{"data": {"image/png": "iVBOR"}}],
+        },
+    ]
+    (tmp_path / "a.ipynb").write_text(json.dumps({"cells": cells, "nbformat": 4}))
+    for path in (tmp_path, tmp_path / "a.ipynb"):
+        [sample] = read(path)
+        assert (sample.family.kind.name, sample.data) == ("code", "# Look\n![]()\n\nif x:\n    y = 1\n")
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text", "kind"),
+    [
+        ("agda", "zero-right : ∀ n → n + 0 ≡ n\nzero-right zero = refl\n", "code"),
+        ("asm", "start:\n    mov eax, 1\n    int 80h\n", "code"),
+        ("cob", "MOVE A TO B\n    DISPLAY B\n    STOP RUN\n", "code"),
+        ("en", "The sitting is resumed (as planned), and\nthe minutes of 3 May are approved.\n", "text"),
+        ("zh", "会议继续进行。\n议程获得通过。\n", "text"),
+    ],
+)
+def test_files_with_an_unlisted_suffix_are_all_read_one_way(tmp_path, suffix, text, kind):
+    (tmp_path / f"a.{suffix}").write_text(text * 20, "utf-8")
+    (tmp_path / f"b.{suffix}").write_text("end\n")
+    [sample] = read(tmp_path)
+    assert (sample.family.kind.name, text in sample.data, "end" in sample.data) == (
+        kind,
+        kind == "code",
+        True,
+    )
+
+
+def test_spellings_of_one_family_are_one_family_with_a_note(tmp_path, caplog):
+    names = [" Café ", "other", "CAFE\u0301", "ｃａｆé\u200b"]
+    rows = [json.dumps({"family": name, "text": f"Text {index}."}) for index, name in enumerate(names)]
+    (tmp_path / "a.jsonl").write_text("\n".join(rows))
+    found = {sample.family.name: sample.data for sample in read(tmp_path / "a.jsonl")}
+    assert found == {"Café": "Text 0. Text 2. Text 3.", "other": "Text 1."}
+    assert "for one family" in caplog.text

@@ -280,7 +280,8 @@ def test_models_are_compared_on_the_families_they_share_at_every_n(tmp_path):
 
 
 def test_an_interrupted_ingest_of_another_model_changes_no_separation(tmp_path):
-    add_means(lake := Lake.create(tmp_path), "a", [1, 3, 5, 20, 40, 41], {})
+    all_but_one = dict.fromkeys(list(RANKS)[:5], (4, 8, 16))
+    add_means(lake := Lake.create(tmp_path), "a", [1, 3, 5, 20, 40, 41], all_but_one)
     before = api.sql(lake, "from model_separation order by n")
     add_means(lake, "b", [9, 5], {"constant": [4], "period-4": [4]})
     assert api.sql(lake, "from model_separation order by n").rows() == list(map(pytest.approx, before.rows()))

@@ -113,3 +113,12 @@ def test_latex_escapes_every_sign_that_means_something_to_it(clean, cli):
         "{[}1{]}",
     )
     assert set(numbers) == {r"$-1.5 \times 10^{-9}$"}
+
+
+def test_spaces_that_would_be_dropped_and_infinities_are_kept(clean, cli):
+    query = "select ' a  b' as token, '-inf'::double as logprob"
+    shown = {
+        form: cli("sql", query, "--lake", clean, "--format", form).stdout for form in ("latex", "markdown")
+    }
+    assert r"~a ~b & $-\infty$" in shown["latex"]
+    assert "&nbsp;a &nbsp;b" in shown["markdown"]

@@ -272,7 +272,8 @@ ANSWERS = {
 }
 
 
-TESTED_APART = ("findings", "findings_at", "model_separation", "lead_warnings", "head_complexity")
+TESTED_APART = ("forecast_errors", "forecast_summary", "lookback")
+TESTED_APART += ("findings", "findings_at", "model_separation", "lead_warnings", "head_complexity")
 
 
 @pytest.mark.parametrize("view", [view.name for view in schema.views() if view.name not in TESTED_APART])

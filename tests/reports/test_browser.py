@@ -49,6 +49,8 @@ def full_lake(tmp_path_factory, model):
     api.ingest(lake, model=model, label=HOSTILE[0], forecast="3,6", score=True, heads="stats", **small)
     api.ingest(lake, label=HOSTILE[0], family="shuffled-lorenz,three-channel-lorenz,sine", **small)
     api.ingest(lake, label=HOSTILE[0], series=np.arange(60) % 7, name=HOSTILE[0], heads="full", **small)
+    swept = {HOSTILE[1]: np.repeat([0.5, 1.5], 20), "x": np.arange(40) % 7}
+    api.ingest(lake, label=HOSTILE[0], series=swept, group=HOSTILE[1], forecast="3,6", **small)
     (folder / "a.txt").write_text(f"{HOSTILE[0]} {HOSTILE[1]} and so on. " * 9)
     tokenizer = tiny.tokenizer()
     tokenizer.add_tokens(HOSTILE)
@@ -57,7 +59,7 @@ def full_lake(tmp_path_factory, model):
         lake, family="constant,period-4,lorenz", text=folder / "a.txt", name=HOSTILE[1], **options | small
     )
     api.ingest(lake, label=HOSTILE[0], prompts=LABELLED)
-    api.compute(lake, graph="all", svd=True)
+    api.compute(lake, graph="all", svd=True, lookback=4)
     edits = {"model": HOSTILE[0], "family": ["period-4", "period-16", "lorenz", HOSTILE[0]], "lengths": 40}
     api.intervene(lake, edit="skip,head=all,band=0:0.5", **edits)
     api.intervene(lake, edit="cut-near=2", together=True, **edits)
@@ -113,7 +115,7 @@ def items(page, figure, kind="symbol"):
 @pytest.mark.parametrize("width", [1200, 375])
 def test_every_figure_is_there_with_marks_and_fits_the_window(visit, full_lake, width):
     page = visit(full_lake / "report.html", width)
-    assert (page.locator("figure").count(), page.locator(".missing").count()) == (37, 0)
+    assert (page.locator("figure").count(), page.locator(".missing").count()) == (41, 0)
     for chart in page.locator(".chart").all():
         assert len(chart.evaluate(ITEMS, None)) >= 6, chart.get_attribute("aria-label")
         assert chart.evaluate("element => element.scrollWidth - element.clientWidth") <= 0, (
@@ -124,7 +126,7 @@ def test_every_figure_is_there_with_marks_and_fits_the_window(visit, full_lake, 
 
 def test_figure_3_has_a_curve_for_each_family_and_its_legend_highlights_one(visit, full_lake):
     page = visit(full_lake / "report.html")
-    assert page.locator("#diagnostics .mark-line path").count() == 3 * 12
+    assert page.locator("#diagnostics .mark-line path").count() == 3 * 13
     drawn = [item for item in items(page, "#diagnostics") if item["family"] == "lorenz"]
     assert {item["fill"] for item in drawn} == {
         item["fill"] for item in items(page, "#extrapolation") if item["family"] == "lorenz"

@@ -1,0 +1,171 @@
+"""Tables that hold one series in each row: as a list, or across their columns."""
+
+import logging
+import re
+from collections import Counter
+
+import numpy as np
+import polars as pl
+
+from attnlake.ingest.inputs import cells
+from attnlake.ingest.inputs.columns import find_all
+from attnlake.ingest.inputs.fields import Field
+from attnlake.ingest.inputs.series.clocks import Clock, read_dates
+from attnlake.ingest.inputs.series.header import YEARS
+from attnlake.ingest.inputs.series.table import Table, series_of, shown
+from attnlake.ingest.inputs.series.tracks import Tracks
+from attnlake.ingest.options import SeriesOptions
+from attnlake.store.errors import AttnlakeError, abridge
+
+log = logging.getLogger("attnlake")
+
+
+class Across(Tracks):
+    """A row is a series, which the table has as a list. Gaps at its ends are only padding."""
+
+    def __init__(
+        self, table: Table, columns: list[int], options: SeriesOptions, times: list[str] | None = None
+    ) -> None:
+        super().__init__(table, columns, options)
+        self._times = times
+        self._group = _groups(table, options)
+        lengths = [
+            table.column(index).list.len().fill_null(0).to_numpy().astype(np.int64) for index in columns
+        ]
+        if odd := np.flatnonzero(np.ptp(lengths, axis=0)).tolist():
+            raise AttnlakeError(
+                f"The lists of row {table.rows[odd[0]]} differ in length. Read one at a time."
+            )
+        series = np.repeat(np.arange(len(table.rows), dtype=np.int32), lengths[0])
+        steps = np.arange(len(series)) - np.repeat(np.cumsum(lengths[0]) - lengths[0], lengths[0])
+        filled = np.flatnonzero(np.any([~_are_gaps(self._flat(index)) for index in columns], axis=0))
+        first, last = np.full(len(table.rows), len(series)), np.full(len(table.rows), -1)
+        last[series[filled]], first[series[filled[::-1]]] = filled, filled[::-1]
+        places = np.arange(len(series))
+        self._is_inside = (first[series] <= places) & (places <= last[series])
+        self.series, self._steps = series[self._is_inside], steps[self._is_inside]
+        self.rows = table.rows[self.series]
+        if empty := table.rows[last < 0].tolist():
+            log.warning("Left out, as they hold no values: rows %s.", abridge(empty))
+        if padding := np.count_nonzero(~self._is_inside & (last[series] >= 0)):
+            log.info("Left out %s gaps at the ends of rows.", f"{padding:,}")
+
+    def _flat(self, column: int) -> pl.Series:
+        return self.table.column(column).explode(empty_as_null=False, keep_nulls=False)
+
+    def cells(self, column: int) -> pl.Series:
+        return self._flat(column).filter(self._is_inside)
+
+    def name(self, series: int) -> str:
+        ids = (
+            self._group
+            or [index for index in range(len(self.table.names)) if not self._holds_lists(index)][:1]
+        )
+        return ", ".join(
+            f"{self.table.names[index]} {shown(self.table.column(index)[series])}" for index in ids
+        )
+
+    def fields(self, series: int, columns: list[int]) -> tuple[Field, ...]:
+        labels = [index for index in range(len(self.table.names)) if not self._holds_lists(index)]
+        return self._record((index, self.table.column(index)[series]) for index in labels)
+
+    def _holds_lists(self, column: int) -> bool:
+        return self.table.column(column).dtype.is_nested()
+
+    def _clocks(self) -> list[Clock]:
+        """Those of the header, or of a list of times beside the values."""
+        if self._times is None:
+            lengths = self.table.column(self.columns[0]).list.len()
+            others = [index for index in range(len(self.table.names)) if index not in self.columns]
+            lists = [
+                i for i in others if self._holds_lists(i) and self.table.column(i).list.len().equals(lengths)
+            ]
+            return [
+                clock for index in lists for clock in read_dates(self.cells(index), self.table.names[index])
+            ]
+        times = pl.Series(self._times)
+        years = times.cast(pl.Int64, strict=False)
+        are_years = years.is_between(YEARS[0], YEARS[-1]).fill_null(False).all()
+        clocks = [Clock("", years, is_sure=True)] if are_years else read_dates(times, "")
+        return [Clock("the header", clock.times[self._steps], clock.is_sure) for clock in clocks]
+
+
+def in_rows(table: Table, options: SeriesOptions) -> Across:
+    """Each row's numbers as one list, beside its other cells."""
+    labels = sorted({*_groups(table, options), *table.index_columns, *_label_columns(table)})
+    values = [index for index in range(len(table.names)) if index not in labels]
+    if not values:
+        raise AttnlakeError("Its rows hold no numbers. Check the file, or leave --rows out.")
+    if not (options["group"] or _usual_shape(table)):
+        _refuse_unnamed_labels(table, values)
+    if isinstance(table.cells, pl.DataFrame):
+        lists = _side_by_side([table.column(index) for index in values])
+    elif labels == list(range(len(labels))):
+        lists = table.cells.list.slice(len(labels))
+    else:
+        lists = table.cells.list.gather(values, null_on_oob=True)
+    columns = [*(table.column(index) for index in labels), lists]
+    frame = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
+    prefix = "" if table.named else "column "
+    names = [*(prefix + table.names[index] for index in labels), "values"]
+    gathered = Table(names, frame, table.rows, delimiter=table.delimiter)
+    named: SeriesOptions = {
+        **options,
+        "group": ",".join(str(labels.index(i) + 1) for i in _groups(table, options)),
+    }
+    return Across(gathered, [len(labels)], named, [table.names[index] for index in values])
+
+
+def _groups(table: Table, options: SeriesOptions) -> list[int]:
+    group = options["group"]
+    return find_all(table.names, [group], table.named) if group and group != "none" else []
+
+
+def _side_by_side(columns: list[pl.Series]) -> pl.Series:
+    if not all(column.dtype.is_numeric() or column.dtype == pl.Null for column in columns):
+        columns = [series_of(column.to_list()).cast(pl.String) for column in columns]
+    return pl.select(pl.concat_list(pl.lit(column) for column in columns)).to_series()
+
+
+def _label_columns(table: Table) -> list[int]:
+    """Those of text, those whose names are unlike the rest, and a data frame's unnamed index."""
+    numeric, usual = set(table.numeric), _usual_shape(table)
+    has_index = table.named and table.names[0] == "1" and table.names[1:2] != ["2"]
+    return [
+        index
+        for index, (name, column) in enumerate(zip(table.names, table.sample, strict=True))
+        if (index not in numeric and not all(map(cells.is_gap, column)))
+        or (usual and _shape(name) != usual)
+        or (has_index and index == 0)
+    ]
+
+
+def _shape(name: str) -> str:
+    return re.sub(r"\d+", "0", name)
+
+
+def _usual_shape(table: Table) -> str | None:
+    """That of most names, if they go like `2001, 2002` or `V2, V3`."""
+    usual, count = Counter(map(_shape, table.names)).most_common(1)[0]
+    return usual if table.named and "0" in usual and count > max(2, len(table.names) / 2) else None
+
+
+def _refuse_unnamed_labels(table: Table, values: list[int]) -> None:
+    def numbers(index: int) -> list[float]:
+        return [value for cell in table.sample[index] if (value := cells.number(cell, ".")) is not None]
+
+    for end, inner in ((values[0], values[1:2]), (values[-1], values[-2:-1])):
+        own, beside = numbers(end), [value for index in inner for value in numbers(index)]
+        is_whole = len(own) > 3 and len(set(own)) > 1 and all(value.is_integer() for value in own)
+        if is_whole and 2 * sum(value % 1 > 0 for value in beside) > len(beside):
+            raise AttnlakeError(
+                f"Column {end + 1} has only whole numbers, unlike its neighbour. If it is an id or a label, "
+                f"pass --group {end + 1}. If it is part of each series, pass --group none."
+            )
+
+
+def _are_gaps(flat: pl.Series) -> np.ndarray:
+    if flat.dtype != pl.String:
+        return flat.cast(pl.Float64).fill_nan(None).is_null().to_numpy()
+    digitless = flat.filter(~flat.str.contains(r"\d")).unique()
+    return flat.is_in([cell for cell in digitless if cells.is_gap(cell)]).fill_null(True).to_numpy()

@@ -1,0 +1,185 @@
+"""Which of the rows at the top of a table gives its columns' names."""
+
+import itertools
+import re
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from attnlake.ingest.inputs.cells import is_gap, is_number, number
+from attnlake.ingest.inputs.columns import matches
+from attnlake.ingest.inputs.series.lines import Grid
+from attnlake.ingest.inputs.series.table import shown
+from attnlake.ingest.options import SeriesOptions, listed
+from attnlake.store.errors import AttnlakeError
+
+YEARS = range(1700, 2200)
+
+_DATUM = re.compile(r"\s*([-+]?\.?\d\S*( [\d:]+)?|#[A-Z/]+[!?0]*)\s*")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+
+    def cell(self, index: int) -> str:
+        return self.cells[index] if index < len(self.cells) else ""
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.cells))
+
+
+@dataclass(frozen=True)
+class Top:
+    above: list[Row]
+    first: Row
+    """The first row that looks like data."""
+    grid: Grid
+    numeric: list[int]
+    width: int
+
+    def could_name(self, row: Row) -> bool:
+        fits = len(row.cells) >= self.width and not any(row.cells[self.width :])
+        return fits and any(row.cell(index) for index in self.numeric) and any(row.cells[self.width > 1 :])
+
+
+class Header(NamedTuple):
+    names: list[str]
+    lines: list[int]
+    """Where the names are from. Empty if it has none."""
+    first_line: int
+    """Of the data."""
+
+
+def is_word(cell: str) -> bool:
+    return not (is_gap(cell) or is_number(cell) or _DATUM.fullmatch(cell))
+
+
+def wrong_width(line: int, cells: int, width: int) -> AttnlakeError:
+    return AttnlakeError(
+        f"Line {line} has {cells} cells where most have {width}. Mend that line, pass over it with "
+        "--skip-rows, or pass --decimal , if the commas are decimal marks. If each line is a series, pass "
+        "--rows."
+    )
+
+
+def read(top: Top, rest: list[Row], options: SeriesOptions) -> Header:
+    """`rest` has some of the rows below the first."""
+    unnamed = Header(_names([], top.width), [], top.first.line)
+    if options["header"] is False:
+        return unnamed
+    if rows := _header_rows(top):
+        return _from_rows(rows, top, options)
+    is_sure = holds_years(top.first, top.numeric, rest)
+    is_doubtful = not is_sure and _may_be_header(top, rest)
+    comment = _commented_header(top)
+    if is_sure or (options["header"] and (is_doubtful or not comment)):
+        return Header(_names(top.first.cells, top.width), [top.first.line], top.first.line + 1)
+    if comment:
+        return Header(_names(comment.cells, top.width), [comment.line], top.first.line)
+    if is_doubtful:
+        raise AttnlakeError(
+            f"Line {top.first.line} is unlike the rest, so it may be column names or data. "
+            "Pass --header or --no-header."
+        )
+    last = top.above[-1] if top.above else None
+    if last and last.line == top.first.line - 1 and last.filled > 1 and top.grid.delimiter != " ":
+        if options["rows"]:
+            return Header(_names(last.cells, top.width), [last.line], top.first.line)
+        raise wrong_width(last.line, len(last.cells), top.width)
+    return unnamed
+
+
+def _header_rows(top: Top) -> list[Row]:
+    """The last that could name the columns, and those that stand directly above it."""
+    rows = [row for row in top.above if top.could_name(row)]
+    last = len(rows) - 1
+    return [row for place, row in enumerate(rows) if rows[last].line - row.line == last - place]
+
+
+def _from_rows(rows: list[Row], top: Top, options: SeriesOptions) -> Header:
+    """Of names, units, tickers and the like, the row that has what the user asks for, or else the first."""
+    first_line = top.first.line
+    if numbered := [row for row in rows[1:] if _is_like_data(row, top) and not _is_like_data(rows[0], top)]:
+        if options["header"] is None:
+            raise AttnlakeError(
+                f"Line {numbered[0].line} may be data or a further row of the header. Pass --header if it is "
+                f"data, or else --skip-rows {numbered[-1].line}."
+            )
+        rows, first_line = [row for row in rows if row.line < numbered[0].line], numbered[0].line
+    asked = [str(name) for name in (*listed(options["column"] or ()), options["group"] or "")]
+    wanted = {part for name in asked for part in (name, *name.split(",")) if part}
+
+    def merit(row: Row) -> tuple[int, bool, int]:
+        names = _names(row.cells, top.width)
+        return sum(len(matches(names, name)) == 1 for name in wanted), len({*names}) == len(names), row.filled
+
+    together = [" ".join(filter(None, (row.cell(index) for row in rows))) for index in range(top.width)]
+    # In a lone column, the row above the name is a title.
+    best = max([*rows, Row(rows[0].line, together)] if top.width > 1 else rows[::-1], key=merit)
+    names = _names(best.cells, top.width)
+    for row in top.above:
+        if row.line > rows[-1].line and len(row.cells) == top.width > row.filled == 1 and row.cells[0]:
+            names[0] = row.cells[0]  # Where pandas writes the name of the index.
+    return Header(names, [best.line], first_line)
+
+
+def _is_like_data(row: Row, top: Top) -> bool:
+    """As `north,5` above `101,7`."""
+    return top.numeric[0] == 0 < top.numeric[-1] and all(
+        is_number(row.cell(index)) for index in top.numeric[1:]
+    )
+
+
+def _commented_header(top: Top) -> Row | None:
+    """As `numpy.savetxt` writes one."""
+    lines = [line for line, cells in top.grid.comments.items() if line < top.first.line and any(cells)]
+    row = Row(lines[-1], top.grid.comments[lines[-1]]) if lines else None
+    return row if row and top.could_name(row) and not any(map(is_number, row.cells)) else None
+
+
+def _whole_numbers(row: Row, numeric: list[int]) -> list[int]:
+    """If that is all that it has where the others have numbers."""
+    cells = [cell for cell in map(row.cell, numeric) if cell]
+    return [int(cell) for cell in cells] if all(re.fullmatch(r"[0-9]{1,18}", cell) for cell in cells) else []
+
+
+def holds_years(row: Row, numeric: list[int], rest: list[Row]) -> bool:
+    """One after another, over columns that hold none."""
+    numeric = list(itertools.dropwhile(lambda index: is_word(row.cell(index)), numeric))  # As `id` or `lat`.
+    years = _whole_numbers(row, numeric)
+    steps = {later - earlier for earlier, later in itertools.pairwise(years)}
+    if not (all(year in YEARS for year in years) and steps in ({1}, {-1})):
+        return False
+    below = [each.cell(index) for each in rest if each.line > row.line for index in numeric]
+    has_years = 2 * sum(cell.isdecimal() and int(cell) in YEARS for cell in below) >= len(below)
+    return not has_years and (len(years) > 3 or is_word(row.cells[0]))
+
+
+def _may_be_header(top: Top, rest: list[Row]) -> bool:
+    """Whole numbers that count the columns, as a data frame's do, or that lie far from theirs, as ids do."""
+    first = _whole_numbers(top.first, top.numeric)
+    if not first or len({*first}) < len(first) or not rest:
+        return False
+    has_fractions = all(re.search(r"[.,]|e-", row.cell(top.numeric[-1])) for row in rest[:20])
+    if first == list(range(len(first))) and top.first.filled == len(first):
+        return len(first) > 2 or not top.first.cells[0] or has_fractions
+    if len(first) > 2 and first == list(range(first[0], first[0] + len(first))) and has_fractions:
+        return True
+    if len(first) == 1 and first[0] not in YEARS:
+        return False
+    return all(_is_far(top.first.cell(index), [row.cell(index) for row in rest]) for index in top.numeric)
+
+
+def _is_far(cell: str, others: list[str]) -> bool:
+    values = np.array([number(each, ".") or number(each, ",") or 0 for each in others if is_number(each)])
+    values = values[np.isfinite(values)]
+    return not cell or (
+        len(values) > 2 and int(cell) - values.max() > max(np.ptp(values), abs(values.max()) / 2)
+    )
+
+
+def _names(cells: list[str], width: int) -> list[str]:
+    return [shown(Row(0, cells).cell(index)) or str(index + 1) for index in range(width)]

@@ -1,0 +1,144 @@
+"""The order in which a table's values are taken."""
+
+import shlex
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from attnlake.ingest.inputs.series.clocks import Clock
+from attnlake.ingest.inputs.series.table import Indices
+from attnlake.store.errors import AttnlakeError
+
+_SAY_WHICH = "Pass --order file or --order reverse, or sort the file."
+
+
+class Order(NamedTuple):
+    places: Indices
+    """Of all the values: the first series' in order, then the second's."""
+    note: str | None = None
+    """None if it is the file's, and nothing speaks against that."""
+
+
+def in_file_order(series: Indices) -> Indices:
+    return np.argsort(series, kind="stable")
+
+
+def in_reverse(series: Indices) -> Indices:
+    return len(series) - 1 - in_file_order(series[::-1])
+
+
+def numbered(column: pl.Series) -> Indices:
+    """Each cell's number among the distinct ones, in the order in which they first appear."""
+    distinct = column.unique(maintain_order=True)
+    return column.replace_strict(distinct, np.arange(len(distinct), dtype=np.int32)).to_numpy()
+
+
+@dataclass(frozen=True)
+class _Run:
+    """How a clock runs within each series."""
+
+    clock: Clock
+    series: Indices
+
+    @cached_property
+    def _times(self) -> np.ndarray:
+        return self.clock.times.fill_null(0).to_numpy()
+
+    @cached_property
+    def _is_known(self) -> np.ndarray:
+        return self.clock.times.is_not_null().to_numpy()
+
+    @cached_property
+    def in_order(self) -> Indices:
+        return np.lexsort((self._times, self.series))
+
+    def _steps(self, places: Indices) -> tuple[np.ndarray, Indices]:
+        """From each known time to the next of its series, and where each ends."""
+        places = places[self._is_known[places]]
+        is_inside = np.diff(self.series[places]) == 0
+        return np.diff(self._times[places])[is_inside], places[1:][is_inside]
+
+    @cached_property
+    def directions(self) -> set[int]:
+        steps, _ = self._steps(in_file_order(self.series))
+        return {sign for sign in (-1, 0, 1) if (np.sign(steps) == sign).any()}
+
+    @cached_property
+    def repeats(self) -> Indices:
+        steps, places = self._steps(self.in_order)
+        return np.asarray(places[steps == 0])
+
+    @property
+    def can_sort(self) -> bool:
+        """A column of numbers is surely a time if it goes in equal steps."""
+        steps, _ = self._steps(self.in_order)
+        is_even = (
+            not self.clock.has_parts and len(steps) > 2 and np.allclose(steps, steps[0], rtol=1e-3, atol=0)
+        )
+        return self.clock.is_sure or is_even
+
+
+def in_time_order(
+    clocks: Sequence[Clock],
+    series: Indices,
+    rows: Indices,
+    ids: Callable[[], Iterable[tuple[str, pl.Series]]],
+    is_asked: bool,
+) -> Order:
+    """`ids` gives the columns that might tell series apart, the likeliest first."""
+    runs = [run for run in (_Run(clock, series) for clock in clocks) if run.directions - {0}]
+    if is_asked and not runs:
+        raise AttnlakeError(f"None of its columns was recognised as a time. {_SAY_WHICH}")
+    if not runs or any(run.directions == {1} for run in runs):
+        return Order(in_file_order(series))
+    for run in runs:
+        if run.directions == {-1}:
+            return Order(in_reverse(series), f"{run.clock.name!r} runs backwards, so the rows were reversed.")
+    if distinct := [run for run in runs if not len(run.repeats)]:
+        return _sorted(distinct, rows, is_asked)
+    return _despite_repeats(runs[0], rows, ids, is_asked)
+
+
+def _sorted(runs: list[_Run], rows: Indices, is_asked: bool) -> Order:
+    first, name = runs[0], runs[0].clock.name
+    if not (is_asked or first.can_sort):
+        note = f"Rows are taken in the file's order, which is not that of {name!r}. --order time sorts by it."
+        return Order(in_file_order(first.series), note)
+    if first.clock.times.has_nulls():
+        row = rows[first.clock.times.is_null().arg_true()[0]]
+        raise AttnlakeError(f"Its rows are not in the order of {name!r}, which row {row} lacks. {_SAY_WHICH}")
+    for other in runs[1:]:
+        if not np.array_equal(other.in_order, first.in_order):
+            rival = (
+                "with the day or the month first" if other.clock.name == name else f"or {other.clock.name!r}"
+            )
+            raise AttnlakeError(f"Its rows could be sorted in two ways, by {name!r} {rival}. {_SAY_WHICH}")
+    return Order(first.in_order, f"The rows were sorted by {name!r}.")
+
+
+def _despite_repeats(
+    run: _Run, rows: Indices, ids: Callable[[], Iterable[tuple[str, pl.Series]]], is_asked: bool
+) -> Order:
+    name, likely = run.clock.name, next((name for name, column in ids() if _explains(column, run)), None)
+    where = f"{name!r} repeats a time in {len(run.repeats):,} rows, such as row {rows[run.repeats.min()]}."
+    if likely:
+        raise AttnlakeError(
+            f"{where} It seems to hold several series: pass --group {shlex.quote(likely)}. If it is one, "
+            "pass --order file."
+        )
+    if run.clock.is_sure or is_asked or 1 not in run.directions:
+        raise AttnlakeError(f"{where} If it holds several series, name their id with --group. {_SAY_WHICH}")
+    return Order(in_file_order(run.series))
+
+
+def _explains(column: pl.Series, run: _Run) -> bool:
+    """Whether each of its values has a series of its own."""
+    ids = numbered(column)
+    if 2 * (count := int(ids.max()) + 1) > len(ids):
+        return False
+    within = _Run(run.clock, run.series.astype(np.int64) * count + ids)
+    return within.directions in ({1}, {-1}) or (run.clock.is_sure and not len(within.repeats))

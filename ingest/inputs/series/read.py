@@ -1,0 +1,165 @@
+"""From the options to the samples, with a note of all that was read and left out."""
+
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from attnlake.ingest.inputs import files
+from attnlake.ingest.inputs.sample import Sample, Values
+from attnlake.ingest.inputs.series import windows
+from attnlake.ingest.inputs.series.choice import choose_tracks
+from attnlake.ingest.inputs.series.formats import read_table
+from attnlake.ingest.inputs.series.order import in_file_order
+from attnlake.ingest.inputs.series.table import Indices
+from attnlake.ingest.inputs.series.tracks import Tracks
+from attnlake.ingest.inputs.series.values import numbers
+from attnlake.ingest.inputs.series.windows import Cut, Window
+from attnlake.ingest.options import SeriesOptions
+from attnlake.store.definitions import kinds
+from attnlake.store.definitions.records import Family
+from attnlake.store.errors import AttnlakeError, abridge
+
+Stored = Callable[[str], str | None]
+"""The digest of a family's first realization, if the lake has it."""
+
+log = logging.getLogger("attnlake")
+
+
+def read_series(options: SeriesOptions, stored: Stored = lambda _: None) -> list[Sample]:
+    path = Path(options["series"]) if isinstance(options["series"], str | Path) else None
+    file = path.name if path else "the array"
+    name = options["name"] or (files.unpacked(path).stem if path else "series")
+    try:
+        tracks = choose_tracks(read_table(options), options)
+        families = [(name, tracks.columns)]
+        if len(tracks.columns) > 1 and not options["channels"]:
+            families = [(f"{name}:{tracks.table.names[column]}", [column]) for column in tracks.columns]
+        return [
+            sample for each in families for sample in _Reading(*each, tracks, file, options).samples(stored)
+        ]
+    except AttnlakeError as error:
+        raise AttnlakeError(f"Cannot use {path or file}. {error}") from error
+
+
+@dataclass(frozen=True)
+class _Reading:
+    """Of one family."""
+
+    name: str
+    columns: list[int]
+    tracks: Tracks
+    file: str
+    options: SeriesOptions
+
+    def samples(self, stored: Stored) -> list[Sample]:
+        self._check_gaps()
+        cut = self._as_stored(stored(self.name)) or self._cut(self.tracks.order.places)
+        taken = dict.fromkeys(window.series for window in cut.taken)
+        fields = {series: self.tracks.fields(series, self.columns) for series in taken}
+        samples = [
+            replace(self._sample(realization, window), fields=fields[window.series])
+            for realization, window in enumerate(cut.taken)
+        ]
+        self._note(cut, samples)
+        return samples
+
+    @cached_property
+    def _values(self) -> Values:
+        tracks, table = self.tracks, self.tracks.table
+        each = [
+            numbers(tracks.cells(at), table.names[at], tracks.rows, table, self.options)
+            for at in self.columns
+        ]
+        return np.column_stack(each)
+
+    @cached_property
+    def _range(self) -> tuple[Values, Values]:
+        return np.nanmin(self._values, axis=0), np.nanmax(self._values, axis=0)
+
+    @property
+    def _label(self) -> str:
+        if self.options["rows"]:
+            return "the rows"
+        return "column " + ", ".join(repr(self.tracks.table.names[index]) for index in self.columns)
+
+    def _check_gaps(self) -> None:
+        if (gaps := np.isnan(self._values).any(axis=1)).any():
+            rows = _runs(self.tracks.rows[gaps])
+            where = f"{gaps.sum():,} gaps (empty, NA, infinite or --missing) in {self._label}, in rows {rows}"
+            if self.options["gaps"] == "refuse":
+                raise AttnlakeError(f"It has {where}. Pass --gaps drop or --gaps interpolate.")
+            log.warning("%s %s.", "Dropped" if self.options["gaps"] == "drop" else "Interpolated", where)
+
+    def _cut(self, order: Indices) -> Cut:
+        return windows.cut(self._values, self.tracks.series, order, self.options)
+
+    def _as_stored(self, digest: str | None) -> Cut | None:
+        """In the file's order, if the lake has the family so: release 0.1 knew no other."""
+        if digest is None or self.options["order"]:
+            return None
+        order = in_file_order(self.tracks.series)
+        cut = self._cut(order)
+        if self._sample(0, cut.taken[0]).source.digest != digest:
+            return None
+        if not self.tracks.is_in_time_order:
+            log.warning(
+                "The lake has %r in the file's order, and that is kept, though its times do not rise. "
+                "To read it afresh, give another --name; to hide this note, pass --order file.",
+                self.name,
+            )
+        return cut
+
+    def _sample(self, realization: int, window: Window) -> Sample:
+        first, last = self.tracks.rows[window.places[[0, -1]]]
+        rows = f"row {first}" if first == last else f"rows {first}–{last}"
+        parts = [
+            self.file,
+            "" if self.options["rows"] else self._label,
+            self.tracks.name(window.series),
+            rows,
+        ]
+        family = Family(name=self.name, kind=kinds.SERIES, channels=len(self.columns))
+        ends = windows.ends_of(window.values, self._range, self.options)
+        return Sample.quantized(family, realization, window.values, ", ".join(filter(None, parts)), ends)
+
+    def _note(self, cut: Cut, samples: list[Sample]) -> None:
+        if len(cut.unfilled):
+            log.warning(
+                "Dropped rows %s: gaps at an end cannot be interpolated.",
+                _runs(self.tracks.rows[cut.unfilled]),
+            )
+        if cut.short:
+            names = (self.tracks.name(series) or f"series {series + 1}" for series in cut.short[:6])
+            log.warning(
+                "Left out %s series, as too short for a window: %s.", f"{len(cut.short):,}", abridge(names)
+            )
+        used = sum(len(window.places) for window in cut.taken)
+        low, high = self._range
+        log.info(
+            "Read %s of %s as %r: %s values, from %g to %g. Took %d of %d windows, which hold %s of them.%s",
+            *(self._label, self.file, self.name, f"{len(self._values):,}", low.min(), high.max()),
+            *(len(cut.taken), cut.count, f"{used:,}"),
+            " --realizations takes more." if len(cut.taken) < cut.count else "",
+        )
+        if self.options["scale"] not in ("window", "shared"):
+            clipped = sum(len(sample.clipped) for sample in samples)
+            log.log(
+                logging.WARNING if clipped else logging.INFO,
+                "Clipped %s of the %s values of %r, which lie outside --scale %s.",
+                *(f"{clipped:,}", f"{used * len(self.columns):,}", self.name, self.options["scale"]),
+            )
+
+
+def _runs(rows: Indices) -> str:
+    """
+    >>> _runs(np.array([2, 3, 4, 9]))
+    '2–4, 9'
+    """
+    rows = np.unique(rows)
+    starts = np.flatnonzero(np.diff(rows, prepend=-1) != 1)
+    ends = zip(rows[starts].tolist(), rows[np.append(starts[1:], 0) - 1].tolist(), strict=True)
+    return abridge(first if first == last else f"{first}–{last}" for first, last in ends)

@@ -1,0 +1,129 @@
+"""How a table holds its series. Usually that is down its columns; `across.py` has the other way."""
+
+import logging
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from attnlake.ingest.inputs.fields import Field, fields_of
+from attnlake.ingest.inputs.series import order
+from attnlake.ingest.inputs.series.clocks import Clock, clocks_of
+from attnlake.ingest.inputs.series.order import Order
+from attnlake.ingest.inputs.series.table import Indices, Table, is_real, shown
+from attnlake.ingest.options import SeriesOptions
+from attnlake.store.errors import AttnlakeError
+
+log = logging.getLogger("attnlake")
+
+
+class Tracks(ABC):
+    """A table's values in one line, in the file's order."""
+
+    series: Indices
+    """For each value, the number of its series, from 0."""
+    rows: Indices
+    """And its row, as the user would look it up."""
+
+    def __init__(self, table: Table, columns: list[int], options: SeriesOptions) -> None:
+        self.table, self.columns, self._options = table, columns, options
+
+    @abstractmethod
+    def cells(self, column: int) -> pl.Series: ...
+
+    @abstractmethod
+    def name(self, series: int) -> str:
+        """Empty if the table is one series."""
+
+    @abstractmethod
+    def fields(self, series: int, columns: list[int]) -> tuple[Field, ...]:
+        """What else the table says of a series that is read from those columns."""
+
+    @abstractmethod
+    def _clocks(self) -> list[Clock]: ...
+
+    def _ids(self) -> Iterator[tuple[str, pl.Series]]:
+        yield from ()
+
+    @cached_property
+    def order(self) -> Order:
+        match self._options["order"]:
+            case "file":
+                return Order(order.in_file_order(self.series))
+            case "reverse":
+                return Order(order.in_reverse(self.series))
+        found = self._in_time_order()
+        if found.note:
+            log.warning(found.note)
+        return found
+
+    @property
+    def is_in_time_order(self) -> bool:
+        """As far as it tells."""
+        try:
+            return self._in_time_order().note is None
+        except AttnlakeError:
+            return False
+
+    def _in_time_order(self) -> Order:
+        is_asked = self._options["order"] == "time"
+        return order.in_time_order(self._clocks(), self.series, self.rows, self._ids, is_asked)
+
+    def _record(self, values: Iterable[tuple[int, object]]) -> tuple[Field, ...]:
+        found: list[Field] = []
+        for index, cell in values:
+            value = shown(cell) if cell is None or is_real(cell) or isinstance(cell, str) else str(cell)
+            found += filter(
+                None,
+                fields_of(self.table.names[index], [value], self.table.delimiter, self._options["decimal"]),
+            )
+        return tuple(sorted(found, key=lambda each: each.field))
+
+
+class Down(Tracks):
+    """A row is a time step. With `--group`, each id has a series."""
+
+    def __init__(self, table: Table, columns: list[int], options: SeriesOptions) -> None:
+        super().__init__(table, columns, options)
+        self.rows, self.series = table.rows, np.zeros(len(table.rows), np.int32)
+        self._group = table.find(options["group"]) if options["group"] else None
+        if self._group is not None:
+            ids = table.column(self._group).cast(pl.String).str.strip_suffix(".0")
+            if (empty := (ids.fill_null("") == "").arg_true()).len():
+                raise AttnlakeError(
+                    f"Row {self.rows[empty[0]]} has no {table.names[self._group]!r} to group by. Fill it in."
+                )
+            self.series, self._names = order.numbered(ids), ids.unique(maintain_order=True)
+
+    def cells(self, column: int) -> pl.Series:
+        return self.table.column(column)
+
+    def name(self, series: int) -> str:
+        return "" if self._group is None else f"{self.table.names[self._group]} {shown(self._names[series])}"
+
+    def fields(self, series: int, columns: list[int]) -> tuple[Field, ...]:
+        """The other columns that have one value throughout it."""
+        members = np.flatnonzero(self.series == series)
+        first, last = self.table.take(members[[0, -1]]).as_lists()
+        alike = [
+            i
+            for i, cell in enumerate(first)
+            if i not in columns and cell == last[i] and not isinstance(cell, list)
+        ]
+        own = self.table if self._group is None or not alike else self.table.take(members)
+        return self._record((index, first[index]) for index in alike if own.column(index).n_unique() == 1)
+
+    def _clocks(self) -> list[Clock]:
+        return clocks_of(self.table, self.columns)
+
+    def _ids(self) -> Iterator[tuple[str, pl.Series]]:
+        """Without a header, a column of numbers is as likely the month."""
+        table = self.table
+        free = [
+            index for index in range(min(len(table.names), 50)) if index not in (*self.columns, self._group)
+        ]
+        for index in sorted(free, key=lambda index: (index in table.numeric, len(set(table.sample[index])))):
+            if (table.named or index not in table.numeric) and not table.column(index).dtype.is_nested():
+                yield table.names[index], table.column(index).cast(pl.String).fill_null("")

@@ -1,0 +1,142 @@
+"""A column's cells as numbers. Polars reads the plain ones; each other spelling is looked at once."""
+
+import logging
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import polars as pl
+
+from attnlake.ingest.inputs import cells
+from attnlake.ingest.inputs.sample import Values
+from attnlake.ingest.inputs.series.table import Indices, Table, spread
+from attnlake.ingest.options import SeriesOptions
+from attnlake.store.errors import AttnlakeError, abridge
+
+_INFINITE = 1e300
+"""Sentinels near the largest float stand for infinity, and their range would overflow."""
+_NINES = [float("9" * whole + "." + "9" * part) for whole in range(1, 9) for part in range(4)][1:]
+_CUSTOMARY = (
+    *_NINES,
+    *(-code for code in _NINES),
+    -32768,
+    -32767,
+    32767,
+    65535,
+    1e20,
+    1e30,
+    -1e30,
+    9.96921e36,
+)
+_TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+
+log = logging.getLogger("attnlake")
+
+
+def parse(column: pl.Series, mark: str) -> pl.Series:
+    """NaN for a gap, and null for what is no number."""
+    plain = column if mark == "." else column.str.replace_many([".", ","], [" ", "."])
+    values = plain.cast(pl.Float64, strict=False)
+    if not values.has_nulls():
+        return values
+    others = column.filter(values.is_null()).fill_null("")
+    read = {cell: np.nan if cells.is_gap(cell) else cells.number(cell, mark) for cell in others.unique()}
+    return values.scatter(values.is_null().arg_true(), others.replace_strict(read, return_dtype=pl.Float64))
+
+
+def numbers(column: pl.Series, name: str, rows: Indices, table: Table, options: SeriesOptions) -> Values:
+    """NaN for each gap, infinity, or code for a missing value."""
+    if column.dtype.is_numeric() or column.dtype == pl.Null:
+        values = column.cast(pl.Float64)
+    else:
+        values = _from_text(column.cast(pl.String), name, rows, table, options)
+    array = values.to_numpy()
+    declared = declared_codes(options)
+    codes = [cells.number(code, ".") or cells.number(code, ",") for code in declared if cells.is_number(code)]
+    is_gap = ~(np.abs(array) < _INFINITE) | _is_among(array, [code or 0.0 for code in codes])
+    array = np.where(is_gap, np.nan, array)
+    if "none" not in declared:
+        _refuse_customary_codes(array, name, rows)
+    return array
+
+
+def declared_codes(options: SeriesOptions) -> list[str]:
+    given = options["missing"]
+    return [str(code).strip() for code in given] if isinstance(given, tuple) else []
+
+
+def _from_text(
+    column: pl.Series, name: str, rows: Indices, table: Table, options: SeriesOptions
+) -> pl.Series:
+    mark = options["decimal"] or _decimal_mark(column, name, rows, table)
+    values = parse(column, mark)
+    if values.has_nulls():
+        first = values.is_null().arg_true()[0]
+        raise AttnlakeError(
+            f"Column {name!r} holds {column[first]!r} in row {rows[first]}, which is no number with {mark!r} "
+            f"as the decimal mark ({values.null_count():,} such cells). Mend it, or see --missing, --decimal "
+            "and --skip-rows."
+        )
+    signs = column.str.extract("([$€£¥₹%])").drop_nulls().unique().sort()
+    if len(signs) > 1:
+        raise AttnlakeError(f"Column {name!r} mixes units ({abridge(signs)}). Convert it to one.")
+    if mark == ",":
+        log.info("Read the commas in %r as decimal marks.", name)
+    return values
+
+
+def _telling(column: pl.Series) -> list[str]:
+    """Some of the cells that have a mark. Those that can be read both ways must not crowd out the others."""
+    marked = column.filter(column.str.contains("[.,]"))
+    is_doubtful = marked.str.contains(_TWO_WAYS)
+    clear = marked.filter(~is_doubtful)
+    return [*marked.filter(is_doubtful).head(1), *clear[spread(len(clear), 1000)]]
+
+
+def _decimal_mark(column: pl.Series, name: str, rows: Indices, table: Table) -> str:
+    telling = _telling(column)
+    marks = cells.decimal_marks(telling)
+    doubtful = (cell for cell in telling if cells.number(cell, ".") != cells.number(cell, ","))
+    if len(marks) == 1 or (cell := next(doubtful, None)) is None:
+        return marks[0]
+    if (
+        len(marks := cells.decimal_marks([each for index in table.numeric for each in table.sample[index]]))
+        == 1
+    ):
+        return marks[0]
+    # A writer that leaves `1.234` bare beside `987` may be grouping thousands; `1.234` throughout is not.
+    is_bare = column.str.contains(r"^-?[1-9]\d{0,2}$").any()
+    if "," not in cell and table.delimiter != ";" and (table.delimiter == "," or not is_bare):
+        return "."
+    if "," in cell and table.delimiter == ",":
+        log.warning("Read the commas in %r, as in %r, as thousands separators.", name, cell)
+        return "."
+    raise AttnlakeError(
+        f"{cell!r} in row {rows[column.index_of(cell)]} can be read two ways. "
+        "Name the decimal mark with --decimal . or --decimal ,"
+    )
+
+
+def _is_among(values: Values, codes: Sequence[float]) -> np.ndarray:
+    """In single precision too, in which the file may have kept them."""
+    single = [float(np.float32(code)) for code in codes if abs(code) < 1e38]
+    return pl.Series(values).is_in([*map(float, codes), *single]).to_numpy()
+
+
+def _refuse_customary_codes(values: Values, name: str, rows: Indices) -> None:
+    is_code = _is_among(values, _CUSTOMARY)
+    rest = values[~is_code & ~np.isnan(values)] if is_code.any() else values[:0]
+    if not len(rest):
+        return
+    low, high = rest.min(), rest.max()
+    for code in np.unique(values[is_code]):
+        # Positive ones are often real, so they must lie further out.
+        is_above = code > 0 and code - high > max(2 * (high - low), code / 4)
+        is_below = code < 0 and (low >= 0 or low - code > max((high - low) / 2, -code / 4))
+        if is_above or is_below:
+            places, text = np.flatnonzero(values == code), re.sub(r"\.0$", "", f"{code:.8g}")
+            raise AttnlakeError(
+                f"Column {name!r} holds {text} in row {rows[places[0]]} ({len(places):,} such cells), and "
+                f"the rest lie from {low:g} to {high:g}. If it stands for a missing value, pass --missing "
+                f"{text}, with --gaps drop or --gaps interpolate. If it is data, pass --missing none."
+            )

@@ -1,0 +1,117 @@
+"""What users ask of their own series: how it follows a parameter, how it is forecast, where it changes."""
+
+from attnlake.reports.curves import Curves
+from attnlake.reports.figure import Figure, Query, Section
+from attnlake.reports.figures.pieces import kind_in, panels
+from attnlake.reports.timeline import timeline
+from attnlake.store.definitions import kinds
+
+_OWN = kind_in([kinds.SERIES])
+
+_BY_PARAMETER = f"""
+    select
+        model, family, field, n, number as parameter,
+        avg(fiedler) as fiedler_mean, stddev_samp(fiedler) as fiedler_std,
+        avg(hfer) as hfer_mean, stddev_samp(hfer) as hfer_std,
+        avg(effective_support) as effective_support_mean,
+        stddev_samp(effective_support) as effective_support_std
+    from diagnostics natural join records natural join families
+    where {_OWN} and number is not null
+    group by model, family, field, n, parameter
+    qualify count(*) over (partition by model, family, field, n) > 1
+"""
+
+_FORECASTS = f"""\
+with shown as (
+    from forecast_errors natural join families
+    where {_OWN}
+    qualify dense_rank() over (partition by model, family order by realization) <= 5
+),
+runs as (select model, family, realization, max(t) + 10 as last from shown group by all)
+select
+    model, family, realization, 'The series' as panel, 1 as rank, channel, t,
+    coalesce(clipped, value) as value, null as low, null as high
+from runs natural join states
+where t <= last
+union all
+select model, family, realization, 'The series', 1, 1, t + 1, forecast, low, high
+from shown"""
+
+_ERRORS = f"""\
+select model, family, t, 'Mean error, in the series'' units' as panel, forecast, mean
+from (from forecast_summary natural join families where {_OWN})
+unpivot (mean for forecast in (
+    error_mean as "the model's mean", crps_mean as "the model's distribution (CRPS)",
+    last_error_mean as "the last value", mean_error_mean as "the running mean"
+))"""
+
+_LOOKBACK = """\
+with runs as (
+    select model, family, realization, width, max(n) as n
+    from lookback
+    group by model, family, realization, width
+    qualify dense_rank() over (partition by model, family order by realization) <= 5
+),
+numbers as (
+    select model, family, realization, width, n, node, t, channel, state
+    from runs natural join nodes
+    where kind = 'number'
+)
+select
+    model, family, realization, width, 'The series' as panel, 1 as rank, channel, t,
+    coalesce(clipped, value, numbers.state) as value
+from numbers left join states using (family, realization, t, channel)
+union all
+select model, family, realization, width, 'Surprise (nats)', 2, 1, t, -sum(logprob)
+from numbers natural join node_scores
+group by model, family, realization, width, t
+union all
+select model, family, realization, width, 'Lookback, mean over layers', 3, 1, t, avg(share)
+from numbers natural join lookback
+where channel = 1
+group by model, family, realization, width, t"""
+
+FIGURES = (
+    Figure(
+        "sweep",
+        Section.SERIES,
+        "The diagnostics against a parameter",
+        "A field is a group's id, or a column that is constant within each group. Where several windows "
+        "share a value, the band is one standard deviation.",
+        Query(
+            panels("model, family, field, n, parameter", _BY_PARAMETER) + "\norder by parameter",
+            Curves("parameter", "the field's value", ("model", "field", "n")),
+            "attnlake run --series FILE --group PARAMETER --realizations 20",
+        ),
+    ),
+    Figure(
+        "forecasts",
+        Section.SERIES,
+        "Forecasts of the next value",
+        "Each point is the model's mean forecast from all the values before it, and its bar the 80% "
+        "interval. The first five windows are here.",
+        Query(_FORECASTS, timeline, "attnlake run --series FILE --forecast 10:100:10"),
+    ),
+    Figure(
+        "forecast-errors",
+        Section.SERIES,
+        "The model against two naive forecasts",
+        "Means over the windows. Lower is better, and a model that is not below both naive forecasts adds "
+        "nothing. Unless you passed --scale first:T or LOW:HIGH, later values have set the scale, which "
+        "flatters the model.",
+        Query(
+            _ERRORS,
+            Curves("t", "t (states seen)", ("model", "family"), by="forecast"),
+            "attnlake run --series FILE --forecast 10:100:10",
+        ),
+    ),
+    Figure(
+        "lookback",
+        Section.SERIES,
+        "Where does it change?",
+        "The lookback is the attention that the nodes after a point give to all those before it. It dips "
+        "where the input changes regime. Surprise is minus a state's log-probability, and needs ingest "
+        "--score. The first five realizations are here.",
+        Query(_LOOKBACK, timeline, "attnlake compute --lookback 40"),
+    ),
+)
