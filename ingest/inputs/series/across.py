@@ -3,6 +3,7 @@
 import logging
 import re
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
@@ -12,7 +13,7 @@ from attnlake.ingest.inputs.columns import find_all
 from attnlake.ingest.inputs.fields import Field
 from attnlake.ingest.inputs.series.clocks import Clock, read_dates
 from attnlake.ingest.inputs.series.header import YEARS
-from attnlake.ingest.inputs.series.table import Table, series_of, shown
+from attnlake.ingest.inputs.series.table import Table, in_pieces, series_of, shown
 from attnlake.ingest.inputs.series.tracks import Tracks
 from attnlake.ingest.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError, abridge
@@ -36,25 +37,22 @@ class Across(Tracks):
             raise AttnlakeError(
                 f"The lists of row {table.rows[odd[0]]} differ in length. Read one at a time."
             )
-        series = np.repeat(np.arange(len(table.rows), dtype=np.int32), lengths[0])
-        steps = np.arange(len(series)) - np.repeat(np.cumsum(lengths[0]) - lengths[0], lengths[0])
-        filled = np.flatnonzero(np.any([~_are_gaps(self._flat(index)) for index in columns], axis=0))
-        first, last = np.full(len(table.rows), len(series)), np.full(len(table.rows), -1)
-        last[series[filled]], first[series[filled[::-1]]] = filled, filled[::-1]
-        places = np.arange(len(series))
-        self._is_inside = (first[series] <= places) & (places <= last[series])
-        self.series, self._steps = series[self._is_inside], steps[self._is_inside]
-        self.rows = table.rows[self.series]
-        if empty := table.rows[last < 0].tolist():
+        ends = np.array([_filled_span(table.column(index)) for index in columns])
+        self._starts, stops = ends[:, 0].min(axis=0), ends[:, 1].max(axis=0)
+        self._counts = np.maximum(stops - self._starts, 0)
+        self.series = np.repeat(np.arange(len(table.rows), dtype=np.int32), self._counts)
+        self.rows = np.repeat(table.rows.astype(np.int32), self._counts)
+        if empty := table.rows[self._counts == 0].tolist():
             log.warning("Left out, as they hold no values: rows %s.", abridge(empty))
-        if padding := np.count_nonzero(~self._is_inside & (last[series] >= 0)):
+        if padding := (lengths[0] - self._counts).sum():
             log.info("Left out %s gaps at the ends of rows.", f"{padding:,}")
 
-    def _flat(self, column: int) -> pl.Series:
-        return self.table.column(column).explode(empty_as_null=False, keep_nulls=False)
-
-    def cells(self, column: int) -> pl.Series:
-        return self._flat(column).filter(self._is_inside)
+    def pieces(self, column: int) -> Iterator[pl.Series]:
+        first = 0
+        for piece in in_pieces(self.table.column(column)):
+            rows, first = slice(first, first + len(piece)), first + len(piece)
+            starts, counts = (pl.lit(pl.Series(each[rows])) for each in (self._starts, self._counts))
+            yield _flat(piece.list.slice(starts, counts))
 
     def name(self, series: int) -> str:
         ids = (
@@ -81,13 +79,22 @@ class Across(Tracks):
                 i for i in others if self._holds_lists(i) and self.table.column(i).list.len().equals(lengths)
             ]
             return [
-                clock for index in lists for clock in read_dates(self.cells(index), self.table.names[index])
+                clock
+                for index in lists
+                for clock in read_dates(pl.concat(self.pieces(index)), self.table.names[index])
             ]
         times = pl.Series(self._times)
         years = times.cast(pl.Int64, strict=False)
         are_years = years.is_between(YEARS[0], YEARS[-1]).fill_null(False).all()
-        clocks = [Clock("", years, is_sure=True)] if are_years else read_dates(times, "")
-        return [Clock("the header", clock.times[self._steps], clock.is_sure) for clock in clocks]
+        clocks = [Clock("", years.cast(pl.Int16), is_sure=True)] if are_years else read_dates(times, "")
+        return [Clock("the header", self._in_each_row(clock.times), clock.is_sure) for clock in clocks]
+
+    def _in_each_row(self, times: pl.Series) -> pl.Series:
+        return pl.concat(
+            times.slice(start, count)
+            for start, count in zip(self._starts, self._counts, strict=True)
+            if count
+        )
 
 
 def in_rows(table: Table, options: SeriesOptions) -> Across:
@@ -101,7 +108,7 @@ def in_rows(table: Table, options: SeriesOptions) -> Across:
     if isinstance(table.cells, pl.DataFrame):
         lists = _side_by_side([table.column(index) for index in values])
     elif labels == list(range(len(labels))):
-        lists = table.cells.list.slice(len(labels))
+        lists = table.cells.list.slice(len(labels)) if labels else table.cells
     else:
         lists = table.cells.list.gather(values, null_on_oob=True)
     columns = [*(table.column(index) for index in labels), lists]
@@ -162,6 +169,25 @@ def _refuse_unnamed_labels(table: Table, values: list[int]) -> None:
                 f"Column {end + 1} has only whole numbers, unlike its neighbour. If it is an id or a label, "
                 f"pass --group {end + 1}. If it is part of each series, pass --group none."
             )
+
+
+def _flat(lists: pl.Series) -> pl.Series:
+    return lists.explode(empty_as_null=False, keep_nulls=False)
+
+
+def _filled_span(lists: pl.Series) -> np.ndarray:
+    """(2, row): where each list's first value is, and the place after its last. With none, they cross."""
+    spans = []
+    for piece in in_pieces(lists):
+        lengths = piece.list.len().fill_null(0).to_numpy().astype(np.int64)
+        filled = np.flatnonzero(~_are_gaps(_flat(piece)))
+        rows = np.repeat(np.arange(len(piece)), lengths)[filled]
+        steps = filled - (np.cumsum(lengths) - lengths)[rows]
+        starts, stops = lengths.copy(), np.zeros_like(lengths)
+        np.minimum.at(starts, rows, steps)
+        np.maximum.at(stops, rows, steps + 1)
+        spans.append([starts, stops])
+    return np.concatenate(spans, axis=1)
 
 
 def _are_gaps(flat: pl.Series) -> np.ndarray:

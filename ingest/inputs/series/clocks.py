@@ -8,7 +8,7 @@ import polars as pl
 
 from attnlake.ingest.inputs.files import plain
 from attnlake.ingest.inputs.series.header import YEARS
-from attnlake.ingest.inputs.series.table import Table, spread
+from attnlake.ingest.inputs.series.table import Table, some_of
 from attnlake.ingest.inputs.series.values import parse
 
 _DAYS = [
@@ -78,7 +78,7 @@ def read_dates(column: pl.Series, name: str) -> Iterator[Clock]:
         yield Clock(name, column.to_physical(), is_sure=True)
     if column.dtype != pl.String:
         return
-    sample = column[spread(len(column), 200)]
+    sample = some_of(column, 200)
     if not _is_most(sample.str.contains(r"\d\d").fill_null(False)):
         return
     if _is_most(sample.str.contains(_PERIOD).fill_null(False)):
@@ -102,7 +102,7 @@ def _times_of_day(column: pl.Series, name: str) -> Iterator[Clock]:
         yield Clock(name, column.to_physical(), is_sure=False)
     elif column.dtype == pl.String and column.head(20).str.contains(r"^\d\d?:\d\d").any():
         dated = "2000-01-01 " + column
-        if formats := _fitting(dated[spread(len(column), 200)], [f"%Y-%m-%d {hour}" for hour in _HOURS]):
+        if formats := _fitting(some_of(dated, 200), [f"%Y-%m-%d {hour}" for hour in _HOURS]):
             yield Clock(name, _moments(dated, formats), is_sure=False)
 
 

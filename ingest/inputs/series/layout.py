@@ -12,7 +12,7 @@ from attnlake.ingest.inputs.cells import is_gap, is_id, is_number, is_numeric
 from attnlake.ingest.inputs.series import header
 from attnlake.ingest.inputs.series.header import Row, is_word
 from attnlake.ingest.inputs.series.lines import Grid
-from attnlake.ingest.inputs.series.table import Indices, Table, spread
+from attnlake.ingest.inputs.series.table import Table, in_pieces, places_of, spread
 from attnlake.ingest.inputs.series.totals import without_totals
 from attnlake.ingest.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError, abridge
@@ -62,8 +62,8 @@ class _Rows:
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
         self.is_filled = _any_filled(grid.cells)
-        self.places = np.flatnonzero(self.is_filled)
-        self.lines = grid.lines[self.places]
+        self.places = places_of(self.is_filled)
+        self.lines = grid.lines if self.is_filled.all() else grid.lines[self.is_filled]
 
     def __len__(self) -> int:
         return len(self.places)
@@ -75,7 +75,7 @@ class _Rows:
 def find_table(grid: Grid, options: SeriesOptions) -> Table:
     """Whatever is left out is logged."""
     rows = _Rows(grid)
-    sample = _sample(grid, rows.places)
+    sample = _sample(rows)
     shape = _shape(sample, options)
     start = _start(rows, shape, sample)
     end = next(end for end in range(len(rows), 0, -1) if shape.is_data(rows[end - 1]))
@@ -87,17 +87,17 @@ def find_table(grid: Grid, options: SeriesOptions) -> Table:
     start = int(np.searchsorted(rows.lines, found.first_line))
     if start >= end:
         raise AttnlakeError("It has a header and no rows of data. Check the file, or pass --no-header.")
-    body = rows.places[start:end]
-    table = Table(
-        found.names, _rows_at(grid.cells, body), rows.lines[start:end], bool(found.lines), grid.delimiter
-    )
+    span = slice(int(rows.places[start]), int(rows.places[end - 1]) + 1)
+    blank = grid.lines[span][~rows.is_filled[span]].tolist()
+    body = grid.cells[span].filter(rows.is_filled[span]) if blank else grid.cells[span]
+    table = Table(found.names, body, rows.lines[start:end], bool(found.lines), grid.delimiter)
     table, totals = without_totals(table, shape.is_dated, options)
     if not options["rows"]:
         _check_widths(table)
     left_out = {*grid.comments, *rows.lines[:start].tolist(), *rows.lines[end:].tolist(), *totals}
     if lines := sorted(left_out - {*found.lines}):
         log.warning("Left out as titles, comments, totals or notes: lines %s.", abridge(lines))
-    if blank := grid.lines[body[0] : body[-1]][~rows.is_filled[body[0] : body[-1]]].tolist():
+    if blank:
         log.warning("Left out as blank: lines %s. Write NA for a missing value.", abridge(blank))
     return table
 
@@ -135,20 +135,13 @@ def _preamble(rows: _Rows, shape: _Shape) -> int:
 
 
 def _any_filled(cells: pl.Series) -> np.ndarray:
-    return cells.list.eval(pl.element() != "").list.any().to_numpy()
+    return pl.concat(piece.list.eval(pl.element() != "").list.any() for piece in in_pieces(cells)).to_numpy()
 
 
-def _rows_at(cells: pl.Series, places: Indices) -> pl.Series:
-    """Without a copy, if they follow one another."""
-    first, last = int(places[0]), int(places[-1])
-    return cells[first : last + 1] if last - first + 1 == len(places) else cells[places]
-
-
-def _sample(grid: Grid, filled: Indices) -> list[Row]:
+def _sample(rows: _Rows) -> list[Row]:
     """Rows with numbers, from all over the grid."""
-    places = filled[spread(len(filled), 500)]
-    rows = map(Row, grid.lines[places].tolist(), grid.cells[places].to_list())
-    if with_numbers := [row for row in rows if any(map(is_number, row.cells))]:
+    sample = [rows[index] for index in spread(len(rows), 500)]
+    if with_numbers := [row for row in sample if any(map(is_number, row.cells))]:
         return with_numbers
     raise AttnlakeError("It holds no numbers. Give a table with a column of them.")
 
@@ -172,7 +165,8 @@ def _shape(sample: list[Row], options: SeriesOptions) -> _Shape:
 def _check_widths(table: Table) -> None:
     assert isinstance(table.cells, pl.Series)
     width, lengths = len(table.names), table.cells.list.len().to_numpy()
-    long = np.flatnonzero(lengths > width)
-    odd = [*np.flatnonzero(lengths < width)[:1], *long[_any_filled(table.cells[long].list.slice(width))][:1]]
+    is_long = lengths > width
+    long = np.flatnonzero(is_long)[_any_filled(table.cells.filter(is_long).list.slice(width))]
+    odd = [*np.flatnonzero(lengths < width)[:1], *long[:1]]
     if odd:
         raise header.wrong_width(int(table.rows[min(odd)]), int(lengths[min(odd)]), width)

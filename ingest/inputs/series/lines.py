@@ -9,7 +9,7 @@ import polars as pl
 
 from attnlake.ingest.inputs import files
 from attnlake.ingest.inputs.cells import is_id, is_number
-from attnlake.ingest.inputs.series.table import Indices, spread
+from attnlake.ingest.inputs.series.table import Indices, in_pieces, some_of
 from attnlake.store.errors import AttnlakeError
 
 _DELIMITERS = ("\t", ";", "|", ",", " ")
@@ -20,7 +20,6 @@ _ERROR_VALUE = r'^\s*"?#[A-Z/]+[!?0]*"?\s*($|[\t;|,])'
 """A spreadsheet's, as `#N/A`."""
 _INSIDE_QUOTES = '(?:[^"]|"")*'
 _MOST_LINES_IN_CELL = 6
-_BYTES_AT_ONCE = 2**23
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def split(lines: pl.Series, skip: int, decimal: str | None) -> Grid:
 
 def _sample(lines: pl.Series) -> pl.Series:
     """Lines that have digits. Long ones are cut."""
-    sample = lines[spread(len(lines), 500)].str.slice(0, 2000)
+    sample = some_of(lines, 500).str.slice(0, 2000)
     return sample.filter(sample.str.contains(r"\d"))
 
 
@@ -135,10 +134,7 @@ def _whole_records(lines: pl.Series, numbers: Indices, delimiter: str) -> tuple[
 
 
 def _cells(lines: pl.Series, delimiter: str | None) -> pl.Series:
-    """A block at a time, so that only the result takes room."""
-    step = max(1, _BYTES_AT_ONCE * len(lines) // (int(lines.estimated_size()) + 16 * len(lines) + 1))
-    blocks = [_split(lines[start : start + step], delimiter or _NONE) for start in range(0, len(lines), step)]
-    return pl.concat(blocks) if blocks else pl.Series(dtype=pl.List(pl.String))
+    return pl.concat(_split(piece, delimiter or _NONE) for piece in in_pieces(lines))
 
 
 def _split(lines: pl.Series, delimiter: str) -> pl.Series:

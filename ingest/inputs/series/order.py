@@ -24,7 +24,9 @@ class Order(NamedTuple):
 
 
 def in_file_order(series: Indices) -> Indices:
-    return np.argsort(series, kind="stable")
+    if (series[1:] >= series[:-1]).all():
+        return np.arange(len(series), dtype=np.int32)
+    return np.argsort(series, kind="stable").astype(np.int32)
 
 
 def in_reverse(series: Indices) -> Indices:
@@ -54,7 +56,7 @@ class _Run:
 
     @cached_property
     def in_order(self) -> Indices:
-        return np.lexsort((self._times, self.series))
+        return np.lexsort((self._times, self.series)).astype(np.int32)
 
     def _steps(self, places: Indices) -> tuple[np.ndarray, Indices]:
         """From each known time to the next of its series, and where each ends."""
@@ -65,7 +67,7 @@ class _Run:
     @cached_property
     def directions(self) -> set[int]:
         steps, _ = self._steps(in_file_order(self.series))
-        return {sign for sign in (-1, 0, 1) if (np.sign(steps) == sign).any()}
+        return {sign for sign, are in ((-1, steps < 0), (0, steps == 0), (1, steps > 0)) if are.any()}
 
     @cached_property
     def repeats(self) -> Indices:

@@ -69,12 +69,8 @@ class _Reading:
 
     @cached_property
     def _values(self) -> Values:
-        tracks, table = self.tracks, self.tracks.table
-        each = [
-            numbers(tracks.cells(at), table.names[at], tracks.rows, table, self.options)
-            for at in self.columns
-        ]
-        return np.column_stack(each)
+        each = [numbers(self.tracks.column(index), self.tracks.table, self.options) for index in self.columns]
+        return np.column_stack(each) if len(each) > 1 else each[0][:, None]
 
     @cached_property
     def _range(self) -> tuple[Values, Values]:

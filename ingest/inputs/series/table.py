@@ -2,7 +2,7 @@
 
 import numbers
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import cached_property
@@ -18,6 +18,7 @@ from attnlake.ingest.inputs.columns import find
 Indices = NDArray[np.integer[Any]]
 
 _SAMPLED_CELLS = 50_000
+_BYTES_IN_PIECE = 2**23
 
 
 @dataclass(frozen=True)
@@ -40,19 +41,26 @@ class Table:
             return self.cells.to_series(index)
         return self.cells.list.get(index, null_on_oob=True)
 
-    def take(self, places: Indices | slice) -> "Table":
-        return replace(self, cells=self.cells[places], rows=self.rows[places])
-
-    def as_lists(self) -> list[list[Any]]:
+    def pieces(self, index: int) -> Iterator[pl.Series]:
+        """The column, without ever making it whole."""
         if isinstance(self.cells, pl.DataFrame):
-            return [list(row) for row in self.cells.rows()]
-        return [row + [None] * (len(self.names) - len(row)) for row in self.cells.to_list()]
+            return in_pieces(self.column(index))
+        return (piece.list.get(index, null_on_oob=True) for piece in in_pieces(self.cells))
+
+    def between(self, start: int, end: int) -> "Table":
+        return replace(self, cells=self.cells[start:end], rows=self.rows[start:end])
+
+    def row(self, place: int) -> list[Any]:
+        if isinstance(self.cells, pl.DataFrame):
+            return list(self.cells.row(place))
+        cells = self.cells[place].to_list()
+        return [*cells, *[None] * (len(self.names) - len(cells))]
 
     @cached_property
     def sample(self) -> list[list[Cell]]:
         """Each column's cells in rows from all over the table, to judge it by."""
         count = min(2000, max(5, _SAMPLED_CELLS // len(self.names)))
-        rows = self.take(spread(len(self.rows), count)).as_lists()
+        rows = [self.row(place) for place in spread(len(self.rows), count)]
         return [[_as_cell(row[index]) for row in rows] for index in range(len(self.names))]
 
     @cached_property
@@ -60,9 +68,29 @@ class Table:
         return [index for index, column in enumerate(self.sample) if is_numeric(column)]
 
 
-def spread(total: int, count: int) -> Indices:
-    """At most `count` places of `total`, with the first and the last."""
-    return np.unique(np.linspace(0, total - 1, min(total, count)).round().astype(np.int64))
+def spread(total: int, count: int) -> list[int]:
+    """At most `count` places of `total`, with the first and the last.
+
+    >>> spread(11, 3), spread(2, 3)
+    ([0, 5, 10], [0, 1])
+    """
+    return list(map(round, np.linspace(0, total - 1, min(total, count))))
+
+
+def some_of(column: pl.Series, count: int) -> pl.Series:
+    """Cells from all over it. Asked for them at once, Polars would first copy the whole column."""
+    return pl.Series([column[place] for place in spread(len(column), count)], dtype=column.dtype)
+
+
+def in_pieces(column: pl.Series) -> Iterator[pl.Series]:
+    """So that what is made of it on the way takes little room."""
+    size = max(1, _BYTES_IN_PIECE * len(column) // (int(column.estimated_size()) + 16 * len(column) + 1))
+    return (column[start : start + size] for start in range(0, len(column) or 1, size))
+
+
+def places_of(flags: np.ndarray) -> Indices:
+    """As `np.flatnonzero`, in half the room."""
+    return np.arange(len(flags), dtype=np.int32)[np.asarray(flags, bool)]
 
 
 def is_real(value: Any) -> bool:

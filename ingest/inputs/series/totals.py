@@ -15,19 +15,18 @@ _SUMMARY = r"(?i)^(grand |sub ?-?)?(totals?|sum|summe|gesamt|mean|average|avg)"
 
 def without_totals(table: Table, is_dated: bool, options: SeriesOptions) -> tuple[Table, list[int]]:
     """And the lines of those that stood at its ends. One inside it is refused."""
-    assert isinstance(table.cells, pl.Series)
+    if len(table.names) == 1:
+        return table, []
     labels = table.column(0)
     if (is_empty := labels == "").any():
-        labels = labels.zip_with(
-            ~is_empty, table.cells.list.get(min(1, len(table.names) - 1), null_on_oob=True)
-        )
-    places = labels.str.contains(_SUMMARY + r"\b").arg_true()
+        labels = labels.zip_with(~is_empty, table.column(1))
+    is_marked = labels.str.contains(_SUMMARY + r"\b")
+    places, marked = is_marked.arg_true(), labels.filter(is_marked)
     if not is_dated:  # An id of many rows is no total.
-        places = places.filter(
-            labels[places].to_frame("label").select(pl.len().over("label") < 3).to_series()
-        )
+        is_rare = marked.to_frame("label").select(pl.len().over("label") < 3).to_series()
+        places, marked = places.filter(is_rare), marked.filter(is_rare)
     start, end = 0, len(table.rows)
-    is_exact = dict(zip(places, labels[places].str.contains(_SUMMARY + r"\W*$"), strict=True))
+    is_exact = dict(zip(places, marked.str.contains(_SUMMARY + r"\W*$"), strict=True))
 
     def is_total(place: int) -> bool:
         if place not in is_exact or end - start < 2:
@@ -43,7 +42,7 @@ def without_totals(table: Table, is_dated: bool, options: SeriesOptions) -> tupl
     if is_dated or not (options["group"] or options["rows"]):
         for place in (place for place in places if start <= place < end and is_total(place)):
             raise AttnlakeError(f"Line {table.rows[place]} looks like a total inside the table. Remove it.")
-    return table.take(slice(start, end)), [*table.rows[:start].tolist(), *table.rows[end:].tolist()]
+    return table.between(start, end), [*table.rows[:start].tolist(), *table.rows[end:].tolist()]
 
 
 def _adds_up(table: Table, place: int, start: int, end: int) -> bool:

@@ -3,7 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,7 @@ from attnlake.ingest.inputs.series import order
 from attnlake.ingest.inputs.series.clocks import Clock, clocks_of
 from attnlake.ingest.inputs.series.order import Order
 from attnlake.ingest.inputs.series.table import Indices, Table, is_real, shown
+from attnlake.ingest.inputs.series.values import Column
 from attnlake.ingest.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError
 
@@ -31,7 +32,11 @@ class Tracks(ABC):
         self.table, self.columns, self._options = table, columns, options
 
     @abstractmethod
-    def cells(self, column: int) -> pl.Series: ...
+    def pieces(self, column: int) -> Iterator[pl.Series]:
+        """Its cells."""
+
+    def column(self, index: int) -> Column:
+        return Column(self.table.names[index], partial(self.pieces, index), self.rows)
 
     @abstractmethod
     def name(self, series: int) -> str:
@@ -97,23 +102,26 @@ class Down(Tracks):
                 )
             self.series, self._names = order.numbered(ids), ids.unique(maintain_order=True)
 
-    def cells(self, column: int) -> pl.Series:
-        return self.table.column(column)
+    def pieces(self, column: int) -> Iterator[pl.Series]:
+        return self.table.pieces(column)
 
     def name(self, series: int) -> str:
         return "" if self._group is None else f"{self.table.names[self._group]} {shown(self._names[series])}"
 
     def fields(self, series: int, columns: list[int]) -> tuple[Field, ...]:
         """The other columns that have one value throughout it."""
-        members = np.flatnonzero(self.series == series)
-        first, last = self.table.take(members[[0, -1]]).as_lists()
+        is_member = self.series == series
+        first = self.table.row(int(is_member.argmax()))
+        last = self.table.row(len(is_member) - 1 - int(is_member[::-1].argmax()))
         alike = [
-            i
-            for i, cell in enumerate(first)
-            if i not in columns and cell == last[i] and not isinstance(cell, list)
+            index
+            for index, cell in enumerate(first)
+            if index not in columns and cell == last[index] and not isinstance(cell, list)
         ]
-        own = self.table if self._group is None or not alike else self.table.take(members)
-        return self._record((index, first[index]) for index in alike if own.column(index).n_unique() == 1)
+        return self._record((index, first[index]) for index in alike if self._is_constant(index, is_member))
+
+    def _is_constant(self, column: int, is_member: np.ndarray) -> bool:
+        return column == self._group or self.table.column(column).filter(is_member).n_unique() == 1
 
     def _clocks(self) -> list[Clock]:
         return clocks_of(self.table, self.columns)

@@ -2,15 +2,16 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from attnlake.ingest.inputs import cells
 from attnlake.ingest.inputs.sample import Values
-from attnlake.ingest.inputs.series.table import Indices, Table, spread
-from attnlake.ingest.options import SeriesOptions
+from attnlake.ingest.inputs.series.table import Indices, Table, some_of
+from attnlake.ingest.options import SeriesOptions, listed
 from attnlake.store.errors import AttnlakeError, abridge
 
 _INFINITE = 1e300
@@ -33,8 +34,22 @@ _TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
 log = logging.getLogger("attnlake")
 
 
+@dataclass(frozen=True)
+class Column:
+    name: str
+    pieces: Callable[[], Iterator[pl.Series]]
+    """Its cells."""
+    rows: Indices
+
+    def texts(self) -> Iterator[pl.Series]:
+        return (piece.cast(pl.String) for piece in self.pieces() if not piece.dtype.is_numeric())
+
+
 def parse(column: pl.Series, mark: str) -> pl.Series:
     """NaN for a gap, and null for what is no number."""
+    if column.dtype.is_numeric():
+        return column.cast(pl.Float64).fill_null(np.nan)
+    column = column.cast(pl.String)
     plain = column if mark == "." else column.str.replace_many([".", ","], [" ", "."])
     values = plain.cast(pl.Float64, strict=False)
     if not values.has_nulls():
@@ -44,76 +59,79 @@ def parse(column: pl.Series, mark: str) -> pl.Series:
     return values.scatter(values.is_null().arg_true(), others.replace_strict(read, return_dtype=pl.Float64))
 
 
-def numbers(column: pl.Series, name: str, rows: Indices, table: Table, options: SeriesOptions) -> Values:
+def numbers(column: Column, table: Table, options: SeriesOptions) -> Values:
     """NaN for each gap, infinity, or code for a missing value."""
-    if column.dtype.is_numeric() or column.dtype == pl.Null:
-        values = column.cast(pl.Float64)
-    else:
-        values = _from_text(column.cast(pl.String), name, rows, table, options)
-    array = values.to_numpy()
-    declared = declared_codes(options)
-    codes = [cells.number(code, ".") or cells.number(code, ",") for code in declared if cells.is_number(code)]
-    is_gap = ~(np.abs(array) < _INFINITE) | _is_among(array, [code or 0.0 for code in codes])
-    array = np.where(is_gap, np.nan, array)
+    mark, declared = options["decimal"] or _decimal_mark(column, table), declared_codes(options)
+    codes = [
+        cells.number(code, ".") or cells.number(code, ",") or 0.0
+        for code in declared
+        if cells.is_number(code)
+    ]
+    values, start = np.empty(len(column.rows)), 0
+    for piece in column.pieces():
+        parsed = parse(piece, mark)
+        for place in parsed.is_null().arg_true().head(1):
+            raise AttnlakeError(
+                f"Column {column.name!r} holds {piece[place]!r} in row {column.rows[start + place]}, which "
+                f"is no number with {mark!r} as the decimal mark. Mend it, or see --missing, --decimal and "
+                "--skip-rows."
+            )
+        array = parsed.to_numpy()
+        is_gap = (np.abs(array) >= _INFINITE) | _is_among(array, codes)
+        values[start : start + len(piece)] = np.where(is_gap, np.nan, array)
+        start += len(piece)
+    _check_units(column)
     if "none" not in declared:
-        _refuse_customary_codes(array, name, rows)
-    return array
-
-
-def declared_codes(options: SeriesOptions) -> list[str]:
-    given = options["missing"]
-    return [str(code).strip() for code in given] if isinstance(given, tuple) else []
-
-
-def _from_text(
-    column: pl.Series, name: str, rows: Indices, table: Table, options: SeriesOptions
-) -> pl.Series:
-    mark = options["decimal"] or _decimal_mark(column, name, rows, table)
-    values = parse(column, mark)
-    if values.has_nulls():
-        first = values.is_null().arg_true()[0]
-        raise AttnlakeError(
-            f"Column {name!r} holds {column[first]!r} in row {rows[first]}, which is no number with {mark!r} "
-            f"as the decimal mark ({values.null_count():,} such cells). Mend it, or see --missing, --decimal "
-            "and --skip-rows."
-        )
-    signs = column.str.extract("([$€£¥₹%])").drop_nulls().unique().sort()
-    if len(signs) > 1:
-        raise AttnlakeError(f"Column {name!r} mixes units ({abridge(signs)}). Convert it to one.")
+        _refuse_customary_codes(values, column.name, column.rows)
     if mark == ",":
-        log.info("Read the commas in %r as decimal marks.", name)
+        log.info("Read the commas in %r as decimal marks.", column.name)
     return values
 
 
-def _telling(column: pl.Series) -> list[str]:
+def declared_codes(options: SeriesOptions) -> list[str]:
+    return [str(code).strip() for code in listed(options["missing"] or ())]
+
+
+def _check_units(column: Column) -> None:
+    signs = {
+        sign for piece in column.texts() for sign in piece.str.extract("([$€£¥₹%])").drop_nulls().unique()
+    }
+    if len(signs) > 1:
+        raise AttnlakeError(
+            f"Column {column.name!r} mixes units ({abridge(sorted(signs))}). Convert it to one."
+        )
+
+
+def _telling(column: Column) -> list[str]:
     """Some of the cells that have a mark. Those that can be read both ways must not crowd out the others."""
-    marked = column.filter(column.str.contains("[.,]"))
-    is_doubtful = marked.str.contains(_TWO_WAYS)
-    clear = marked.filter(~is_doubtful)
-    return [*marked.filter(is_doubtful).head(1), *clear[spread(len(clear), 1000)]]
+    doubtful, clear = [], []
+    for piece in column.texts():
+        marked = piece.filter(piece.str.contains("[.,]"))
+        is_doubtful = marked.str.contains(_TWO_WAYS)
+        doubtful += marked.filter(is_doubtful).head(1).to_list()
+        clear += some_of(marked.filter(~is_doubtful), 200).to_list()
+    return [*doubtful[:1], *clear]
 
 
-def _decimal_mark(column: pl.Series, name: str, rows: Indices, table: Table) -> str:
+def _decimal_mark(column: Column, table: Table) -> str:
     telling = _telling(column)
     marks = cells.decimal_marks(telling)
     doubtful = (cell for cell in telling if cells.number(cell, ".") != cells.number(cell, ","))
     if len(marks) == 1 or (cell := next(doubtful, None)) is None:
         return marks[0]
-    if (
-        len(marks := cells.decimal_marks([each for index in table.numeric for each in table.sample[index]]))
-        == 1
-    ):
+    others = [each for index in table.numeric for each in table.sample[index]]
+    if len(marks := cells.decimal_marks(others)) == 1:
         return marks[0]
     # A writer that leaves `1.234` bare beside `987` may be grouping thousands; `1.234` throughout is not.
-    is_bare = column.str.contains(r"^-?[1-9]\d{0,2}$").any()
+    is_bare = any(piece.str.contains(r"^-?[1-9]\d{0,2}$").any() for piece in column.texts())
     if "," not in cell and table.delimiter != ";" and (table.delimiter == "," or not is_bare):
         return "."
     if "," in cell and table.delimiter == ",":
-        log.warning("Read the commas in %r, as in %r, as thousands separators.", name, cell)
+        log.warning("Read the commas in %r, as in %r, as thousands separators.", column.name, cell)
         return "."
+    row = column.rows[pl.concat(column.texts()).index_of(cell)]
     raise AttnlakeError(
-        f"{cell!r} in row {rows[column.index_of(cell)]} can be read two ways. "
-        "Name the decimal mark with --decimal . or --decimal ,"
+        f"{cell!r} in row {row} can be read two ways. Name the decimal mark with --decimal . or --decimal ,"
     )
 
 

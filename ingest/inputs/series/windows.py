@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import polars as pl
 
 from attnlake.ingest.inputs.sample import Values
 from attnlake.ingest.inputs.series.table import Indices
@@ -34,16 +35,13 @@ class Cut:
 
 def cut(values: Values, series: Indices, order: Indices, options: SeriesOptions) -> Cut:
     """Each series' first window comes before any second one."""
-    is_whole = np.count_nonzero(np.isnan(values), axis=1)[order] == 0
-    ordered = series[order]
-    if options["gaps"] == "interpolate":
-        is_kept = _is_between(is_whole, ordered)
-        unfilled = order[~is_kept]
-    else:
-        is_kept, unfilled = is_whole, order[:0]
-    kept = order[is_kept]
-    present = np.unique(ordered[np.flatnonzero(np.diff(ordered, prepend=-1))])
-    starts, ends = (np.searchsorted(ordered[is_kept], present, side) for side in ("left", "right"))
+    is_whole = np.logical_and.reduce([~np.isnan(channel) for channel in values.T])[order]
+    is_kept = _is_between(is_whole, series[order]) if options["gaps"] == "interpolate" else is_whole
+    kept, unfilled = order, order[:0]
+    if not is_kept.all():
+        kept, unfilled = order[is_kept], order[~is_kept] if options["gaps"] == "interpolate" else unfilled
+    present = np.sort(pl.Series(series).unique().to_numpy())
+    starts, ends = (np.searchsorted(series[kept], present, side) for side in ("left", "right"))
     sizes = (
         np.full(len(present), options["window"]) if options["window"] else np.clip(ends - starts, 1, WINDOW)
     )
