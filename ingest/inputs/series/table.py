@@ -90,7 +90,7 @@ def in_pieces(column: pl.Series) -> Iterator[pl.Series]:
 
 def places_of(flags: np.ndarray) -> Indices:
     """As `np.flatnonzero`, in half the room."""
-    return np.arange(len(flags), dtype=np.int32)[np.asarray(flags, bool)]
+    return np.asarray(np.arange(len(flags), dtype=np.int32)[flags])
 
 
 def is_real(value: Any) -> bool:
