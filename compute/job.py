@@ -16,10 +16,12 @@ from attnlake.store.errors import DamageError, abridge
 from attnlake.store.files.group_reader import CaptureLayer, GroupReader
 from attnlake.store.files.parts import NewPart
 from attnlake.store.lake import Lake
+from attnlake.store.memory import release_freed_memory
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.leftovers import reclaim
 
 _MOST_ERRORS = 20
+_LARGE_GRAPH = 1000
 
 log = logging.getLogger("attnlake")
 
@@ -73,11 +75,12 @@ class _Measure:
 
     def rows(self, layer: Layer) -> list[Row]:
         declared = layer.only(self.reads)
-        return [
-            {"n": n, "layer": layer.number, **row}
-            for n in self.lengths
-            for row in self.function(declared.prefix(n))
-        ]
+        rows: list[Row] = []
+        for n in self.lengths:
+            rows += ({"n": n, "layer": layer.number, **row} for row in self.function(declared.prefix(n)))
+            if n > _LARGE_GRAPH:
+                release_freed_memory()
+        return rows
 
 
 @dataclass(frozen=True)

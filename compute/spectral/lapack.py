@@ -54,6 +54,7 @@ def tridiagonal_eigh(diagonal: Array, off_diagonal: Array, double: bool = False)
         vectors = np.empty((n, n), dtype)
         work, integers = np.empty(1 + 4 * n + n * n, dtype), np.empty(3 + 5 * n, np.int32)
         _call(name, "I", n, values, spare, vectors, n, work, len(work), integers, len(integers))
+        del work  # As large as the vectors, which may be copied next.
     else:
         values, columns = scipy.linalg.eigh_tridiagonal(diagonal.astype(dtype), off_diagonal.astype(dtype))
         vectors = columns.T

@@ -3,9 +3,6 @@
 Float32 products go through oneDNN, since torch's default, MKL, leaves AVX-512 unused on AMD processors.
 """
 
-import ctypes
-import functools
-import platform
 from typing import Any
 
 import torch
@@ -16,21 +13,6 @@ _AVAILABLE = (
     hasattr(torch.ops.mkldnn, "_linear_pointwise") and torch.backends.cpu.get_cpu_capability() == "AVX512"
 )
 _FEWEST_ROWS = 32
-
-
-@functools.cache
-def keep_freed_memory() -> None:
-    """Have glibc reuse a layer's arrays. By default it returns them, and each layer faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**27)
-
-
-def release_freed_memory() -> None:
-    """Between long passes. What glibc keeps gets ever more scattered, and the process would grow."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
 
 
 def linear(x: Tensor, weights: Tensor) -> Tensor:

@@ -18,6 +18,7 @@ from attnlake.ingest.model.attention import Heads, Weights
 from attnlake.ingest.model.failures import first_line
 from attnlake.store.definitions.settings import AttentionPath
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.memory import keep_freed_memory
 
 _LIBRARIES = ("transformers.", "accelerate.")
 
@@ -170,7 +171,7 @@ class Network:
             if self.widened:
                 undo.enter_context(precision.Float32())  # type: ignore[no-untyped-call]
             if self.device.type == "cpu":
-                cpu.keep_freed_memory()
+                keep_freed_memory()
                 if self.attention_path == "fast":
                     undo.enter_context(cpu.Linears())
             try:

@@ -1,0 +1,20 @@
+"""What glibc does with the large arrays that a job frees."""
+
+import ctypes
+import functools
+import platform
+
+
+@functools.cache
+def keep_freed_memory() -> None:
+    """Have glibc reuse a layer's arrays. By default it returns them, and each layer faults them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**27)
+
+
+def release_freed_memory() -> None:
+    """Between long passes, or large graphs. What glibc keeps gets ever more scattered, and the process would grow."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
