@@ -18,6 +18,7 @@ from attnlake.store.errors import AttnlakeError, abridge
 from attnlake.store.files.parts import NewPart
 from attnlake.store.files.sizes import GROUP_BYTES, GROUP_CAPTURES, SMALL_CAPTURE
 from attnlake.store.lake import Lake
+from attnlake.store.memory import release_freed_memory
 
 if TYPE_CHECKING:
     from attnlake.ingest.model.capture import Captured
@@ -71,7 +72,6 @@ class _Passes:
         self.parts = [NewPart(tables.NODES, id_, frame) for id_, frame in self._nodes.items()]
 
     def store(self, lake: Lake, draft: Draft, tasks: list[CaptureTask]) -> list[Capture]:
-        from attnlake.ingest.model.cpu import release_freed_memory
         from attnlake.store.files.group_writer import GroupWriter, node_values
 
         release_freed_memory()

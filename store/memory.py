@@ -15,6 +15,6 @@ def keep_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """Between long passes, or large graphs. What glibc keeps gets ever more scattered, and the process would grow."""
+    """Between long passes or large graphs. What glibc keeps gets ever more scattered, and so grows."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)
