@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 Cell = str | float | None
 
-_GAP = re.compile(r"|na|n/a|n\.a\.|nan|null|none|nil|missing|#n/a|<na>|--?|—|\?|\.|\*+", re.IGNORECASE)
+_GAP = re.compile(r"|na|n/a|n\.a\.|nan|null|none|nil|missing|#n/a|<na>|--?|—|\?|\.\.?|:|\*+", re.IGNORECASE)
 _ID = re.compile(r"(#|[^\W\d]+[-_]?)\d+\w*")
 _INFINITY = re.compile(r"[-+]?(inf|infinity|∞)", re.IGNORECASE)
 _UNIT = re.compile(r"^([-+(]?)\s*([$€£¥₹])\s*|\s*([$€£¥₹%])(?=\)?$)")

@@ -97,6 +97,9 @@ TIMES = {
     "twelve hours": [
         (datetime(2023, 1, 13, 9) + timedelta(hours=h)).strftime("%m/%d/%Y %I:%M %p") for h in range(8)
     ],
+    "capitals": [day.strftime('"%a, %b %d, %Y"').upper() for day in DAYS],
+    "a zone": [f"{day} 10:00:00 EST" for day in DAYS],
+    "quarter first": [f"Q{step % 4 + 1} {2020 + step // 4}" for step in range(8)],
     "numbers": [step / 2 for step in range(8)],
 }
 
@@ -491,3 +494,57 @@ def test_a_scale_may_be_shared_given_or_taken_from_the_first_values(read, caplog
 def test_a_scale_that_is_none_is_refused(read, scale, message):
     with pytest.raises(AttnlakeError, match=message):
         read([3, 3, 4, 5], scale=scale)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "time,v\n" + lines([f"{hour % 24:02}:00" for hour in range(15, 39, 3)], V),
+        "day,at,v\n" + lines([DAYS[0]] * 4 + [DAYS[1]] * 4, ["6:00", "12:00", "18:00", "0:00"] * 2, V),
+        "day,time,v\n" + lines(np.repeat(DAYS[:4], 2), [0, 1200] * 4, V),
+        "day,time,v\n" + lines(np.repeat(DAYS[:4], 2), ["09.00.00", "21.00.00"] * 4, V),
+        "iter,time,v\n" + lines(range(8), range(90, 10, -10), V),
+        "epoch,step,v\n" + lines(np.arange(8) // 4, np.arange(8) % 4, V),
+        "event,v\n" + lines(["launch", *[""] * 6, "sale"], V),
+        "#day v\n#utc mm\n" + lines(DAYS, V, mark=" "),
+        '"v" "w"\n' + lines([f'"{row}"' for row in range(1, 9)], V, W, mark=" "),
+    ],
+)
+def test_rows_that_are_in_order_stay_so_and_all_count(read, content):
+    assert_holds(read(content, column="v"), V)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("Year,Half,v\n2021,a,3\n,b,4\n2020,a,1\n,b,2\n", {"column": "v"}, "many rows lack it"),
+        ("d,due,v\n" + lines(DAYS[::-1], DAYS, V), {}, "backwards and 'due' forwards"),
+        ("geo,2019,2020,2021,2022\nA,1.5,2.5,3.5 p,4.5\nB,1.5,5.5,6.5 p,7.5\n", {"rows": True}, "'3.5 p'"),
+        ("id,1,2,3,4\nA,50,60,70,65\nB,80,90,40,45\n", {"rows": True}, "--header"),
+        (f"1,{joined(V)}\n1,{joined(W)}\n", {"rows": True}, "--group 1"),
+        ("id,d,v\na,2020-01,about 5\na,2020-02,6\na,2020-03,7\n", {"group": "id"}, "'about 5'"),
+    ],
+)
+def test_what_would_lose_add_or_misplace_a_value_is_refused(read, content, options, message):
+    with pytest.raises(AttnlakeError, match=message):
+        read(content, **options)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"Year,{joined('abcdefgh')},Total\n2001,{joined(V)},9\n2002,{joined(W)},9\n",
+        f"About,{joined('x' * 8)}\nid,{joined(range(2001, 2009))}\na,{joined(V)}\nb,{joined(W)}\n",
+        f"State,Lat,{joined(DAYS)}\nNorth,31.5,{joined(V)}\n,12.5,{joined(W)}\n",
+    ],
+)
+def test_no_label_or_header_becomes_part_of_a_row(read, content):
+    assert_holds(read(content, rows=True), V, W)
+
+
+def test_fields_that_were_not_asked_for_are_no_obstacle(read, caplog):
+    assert_holds(read(json.dumps([{"target": V, "dynamic": [[1, 0]]}] * 2), "a.json"), V, V)
+    with pytest.raises(AttnlakeError, match="repeats a time"):
+        read(pl.DataFrame({"d": DAYS[:4] * 2, "raw": [b"\xff"] * 8, "v": V}))
+    read("id,date,v\n" + lines("aaaaAAAA", "pqrspqrs", V), group="id")
+    assert ("spelled nearly alike" in caplog.text, "not recognised as a time" in caplog.text) == (True, True)

@@ -18,6 +18,8 @@ from attnlake.ingest.inputs.series.tracks import Tracks
 from attnlake.ingest.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError, abridge
 
+_LABEL = re.compile(r"(?<![a-z])(id|year|label|class|index|total)$", re.IGNORECASE)
+
 log = logging.getLogger("attnlake")
 
 
@@ -135,16 +137,20 @@ def _side_by_side(columns: list[pl.Series]) -> pl.Series:
 
 
 def _label_columns(table: Table) -> list[int]:
-    """Those of text, those whose names are unlike the rest, and a data frame's unnamed index."""
+    """Those of text, those that are named unlike the rest or as labels are, and a data frame's index."""
     numeric, usual = set(table.numeric), _usual_shape(table)
+    first, last = min(numeric, default=0), max(numeric, default=0)
     has_index = table.named and table.names[0] == "1" and table.names[1:2] != ["2"]
-    return [
-        index
-        for index, (name, column) in enumerate(zip(table.names, table.sample, strict=True))
-        if (index not in numeric and not all(map(cells.is_gap, column)))
-        or (usual and _shape(name) != usual)
-        or (has_index and index == 0)
-    ]
+
+    def is_label(index: int) -> bool:
+        name, column = table.names[index], table.sample[index]
+        if (usual and _shape(name) != usual) or _LABEL.search(name) or (has_index and index == 0):
+            return True
+        # A time step whose cells are mostly spoiled, as `3.5 p`, must be refused and not passed over.
+        is_text = index not in numeric and not all(map(cells.is_gap, column))
+        return is_text and not (first < index < last or (usual and index))
+
+    return list(filter(is_label, range(len(table.names))))
 
 
 def _shape(name: str) -> str:
@@ -154,7 +160,7 @@ def _shape(name: str) -> str:
 def _usual_shape(table: Table) -> str | None:
     """That of most names, if they go like `2001, 2002` or `V2, V3`."""
     usual, count = Counter(map(_shape, table.names)).most_common(1)[0]
-    return usual if table.named and "0" in usual and count > max(2, len(table.names) / 2) else None
+    return usual if table.named and "0" in usual and count > 2 else None
 
 
 def _refuse_unnamed_labels(table: Table, values: list[int]) -> None:
@@ -163,7 +169,7 @@ def _refuse_unnamed_labels(table: Table, values: list[int]) -> None:
 
     for end, inner in ((values[0], values[1:2]), (values[-1], values[-2:-1])):
         own, beside = numbers(end), [value for index in inner for value in numbers(index)]
-        is_whole = len(own) > 3 and len(set(own)) > 1 and all(value.is_integer() for value in own)
+        is_whole = len(own) > 1 and any(own) and all(value.is_integer() for value in own)
         if is_whole and 2 * sum(value % 1 > 0 for value in beside) > len(beside):
             raise AttnlakeError(
                 f"Column {end + 1} has only whole numbers, unlike its neighbour. If it is an id or a label, "

@@ -16,7 +16,7 @@ _WIDE = 10
 
 def choose_tracks(table: Table, options: SeriesOptions) -> Tracks:
     asked = find_all(table.names, listed(options["column"] or ()), table.named)
-    lists = _list_columns(table)
+    lists = _list_columns(table, asked)
     if lists and all(index in lists for index in asked):
         return Across(table, asked or _usual_lists(table, lists, options), options)
     if set(asked) & set(lists):
@@ -28,7 +28,7 @@ def choose_tracks(table: Table, options: SeriesOptions) -> Tracks:
     return in_rows(table, options)
 
 
-def _list_columns(table: Table) -> list[int]:
+def _list_columns(table: Table, asked: list[int]) -> list[int]:
     """Those that hold a series in each row."""
     if not isinstance(table.cells, pl.DataFrame):
         return []
@@ -37,7 +37,8 @@ def _list_columns(table: Table) -> list[int]:
     for index in lists:
         column = table.column(index).drop_nulls()
         first = [str(value) for value in column.head(50).list.head(50).explode().drop_nulls()]
-        if any(value.startswith(("[", "shape")) for value in first):
+        is_meant = index in (asked or matches(table.names, "target") or lists)
+        if is_meant and any(value.startswith(("[", "shape")) for value in first):
             raise AttnlakeError(
                 f"{table.names[index]!r} holds lists of lists. Give each channel a field of its own."
             )

@@ -1,5 +1,6 @@
 """The columns of a table that tell the time, each in every way in which it can be read."""
 
+import logging
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -21,19 +22,33 @@ _DAYS = [
 ]
 _SHORT_DAYS = [day.replace("%Y", "%y") for day in _DAYS if "%d" in day or day == "%B-%Y"]
 """Their century is a guess."""
-_HOURS = ("%H:%M:%S%.f", "%H:%M", "%I:%M:%S %p", "%I:%M %p")
-_ENDINGS = [
-    "",
-    *(f"{mark}{hour}" for mark in " T" for hour in (*_HOURS, "%H:%M:%S%.f%#z", "%H:%M:%S%.f UTC")),
-]
-_PERIOD = r"^(\d{4})(?:[-/]|[- ]?[QWM])(\d\d?)$"
+_HOURS = ("%H:%M:%S%.f", "%H:%M", "%H.%M.%S", "%I:%M:%S %p", "%I:%M %p")
+_ENDINGS = ["", *(f"{mark}{hour}" for mark in " T" for hour in (*_HOURS, "%H:%M:%S%.f%#z", "%H:%M%#z"))]
+_WEEKDAY_OR_ZONE = r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*,? | (UTC|GMT|[A-Z]{1,2}[SD]T|CET)$"
+_PERIODS = (r"(?i)^(?<year>\d{4})(?:[-/]|[- ]?[QWM])(?<part>\d\d?)$", r"^Q(?<part>\d)[- ](?<year>\d{4})$")
 _NAMES = re.compile(
-    r"(t|time|times|timestamp|timestep|date|datetime|ds|step|epoch|zeit|datum)(\(.*\)|\[.*\])?"
+    r"(t|ts|(open)?times?|time(stamp|step|period)|unix|date(time)?|ds|step|epoch|iter(ation)?|zeit|datum)"
+    r"(\(.*\)|\[.*\])?"
 )
 _YEAR = ("year", "yr", "yyyy", "jahr")
-_OF_A_DAY = ("hour", "hr", "hh", "minute", "second")
-_OF_A_YEAR = ("quarter", "qtr", "month", "mon", "mo", "monat", "week", "period", "day", "doy", *_OF_A_DAY)
+_OF_A_DAY = ("hour", "hr", "hh", "minute", "mn", "second", "time")
+_OF_A_YEAR = (
+    "quarter",
+    "qtr",
+    "month",
+    "mon",
+    "mo",
+    "monat",
+    "week",
+    "period",
+    "day",
+    "dy",
+    "doy",
+    *_OF_A_DAY,
+)
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
+
+log = logging.getLogger("attnlake")
 
 
 @dataclass(frozen=True)
@@ -43,7 +58,10 @@ class Clock:
     """Numbers that rise with time; null where it is not known."""
     is_sure: bool
     """It is a date. A column that is only called `time` might be a measurement."""
-    has_parts: bool = False
+    first_part: "Clock | None" = None
+    """If it is made of several, as a date and an hour."""
+    goes_round: bool = False
+    """It is a time of day."""
 
 
 def clocks_of(table: Table, values: Collection[int]) -> list[Clock]:
@@ -54,22 +72,31 @@ def clocks_of(table: Table, values: Collection[int]) -> list[Clock]:
     hours = [clock for index in texts for clock in _times_of_day(table.column(index), table.names[index])]
 
     def parts(names: Collection[str]) -> list[Clock]:
-        return [_numbers(table, named[name]) for name in names if name in named]
+        found = (_numbers(table, named[name]) for name in names if name in named)
+        return [clock for clock in found if clock.times.count()]
 
-    dates = [clock for index in texts for clock in read_dates(table.column(index), table.names[index])]
+    others = [index for index in texts if table.names[index] not in {clock.name for clock in hours}]
+    dates = [clock for index in others for clock in read_dates(table.column(index), table.names[index])]
     if dates:
         return [_joined([date, *hours[:1], *parts(_OF_A_DAY)]) for date in dates]
     if years := parts(_YEAR):
         return [_joined([years[0], *parts(_OF_A_YEAR), *hours[:1]])]
     # T is as often a temperature.
     found = [index for name, index in named.items() if _NAMES.fullmatch(name) and table.names[index] != "T"]
-    if (
-        not table.named
-        and 0 in free
-        and all(str(cell).isdecimal() and int(str(cell)) in YEARS for cell in table.sample[0])
-    ):
-        found = [0]
-    return [_numbers(table, index) for index in found if index in table.numeric] or hours
+    unnamed = [index for index in free if index in table.index_columns or (index == 0 and not table.named)]
+    found += [index for index in unnamed if all(map(_is_year, table.sample[index]))]
+    clocks = [_numbers(table, index) for index in sorted(found) if index in table.numeric]
+    if not (clocks or hours):
+        for index in found:
+            log.warning(
+                "%r was not recognised as a time, so the rows are in the file's order.", table.names[index]
+            )
+    return [*clocks, _joined(clocks)] if len(clocks) > 1 else clocks or hours
+
+
+def _is_year(cell: object) -> bool:
+    text = str(cell).removesuffix(".0")
+    return text.isdecimal() and int(text) in YEARS
 
 
 def read_dates(column: pl.Series, name: str) -> Iterator[Clock]:
@@ -81,10 +108,16 @@ def read_dates(column: pl.Series, name: str) -> Iterator[Clock]:
     sample = some_of(column, 200)
     if not _is_most(sample.str.contains(r"\d\d").fill_null(False)):
         return
-    if _is_most(sample.str.contains(_PERIOD).fill_null(False)):
-        year, period = (column.str.extract(_PERIOD, group).cast(pl.Int32) for group in (1, 2))
-        yield Clock(name, 100 * year + period, is_sure=True)
-        return
+    for period in _PERIODS:
+        if _is_most(sample.str.contains(period).fill_null(False)):
+            year, part = (
+                column.str.extract_groups(period).struct[each].cast(pl.Int32) for each in ("year", "part")
+            )
+            yield Clock(name, 100 * year + part, is_sure=True)
+            return
+    if sample.str.contains("[A-Za-z]{3}").any():
+        column = column.str.replace_all(_WEEKDAY_OR_ZONE, "").str.to_titlecase()
+        sample = some_of(column, 200)
     for days, is_sure in ((_DAYS, True), (_SHORT_DAYS, False)):
         readings = [
             formats for day in days if (formats := _fitting(sample, [day + each for each in _ENDINGS]))
@@ -99,11 +132,11 @@ def read_dates(column: pl.Series, name: str) -> Iterator[Clock]:
 
 def _times_of_day(column: pl.Series, name: str) -> Iterator[Clock]:
     if column.dtype == pl.Time:
-        yield Clock(name, column.to_physical(), is_sure=False)
-    elif column.dtype == pl.String and column.head(20).str.contains(r"^\d\d?:\d\d").any():
+        yield Clock(name, column.to_physical(), is_sure=False, goes_round=True)
+    elif column.dtype == pl.String and column.head(20).str.contains(r"^\d\d?(:\d\d|\.\d\d\.\d\d$)").any():
         dated = "2000-01-01 " + column
         if formats := _fitting(some_of(dated, 200), [f"%Y-%m-%d {hour}" for hour in _HOURS]):
-            yield Clock(name, _moments(dated, formats), is_sure=False)
+            yield Clock(name, _moments(dated, formats), is_sure=False, goes_round=True)
 
 
 def _fitting(sample: pl.Series, formats: list[str]) -> list[str]:
@@ -146,4 +179,4 @@ def _joined(parts: list[Clock]) -> Clock:
     frame = pl.DataFrame({str(place): part.times for place, part in enumerate(parts)})
     is_known = pl.all_horizontal(pl.all().is_not_null())
     times = frame.select(pl.when(is_known).then(pl.struct(pl.all()).rank("dense").cast(pl.Int64))).to_series()
-    return Clock(", ".join(part.name for part in parts), times, parts[0].is_sure, has_parts=True)
+    return Clock(", ".join(part.name for part in parts), times, parts[0].is_sure, first_part=parts[0])

@@ -1,5 +1,6 @@
 """An array, a tensor, a data frame or what JSON held, as a table."""
 
+from datetime import timedelta
 from typing import Any
 
 import numpy as np
@@ -97,8 +98,14 @@ def _lists(rows: list[Any]) -> pl.Series:
 def _index_of(data: Any) -> dict[str, pl.Series]:
     """What pandas has beside the columns, or the keys under which JSON has its values: often the dates."""
     if hasattr(getattr(data, "index", None), "get_level_values"):
-        levels = enumerate(data.index.names)
-        return {str(name or "index"): series_of(list(data.index.get_level_values(at))) for at, name in levels}
+        levels = {
+            str(name or f"index {at + 1}"): list(data.index.get_level_values(at))
+            for at, name in enumerate(data.index.names)
+        }
+        return {
+            name: pl.Series(values) if isinstance(next(iter(values), None), timedelta) else series_of(values)
+            for name, values in levels.items()
+        }
     if not isinstance(data, dict):
         return {}
     first = next(iter(data.values()), None)

@@ -70,11 +70,13 @@ def read(top: Top, rest: list[Row], options: SeriesOptions) -> Header:
     unnamed = Header(_names([], top.width), [], top.first.line)
     if options["header"] is False:
         return unnamed
-    if rows := _header_rows(top):
-        return _from_rows(rows, top, options)
     is_sure = holds_years(top.first, top.numeric, rest)
+    if (rows := _header_rows(top)) and not is_sure:
+        return _from_rows(rows, top, options)
+    if row := _header_of_r(top, rest):
+        return Header(_names(["", *row.cells], top.width), [row.line], top.first.line)
     is_doubtful = not is_sure and _may_be_header(top, rest)
-    comment = _commented_header(top)
+    comment = _commented_header(top, options)
     if is_sure or (options["header"] and (is_doubtful or not comment)):
         return Header(_names(top.first.cells, top.width), [top.first.line], top.first.line + 1)
     if comment:
@@ -106,15 +108,13 @@ def _from_rows(rows: list[Row], top: Top, options: SeriesOptions) -> Header:
         if options["header"] is None:
             raise AttnlakeError(
                 f"Line {numbered[0].line} may be data or a further row of the header. Pass --header if it is "
-                f"data, or else --skip-rows {numbered[-1].line}."
+                f"data, or else --skip-rows {numbered[-1].line}, and give its columns by number."
             )
         rows, first_line = [row for row in rows if row.line < numbered[0].line], numbered[0].line
-    asked = [str(name) for name in (*listed(options["column"] or ()), options["group"] or "")]
-    wanted = {part for name in asked for part in (name, *name.split(",")) if part}
 
     def merit(row: Row) -> tuple[int, bool, int]:
         names = _names(row.cells, top.width)
-        return sum(len(matches(names, name)) == 1 for name in wanted), len({*names}) == len(names), row.filled
+        return _asked_for(names, options), len({*names}) == len(names), row.filled
 
     together = [" ".join(filter(None, (row.cell(index) for row in rows))) for index in range(top.width)]
     # In a lone column, the row above the name is a title.
@@ -133,11 +133,28 @@ def _is_like_data(row: Row, top: Top) -> bool:
     )
 
 
-def _commented_header(top: Top) -> Row | None:
-    """As `numpy.savetxt` writes one."""
+def _asked_for(names: list[str], options: SeriesOptions) -> int:
+    """How many of the columns that the user names are among these."""
+    asked = [str(name) for name in (*listed(options["column"] or ()), options["group"] or "")]
+    wanted = {part for name in asked for part in (name, *name.split(",")) if part}
+    return sum(len(matches(names, name)) == 1 for name in wanted)
+
+
+def _header_of_r(top: Top, rest: list[Row]) -> Row | None:
+    """R's `write.table` numbers the rows, and gives that column no name."""
+    if not (top.above and rest) or top.grid.delimiter == "," or top.first.cells[0] != "1":
+        return None
+    row, last = top.above[-1], rest[-1]
+    is_counted = last.cells[0] == str(last.line - row.line)
+    return row if is_counted and len(row.cells) == top.width - 1 else None
+
+
+def _commented_header(top: Top, options: SeriesOptions) -> Row | None:
+    """As `numpy.savetxt` writes one. A row of units may follow it."""
     lines = [line for line, cells in top.grid.comments.items() if line < top.first.line and any(cells)]
-    row = Row(lines[-1], top.grid.comments[lines[-1]]) if lines else None
-    return row if row and top.could_name(row) and not any(map(is_number, row.cells)) else None
+    last = (Row(line, [cell.rstrip(",") for cell in top.grid.comments[line]]) for line in lines[:-3:-1])
+    rows = itertools.takewhile(lambda row: top.could_name(row) and not any(map(is_number, row.cells)), last)
+    return max(rows, key=lambda row: _asked_for(row.cells, options), default=None)
 
 
 def _whole_numbers(row: Row, numeric: list[int]) -> list[int]:
@@ -148,13 +165,13 @@ def _whole_numbers(row: Row, numeric: list[int]) -> list[int]:
 
 def holds_years(row: Row, numeric: list[int], rest: list[Row]) -> bool:
     """One after another, over columns that hold none."""
-    numeric = list(itertools.dropwhile(lambda index: is_word(row.cell(index)), numeric))  # As `id` or `lat`.
+    numeric = [index for index in numeric if not is_word(row.cell(index))]  # As `id`, `lat` or `total`.
     years = _whole_numbers(row, numeric)
     steps = {later - earlier for earlier, later in itertools.pairwise(years)}
     if not (all(year in YEARS for year in years) and steps in ({1}, {-1})):
         return False
     below = [each.cell(index) for each in rest if each.line > row.line for index in numeric]
-    has_years = 2 * sum(cell.isdecimal() and int(cell) in YEARS for cell in below) >= len(below)
+    has_years = 2 * sum(cell.isdecimal() and int(cell) in YEARS for cell in below) > len(below)
     return not has_years and (len(years) > 3 or is_word(row.cells[0]))
 
 
@@ -166,8 +183,8 @@ def _may_be_header(top: Top, rest: list[Row]) -> bool:
     has_fractions = all(re.search(r"[.,]|e-", row.cell(top.numeric[-1])) for row in rest[:20])
     if first == list(range(len(first))) and top.first.filled == len(first):
         return len(first) > 2 or not top.first.cells[0] or has_fractions
-    if len(first) > 2 and first == list(range(first[0], first[0] + len(first))) and has_fractions:
-        return True
+    if len(first) > 2 and first == list(range(first[0], first[0] + len(first))):
+        return has_fractions or (len(first) > 3 and first[0] < 2 and is_word(top.first.cells[0]))
     if len(first) == 1 and first[0] not in YEARS:
         return False
     return all(_is_far(top.first.cell(index), [row.cell(index) for row in rest]) for index in top.numeric)

@@ -53,7 +53,9 @@ class _Shape:
         if self.width == 1:
             return bool(_AMOUNT.search(row.cells[0])) and row.line == above.line + 1
         is_empty = not any(row.cell(index) for index in self.numeric)
-        return is_empty and not self.is_dated and len(row.cells) == self.width and above.filled > 1
+        has_date = any(re.match(r"\d{4}-\d\d", cell) for cell in row.cells)
+        is_whole = len(row.cells) == self.width and above.filled > 1
+        return is_whole and (has_date or is_empty) and not self.is_dated
 
 
 class _Rows:
@@ -154,7 +156,11 @@ def _shape(sample: list[Row], options: SeriesOptions) -> _Shape:
             numeric.append(index)
     if not numeric:
         raise AttnlakeError("None of its columns is mostly numbers. Check its delimiter and its cells.")
-    firsts = [row.cells[0] for row in sample if any(is_number(row.cell(index)) for index in numeric)]
+    firsts = [
+        row.cells[0]
+        for row in sample
+        if row.cells[0] and any(is_number(row.cell(index)) for index in numeric)
+    ]
     has_words = any(map(is_word, firsts))
     has_ids = any(map(is_id, firsts)) or (has_words and bool(options["group"] or options["rows"]))
     if has_ids and numeric[0] == 0 and len(numeric) > 1:

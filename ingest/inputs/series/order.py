@@ -78,10 +78,11 @@ class _Run:
     def can_sort(self) -> bool:
         """A column of numbers is surely a time if it goes in equal steps."""
         steps, _ = self._steps(self.in_order)
-        is_even = (
-            not self.clock.has_parts and len(steps) > 2 and np.allclose(steps, steps[0], rtol=1e-3, atol=0)
-        )
-        return self.clock.is_sure or is_even
+        if part := self.clock.first_part:
+            # Within days that rise, hours may well not: midnight can end a day, and a clock have 12 hours.
+            return part.is_sure and -1 in _Run(part, self.series).directions
+        is_even = len(steps) > 2 and np.allclose(steps, steps[0], rtol=1e-3, atol=0)
+        return self.clock.is_sure or (is_even and not self.clock.goes_round)
 
 
 def in_time_order(
@@ -95,11 +96,23 @@ def in_time_order(
     runs = [run for run in (_Run(clock, series) for clock in clocks) if run.directions - {0}]
     if is_asked and not runs:
         raise AttnlakeError(f"None of its columns was recognised as a time. {_SAY_WHICH}")
-    if not runs or any(run.directions == {1} for run in runs):
+    rising, falling = ([run.clock for run in runs if run.directions == {sign}] for sign in (1, -1))
+    if (
+        rising
+        and falling
+        and falling[0] is runs[0].clock
+        and falling[0].is_sure
+        and falling[0].name != rising[0].name
+    ):
+        raise AttnlakeError(
+            f"{falling[0].name!r} runs backwards and {rising[0].name!r} forwards. {_SAY_WHICH}"
+        )
+    if rising or not runs:
         return Order(in_file_order(series))
-    for run in runs:
-        if run.directions == {-1}:
-            return Order(in_reverse(series), f"{run.clock.name!r} runs backwards, so the rows were reversed.")
+    for clock in falling:
+        if clock.times.null_count() > len(series) / 5:
+            raise AttnlakeError(f"{clock.name!r} runs backwards, but many rows lack it. {_SAY_WHICH}")
+        return Order(in_reverse(series), f"{clock.name!r} runs backwards, so the rows were reversed.")
     if distinct := [run for run in runs if not len(run.repeats)]:
         return _sorted(distinct, rows, is_asked)
     return _despite_repeats(runs[0], rows, ids, is_asked)

@@ -15,7 +15,7 @@ from attnlake.ingest.inputs.series.order import Order
 from attnlake.ingest.inputs.series.table import Indices, Table, is_real, shown
 from attnlake.ingest.inputs.series.values import Column
 from attnlake.ingest.options import SeriesOptions
-from attnlake.store.errors import AttnlakeError
+from attnlake.store.errors import AttnlakeError, abridge
 
 log = logging.getLogger("attnlake")
 
@@ -101,6 +101,7 @@ class Down(Tracks):
                     f"Row {self.rows[empty[0]]} has no {table.names[self._group]!r} to group by. Fill it in."
                 )
             self.series, self._names = order.numbered(ids), ids.unique(maintain_order=True)
+            _note_spellings(self._names)
 
     def pieces(self, column: int) -> Iterator[pl.Series]:
         return self.table.pieces(column)
@@ -133,5 +134,18 @@ class Down(Tracks):
             index for index in range(min(len(table.names), 50)) if index not in (*self.columns, self._group)
         ]
         for index in sorted(free, key=lambda index: (index in table.numeric, len(set(table.sample[index])))):
-            if (table.named or index not in table.numeric) and not table.column(index).dtype.is_nested():
+            if (table.named or index not in table.numeric) and _may_hold_ids(table.column(index)):
                 yield table.names[index], table.column(index).cast(pl.String).fill_null("")
+
+
+def _may_hold_ids(column: pl.Series) -> bool:
+    return column.dtype.is_numeric() or column.dtype in (pl.String, pl.Boolean)
+
+
+def _note_spellings(ids: pl.Series) -> None:
+    folded = ids.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(". ")
+    if (alike := ids.filter(folded.is_duplicated())).len():
+        log.warning(
+            "These ids are spelled nearly alike, and each is a series of its own: %s.",
+            abridge(map(repr, alike)),
+        )
