@@ -113,6 +113,9 @@ class Curves:
                 alt.Chart().transform_aggregate(rows="count()").transform_calculate(level=str(self.reference))
             )
             layers.append(level.mark_rule(strokeDash=[4, 3], color="#616e7c").encode(y("level")))
+        if self.is_effect:  # Unseen, it keeps a tick on the axis, so that a tiny effect looks tiny.
+            least = alt.Chart().transform_aggregate(rows="count()").transform_calculate(least="0.01")
+            layers.append(least.mark_rule(opacity=0).encode(y("least")))
         if "axis" in frame.columns:  # Unseen, it gives the panels that share an `axis` one range.
             layers.append(alt.Chart().mark_rule(opacity=0).encode(y("min(floor)"), y2="max(ceiling):Q"))
         return layers

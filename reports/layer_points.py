@@ -23,7 +23,7 @@ def layer_points(frame: pl.DataFrame, _: Palette, title: str) -> Chart:
         .mark_circle(size=50, opacity=0.9)
         .encode(
             x=alt.X("value:Q", title=None, scale=alt.Scale(zero=False), axis=alt.Axis(format=".4~g")),
-            y=effect_axis("effect"),
+            y=effect_axis("effect", domain={"unionWith": [0, 0.01]}),
             color=alt.Color("layer:Q", scale=alt.Scale(scheme="viridis"), legend=alt.Legend(format="d")),
             tooltip=["layer:Q", *(alt.Tooltip(f"{name}:Q", format=".5~g") for name in ("value", "effect"))],
         )

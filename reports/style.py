@@ -60,10 +60,10 @@ class Palette:
         return alt.Scale(domain=names, range=list(colours)), alt.Scale(domain=names, range=list(shapes))
 
 
-def effect_axis(field: str) -> alt.Y:
+def effect_axis(field: str, **scaling: Any) -> alt.Y:
     """Effects have both signs and many sizes, so it is logarithmic on each side of a linear middle."""
     ticks = [0, *(sign * 10.0**power for power in range(-2, 3) for sign in (-1, 1))]
-    scale = alt.Scale(type="symlog", constant=0.01, domain={"unionWith": [0, 0.01]}, nice=False, padding=8)
+    scale = alt.Scale(type="symlog", constant=0.01, zero=True, nice=False, padding=8, **scaling)
     axis = alt.Axis(values=sorted(ticks), tickCount=len(ticks), format=".3~g", minExtent=32)
     return alt.Y(f"{field}:Q", title=None, scale=scale, axis=axis)
 

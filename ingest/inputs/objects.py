@@ -10,6 +10,11 @@ from attnlake.ingest.inputs.files import TOO_DEEP
 from attnlake.store.errors import AttnlakeError
 
 
+def as_python(value: Any) -> Any:
+    """An array or a tensor as Python's own lists and numbers."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def common_length(columns: Mapping[Any, Sized]) -> int:
     lengths = {len(values) for values in columns.values()}
     if len(lengths) != 1 or not min(lengths):
@@ -25,11 +30,11 @@ def columns_of(data: Any) -> tuple[dict[Any, list[Any]], bool]:
     if isinstance(data, np.ndarray) and data.dtype.names:
         return {name: data[name].tolist() for name in data.dtype.names}, True
     if isinstance(data, dict):
-        return _mapping_columns(data)
-    rows = data.tolist() if hasattr(data, "tolist") else data
+        return _mapping_columns({name: as_python(value) for name, value in data.items()})
+    rows = as_python(data)
     if not np.iterable(rows):
         raise AttnlakeError("It holds a single value. Give a list of numbers or of records.")
-    rows = [row.tolist() if hasattr(row, "tolist") else row for row in rows]
+    rows = list(map(as_python, rows))
     if rows and all(isinstance(row, dict) for row in rows):
         try:
             records = [_flatten(row) for row in rows]

@@ -9,7 +9,7 @@ from typing import Any
 
 from attnlake.ingest.inputs import delimited, files
 from attnlake.ingest.inputs.delimited import TITLE_ROWS, Row
-from attnlake.ingest.inputs.objects import columns_of, common_length
+from attnlake.ingest.inputs.objects import as_python, columns_of, common_length
 from attnlake.ingest.options import TableOptions
 from attnlake.store.errors import AttnlakeError, abridge, suggest
 
@@ -138,10 +138,7 @@ def _from_object(data: Any, names: set[str]) -> Records:
     count = common_length(columns)
     return Records(
         [str(name) for name in columns],
-        [
-            [value.tolist() if hasattr(value, "tolist") else value for value in each]
-            for each in columns.values()
-        ],
+        [[as_python(value) for value in each] for each in columns.values()],
         [f"record {number}" for number in range(1, count + 1)],
         has_header=named,
         names_are_certain=True,

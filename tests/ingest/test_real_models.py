@@ -170,3 +170,11 @@ def test_smollm2s_effects_match_the_reference(tmp_path, scope):
         api.sql(tmp_path, "from effects"), on=key, how="left", maintain_order="left"
     )
     np.testing.assert_allclose(found.select(values), reference.select(values), rtol=0, atol=2e-3)
+
+
+def test_the_lookback_is_lowest_where_a_gaussian_switches(tmp_path):
+    """The first state after the switch is number 251."""
+    api.ingest(tmp_path, family="gaussian-switch-1", realizations=1, lengths=640, gini=False, device="cpu")
+    api.compute(tmp_path, lookback=40)
+    node = api.sql(tmp_path, "select node from lookback group by node order by avg(share) limit 1").item()
+    assert abs((node + 1) / 2 - 251) <= 2

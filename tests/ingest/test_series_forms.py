@@ -368,6 +368,7 @@ def test_tensors_and_arrays_of_any_harmless_shape_are_read(read):
     ):
         assert_holds(read(data), V)
     assert_holds(read([tensor, torch.tensor(SHORT)], rows=True), V, SHORT)
+    assert_holds(read({"t": np.arange(8)[::-1], "v": tensor.flip(0)}, column="v"), V)
     assert_holds(read(np.ma.masked_equal([*V, 7], 7), gaps="drop"), V)
     with pytest.raises(AttnlakeError, match=r"shape is \(2, 3, 4\)"):
         read(np.zeros((2, 3, 4)))

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -56,7 +57,11 @@ def full_lake(tmp_path_factory, model):
     tokenizer.add_tokens(HOSTILE)
     options = {"model": tiny.model(num_hidden_layers=3), "tokenizer": tokenizer, "label": "deeper"}
     api.ingest(
-        lake, family="constant,period-4,lorenz", text=folder / "a.txt", name=HOSTILE[1], **options | small
+        lake,
+        family="constant,period-2,period-4,period-8,logistic-4.0,lorenz",
+        text=folder / "a.txt",
+        name=HOSTILE[1],
+        **options | small,
     )
     api.ingest(lake, label=HOSTILE[0], prompts=LABELLED)
     api.compute(lake, graph="all", svd=True, lookback=4)
@@ -233,6 +238,7 @@ def test_a_comparisons_page_draws_its_rows_before_and_after_the_controls(visit, 
     lake = tmp_path / "lake"
     api.merge(lake, full_lake, model=HOSTILE[0], family="prompts")
     api.ingest(lake, label=HOSTILE[0], family="prompts", heads="stats")
+    api.compute(lake)
     result = api.compare(lake, HOSTILE[1], output=tmp_path / "page.html")
     page = visit(tmp_path / "page.html")
     assert page.locator("h1").inner_text() == f"Comparison by {HOSTILE[1]}"
@@ -256,5 +262,6 @@ def test_a_querys_chart_has_its_band_and_its_titles(visit, clean, cli, tmp_path)
         assert [(item["low"], item["high"]) for item in items(page, "body", "area")] == [
             (2 * i - 0.5, 2 * i + 0.5) for i in range(4)
         ]
-        assert {*HOSTILE, "Energy (%)"} <= set(page.locator("svg text").all_text_contents())
+        picture = page.locator(".chart").evaluate("element => element.view.toSVG()")
+        assert {*HOSTILE, "Energy (%)"} <= set(ElementTree.fromstring(picture).itertext())
     assert "both --low and --high" in cli(*chart, "--low", "a").stderr

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 import pyarrow as pa
 
-from attnlake.ingest.inputs.objects import columns_of, common_length
+from attnlake.ingest.inputs.objects import as_python, columns_of, common_length
 from attnlake.ingest.inputs.series.table import Table, series_of
 from attnlake.store.errors import AttnlakeError
 
@@ -26,8 +26,8 @@ def table_of(data: Any, has_rows: bool) -> Table:
         if array.ndim == 2 or has_rows:
             return _matrix(np.atleast_2d(array))
         return _table({"1": pl.Series(array)}, index, named=False)
-    if has_rows and isinstance(data, list | tuple) and data and all(_is_list(_plain(row)) for row in data):
-        rows = _lists([_plain(row) for row in data])
+    if has_rows and isinstance(data, list | tuple) and data and all(_is_list(as_python(row)) for row in data):
+        rows = _lists([as_python(row) for row in data])
         return Table(
             _numbers(int(rows.list.len().to_numpy().max())), rows, np.arange(len(rows)) + 1, named=False
         )
@@ -54,10 +54,6 @@ def _numbers(count: int) -> list[str]:
     return [str(number) for number in range(1, count + 1)]
 
 
-def _plain(value: Any) -> Any:
-    return value.tolist() if hasattr(value, "tolist") else value
-
-
 def _is_list(value: Any) -> bool:
     return isinstance(value, list | tuple)
 
@@ -65,7 +61,7 @@ def _is_list(value: Any) -> bool:
 def _array_of(data: Any) -> np.ndarray | None:
     """Without its axes of length 1. None unless it is a regular block of numbers."""
     if not isinstance(data, np.ndarray):
-        data = [_plain(each) for each in data] if _is_list(data) else _plain(data)
+        data = [as_python(each) for each in data] if _is_list(data) else as_python(data)
         try:
             data = np.array(data) if _is_list(data) else None
         except ValueError:  # Its rows differ in length.
@@ -83,14 +79,14 @@ def _array_of(data: Any) -> np.ndarray | None:
 
 
 def _column(values: list[Any]) -> pl.Series:
-    values = [_plain(value) for value in values]
+    values = [as_python(value) for value in values]
     if any(map(_is_list, values)) and all(value is None or _is_list(value) for value in values):
         return _lists([value or [] for value in values])
     return series_of(values)
 
 
 def _lists(rows: list[Any]) -> pl.Series:
-    flat = series_of([_plain(value) for row in rows for value in row])
+    flat = series_of([as_python(value) for row in rows for value in row])
     offsets = np.cumsum([0, *map(len, rows)])
     return pl.Series(pa.LargeListArray.from_arrays(offsets, flat.to_arrow()))
 
