@@ -536,6 +536,7 @@ def test_what_would_lose_add_or_misplace_a_value_is_refused(read, content, optio
     [
         f"Year,{joined('abcdefgh')},Total\n2001,{joined(V)},9\n2002,{joined(W)},9\n",
         f"About,{joined('x' * 8)}\nid,{joined(range(2001, 2009))}\na,{joined(V)}\nb,{joined(W)}\n",
+        f"id,{joined(range(2008, 2000, -1))},\na,{joined(V[::-1])},\nb,{joined(W[::-1])},\n",
         f"State,Lat,{joined(DAYS)}\nNorth,31.5,{joined(V)}\n,12.5,{joined(W)}\n",
     ],
 )
@@ -549,3 +550,9 @@ def test_fields_that_were_not_asked_for_are_no_obstacle(read, caplog):
         read(pl.DataFrame({"d": DAYS[:4] * 2, "raw": [b"\xff"] * 8, "v": V}))
     read("id,date,v\n" + lines("aaaaAAAA", "pqrspqrs", V), group="id")
     assert ("spelled nearly alike" in caplog.text, "not recognised as a time" in caplog.text) == (True, True)
+
+
+def test_years_under_a_header_are_data_and_counted_ids_far_from_their_columns_are_asked_about(read):
+    assert_holds(read("name,a,b\nx,2001,2002\ny,15,9\nz,30,8\n", column="a"), [2001, 15, 30])
+    with pytest.raises(AttnlakeError, match="--header or --no-header"):
+        read("501,502,503\n" + "5,7,9\n6,8,4\n" * 3, column=1)

@@ -86,9 +86,10 @@ class Across(Tracks):
                 for clock in read_dates(pl.concat(self.pieces(index)), self.table.names[index])
             ]
         times = pl.Series(self._times)
-        years = times.cast(pl.Int64, strict=False)
-        are_years = years.is_between(YEARS[0], YEARS[-1]).fill_null(False).all()
-        clocks = [Clock("", years.cast(pl.Int16), is_sure=True)] if are_years else read_dates(times, "")
+        years = times.cast(pl.Int16, strict=False)
+        is_year = years.is_between(YEARS[0], YEARS[-1]).fill_null(False)
+        are_years = 2 * is_year.sum() > len(times)
+        clocks = [Clock("", years.set(~is_year, None), is_sure=True)] if are_years else read_dates(times, "")
         return [Clock("the header", self._in_each_row(clock.times), clock.is_sure) for clock in clocks]
 
     def _in_each_row(self, times: pl.Series) -> pl.Series:

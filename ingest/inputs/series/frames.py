@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 
 from attnlake.ingest.inputs.objects import as_python, columns_of, common_length
 from attnlake.ingest.inputs.series.table import Table, series_of
@@ -86,6 +85,8 @@ def _column(values: list[Any]) -> pl.Series:
 
 
 def _lists(rows: list[Any]) -> pl.Series:
+    import pyarrow as pa
+
     flat = series_of([as_python(value) for row in rows for value in row])
     offsets = np.cumsum([0, *map(len, rows)])
     return pl.Series(pa.LargeListArray.from_arrays(offsets, flat.to_arrow()))

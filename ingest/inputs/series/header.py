@@ -42,7 +42,8 @@ class Top:
 
     def could_name(self, row: Row) -> bool:
         fits = len(row.cells) >= self.width and not any(row.cells[self.width :])
-        return fits and any(row.cell(index) for index in self.numeric) and any(row.cells[self.width > 1 :])
+        is_title = self.width > 1 and not any(row.cells[1:])
+        return fits and not is_title and any(row.cell(index) for index in self.numeric)
 
 
 class Header(NamedTuple):
@@ -70,8 +71,8 @@ def read(top: Top, rest: list[Row], options: SeriesOptions) -> Header:
     unnamed = Header(_names([], top.width), [], top.first.line)
     if options["header"] is False:
         return unnamed
-    is_sure = holds_years(top.first, top.numeric, rest)
-    if (rows := _header_rows(top)) and not is_sure:
+    rows, is_sure = _header_rows(top), holds_years(top.first, top.numeric, rest)
+    if rows and not (is_sure and len(top.numeric) > 3):
         return _from_rows(rows, top, options)
     if row := _header_of_r(top, rest):
         return Header(_names(["", *row.cells], top.width), [row.line], top.first.line)
@@ -183,8 +184,10 @@ def _may_be_header(top: Top, rest: list[Row]) -> bool:
     has_fractions = all(re.search(r"[.,]|e-", row.cell(top.numeric[-1])) for row in rest[:20])
     if first == list(range(len(first))) and top.first.filled == len(first):
         return len(first) > 2 or not top.first.cells[0] or has_fractions
-    if len(first) > 2 and first == list(range(first[0], first[0] + len(first))):
-        return has_fractions or (len(first) > 3 and first[0] < 2 and is_word(top.first.cells[0]))
+    is_counting = len(first) > 2 and first == list(range(first[0], first[0] + len(first)))
+    has_corner = len(first) > 3 and first[0] < 2 and is_word(top.first.cells[0])
+    if is_counting and (has_fractions or has_corner):
+        return True
     if len(first) == 1 and first[0] not in YEARS:
         return False
     return all(_is_far(top.first.cell(index), [row.cell(index) for row in rest]) for index in top.numeric)

@@ -77,10 +77,10 @@ class _Run:
     @property
     def can_sort(self) -> bool:
         """A column of numbers is surely a time if it goes in equal steps."""
-        steps, _ = self._steps(self.in_order)
         if part := self.clock.first_part:
             # Within days that rise, hours may well not: midnight can end a day, and a clock have 12 hours.
             return part.is_sure and -1 in _Run(part, self.series).directions
+        steps, _ = self._steps(self.in_order)
         is_even = len(steps) > 2 and np.allclose(steps, steps[0], rtol=1e-3, atol=0)
         return self.clock.is_sure or (is_even and not self.clock.goes_round)
 
