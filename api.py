@@ -49,12 +49,13 @@ if TYPE_CHECKING:
     from attnlake.ingest.estimate import Estimate
     from attnlake.ingest.intervention.job import Intervened
     from attnlake.ingest.study import Study
+    from attnlake.reports.inspection import Inspection
     from attnlake.reports.style import Chart
 
 __all__ = [
-    *("chart", "check", "compact", "compare", "compute", "export", "graph", "ingest", "intervene"),
-    *("map_layers", "merge", "plot", "prune", "report", "run", "save_chart", "schema", "snapshot"),
-    *("sql", "status", "verify"),
+    *("chart", "check", "compact", "compare", "compute", "export", "graph", "ingest", "inspect"),
+    *("intervene", "map_layers", "merge", "plot", "prune", "report", "run", "save_chart", "schema"),
+    *("snapshot", "sql", "status", "verify"),
 ]
 
 Names = str | Sequence[str] | None
@@ -347,9 +348,10 @@ def report(
     progress: Progress | None = None,
 ) -> str:
     """Write the report as one HTML file, and return where it is."""
-    from attnlake.reports.export import write_report
+    from attnlake.reports.export import check_page_name, write_report
     from attnlake.reports.page import render_report
 
+    check_page_name(output, "A browser prints it as a PDF, and --chart NAME saves one chart as a picture.")
     with _writing(_open(lake), progress) as lake, local(workers, progress) as runner:
         page = lake.despite_others(partial(render_report, lake, _selection(model, family), runner))
         return write_report(lake, page, output)
@@ -361,15 +363,23 @@ def chart(
     *,
     model: Names = None,
     family: Names = None,
+    layer: int | None = None,
+    n: int | None = None,
+    diagnostic: str | None = None,
     choose: Mapping[str, object] | None = None,
 ) -> "Chart":
-    """One chart of the report, by the name under it there, as an Altair object. `choose` sets its menus."""
-    from attnlake.reports.page import one_chart
-    from attnlake.reports.style import starting_at
+    """One chart of the report, by its name, as an Altair object.
 
+    `layer`, `n` and `choose` set its menus. `diagnostic` keeps the panels of that one alone.
+    """
+    from attnlake.reports.menus import starting_at
+    from attnlake.reports.page import one_chart
+
+    selection = _selection(model, family)
     with _writing(_open(lake)) as lake, local(None, None) as runner:
-        drawn = lake.despite_others(partial(one_chart, lake, name, _selection(model, family), runner))
-    return starting_at(drawn, choose) if choose else drawn
+        drawn = lake.despite_others(partial(one_chart, lake, name, selection, diagnostic, runner))
+    chosen = {menu: value for menu, value in (("layer", layer), ("n", n)) if value is not None}
+    return _for_notebooks(starting_at(drawn, {**(choose or {}), **chosen}))
 
 
 def graph(
@@ -401,7 +411,38 @@ def graph(
         key = single.choose_key(lake, model, family, realization, n)
         layer = lake.capture(key).layers[-1] if layer is None else layer
         wanted = TokenGraph(key, layer, Layout(method, iterations, jitter), kappa)
-        return lake.despite_others(partial(single.draw, lake, wanted, color, sheet, output, runner))
+        drawn = lake.despite_others(partial(single.draw, lake, wanted, color, sheet, output, runner))
+    return _for_notebooks(drawn)
+
+
+def inspect(
+    lake: Lake | Location,
+    output: File | None = None,
+    *,
+    model: str | None = None,
+    family: str | None = None,
+    realization: int = 0,
+    n: int | None = None,
+    layer: int | None = None,
+    layers: Numbers | None = None,
+    workers: int | None = None,
+    progress: Progress | None = None,
+) -> "Inspection":
+    """A page for looking inside one key, chosen as for `graph`; saved to `output` if that is given.
+
+    The result shows itself in a notebook. The page opens at `layer`, by default the last. A long prompt is
+    shown in finer detail if `layers` names only a few.
+    """
+    from attnlake.reports import export, inspection, single
+
+    export.check_page_name(output, "`attnlake graph` saves pictures.")
+    lake, held = _open(lake), () if layers is None else parse_numbers(layers, "--layers", least=1)
+    key = single.choose_key(lake, model, family, realization, n)
+    with local(workers, progress) as runner:
+        page = lake.despite_others(partial(inspection.inspect, lake, key, held, layer, runner))
+    if output is not None:
+        export.write_page(page.html, output)
+    return page
 
 
 def plot(
@@ -422,7 +463,7 @@ def plot(
     from attnlake.reports.result import Plot
 
     lake, wanted = _open(lake), Plot(x, y, color, low, high, error, x_title, y_title, title)
-    return wanted.draw(sql(lake, query), lake.catalog())
+    return _for_notebooks(wanted.draw(sql(lake, query), lake.catalog()))
 
 
 def save_chart(chart: "Chart", output: File) -> None:
@@ -512,6 +553,13 @@ def compact(
         lake.upgrade()
         lake.log.checkpoint()
         return compacted
+
+
+def _for_notebooks(chart: "Chart") -> "Chart":
+    from attnlake.reports.notebook import show_charts_offline
+
+    show_charts_offline()
+    return chart
 
 
 def _ingest(

@@ -59,14 +59,18 @@ def _repeatable(name: str, **settings: Any) -> Callable[[_Command], _Command]:
     return click.option(name, multiple=True, callback=lambda _, __, values: values or None, **settings)
 
 
+def _standard_input(instead: str) -> str:
+    try:
+        return sys.stdin.buffer.read().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise AttnlakeError(f"Standard input is not UTF-8. Convert it, or use {instead} FILE.") from error
+
+
 def _with_standard_input(typed: str | Sequence[str] | None) -> str | Sequence[str] | None:
     """In place of a prompt of `-`."""
     if not typed or "-" not in typed:
         return typed
-    try:
-        piped = sys.stdin.buffer.read().decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise AttnlakeError("Standard input is not UTF-8. Convert it, or use --prompts FILE.") from error
+    piped = _standard_input("--prompts")
     return [piped if text == "-" else text for text in typed]
 
 
@@ -122,6 +126,14 @@ class _EditsByConcern(_ByConcern):
     declared = EDIT_DECLARED
 
 
+class _ListingCharts(click.Command):
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from attnlake.reports.figures import FIGURES
+
+        with formatter.section("Charts"):
+            formatter.write_dl([(figure.name, figure.title) for figure in FIGURES])
+
+
 _LAKE = click.option(
     "--lake",
     default="lake",
@@ -143,6 +155,13 @@ _KEY_FILTERS = _options(
     _FILTERS,
     click.option("--realization", help="Only these realizations: 0,2 or 5:19."),
     click.option("--lengths", help="Only these n."),
+)
+_ONE_KEY = _options(
+    click.option("--model", help="[default: the only one]"),
+    click.option("--family", help="[default: the only one]"),
+    click.option("--realization", default=0, show_default=True),
+    click.option("--n", type=int, help="[default: the longest up to 500]"),
+    click.option("--layer", type=int, help="[default: the last]"),
 )
 _EXTRA_TABLES = _options(
     _repeatable(
@@ -434,7 +453,10 @@ def sql(
     y: str | None,
     **looks: str | None,
 ) -> None:
-    """Run a query. With none, list the views and what their columns mean."""
+    """Run a query. With none, list the views and what their columns mean.
+
+    A QUERY of - is read from standard input.
+    """
     from attnlake import api
 
     if file:
@@ -443,6 +465,10 @@ def sql(
         if query:
             raise click.UsageError("Give a query or --file, not both.")
         query = read_text(file)
+    elif query == "-":
+        query = _standard_input("--file")
+        if not query.strip():
+            raise click.UsageError("Standard input held no query.")
     if query is None:
         click.echo(api.schema(lake))
     elif x or y or any(looks.values()) or Path(output or "").suffix.lower() in CHART_SUFFIXES:
@@ -530,17 +556,25 @@ def compare(
     click.echo(f"\n{result}" if is_on_screen else result, err=not (is_on_screen or output))
 
 
-@main.command()
+@main.command(cls=_ListingCharts)
 @_options(_LAKE, _FILTERS, _WORKERS)
 @click.option("--output", metavar="FILE", help="[default: report.html in the lake]")
 @click.option(
     "--chart", metavar="NAME", help="Save this chart alone, to an .html, .svg, .png or .pdf --output."
 )
-@click.option("--choose", multiple=True, metavar="MENU=VALUE", help="Set one of that chart's menus.")
+@click.option("--layer", type=int, help="Show that chart at this layer.")
+@click.option("--n", type=int, help="Show that chart at this length.")
+@click.option(
+    "--diagnostic", metavar="NAME", help="Keep only fiedler, hfer or effective_support in that chart."
+)
+@click.option("--choose", multiple=True, metavar="MENU=VALUE", help="Set any of that chart's menus.")
 def report(
     lake: str,
     output: str | None,
     chart: str | None,
+    layer: int | None,
+    n: int | None,
+    diagnostic: str | None,
     choose: Sequence[str],
     workers: int | None,
     model: Sequence[str] | None,
@@ -549,11 +583,16 @@ def report(
     """Write the report: one HTML file that works offline."""
     from attnlake import api
 
-    if choose and not (chart and all("=" in each for each in choose)):
-        raise click.UsageError("--choose goes with --chart, and is written MENU=VALUE.")
+    if not chart and (choose or (layer, n, diagnostic) != (None, None, None)):
+        raise click.UsageError("--layer, --n, --diagnostic and --choose go with --chart.")
+    if not all("=" in each for each in choose):
+        raise click.UsageError("--choose is written MENU=VALUE.")
     if chart:
         output, chosen = output or f"{chart}.png", dict(each.split("=", 1) for each in choose)
-        api.save_chart(api.chart(lake, chart, model=model, family=family, choose=chosen), output)
+        drawn = api.chart(
+            lake, chart, model=model, family=family, layer=layer, n=n, diagnostic=diagnostic, choose=chosen
+        )
+        api.save_chart(drawn, output)
     else:
         with _progress() as progress:
             output = api.report(lake, output, workers=workers, progress=progress, model=model, family=family)
@@ -561,12 +600,42 @@ def report(
 
 
 @main.command()
-@_LAKE
-@click.option("--model", help="[default: the only one]")
-@click.option("--family", help="[default: the only one]")
-@click.option("--realization", default=0, show_default=True)
-@click.option("--n", type=int, help="[default: the longest up to 500]")
-@click.option("--layer", type=int, help="[default: the last]")
+@_options(_LAKE, _ONE_KEY)
+@click.option("--layers", help="Hold only these, in finer detail: 12 or 1:30:5.  [default: all]")
+@click.option("--output", default="inspect.html", show_default=True, metavar="FILE")
+@_WORKERS
+def inspect(
+    lake: str,
+    output: str,
+    model: str | None,
+    family: str | None,
+    realization: int,
+    n: int | None,
+    layer: int | None,
+    layers: str | None,
+    workers: int | None,
+) -> None:
+    """Write a page that shows which tokens of one prompt attend to which."""
+    from attnlake import api
+
+    with _progress() as progress:
+        api.inspect(
+            lake,
+            output,
+            model=model,
+            family=family,
+            realization=realization,
+            n=n,
+            layer=layer,
+            layers=layers,
+            workers=workers,
+            progress=progress,
+        )
+    click.echo(output)
+
+
+@main.command()
+@_options(_LAKE, _ONE_KEY)
 @click.option(
     "--output", default="graph.html", show_default=True, help="An .html, .png, .svg, .pdf or .graphml file."
 )

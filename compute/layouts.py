@@ -145,12 +145,17 @@ def _with_edges_above(kappa: float, drawing: Drawing) -> Drawing:
     return drawing._replace(edges=drawing.edges.filter(pl.col("weight") > kappa / drawing.nodes.height))
 
 
-def _labelled(lake: Lake, key: Key, drawing: Drawing) -> Drawing:
+def stored_nodes(lake: Lake, key: Key) -> pl.DataFrame:
+    """All those of the key's capture, which may be more than n."""
     slot = tables.NODES.slot(lake.capture(key).id)
     seen = lake.rows(lake.catalog(), [slot])
     if not seen:
         raise AttnlakeError(f"The nodes of ({key}) were set aside by a repair. Repeat their ingest.")
-    labels = seen[slot].select("node", "text", "kind", "state")
+    return seen[slot]
+
+
+def _labelled(lake: Lake, key: Key, drawing: Drawing) -> Drawing:
+    labels = stored_nodes(lake, key).select("node", "text", "kind", "state")
     return drawing._replace(nodes=drawing.nodes.join(labels, on="node").sort("node"))
 
 

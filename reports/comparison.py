@@ -9,7 +9,6 @@ import polars as pl
 
 from attnlake.compute.comparison.result import Comparison
 from attnlake.queries import formats
-from attnlake.queries.output import replacing
 from attnlake.reports import export
 from attnlake.reports.choices import CHART_SUFFIXES
 from attnlake.reports.comparison_charts import charts
@@ -45,8 +44,7 @@ class Outputs:
                 page = export.render(
                     "comparison.html", title=title, result=result, charts=charts(result, top), table=table
                 )
-                with replacing(destination) as draft:
-                    draft.write_text(page, "utf-8")
+                export.write_page(page, destination)
             else:
                 export.save(charts(result, top)[0].chart, destination)
 

@@ -6,11 +6,13 @@ import altair as alt
 import polars as pl
 
 from attnlake.compute.comparison.result import LEVEL, Comparison, describe
-from attnlake.reports.style import PANEL, Chart, choose, finish, records
+from attnlake.reports.data import number_tips, records
+from attnlake.reports.menus import choose
+from attnlake.reports.style import PANEL, Chart, finish
 
 _STAGES = {"as measured": "#0072b2", "after the controls": "#d55e00"}
 _NUMBERS = ("statistic", "low", "high", "p")
-_TOOLTIP = [alt.Tooltip(f"{name}:Q", format=".4~f") for name in _NUMBERS]
+_TOOLTIP = number_tips(*_NUMBERS)
 _IS_FOUND = f"datum.p < {LEVEL}"
 _INK = "#1f2933"
 

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import altair as alt
 import polars as pl
 
-from attnlake.reports.style import PANEL, Chart, Palette, choose, effect_axis, packed
+from attnlake.reports.data import FORMAT, number_tips, packed
+from attnlake.reports.menus import by_choice, choose, picking, picks
+from attnlake.reports.style import PANEL, Chart, Palette, effect_axis, shortened
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,7 @@ class Curves:
     by: str = "family"
     """What a curve stands for."""
     is_regrouped: bool = False
-    """Each choice has curves of its own, so the legend lists only those that show."""
+    """Each choice has curves of its own, which are coloured afresh."""
     log_x: bool = False
     log_y: bool = False
     is_effect: bool = False
@@ -44,7 +46,7 @@ class Curves:
             .properties(width=PANEL if len(panels) > 1 else 2 * PANEL, height=220 if len(panels) > 1 else 280)
             .facet(
                 alt.Facet("panel:N", title=None, sort=alt.EncodingSortField("place", "min")),
-                data=packed(frame.select(*groups, "place", *values), [*groups, "place"]),
+                data=packed(frame.select(*groups, "place", *values), [*groups, "place"], exact=[self.x]),
                 columns=min(self.columns or len(panels) // frame["axis"].n_unique(), len(panels)),
             )
             .transform_flatten([*values])
@@ -54,17 +56,30 @@ class Curves:
         )
         if "axis" in frame.columns:
             chart = chart.transform_joinaggregate(floor="min(bottom)", ceiling="max(top)", groupby=["axis"])
-        return choose(chart, frame, self.choosers, title)
+        if not self.is_regrouped:
+            chart = chart.add_params(self._legends(frame, palette))
+        chart = choose(chart, frame, self.choosers, title, legend=frame[self.by])
+        return picks(chart, self.by, by_legend=True)
+
+    def _names(self, frame: pl.DataFrame, palette: Palette) -> list[str]:
+        names = frame[self.by].unique(maintain_order=True).to_list()
+        return palette.order(names) if self.by == "family" else names
+
+    def _legends(self, frame: pl.DataFrame, palette: Palette) -> alt.Parameter:
+        """The curves that there are under the menus' choice."""
+        parts = frame.partition_by(self.choosers, as_dict=True) if self.choosers else {}
+        names = {choice: self._names(rows, palette) for choice, rows in parts.items()}
+        return by_choice("curves", self.choosers, names, self._names(frame, palette))
 
     def _layers(self, frame: pl.DataFrame, palette: Palette) -> list[Chart]:
         legend = alt.Legend(title=None, symbolOpacity=1)
-        if self.by == "family":
-            colours, shapes = palette.scales(frame[self.by])
+        if self.is_regrouped:
+            colours = shapes = alt.Scale()
         else:
-            names = frame[self.by].unique(maintain_order=True).to_list()
-            colours = shapes = alt.Scale() if self.is_regrouped else alt.Scale(domain=names)
-            legend.columns, legend.labelLimit = 1, PANEL
-        picked = alt.selection_point("highlight", fields=[self.by], bind="legend")
+            legend.values = alt.ExprRef("curves")
+            own = alt.Scale(domain=self._names(frame, palette))
+            colours, shapes = palette.scales(frame[self.by]) if self.by == "family" else (own, own)
+        picked = picking(self.by, by_legend=True)
 
         def opacity(shown: float, dimmed: float) -> alt.OpacityValue:
             return alt.when(picked).then(alt.value(shown)).otherwise(alt.value(dimmed))  # type: ignore[return-value]
@@ -72,12 +87,13 @@ class Curves:
         def y(field: str) -> alt.Y:
             if self.is_effect:
                 return effect_axis(field)
-            scale = alt.Scale(type="log", nice=False, padding=8) if self.log_y else alt.Scale(zero=False)
-            return alt.Y(f"{field}:Q", title=None, scale=scale, axis=alt.Axis(format=".5~g", minExtent=32))
+            # With no padding, a mark or label at the top would push its panel's title up.
+            scale = alt.Scale(nice=False, padding=8, **({"type": "log"} if self.log_y else {"zero": False}))
+            return alt.Y(f"{field}:Q", title=None, scale=scale, axis=alt.Axis(format=FORMAT, minExtent=32))
 
         across = alt.Scale(nice=False, padding=6, **({"type": "log"} if self.log_x else {"zero": False}))
         is_whole = frame[self.x].dtype.is_integer()
-        axis = alt.Axis(format="d", tickMinStep=1) if is_whole else alt.Axis(format=".5~g")
+        axis = alt.Axis(format="d", tickMinStep=1) if is_whole else alt.Axis(format=".12~g")
         base = alt.Chart().encode(
             x=alt.X(f"{self.x}:Q", title=self.x_title, scale=across, axis=axis),
             color=alt.Color(f"{self.by}:N", scale=colours, legend=legend),
@@ -89,11 +105,7 @@ class Curves:
             else alt.Shape(f"{self.by}:N", scale=shapes, legend=legend)
         )
         bounds = [field for field in ("low", "high") if field in frame.columns]
-        tooltip = [
-            f"{self.by}:N",
-            f"{self.x}:Q",
-            *(alt.Tooltip(f"{f}:Q", format=".4~g") for f in ["mean", *bounds]),
-        ]
+        tooltip = [f"{self.by}:N", f"{self.x}:Q", *number_tips("mean", *bounds)]
         dash = alt.when("datum.dashed").then(alt.value([5, 3])).otherwise(alt.value([1, 0]))
         layers = [
             base.mark_line(strokeWidth=1.6).encode(y("mean"), opacity=opacity(1, 0.1), strokeDash=dash),
@@ -129,7 +141,7 @@ def _or_mean(field: str) -> str:
 def traces(frame: pl.DataFrame, palette: Palette, title: str) -> Chart:
     """The start of each family's first realization."""
     chart = (
-        alt.Chart(packed(frame, ["family", "channel"]), width=130, height=70)
+        alt.Chart(packed(frame, ["family", "channel"], exact=["value"]), width=150, height=70)
         .mark_line(strokeWidth=1, point=alt.OverlayMarkDef(size=8))
         .encode(
             x=alt.X("t:Q", scale=alt.Scale(nice=False)),
@@ -140,7 +152,7 @@ def traces(frame: pl.DataFrame, palette: Palette, title: str) -> Chart:
             detail="channel:N",
             tooltip=["family:N", "t:Q", "state:Q", "value:Q"],
             facet=alt.Facet("family:N", title=None, columns=5, sort=palette.order(frame["family"])).header(
-                labelLimit=130
+                labelExpr=shortened(24)
             ),
         )
         .transform_flatten(["t", "state", "value"])

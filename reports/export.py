@@ -20,6 +20,7 @@ from attnlake.store.errors import AttnlakeError
 from attnlake.store.files import paths
 from attnlake.store.lake import Lake
 
+_NOT_PAGES = (".pdf", ".svg", ".png", ".jpg", ".jpeg", ".docx", ".md", ".tex", ".csv", ".json")
 _GLOBALS = "window.vegaEmbed = vegaEmbed;"
 
 
@@ -31,13 +32,27 @@ def suffix_of(output: str | os.PathLike[str], allowed: Sequence[str] = CHART_SUF
     return suffix
 
 
+def check_page_name(output: str | os.PathLike[str] | None, advice: str) -> None:
+    if output is not None and (suffix := Path(output).suffix.lower()) in _NOT_PAGES:
+        raise AttnlakeError(f"This is an HTML page, so it cannot be a {suffix} file. Name it .html. {advice}")
+
+
+def write_page(page: str, output: str | os.PathLike[str]) -> None:
+    with replacing(output) as draft:
+        draft.write_text(page, "utf-8")
+
+
 def save(chart: Chart, output: str | os.PathLike[str]) -> None:
     suffix = suffix_of(output)
+    if suffix == ".html":
+        write_page(chart_page(chart.to_dict(validate=False), Path(output).stem), output)
+        return
     with replacing(output) as draft:
-        if suffix == ".html":
-            draft.write_text(render("chart.html", title=Path(output).stem, chart=chart), "utf-8")
-        else:
-            chart.save(draft, format=suffix[1:], **({"scale_factor": 2} if suffix == ".png" else {}))
+        chart.save(draft, format=suffix[1:], **({"scale_factor": 2} if suffix == ".png" else {}))
+
+
+def chart_page(spec: dict[str, Any], title: str) -> str:
+    return render("chart.html", title=title, chart=spec)
 
 
 def write_report(lake: Lake, page: str, output: str | os.PathLike[str] | None) -> str:
@@ -50,8 +65,7 @@ def write_report(lake: Lake, page: str, output: str | os.PathLike[str] | None) -
             output = paths.REPORT
     if output is None:
         output = lake.storage.url(paths.REPORT) if lake.storage.writable else paths.REPORT
-    with replacing(output) as draft:
-        draft.write_text(page, "utf-8")
+    write_page(page, output)
     return str(Path(output).expanduser().resolve())
 
 
@@ -71,14 +85,18 @@ def _templates() -> jinja2.Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    version = alt.SCHEMA_VERSION.removeprefix("v").rpartition(".")[0]
-    bundle = vl_convert.javascript_bundle(_GLOBALS, version).replace("</script", r"<\/script")
-    environment.globals |= {"vega": Markup(bundle), "asset": lambda name: Markup(asset(name))}
-    environment.filters["spec"] = _spec
+    environment.globals |= {"vega": _vega, "asset": lambda name: Markup(asset(name))}
+    environment.filters["embedded"] = _embedded
     return environment
 
 
-def _spec(chart: Chart) -> Markup:
+@functools.cache
+def _vega() -> Markup:
+    version = alt.SCHEMA_VERSION.removeprefix("v").rpartition(".")[0]
+    return Markup(vl_convert.javascript_bundle(_GLOBALS, version).replace("</script", r"<\/script"))
+
+
+def _embedded(value: Chart | dict[str, Any]) -> Markup:
     """JSON in which no text can close the script element around it."""
-    text = json.dumps(chart.to_dict(validate=False), separators=(",", ":"), allow_nan=False)
-    return Markup(text.replace("<", r"\u003c"))
+    plain = value if isinstance(value, dict) else value.to_dict(validate=False)
+    return Markup(json.dumps(plain, separators=(",", ":"), allow_nan=False).replace("<", r"\u003c"))

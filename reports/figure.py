@@ -1,12 +1,12 @@
 """What a figure of the report is. `figures/` lists them."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 import polars as pl
 
-from attnlake.reports import graphs
+from attnlake.reports import graphs, sources
 from attnlake.reports.places import Place, Places
 from attnlake.reports.style import Chart, Palette
 
@@ -17,8 +17,8 @@ class Section(StrEnum):
     """In the page's order."""
 
     PROMPTS = "Prompts"
-    FINDINGS = "Findings"
     DIAGNOSTICS = "Diagnostics"
+    FINDINGS = "Findings"
     DEPTH = "Depth"
     ROBUSTNESS = "Robustness"
     BASELINES = "Baselines"
@@ -41,6 +41,8 @@ class Query:
     draw: Callable[[pl.DataFrame, Palette, str], Chart]
     command: str = RUN_A_STUDY
     """What would add its data."""
+    last_step: str = ""
+    """From the rows `charted` and the menus' values `chosen` to what is drawn, if a join does not do it."""
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,9 @@ class Graphs:
     """A chart of token graphs."""
 
     places: Callable[[Places], list[Place]]
-    draw: Callable[[Sequence[graphs.Panel], str], Chart] = graphs.gallery
-    view: str = "graph_nodes"
+    draw: Callable[[Sequence[graphs.Panel], str, str], Chart] = graphs.gallery
+    """Of the panels, the title and the settings that the panels share."""
+    sql: Mapping[str, str] = field(default_factory=lambda: sources.NODES_AND_EDGES)
     """Where a reader finds its numbers."""
     command: str = "attnlake ingest --restore --lengths 100:400:100"
 
@@ -61,3 +64,5 @@ class Figure:
     title: str
     caption: str
     content: Query | Graphs
+    claims: tuple[str, ...] = ()
+    """The findings that it shows."""

@@ -1,5 +1,7 @@
 """Charts of token graphs. Each panel is one record, whose lists are its nodes and edges."""
 
+import json
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, get_args
@@ -8,33 +10,25 @@ import altair as alt
 import polars as pl
 
 from attnlake.compute.layouts import Drawing
+from attnlake.reports import colourings
 from attnlake.reports.choices import Colouring
-from attnlake.reports.style import PANEL, Chart, choose, records
+from attnlake.reports.data import records
+from attnlake.reports.menus import by_choice, choose, picking, picks
+from attnlake.reports.style import PANEL, Chart, noting, shortened
+from attnlake.reports.tokens import visible
 
 COLOURINGS = get_args(Colouring)
+SHORT = 16
+"""Few edges pass κ/n in a graph of up to this many nodes, and none at n = 5. So its others are dashed."""
 
 _NODE = ["node", "x", "y", "text", "kind", "state", "cluster", "rgb", "share"]
-_VIRIDIS = (
-    "#440154 #481f70 #443983 #3b528b #31688e #287c8e #21918c #20a486 #35b779 #5ec962 #90d743 #c8e020".split()
-)
-_CLUSTERS = "#0072b2 #e69f00 #009e73 #cc79a7 #56b4e9 #d55e00 #332288 #999933 #882255 #777777".split()
-_CLUSTER_COLOUR = f"{_CLUSTERS}[(datum.cluster - 1) % {len(_CLUSTERS)}]"
-_COLOUR = (
-    f"pick_color === 'state' ? datum.rgb : pick_color === 'cluster' ? {_CLUSTER_COLOUR} : "
-    f"{_VIRIDIS}[round({len(_VIRIDIS) - 1} * (pick_color === 'position' ? datum.node / datum.n : "
-    "sqrt(datum.share / datum.top)))]"
-)
+_STATE, _CLUSTER, _CHOSEN = "'state'", "'cluster'", "pick_color"
 _TOOLTIP = [
     "text:N",
     "node:Q",
     "cluster:N",
     alt.Tooltip("share:Q", title="high-frequency share", format=".2~e"),
 ]
-_SHAPE = alt.Shape(
-    "kind:N",
-    legend=None,
-    scale=alt.Scale(domain=["number", "token", "separator"], range=["circle", "circle", "triangle-up"]),
-)
 
 
 @dataclass(frozen=True)
@@ -46,17 +40,26 @@ class Panel:
 
 
 def gallery(
-    panels: Sequence[Panel], title: str, color: str = "state", side: int = 190, columns: int = 5
+    panels: Sequence[Panel],
+    title: str,
+    settings: str,
+    color: str = "state",
+    side: int = 190,
+    columns: int = 5,
 ) -> Chart:
-    chart = _faceted(_graph(panels, side, _COLOUR), panels, [_record(panel) for panel in panels], columns)
+    """`settings` says how the graphs were laid out."""
+    rows = [_record(panel, side) for panel in panels]
+    size = min(120, max(8, side**2 / max(row["n"] for row in rows) / 6))
+    graph = _graph(panels, _placed(_nodes(panels, _CHOSEN, size)), _CHOSEN, side)
     menu = alt.binding_select(options=list(COLOURINGS), name="colour by ")
-    return _choose(chart.add_params(alt.param("pick_color", color, bind=menu)), panels, title)
+    chart = _faceted(graph, panels, rows, columns).add_params(alt.param(_CHOSEN, color, bind=menu))
+    return noting(_coloured(chart, panels, title, _CHOSEN, settings), bare=True)
 
 
-def projections(panels: Sequence[Panel], title: str) -> Chart:
+def projections(panels: Sequence[Panel], title: str, _: str) -> Chart:
     """Nodes at their first two SVD coordinates, in the colours that they have in the graphs."""
     rows = [
-        _record(panel, edges=False)
+        _node_lists(panel)
         | {
             "x": panel.drawing.nodes["red"].round(3).to_list(),
             "y": panel.drawing.nodes["green"].round(3).to_list(),
@@ -65,23 +68,22 @@ def projections(panels: Sequence[Panel], title: str) -> Chart:
     ]
     scale = alt.Scale(domain=[-0.05, 1.05], nice=False)
     axis = alt.Axis(labels=False, ticks=False, grid=False)
-    points = _nodes("datum.rgb", size=16).encode(
+    points = _nodes(panels, _STATE, size=16).encode(
         x=alt.X("x:Q", title="first coordinate", scale=scale, axis=axis),
         y=alt.Y("y:Q", title="second", scale=scale, axis=axis),
     )
-    chart = _faceted(alt.layer(points).properties(width=170, height=170), panels, rows, columns=5)
-    return _choose(chart.resolve_axis(x="independent", y="independent"), panels, title)
+    plane = alt.layer(points, colourings.key(_STATE, _all_nodes(panels))).properties(width=170, height=170)
+    chart = _faceted(plane, panels, rows, columns=5).resolve_axis(x="independent", y="independent")
+    return _coloured(chart, panels, title, _STATE)
 
 
-def linked(panels: Sequence[Panel], title: str) -> Chart:
+def linked(panels: Sequence[Panel], title: str, settings: str) -> Chart:
     """A graph coloured by cluster beside its trajectory. Picking a cluster in either lights it in both."""
-    picked = alt.selection_point("cluster", fields=["cluster"])
+    picked, side = picking("cluster"), 320
     opacity = alt.when(picked).then(alt.value(1)).otherwise(alt.value(0.08))
-    graph = alt.layer(
-        _edges(), _placed(_nodes(_CLUSTER_COLOUR, size=34)).encode(opacity=opacity).add_params(picked)
-    )
+    nodes = _placed(_nodes(panels, _CLUSTER, size=34)).encode(opacity=opacity).add_params(picked)
     steps = (
-        _nodes(_CLUSTER_COLOUR, size=34)
+        _nodes(panels, _CLUSTER, size=34)
         .transform_filter("datum.kind !== 'separator'")
         .transform_calculate(level="datum.kind === 'token' ? datum.cluster : datum.state")
         .encode(
@@ -95,15 +97,15 @@ def linked(panels: Sequence[Panel], title: str) -> Chart:
     path.encoding = alt.FacetedEncoding(x=steps.encoding.x, y=steps.encoding.y)
     trajectory = alt.layer(path, steps.encode(opacity=opacity).add_params(picked))
     chart = alt.concat(
-        graph.properties(width=320, height=320),
+        _graph(panels, nodes, _CLUSTER, side),
         trajectory.properties(width=2 * PANEL, height=290),
-        data=records([_record(panel) for panel in panels]),
+        data=records([_record(panel, side) for panel in panels]),
         columns=2,
-    )
-    return _choose(chart, panels, title)
+    ).resolve_scale(fill="shared", shape="shared")
+    return picks(_coloured(chart, panels, title, _CLUSTER, settings), "cluster")
 
 
-def heat_map(panels: Sequence[Panel], title: str) -> Chart:
+def heat_map(panels: Sequence[Panel], title: str, _: str) -> Chart:
     rows = [
         {
             **panel.choice,
@@ -113,26 +115,21 @@ def heat_map(panels: Sequence[Panel], title: str) -> Chart:
         | table.select("query", "key", pl.col("weight").round_sig_figs(2)).to_dict(as_series=False)
         for panel in panels
     ]
-    scale = alt.Scale(type="log", scheme="viridis")
+    scale, axis = alt.Scale(type="log", scheme="viridis"), alt.Axis(grid=False, format="d", tickMinStep=1)
     chart = (
         alt.Chart(records(rows), width=360, height=360)
         .transform_flatten(["query", "key", "weight"])
         .transform_calculate(
-            right="min(datum.key + datum.span, datum.n + 1)",
-            bottom="min(datum.query + datum.span, datum.n + 1)",
+            left="datum.key - 0.5",
+            top="datum.query - 0.5",
+            right="min(datum.key + datum.span, datum.n + 1) - 0.5",
+            bottom="min(datum.query + datum.span, datum.n + 1) - 0.5",
             shown="max(datum.weight, 1e-4)",
         )
         .mark_rect(x2Offset=0.6, y2Offset=0.6)  # Overlapping, or the seams between cells would show.
         .encode(
-            x=alt.X(
-                "key:Q", title="node attended to", scale=alt.Scale(nice=False), axis=alt.Axis(grid=False)
-            ),
-            y=alt.Y(
-                "query:Q",
-                title="attending node",
-                scale=alt.Scale(nice=False, reverse=True),
-                axis=alt.Axis(grid=False),
-            ),
+            x=alt.X("left:Q", title="node attended to", axis=axis).scale(nice=False, zero=False),
+            y=alt.Y("top:Q", title="attending node", axis=axis).scale(nice=False, zero=False, reverse=True),
             x2="right:Q",
             y2="bottom:Q",
             color=alt.Color("shown:Q", title="attention", scale=scale).legend(format="~g", tickCount=3),
@@ -142,68 +139,125 @@ def heat_map(panels: Sequence[Panel], title: str) -> Chart:
     return _choose(chart, panels, title)
 
 
-def _record(panel: Panel, edges: bool = True) -> dict[str, Any]:
-    nodes = panel.drawing.nodes.with_columns(
-        pl.col("x", "y").round(3), share=pl.col("high_frequency_share").round_sig_figs(3)
+def _node_lists(panel: Panel) -> dict[str, Any]:
+    nodes = panel.drawing.nodes
+    nodes = nodes.with_columns(
+        pl.col("x", "y").round(3),
+        share=pl.col("high_frequency_share").round_sig_figs(3),
+        rgb=pl.Series(map(colourings.as_hex, nodes.select("red", "green", "blue").rows())),
     )
-    levels = nodes.select((pl.col("red", "green", "blue") * 255).round().cast(pl.Int32)).rows()
-    nodes = nodes.with_columns(rgb=pl.Series([f"#{r:02x}{g:02x}{b:02x}" for r, g, b in levels]))
-    record = {**panel.choice, "panel": panel.title, "n": nodes.height, "top": nodes["share"].max() or 1}
-    record |= nodes.select(_NODE).to_dict(as_series=False)
-    if edges:
-        # As multiples of 1/n, which keeps the thickness of an edge comparable across lengths.
-        strength = (pl.col("weight") * nodes.height).round(1)
-        record |= panel.drawing.edges.select("source", "target", strength=strength).to_dict(as_series=False)
-    return record
+    lists = nodes.select(_NODE).to_dict(as_series=False)
+    return {**panel.choice, "panel": panel.title, "n": nodes.height, **lists}
 
 
-def _nodes(colour: str, size: float) -> Chart:
+def _record(panel: Panel, side: int) -> dict[str, Any]:
+    """Its first `strong` edges are those above κ/n. The nodes have labels if there is room."""
+    nodes, strong, attention = panel.drawing
+    edges = strong.select("source", "target", "weight")
+    if nodes.height <= SHORT:
+        every = attention.select(source="key", target="query", weight=pl.col("weight") / 2)
+        weak = every.filter(pl.col("source") < pl.col("target")).join(edges, ["source", "target"], "anti")
+        edges = pl.concat([edges, weak])
+    # As multiples of 1/n, which take few digits at any length.
+    strength = (pl.col("weight") * nodes.height).round(1)
+    labels = [visible(text) for text in nodes["text"]] if nodes.height <= side / 11 else []
+    return (
+        _node_lists(panel)
+        | edges.select("source", "target", strength=strength).to_dict(as_series=False)
+        | {"strong": strong.height, "label": labels}
+    )
+
+
+def _all_nodes(panels: Sequence[Panel]) -> pl.DataFrame:
+    return pl.concat(panel.drawing.nodes for panel in panels)
+
+
+def _nodes(panels: Sequence[Panel], colouring: str, size: float) -> Chart:
+    kinds = _all_nodes(panels)["kind"].unique().sort().to_list()
+    shapes = alt.Scale(domain=kinds, range=["triangle-up" if k == "separator" else "circle" for k in kinds])
+    legend = alt.Legend(title=None, orient="top", offset=4, symbolFillColor="#9aa5b1")
     return (
         alt.Chart()
         .transform_flatten([*_NODE])
-        .transform_calculate(colour=colour)
+        .transform_calculate(colour=colourings.colour(colouring))
         .mark_point(filled=True, size=size, opacity=1, stroke="#1f2933", strokeWidth=0.25)
-        .encode(color=alt.Color("colour:N", scale=None), shape=_SHAPE, tooltip=_TOOLTIP)
+        .encode(
+            color=alt.Color("colour:N", scale=None),
+            shape=alt.Shape("kind:N", scale=shapes, legend=legend if len(kinds) > 1 else None),
+            tooltip=_TOOLTIP,
+        )
     )
 
 
 def _placed(chart: Chart, x: str = "x", y: str = "y") -> Chart:
-    scale = alt.Scale(domain=[-1.05, 1.05], nice=False)
+    scale = alt.Scale(domain=[-1, 1], nice=False, padding=8)
     return chart.encode(x=alt.X(f"{x}:Q", scale=scale, axis=None), y=alt.Y(f"{y}:Q", scale=scale, axis=None))
 
 
-def _edges() -> Chart:
+def _edges(side: int) -> Chart:
+    """Heavier ones are thicker, and all are darker in a smaller graph."""
     ends = {
         f"{axis}_{end}": f"datum.{axis}[datum.{end} - 1]" for axis in "xy" for end in ("source", "target")
     }
+    thickness = f"clamp({0.2 * side**0.5:.2f} * sqrt(datum.strength / datum.n), 0.2, 3)"
     rules = (
         alt.Chart()
-        .transform_flatten(["source", "target", "strength"])
-        .transform_calculate(**ends, thickness="min(0.12 * sqrt(datum.strength), 1.6)")
-        .mark_rule(color="#52606d", opacity=0.3, aria=False)
+        .transform_calculate(edge="sequence(length(datum.source))")
+        .transform_flatten(["edge", "source", "target", "strength"])
+        .transform_calculate(**ends, thickness=thickness)
+        .mark_rule(
+            color="#52606d",
+            # With `opacity`, a PDF would have an object for each edge.
+            strokeOpacity=alt.ExprRef("clamp(7 / sqrt(datum.n), 0.25, 0.7)"),
+            strokeDash=alt.ExprRef("datum.edge < datum.strong ? null : [3, 3]"),
+            aria=False,
+        )
     )
     return _placed(rules, "x_source", "y_source").encode(
         x2="x_target:Q", y2="y_target:Q", strokeWidth=alt.StrokeWidth("thickness:Q", scale=None)
     )
 
 
-def _graph(panels: Sequence[Panel], side: int, colour: str) -> Chart:
-    n = max(panel.drawing.nodes.height for panel in panels)
-    size = min(120, max(8, side**2 / n / 6))
-    return alt.layer(_edges(), _placed(_nodes(colour, size))).properties(width=side, height=side)
+def _labels() -> Chart:
+    """Towards the middle, so that none leaves its panel."""
+    labels = alt.Chart().transform_filter("length(datum.label)").transform_flatten(["label", "x", "y"])
+    inwards: dict[str, Any] = {
+        "align": alt.ExprRef("datum.x > 0 ? 'right' : 'left'"),
+        "dx": alt.ExprRef("datum.x > 0 ? -8 : 8"),
+        "dy": alt.ExprRef("datum.y > 0 ? 4 : -4"),
+    }
+    return _placed(labels.mark_text(fontSize=11, limit=90, **inwards).encode(text="label:N"))
+
+
+def _graph(panels: Sequence[Panel], nodes: Chart, colouring: str, side: int) -> Chart:
+    layers = _edges(side), nodes, _labels(), colourings.key(colouring, _all_nodes(panels))
+    return alt.layer(*layers).properties(width=side, height=side)
 
 
 def _faceted(chart: Chart, panels: Sequence[Panel], rows: list[dict[str, Any]], columns: int) -> Chart:
     rows = [row | {"place": place} for place, row in enumerate(rows)]
     facet = alt.Facet("panel:N", title=None, sort=alt.EncodingSortField("place", "min")).header(
-        labelLimit=chart.width
+        labelExpr=shortened(chart.width // 6)
     )
     return chart.facet(
         facet, data=records(rows), columns=min(columns, len({p.title for p in panels})), spacing=10
     )
 
 
-def _choose(chart: Chart, panels: Sequence[Panel], title: str) -> Chart:
-    return choose(
-        chart, pl.DataFrame([dict(panel.choice) for panel in panels]), list(panels[0].choice), title
+def _coloured(chart: Chart, panels: Sequence[Panel], title: str, colouring: str, settings: str = "") -> Chart:
+    remarks = [json.dumps(settings)] if settings else []
+    if settings and min(panel.drawing.nodes.height for panel in panels) <= SHORT:
+        remarks.append(f"'In graphs of up to {SHORT} nodes, the weaker edges are dashed'")
+    clusters: Counter[tuple] = Counter()
+    for panel in panels:
+        choice = tuple(panel.choice.values())
+        clusters[choice] = max(clusters[choice], panel.drawing.nodes["cluster"].n_unique())
+    chart = chart.add_params(
+        colourings.colourings(_all_nodes(panels)), by_choice("clusters", list(panels[0].choice), clusters, 1)
     )
+    return _choose(chart, panels, title, [*remarks, colourings.meaning(colouring)])
+
+
+def _choose(chart: Chart, panels: Sequence[Panel], title: str, remarks: Sequence[str] = ()) -> Chart:
+    choices = pl.DataFrame([dict(panel.choice) for panel in panels])
+    return choose(chart, choices, list(panels[0].choice), title, remarks=remarks)

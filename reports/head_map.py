@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import altair as alt
 import polars as pl
 
-from attnlake.reports.style import PANEL, Chart, Palette, choose, packed
+from attnlake.reports.data import number_tips, packed
+from attnlake.reports.menus import choose
+from attnlake.reports.style import PANEL, Chart, Palette
 
 _CELL = ["layer", "head", "mean"]
 
@@ -22,7 +24,7 @@ class HeadMap:
         is_difference = "minus" in self.choosers
         chart = alt.layer(
             *_layers(self.is_signed or is_difference),
-            data=packed(frame.select(*groups, *_CELL), groups),
+            data=packed(frame.select(*groups, *_CELL), groups, exact=["mean"] if is_difference else []),
             width=2 * PANEL,
             height=min(20 * frame["head"].n_unique(), 2 * PANEL),
         ).transform_flatten([*_CELL])
@@ -51,11 +53,13 @@ def _layers(is_signed: bool) -> list[Chart]:
             x=alt.X("layer:O", axis=alt.Axis(labelAngle=0, labelOverlap=True)),
             y=alt.Y("head:O", axis=alt.Axis(labelOverlap=True)),
             color=alt.Color("mean:Q", scale=scale, legend=legend),
-            tooltip=["layer:O", "head:O", alt.Tooltip("mean:Q", format=".5~g")],
+            tooltip=["layer:O", "head:O", *number_tips("mean")],
         )
     )
     if not is_signed:
         return [cells]
     # Unseen, the mirror image puts zero in the middle of the colours.
-    mirror = cells.transform_calculate(mean="-datum.mean").mark_rect(fillOpacity=0)
+    mirror = (
+        cells.transform_calculate(mean="-datum.mean").mark_rect(fillOpacity=0).encode(tooltip=alt.value(None))
+    )
     return [mirror, cells]

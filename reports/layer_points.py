@@ -3,7 +3,9 @@
 import altair as alt
 import polars as pl
 
-from attnlake.reports.style import PANEL, Chart, Palette, choose, effect_axis, packed
+from attnlake.reports.data import number_tips, packed
+from attnlake.reports.menus import choose
+from attnlake.reports.style import PANEL, Chart, Palette, effect_axis
 
 _CHOOSERS = ["model", "setting", "measure"]
 _POINT = ["layer", "value", "effect"]
@@ -25,7 +27,7 @@ def layer_points(frame: pl.DataFrame, _: Palette, title: str) -> Chart:
             x=alt.X("value:Q", title=None, scale=alt.Scale(zero=False), axis=alt.Axis(format=".4~g")),
             y=effect_axis("effect", domain={"unionWith": [0, 0.01]}),
             color=alt.Color("layer:Q", scale=alt.Scale(scheme="viridis"), legend=alt.Legend(format="d")),
-            tooltip=["layer:Q", *(alt.Tooltip(f"{name}:Q", format=".5~g") for name in ("value", "effect"))],
+            tooltip=["layer:Q", *number_tips("value", "effect")],
         )
         .facet(
             alt.Facet("panel:N", title=None, sort=alt.EncodingSortField("place", "min")),

@@ -2,10 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from attnlake.compute.layouts import TokenGraph
+from attnlake.compute.layouts import KAPPA, TokenGraph
 from attnlake.reports.choices import Sheet
 from attnlake.reports.style import Palette
 from attnlake.store.definitions import kinds
@@ -32,14 +32,35 @@ def usual_length(lengths: Sequence[int]) -> int:
 
 
 def sheet(graph: TokenGraph, setting: Sheet) -> dict[str, TokenGraph]:
-    """The graph again and again as one setting varies, under their titles: Figures 13 to 15."""
+    """The graph again and again as one setting varies, under their titles: Figures 13 to 15.
+
+    A value of the graph's own joins the usual ones.
+    """
+    layout = graph.layout
     if setting == "kappa":
-        return {f"κ = {kappa}": replace(graph, kappa=kappa) for kappa in (2, 4, 8)}
+        kappas = sorted({2, 4, 8, *({graph.kappa} - {KAPPA})})
+        return {f"κ = {kappa:g}": replace(graph, kappa=kappa) for kappa in kappas}
     if setting == "jitter":
-        layouts = {f"σ = {s:g}": replace(graph.layout, jitter=s) for s in (0, 0.01, 0.05, 0.1)}
+        jitters = sorted({0, 0.01, 0.05, 0.1, layout.jitter})
+        layouts = {f"σ = {jitter:g}": replace(layout, jitter=jitter) for jitter in jitters}
     else:
-        layouts = {f"{i} iterations": replace(graph.layout, iterations=i) for i in (0, 10, 30, 50, 100)}
+        counts = sorted({0, 10, 30, 50, 100, layout.iterations})
+        layouts = {f"{count} iterations": replace(layout, iterations=count) for count in counts}
     return {title: replace(graph, layout=layout) for title, layout in layouts.items()}
+
+
+def shared_settings(graphs: Iterable[TokenGraph]) -> str:
+    """In words, those that are the same in all the graphs."""
+    words = [
+        (
+            f"Spring layout ({graph.layout.method} method)",
+            f"{graph.layout.iterations} iterations",
+            f"jitter {graph.layout.jitter:g}",
+            f"κ = {graph.kappa:g}",
+        )
+        for graph in graphs
+    ]
+    return " · ".join(each[0] for each in zip(*words, strict=True) if len(set(each)) == 1)
 
 
 class Places:

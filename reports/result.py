@@ -80,7 +80,8 @@ class Plot:
                 chart += band.mark_rule().encode(color=alt.value("#1f2933"))
             else:
                 chart = (band.mark_area(opacity=0.2) if single else band.mark_rule()) + chart
-        return finish(chart, self.title or f"{y_title} against {x_title}")
+        names = data["color"].drop_nulls().cast(pl.String) if self.color else ()
+        return finish(chart, self.title or f"{y_title} against {x_title}", legend=names)
 
     def _data(self, frame: pl.DataFrame) -> pl.DataFrame:
         """Named by role, since Vega-Lite gives dots and brackets in a name a meaning."""

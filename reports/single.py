@@ -10,7 +10,7 @@ from attnlake.compute.layouts import Drawing, TokenGraph, lay_out
 from attnlake.queries.output import replacing
 from attnlake.reports import export, graphs
 from attnlake.reports.choices import CHART_SUFFIXES, Colouring, Sheet
-from attnlake.reports.places import sheet, usual_length
+from attnlake.reports.places import shared_settings, sheet, usual_length
 from attnlake.reports.style import Chart
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.errors import AttnlakeError, abridge, suggest
@@ -50,7 +50,7 @@ def draw(
             raise AttnlakeError(f"There is no {what} {value!r}. {suggest(value, choices)}")
     if graphml and setting:
         raise AttnlakeError("GraphML holds one graph. Save a sheet as .html, .png, .svg or .pdf.")
-    titled = sheet(graph, setting) if setting else {f"{graph.layout}, κ = {graph.kappa:g}": graph}
+    titled = sheet(graph, setting) if setting else {"": graph}
     drawings = lay_out(lake, titled.values(), runner)
     key = graph.key
     choice: dict[str, str | int] = {
@@ -60,7 +60,8 @@ def draw(
         "layer": graph.layer,
     }
     panels = [graphs.Panel(title, drawings[each], choice) for title, each in titled.items()]
-    chart = graphs.gallery(panels, key.family, color, side=260 if setting else 600)
+    settings = shared_settings(titled.values())
+    chart = graphs.gallery(panels, key.family, settings, color, side=260 if setting else 600)
     if output and graphml:
         _write_graphml(graph, drawings[graph], Path(output))
     elif output:

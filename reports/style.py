@@ -1,19 +1,15 @@
-"""What all charts share: family colours, choosers, compact data and the theme."""
+"""How all charts look: family colours and the theme."""
 
 import itertools
-import json
-import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import altair as alt
-import polars as pl
 
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
-from attnlake.store.errors import AttnlakeError, suggest
 
 Chart = Any
 """Any top-level Altair chart: they share no useful base class."""
@@ -68,95 +64,34 @@ def effect_axis(field: str, **scaling: Any) -> alt.Y:
     return alt.Y(f"{field}:Q", title=None, scale=scale, axis=axis)
 
 
-def packed(frame: pl.DataFrame, by: Sequence[str]) -> alt.InlineData:
-    """One record for each group, its other columns as lists: far smaller in a page than a record a row."""
-    return records(frame.group_by(by, maintain_order=True).agg(pl.all()).to_dicts())
+def shortened(most: int) -> str:
+    """A header's label, cut in its middle: long names tend to differ at their ends."""
+    return f"truncate(datum.label, {most}, 'center')"
 
 
-def records(rows: list[dict[str, Any]]) -> alt.InlineData:
-    """As JSON text, which Altair passes on whole; lists it would copy and validate at every step."""
-    shortened = [{name: _short(value) for name, value in row.items()} for row in rows]
-    return alt.InlineData(
-        json.dumps(shortened, separators=(",", ":")), format=alt.JsonDataFormat(type="json")
-    )
+def noting(chart: Chart, **notes: object) -> Chart:
+    """With more `usermeta`, which the page reads."""
+    return chart.properties(usermeta=({} if chart.usermeta is alt.Undefined else chart.usermeta) | notes)
 
 
-def _short(value: Any) -> Any:
-    if isinstance(value, list):
-        return [_short(item) for item in value]
-    if isinstance(value, float):
-        return float(f"{value:.5g}") if math.isfinite(value) else None
-    return value
+def finish(chart: Chart, title: str, lines: Sequence[str] = (), legend: Iterable[str] = ()) -> Chart:
+    """`lines` are Vega expressions. Only a title can be one, so they are set small above the subtitle.
 
-
-def choose(
-    chart: Chart, frame: pl.DataFrame, columns: Sequence[str], title: str, left_to_chart: Sequence[str] = ()
-) -> Chart:
-    """Show one value of each column at a time, under a title that names them.
-
-    Text starts at its first value and numbers at their largest. The combinations that exist go in
-    `usermeta`, from which the page keeps each menu to what the ones before it allow. For some columns, the
-    filtering by `pick_COLUMN` may be left to the chart.
+    The legend's names are never cut, so longer ones get fewer columns. The page may take more away.
     """
-    combinations = frame.select(columns).unique(maintain_order=True) if columns else pl.DataFrame()
-    starts, captions = _starts(combinations, {}), []
-    for column in columns:
-        numeric, start = frame[column].dtype.is_numeric(), starts[column]
-        options = combinations[column].unique(maintain_order=True)
-        menu = alt.binding_select(
-            options=(options.sort() if numeric else options).to_list(), name=f"{column} "
-        )
-        chart = chart.add_params(
-            alt.param(f"pick_{column}", start, bind=menu if len(options) > 1 else alt.Undefined)
-        )
-        if column not in left_to_chart:
-            chart.transform = [{"filter": f"datum.{column} === pick_{column}"}, *_transforms(chart)]
-        is_named = numeric or column in left_to_chart
-        captions.append(f"'{column} ' + pick_{column}" if is_named else f"pick_{column}")
-    return finish(chart, title, " + ' · ' + ".join(captions)).properties(
-        usermeta={"choosers": list(columns), "combinations": [list(row) for row in combinations.rows()]}
-    )
-
-
-def _starts(combinations: pl.DataFrame, chosen: Mapping[str, object]) -> dict[str, Any]:
-    allowed, starts = combinations, {}
-    for column, value in chosen.items():
-        if column not in allowed.columns:
-            raise AttnlakeError(f"This chart has no chooser {column!r}. {suggest(column, allowed.columns)}")
-        options = allowed[column].cast(pl.String)
-        if str(value) not in options:
-            raise AttnlakeError(
-                f"It has no {column} {value!r}. {suggest(str(value), options.unique(maintain_order=True))}"
-            )
-        allowed = allowed.filter(options == str(value))
-    for column in allowed.columns:
-        starts[column] = allowed[column].max() if allowed[column].dtype.is_numeric() else allowed[column][0]
-        allowed = allowed.filter(pl.col(column) == starts[column])
-    return starts
-
-
-def starting_at(chart: Chart, chosen: Mapping[str, object]) -> Chart:
-    """A chart from `choose`, with some of its choosers set."""
-    known = {} if chart.usermeta is alt.Undefined else chart.usermeta
-    combinations = pl.DataFrame(known.get("combinations"), schema=known.get("choosers"), orient="row")
-    starts = {f"pick_{column}": start for column, start in _starts(combinations, chosen).items()}
-    for param in chart.params:
-        if param.name in starts:
-            param.value = starts[param.name]
-    return chart
-
-
-def _transforms(chart: Chart) -> list[Any]:
-    return [] if chart.transform is alt.Undefined else list(chart.transform)
-
-
-def finish(chart: Chart, title: str, choices: str = "") -> Chart:
-    """`choices` is a Vega expression. Only a title can be one, so it is set small above the subtitle."""
     ink, faint = "#1f2933", "#e4e7eb"
     kicker = alt.Title(
-        alt.ExprRef(choices), subtitle=title, fontSize=11, fontWeight="normal", color="#616e7c"
+        alt.ExprRef(f"[{', '.join(lines)}]"),
+        subtitle=title,
+        fontSize=11,
+        fontWeight="normal",
+        color="#616e7c",
     )
-    return chart.properties(title=kicker if choices else title).configure(
+    entry_width = 30 + 6 * max(map(len, legend), default=0)
+    columns = alt.param("legend_columns", min(5, max(1, 2 * PANEL // entry_width)))
+    return noting(
+        chart.add_params(columns).properties(title=kicker if lines else title), attnlake=True
+    ).configure(
         background="white",
         font="Helvetica, Arial, sans-serif",
         view={"stroke": None},
@@ -164,13 +99,9 @@ def finish(chart: Chart, title: str, choices: str = "") -> Chart:
         | {"subtitleFontSize": 14, "subtitleFontWeight": "bold", "subtitleColor": ink},
         axis={"gridColor": faint, "domainColor": "#9aa5b1", "tickColor": "#9aa5b1", "labelFontSize": 11}
         | {"titleFontSize": 11, "titleFontWeight": "normal", "titleColor": ink, "tickCount": 5},
-        header={
-            "labelFontSize": 12,
-            "labelFontWeight": "bold",
-            "labelColor": ink,
-            "labelLimit": PANEL,
-            "labelPadding": 4,
-        },
-        legend={"orient": "bottom", "direction": "horizontal", "columns": 5, "labelFontSize": 11}
-        | {"labelLimit": 150, "symbolSize": 70, "titleFontWeight": "normal"},
+        header={"labelFontSize": 12, "labelFontWeight": "bold", "labelColor": ink, "labelPadding": 4}
+        | {"labelExpr": shortened(44)},
+        legend={"orient": "bottom", "direction": "horizontal", "columns": {"expr": columns.name}}
+        | {"labelFontSize": 11, "labelLimit": 0, "symbolSize": 70, "symbolLimit": 0}
+        | {"titleFontWeight": "normal"},
     )

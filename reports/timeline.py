@@ -3,7 +3,9 @@
 import altair as alt
 import polars as pl
 
-from attnlake.reports.style import PANEL, Chart, Palette, choose, packed
+from attnlake.reports.data import packed
+from attnlake.reports.menus import choose
+from attnlake.reports.style import PANEL, Chart, Palette
 
 _CHOOSERS = ("model", "family", "realization", "width")
 _INK, _FORECAST = "#33638d", "#d55e00"
@@ -16,11 +18,12 @@ def timeline(frame: pl.DataFrame, _: Palette, title: str) -> Chart:
     groups = [*choosers, "panel", "rank", "channel"]
 
     def y(field: str) -> alt.Y:
-        return alt.Y(f"{field}:Q", title=None, scale=alt.Scale(zero=False), axis=alt.Axis(minExtent=40))
+        scale = alt.Scale(zero=False, nice=False, padding=8)
+        return alt.Y(f"{field}:Q", title=None, scale=scale, axis=alt.Axis(minExtent=40))
 
     base = alt.Chart().encode(
         x=alt.X("t:Q", title="t (state)", scale=alt.Scale(nice=False, zero=False, padding=6)),
-        tooltip=[f"{column}:Q" for column in values],
+        tooltip=[alt.Tooltip(f"{column}:Q", format=".8~g") for column in values],
     )
     line = base.transform_filter("!isValid(datum.low)").encode(y("value"), detail="channel:N")
     layers = [line.mark_line(color=_INK, strokeWidth=1.2), line.mark_point(opacity=0)]
@@ -35,7 +38,7 @@ def timeline(frame: pl.DataFrame, _: Palette, title: str) -> Chart:
         .properties(width=2 * PANEL, height=260 if frame["panel"].n_unique() == 1 else 120)
         .facet(
             alt.Facet("panel:N", title=None, sort=alt.EncodingSortField("rank", "min")),
-            data=packed(frame.select(*groups, *values), groups),
+            data=packed(frame.select(*groups, *values), groups, exact=values),
             columns=1,
         )
         .transform_flatten([*values])

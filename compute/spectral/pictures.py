@@ -75,8 +75,11 @@ def clusters(weights: Array) -> NDArray[np.int64]:
 
 def high_frequency_shares(weights: Array, signal: Array) -> Doubles:
     """Each node's share of ‖X‖²_F once X is rebuilt from the top half of the modes. They sum to HFER."""
-    _, basis = fourier.fourier_basis(weights)
-    rough = fourier.band_pass(basis, signal, slice(len(weights) // 2, None))
+    return shares_in_top_half(fourier.fourier_basis(weights)[1], signal)
+
+
+def shares_in_top_half(basis: Doubles, signal: Array) -> Doubles:
+    rough = fourier.band_pass(basis, signal, slice(len(basis) // 2, None))
     total = np.square(signal, dtype=np.float64).sum()
     return np.asarray(np.square(rough).sum(axis=1) / (total or 1))
 
@@ -87,18 +90,19 @@ def strong_edges(weights: Array, kappa: float) -> tuple[NDArray[np.intp], NDArra
     return source, target
 
 
-def block_means(attention: Array, span: int) -> Doubles:
-    """The mean of each square of `span` nodes, over its causal entries.
+def block_means(matrix: Array | Doubles, span: int, is_causal: bool = True) -> Doubles:
+    """The mean of each square of `span` nodes; by default, over its causal entries.
 
     >>> block_means(np.array([[1.0, 0.0], [0.25, 0.25]]), 2).tolist()
     [[0.5]]
     """
-    edges = np.arange(0, len(attention), span)
-    sums, counts = (
-        np.add.reduceat(np.add.reduceat(matrix, edges, axis=0), edges, axis=1)
-        for matrix in (attention.astype(np.float64), np.tri(len(attention)))
-    )
-    return np.asarray(sums / np.maximum(counts, 1))
+    edges = np.arange(0, len(matrix), span)
+    sums = np.add.reduceat(np.add.reduceat(matrix, edges, axis=1, dtype=np.float64), edges, axis=0)
+    sizes = np.diff(edges, append=len(matrix))
+    counts = np.outer(sizes, sizes)
+    if is_causal:
+        np.fill_diagonal(counts, sizes * (sizes + 1) // 2)
+    return np.asarray(sums / counts)
 
 
 def _network(weights: Array, above: float = 0) -> nx.Graph:

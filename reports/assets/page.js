@@ -1,11 +1,8 @@
-"use strict";
-
 // Vega-Lite has no reflow, so a chart gets as many columns of panels as fit when it is drawn.
 function fit(spec, width) {
   const panels = spec.concat ?? [spec.spec ?? spec];
   const small = panels.every((panel) => panel.width <= 230);
-  const bare = small && panels[0].layer?.length === 2; // A token graph, which has no axes.
-  const margin = bare ? 14 : small ? 40 : 62;
+  const margin = spec.usermeta?.bare ? 14 : small ? 40 : 62;
   for (const panel of panels) {
     const narrowed = Math.min(panel.width, small ? Math.floor(width / 2) - margin - 16 : width - margin - 14);
     if (panel.height === panel.width) panel.height = narrowed;
@@ -14,60 +11,84 @@ function fit(spec, width) {
   const holder = spec.encoding?.facet ?? spec;
   const mean = panels.reduce((sum, panel) => sum + panel.width, 0) / panels.length;
   if (holder.columns) holder.columns = Math.max(1, Math.min(holder.columns, Math.floor((width - 20) / (mean + margin))));
-  if (small) (holder.facet ?? holder).header.labelLimit = mean;
-  const drawn = Math.min(width, (holder.columns ?? 1) * (mean + margin));
-  spec.config.legend.columns = Math.max(1, Math.min(5, Math.floor((drawn - 50) / 130)));
-  spec.config.title.limit = width - 20;
+  if (small) (holder.facet ?? holder).header.labelExpr = `truncate(datum.label, ${Math.floor(mean / 6)}, 'center')`;
+  spec.config.title.limit = spec.config.legend.labelLimit = width - 40;
+}
+
+// How wide a legend is shows only once it is drawn.
+async function fitLegend({ view, clientWidth }, picture) {
+  while (picture.getBoundingClientRect().width > clientWidth && view.signal("legend_columns") > 1) {
+    await view.signal("legend_columns", view.signal("legend_columns") - 1).resize().runAsync();
+  }
 }
 
 // Keep each menu to the values that exist under the menus before it, so that no choice is empty.
-function chainChoosers(element, view, { choosers = [], combinations = [] } = {}) {
-  const update = () => {
-    let rows = combinations;
-    choosers.forEach((column, index) => {
-      const signal = `pick_${column}`;
-      const values = rows.map((row) => row[index]);
-      if (!values.includes(view.signal(signal))) {
-        view.signal(signal, typeof values[0] === "number" ? Math.max(...values) : values[0]);
-      }
-      const allowed = new Set(values.map(String));
-      for (const option of element.querySelector(`select[name="${signal}"]`)?.options ?? []) {
-        option.disabled = option.hidden = !allowed.has(option.value);
-      }
-      rows = rows.filter((row) => row[index] === view.signal(signal));
-    });
-    return view.runAsync();
-  };
-  // Ahead of Vega's own listener, which would first draw the combination that may not exist.
-  const choose = (event) => {
-    const index = choosers.findIndex((column) => `pick_${column}` === event.target.name);
-    if (index < 0) return;
-    event.stopPropagation();
-    view.signal(event.target.name, combinations.find((row) => String(row[index]) === event.target.value)[index]);
-    update();
-  };
-  for (const type of ["input", "change"]) element.addEventListener(type, choose, true);
-  return update();
+async function refresh(element) {
+  const { view, notes: { choosers = [], combinations = [] } } = element;
+  let rows = combinations;
+  choosers.forEach((column, index) => {
+    const signal = `pick_${column}`;
+    const values = rows.map((row) => row[index]);
+    if (!values.includes(view.signal(signal))) {
+      view.signal(signal, typeof values[0] === "number" ? Math.max(...values) : values[0]);
+    }
+    const allowed = new Set(values.map(String));
+    for (const option of element.querySelector(`select[name="${signal}"]`)?.options ?? []) {
+      option.disabled = option.hidden = !allowed.has(option.value);
+    }
+    rows = rows.filter((row) => row[index] === view.signal(signal));
+  });
+  writeCommands(element);
+  await view.resize().runAsync();
+  await renewPicks(element);
+  if (element.notes.attnlake) await fitLegend(element, element.querySelector("svg, canvas"));
 }
 
+// Ahead of Vega's own listener, which would first draw a combination that may not exist.
+function onMenu(event) {
+  const { currentTarget: element, target: { name, value } } = event;
+  const { choosers = [], combinations } = element.notes;
+  const index = choosers.findIndex((column) => `pick_${column}` === name);
+  if (index < 0) return writeCommands(element);
+  event.stopPropagation();
+  hideValues();
+  element.view.signal(name, combinations.find((row) => String(row[index]) === value)[index]);
+  refresh(element);
+}
+
+// Also afresh, at a new width, with the menus and the pick as they were.
 async function draw(element) {
   const spec = JSON.parse(element.nextElementSibling.textContent);
-  fit(spec, element.clientWidth);
-  const { view } = await vegaEmbed(element, spec, { actions: false, renderer: element.dataset.renderer });
-  await chainChoosers(element, view, spec.usermeta);
-  element.view = view;
+  const old = element.view;
+  for (const param of spec.params ?? []) {
+    if (old && param.name.startsWith("pick_")) param.value = old.signal(param.name);
+  }
+  element.notes = spec.usermeta ?? {};
+  const picked = old && element.notes.picks ? pickedValues(old) : [];
+  element.fitted = element.clientWidth;
+  fit(spec, element.fitted);
+  old?.finalize();
+  const options = { actions: false, tooltip: false, hover: false, renderer: element.dataset.renderer };
+  element.view = (await vegaEmbed(element, spec, options)).view.tooltip(() => {});
+  await refresh(element);
+  if (picked.length) await pick(element.view, element.notes.picks, picked);
+  if (old) return;
+  for (const type of ["input", "change"]) element.addEventListener(type, onMenu, true);
+  listenTo(element);
+  addSaveButtons(element);
 }
 
 // One at a time and the nearest first, so that the page answers while the rest are drawn.
 async function drawAll() {
-  const waiting = [...document.querySelectorAll(".chart")];
-  const distance = (element) => Math.abs(element.getBoundingClientRect().top);
-  while (waiting.length) {
-    waiting.sort((a, b) => distance(b) - distance(a));
-    await draw(waiting.pop()).catch(console.error);
+  const charts = [...document.querySelectorAll(".chart")];
+  const unfitted = () => charts.filter((element) => element.clientWidth && element.fitted !== element.clientWidth);
+  delete document.body.dataset.ready;
+  while (unfitted().length) {
+    await draw(least(unfitted(), (element) => Math.abs(element.getBoundingClientRect().top))).catch(console.error);
     await new Promise((resolve) => setTimeout(resolve));
   }
   document.body.dataset.ready = "true";
 }
 
+addEventListener("resize", () => document.body.dataset.ready && drawAll());
 drawAll();

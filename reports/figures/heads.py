@@ -13,6 +13,11 @@ where n is null or (model, n) in (select model, max(n) from head_summary group b
 qualify realizations = max(realizations) over (partition by model, family, n, measure){}
 order by measure = 'induction' desc, measure, head"""
 _OF_SEVERAL = "\n    and count(distinct family) over (partition by model, n, measure) > 1"
+_DIFFERENCE = """select layer, head, one.mean - other.mean as mean
+from chosen
+join charted as one using (model, length, family, measure)
+join charted as other using (model, length, measure, layer, head)
+where other.family = minus"""
 
 _FOLLOWERS = """with main as (from head_summary join families using (family) where kind = 'main'),
 spans as (
@@ -57,6 +62,7 @@ FIGURES = (
             _AT_LONGEST.format(_OF_SEVERAL),
             HeadMap(("model", "length", "family", "minus", "measure")),
             _ADD_HEADS,
+            _DIFFERENCE,
         ),
     ),
     Figure(

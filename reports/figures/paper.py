@@ -3,7 +3,7 @@
 import math
 from functools import partial
 
-from attnlake.reports import graphs
+from attnlake.reports import graphs, sources
 from attnlake.reports.curves import Curves, traces
 from attnlake.reports.figure import Figure, Graphs, Query, Section
 from attnlake.reports.figures.pieces import BY_N, DIAGNOSTICS, NUMBERS, PROMPTS, kind_in, numeric, panels
@@ -117,6 +117,16 @@ FIGURES = (
         "high Fiedler value is a well-connected attention graph. A low high-frequency ratio and a narrow "
         "support are hidden states that vary smoothly over it.",
         Query(panels("model, family, n", numeric("diagnostic_summary")), BY_N),
+        claims=(
+            "chaos-lowers-fiedler",
+            "hfer-rises-with-complexity",
+            "support-grows-with-n",
+            "support-grows-faster-with-complexity",
+            "families-separate-with-n",
+            "hfer-falls-with-n",
+            "hfer-falls-most-for-simple-inputs",
+            "long-periods-turn-up",
+        ),
     ),
     Figure(
         "one-layer",
@@ -139,6 +149,7 @@ FIGURES = (
             panels("model, n, family, layer", numeric("layer_summary")),
             Curves("layer", "layer", ("model", "n")),
         ),
+        claims=("ordering-holds-in-most-layers",),
     ),
     Figure(
         "spectrum",
@@ -154,6 +165,7 @@ FIGURES = (
             ),
             Curves("k", "k", ("model", "n")),
         ),
+        claims=("chaos-lowers-spectrum",),
     ),
     Figure(
         "cutoffs",
@@ -177,6 +189,7 @@ FIGURES = (
         "The same states in a random order. What differs from Figure 3 comes from order, not from the set "
         "of values.",
         Query(_control(kinds.SHUFFLED), BY_N, "attnlake run --family shuffled --lengths 200,400"),
+        claims=("ordering-survives-shuffling", "ordering-survives-distinct-states"),
     ),
     Figure(
         "three-channel",
@@ -212,6 +225,7 @@ FIGURES = (
             ),
             Curves("n", "n (nodes)", columns=2),
         ),
+        claims=("baselines-share-trends", "baselines-separate-less"),
     ),
     Figure(
         "svd-energy",
@@ -243,6 +257,7 @@ FIGURES = (
             Curves("t", "t (states seen)", log_y=True, reference=1 / 900),
             "attnlake ingest --forecast 20,50,100",
         ),
+        claims=("error-falls-with-context", "error-largest-for-chaos"),
     ),
     Figure(
         "learning-curve",
@@ -281,9 +296,8 @@ FIGURES = (
         "gallery",
         Section.TOKEN_GRAPHS,
         "A graph for each family",
-        "Figures 4 and 16. Circles are numbers or tokens, and triangles separators; nodes that attend "
-        "to each other lie close. Coloured by state, like colours are like hidden states. By position "
-        "or by high-frequency energy, the scale runs from violet (early, little) to yellow.",
+        "Figures 4 and 16. Nodes that attend to each other lie close, and a thicker edge is more attention. "
+        "Coloured by state, like colours within a panel are like hidden states.",
         Graphs(Places.at_three_depths),
     ),
     Figure(
@@ -299,15 +313,15 @@ FIGURES = (
         Section.TOKEN_GRAPHS,
         "Its hidden states as the context grows",
         "Figures 2 and 20, lower rows. The same nodes at their first two SVD coordinates.",
-        Graphs(Places.growing, graphs.projections),
+        Graphs(Places.growing, graphs.projections, sources.NODES),
     ),
     Figure(
         "clusters",
         Section.TOKEN_GRAPHS,
         "Clusters and the trajectory",
-        "Figure 4. Clusters are Louvain communities of the graph. Click a node in either panel to "
-        "light its cluster in both, and the background to clear it. A cluster may be a stretch of "
-        "time, or a phase of a cycle.",
+        "Figure 4. Clusters are Louvain communities of the graph. Click or tap a node in either panel to "
+        "light its cluster in both, and again to clear it. A cluster may be a stretch of time, or a phase "
+        "of a cycle.",
         Graphs(Places.one_at_a_time, graphs.linked),
     ),
     Figure(
@@ -316,7 +330,7 @@ FIGURES = (
         "The attention matrix",
         "Figure 10. The head mean on a log scale, floored at 0.0001. Beyond 100 nodes each cell is the "
         "mean of a square of them.",
-        Graphs(Places.one_at_a_time, graphs.heat_map, "attention_maps"),
+        Graphs(Places.one_at_a_time, graphs.heat_map, sources.CELLS),
     ),
     Figure(
         "projections",
@@ -324,7 +338,7 @@ FIGURES = (
         "Hidden states in their SVD plane",
         "Figure 11. The first two uncentred SVD coordinates, which are also red and green; the third "
         "is blue.",
-        Graphs(Places.side_by_side, graphs.projections),
+        Graphs(Places.side_by_side, graphs.projections, sources.NODES),
     ),
     Figure(
         "sheet-iterations",
@@ -345,7 +359,7 @@ FIGURES = (
         Section.TOKEN_GRAPHS,
         "The edges above κ/n",
         "Figure 15. The threshold changes which edges are drawn, and nothing else.",
-        Graphs(lambda places: places.varying("kappa"), _WIDE, "graph_edges"),
+        Graphs(lambda places: places.varying("kappa"), _WIDE),
     ),
     Figure(
         "models",
@@ -389,6 +403,7 @@ FIGURES = (
             BY_N,
             "attnlake run --text FOLDER",
         ),
+        claims=("text-lies-beyond-numbers",),
     ),
 )
 

@@ -57,6 +57,7 @@ FIGURES = (
         "that it can see, so a gap between families that stays is in the hidden states alone. "
         "Centered: the mean hidden state is taken away, so a gap that goes was the size of that mean.",
         Query(_beside("uniform", "centered"), _BY_DIAGNOSTIC, "attnlake compute --graph uniform,centered"),
+        claims=("ordering-survives-centering", "ordering-survives-uniform-graph"),
     ),
     Figure(
         "other-scalings",

@@ -9,6 +9,8 @@ NO_CHANNELS = 0
 @dataclass(frozen=True)
 class Kind:
     name: str
+    meaning: str
+    """What its inputs are, for a reader."""
     is_generated: bool = False
     """attnlake makes its data. Otherwise they are windows of a user's."""
     is_main: bool = False
@@ -27,15 +29,28 @@ class Kind:
 
 
 KINDS = (
-    MAIN := Kind("main", is_generated=True, is_main=True),
-    LOGISTIC := Kind("logistic", is_generated=True),
-    EXTRA := Kind("extra", is_generated=True),
-    SERIES := Kind("series"),
-    TEXT := Kind("text", is_text=True),
-    CODE := Kind("code", is_text=True),
-    PROMPTS := Kind("prompts", is_text=True, is_whole=True),
-    SHUFFLED := Kind("shuffled", is_generated=True, is_control=True, is_shuffled=True),
-    THREE_CHANNEL := Kind("three-channel", is_generated=True, is_control=True),
+    MAIN := Kind(
+        "main", "Number sequences, from constant through periodic to chaotic", is_generated=True, is_main=True
+    ),
+    LOGISTIC := Kind("logistic", "Number sequences from the logistic map", is_generated=True),
+    EXTRA := Kind("extra", "Other built-in number sequences", is_generated=True),
+    SERIES := Kind("series", "Your series, as number sequences"),
+    TEXT := Kind("text", "Passages of text", is_text=True),
+    CODE := Kind("code", "Passages of code", is_text=True),
+    PROMPTS := Kind("prompts", "Prompts, each read whole", is_text=True, is_whole=True),
+    SHUFFLED := Kind(
+        "shuffled",
+        "Number sequences in a random order, as a control",
+        is_generated=True,
+        is_control=True,
+        is_shuffled=True,
+    ),
+    THREE_CHANNEL := Kind(
+        "three-channel",
+        "Number sequences with three numbers a step, as a control",
+        is_generated=True,
+        is_control=True,
+    ),
 )
 """In the order in which reports list them."""
 

@@ -67,12 +67,16 @@ class GroupReader:
         [slab] = self.slabs([CaptureLayer(capture, layer)], wanted)
         return _layer_of(CaptureLayer(capture, layer), slab, wanted)
 
+    def heads(self, capture: Capture) -> int:
+        """How many are stored singly."""
+        array = arrays.HEAD_ATTENTION
+        return self._open(capture, array.name).shape[1] if array in capture.arrays else 0
+
     def head(self, capture: Capture, layer: int, head: int) -> Array:
         """One head's attention, without reading the others'."""
         slab, array = CaptureLayer(capture, layer).slab, arrays.HEAD_ATTENTION
-        if array not in capture.arrays:
+        if not (heads := self.heads(capture)):
             raise AttnlakeError(f"The {capture} has no single heads. Repeat its ingest with --heads full.")
-        heads = self._open(capture, array.name).shape[1]
         if head not in range(1, heads + 1):
             raise AttnlakeError(f"There is no head {head!r}. Choose from 1 to {heads}.")
         values = self._read(capture, array.name, (slab, int(head) - 1))

@@ -1,0 +1,56 @@
+"""One layer of one key, reduced to what a page can hold."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from attnlake.compute.spectral import fourier, graph, pictures
+from attnlake.compute.spectral.graph import Doubles
+from attnlake.store.keys import Key
+from attnlake.store.lake import Lake
+
+
+@dataclass(frozen=True)
+class Spans:
+    """How many nodes are averaged into one, in each kind of picture."""
+
+    attention: int
+    heads: int
+    modes: int
+    graph: int
+
+
+@dataclass(frozen=True)
+class LayerView:
+    layer: int
+    attention: list[Doubles]
+    """The lower triangle of block means, row by row: of the head mean, and then of each head."""
+    eigenvalues: Doubles
+    energies: Doubles
+    """Each mode's share."""
+    modes: Doubles
+    """The mean of u², for each block of nodes and block of modes."""
+    shares: Doubles
+    """Each node's high-frequency share."""
+    positions: Doubles
+    """Of each block of nodes, in the token graph."""
+
+
+def view_layer(lake: Lake, key: Key, heads: int, spans: Spans, layer: int) -> LayerView:
+    attention, hidden = lake.attention(*key, layer), lake.hidden(*key, layer)
+    blocks = pictures.block_means(attention, spans.attention)
+    of_heads = [
+        pictures.block_means(lake.attention(*key, layer, head), spans.heads) for head in range(1, heads + 1)
+    ]
+    eigenvalues, basis = fourier.fourier_basis(graph.symmetrize(attention))
+    energies = fourier.modal_energy(basis, hidden)
+    coarse = pictures.block_means(attention, spans.graph) * spans.graph
+    return LayerView(
+        layer,
+        attention=[means[np.tril_indices(len(means))] for means in (blocks, *of_heads)],
+        eigenvalues=eigenvalues,
+        energies=energies / (energies.sum() or 1),
+        modes=pictures.block_means(np.square(basis), spans.modes, is_causal=False),
+        shares=pictures.shares_in_top_half(basis, hidden),
+        positions=pictures.positions(graph.symmetrize(coarse.astype(np.float32)), pictures.Layout()),
+    )
