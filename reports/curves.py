@@ -87,7 +87,6 @@ class Curves:
         def y(field: str) -> alt.Y:
             if self.is_effect:
                 return effect_axis(field)
-            # With no padding, a mark or label at the top would push its panel's title up.
             scale = alt.Scale(nice=False, padding=8, **({"type": "log"} if self.log_y else {"zero": False}))
             return alt.Y(f"{field}:Q", title=None, scale=scale, axis=alt.Axis(format=FORMAT, minExtent=32))
 

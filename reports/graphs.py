@@ -248,7 +248,7 @@ def _coloured(chart: Chart, panels: Sequence[Panel], title: str, colouring: str,
     remarks = [json.dumps(settings)] if settings else []
     if settings and min(panel.drawing.nodes.height for panel in panels) <= SHORT:
         remarks.append(f"'In graphs of up to {SHORT} nodes, the weaker edges are dashed'")
-    clusters: Counter[tuple] = Counter()
+    clusters: Counter[tuple[str | int, ...]] = Counter()
     for panel in panels:
         choice = tuple(panel.choice.values())
         clusters[choice] = max(clusters[choice], panel.drawing.nodes["cluster"].n_unique())

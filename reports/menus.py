@@ -51,7 +51,7 @@ def choose(
 
 
 def by_choice(
-    name: str, columns: Sequence[str], values: Mapping[tuple, Any], otherwise: Any
+    name: str, columns: Sequence[str], values: Mapping[tuple[Any, ...], Any], otherwise: Any
 ) -> alt.Parameter:
     """A parameter that follows the menus of those columns. `values` are under the choices that they suit."""
     listed = {"\n".join(map(str, choice)): value for choice, value in values.items() if value != otherwise}

@@ -1,131 +1,25 @@
 """The report in headless Chromium, with no network."""
 
 import re
+import subprocess
 from pathlib import Path
-from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
-import tiny
 from attnlake import api
+from attnlake.reports.figures import FIGURES
+from pages import HOSTILE, LABELLED, items, texts, values
 
-HOSTILE = ["</script><img src=x onerror=alert(1)>", "{{7*7}}"]
-
-LABELLED = [
-    {
-        "text": f"{HOSTILE[0]} {'so ' * index}",
-        HOSTILE[1]: HOSTILE[index % 2],
-        "size": index,
-        "id": f"p{index}",
-    }
-    for index in range(14)
-]
-
-# The scene's drawn items of one mark type, with where they are on the page.
-ITEMS = """(element, type) => {
-  const found = [], box = element.querySelector("svg, canvas").getBoundingClientRect();
-  const [left, top] = element.view.origin();
-  const walk = (mark, x, y) => mark.items.forEach((item) => {
-    if (mark.role === "mark" && (!type || mark.marktype === type)) {
-      const {opacity, fill, datum: {family, cluster, node, text, layer, head, mean}} = item;
-      const {statistic, low, high} = item.datum;
-      const place = {x: box.left + left + 5 + x + item.x, y: box.top + top + 5 + y + item.y};
-      const values = {family, cluster, node, text, layer, head, mean, statistic, low, high};
-      found.push({...place, opacity, fill, ...values});
-    }
-    (item.items ?? []).forEach((child) => walk(child, x + (item.x ?? 0), y + (item.y ?? 0)));
-  });
-  walk(element.view.scenegraph().root, 0, 0);
-  return found;
-}"""
-
-
-@pytest.fixture(scope="module")
-def full_lake(tmp_path_factory, model):
-    """One with data for every figure."""
-    folder = tmp_path_factory.mktemp("full")
-    lake, small = folder / "lake", {"realizations": 2, "lengths": "20,40"}
-    api.ingest(lake, model=model, label=HOSTILE[0], forecast="3,6", score=True, heads="stats", **small)
-    api.ingest(lake, label=HOSTILE[0], family="shuffled-lorenz,three-channel-lorenz,sine", **small)
-    api.ingest(lake, label=HOSTILE[0], series=np.arange(60) % 7, name=HOSTILE[0], heads="full", **small)
-    swept = {HOSTILE[1]: np.repeat([0.5, 1.5], 20), "x": np.arange(40) % 7}
-    api.ingest(lake, label=HOSTILE[0], series=swept, group=HOSTILE[1], forecast="3,6", **small)
-    (folder / "a.txt").write_text(f"{HOSTILE[0]} {HOSTILE[1]} and so on. " * 9)
-    tokenizer = tiny.tokenizer()
-    tokenizer.add_tokens(HOSTILE)
-    options = {"model": tiny.model(num_hidden_layers=3), "tokenizer": tokenizer, "label": "deeper"}
-    api.ingest(
-        lake,
-        family="constant,period-2,period-4,period-8,logistic-4.0,lorenz",
-        text=folder / "a.txt",
-        name=HOSTILE[1],
-        **options | small,
-    )
-    api.ingest(lake, label=HOSTILE[0], prompts=LABELLED)
-    api.compute(lake, graph="all", svd=True, lookback=4)
-    edits = {"model": HOSTILE[0], "family": ["period-4", "period-16", "lorenz", HOSTILE[0]], "lengths": 40}
-    api.intervene(lake, edit="skip,head=all,band=0:0.5", **edits)
-    api.intervene(lake, edit="cut-near=2", together=True, **edits)
-    api.report(lake)
-    return lake
-
-
-@pytest.fixture(scope="module")
-def browser(program):
-    with sync_playwright() as playwright:
-        quiet = [
-            "--disable-background-networking",
-            "--disable-component-update",
-            "--disable-sync",
-            "--disable-quic",
-        ]
-        yield playwright.chromium.launch(
-            executable_path=program("chromium", "chromium-browser", "google-chrome"), args=quiet
-        )
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a file, and afterwards checks that it raised no complaint and asked for nothing else."""
-    context, trouble = browser.new_context(offline=True), []
-
-    def open_page(path, width=1200):
-        page = context.new_page()
-        page.set_viewport_size({"width": width, "height": 900})
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("pageerror", lambda error: trouble.append(error))
-        page.on("dialog", lambda dialog: trouble.append(dialog.message))
-        page.on("request", lambda request: request.url == path.as_uri() or trouble.append(request.url))
-        page.goto(path.as_uri())
-        page.wait_for_selector("body[data-ready]", timeout=120_000)
-        return page
-
-    yield open_page
-    context.close()
-    assert trouble == []
-
-
-def items(page, figure, kind="symbol"):
-    chart = page.locator(f"{figure} .chart")
-    chart.scroll_into_view_if_needed()
-    chart.evaluate(
-        "element => new Promise(done => setTimeout(done, 100)).then(() => element.view.runAsync()).then(() "
-        "=> 0)"
-    )
-    return chart.evaluate(ITEMS, kind)
+OVERFLOWING = "[...document.querySelectorAll('.chart')].filter(e => e.scrollWidth > e.clientWidth).map(e => e.ariaLabel)"
 
 
 @pytest.mark.parametrize("width", [1200, 375])
 def test_every_figure_is_there_with_marks_and_fits_the_window(visit, full_lake, width):
     page = visit(full_lake / "report.html", width)
     assert (page.locator("figure").count(), page.locator(".missing").count()) == (41, 0)
-    for chart in page.locator(".chart").all():
-        assert len(chart.evaluate(ITEMS, None)) >= 6, chart.get_attribute("aria-label")
-        assert chart.evaluate("element => element.scrollWidth - element.clientWidth") <= 0, (
-            chart.get_attribute("aria-label")
-        )
+    assert [figure.name for figure in FIGURES if len(items(page, f"#{figure.name}", None)) < 6] == []
+    assert page.evaluate(OVERFLOWING) == []
     assert page.evaluate("document.documentElement.scrollWidth") == width
 
 
@@ -164,9 +58,7 @@ def test_choosers_change_what_is_drawn_and_never_empty_it(visit, full_lake):
         ("model", HOSTILE[0]),
     ]:
         page.select_option(f"#one-layer select[name=pick_{name}]", value)
-        seen.append(
-            tuple((item["family"], round(item["x"]), round(item["y"])) for item in items(page, "#one-layer"))
-        )
+        seen.append(tuple((item["family"], *map(round, item["at"])) for item in items(page, "#one-layer")))
     assert (len(set(seen[:4])), all(seen), len(seen[4])) == (4, True, len(seen[0]))
     fills = set()
     for colouring in ("state", "position", "cluster", "energy"):
@@ -176,31 +68,138 @@ def test_choosers_change_what_is_drawn_and_never_empty_it(visit, full_lake):
     assert len(fills) == 4
 
 
-@pytest.mark.parametrize("side", [0, -1], ids=["graph", "trajectory"])
-def test_picking_a_cluster_in_one_panel_lights_it_in_both(visit, full_lake, side):
+def test_every_point_of_a_highlighted_curve_gives_its_own_value_rounded_once(visit, full_lake):
+    page = visit(full_lake / "report.html")
+    page.locator("#all-layers .role-legend-label", has_text="period-32").click(force=True)
+    rows = api.sql(full_lake, "from layer_summary where family = 'period-32' and n = 40")
+    columns = {"Fiedler value": "fiedler", "High-frequency energy ratio": "hfer"}
+    points = items(page, "#all-layers")
+    own = [point for point in points if point["family"] == "period-32"]
+    crowded = [a for a in own for b in points if a is not b and np.hypot(*np.subtract(a["at"], b["at"])) < 3]
+    assert (len(own), bool(crowded)) == (6, True)
+    for point in own:
+        page.mouse.move(*point["at"])
+        column = columns.get(point["panel"], "effective_support")
+        mean = rows.filter(layer=point["layer"])[f"{column}_mean"].item()
+        assert values(page).items() >= {"family": "period-32", "mean": f"{mean:.5g}"}.items()
+    page.mouse.move(0, 0)
+    assert values(page) == {}
+
+
+def test_a_tap_gives_a_points_values(visit, full_lake):
+    page = visit(full_lake / "report.html", 375)
+    for figure, kind in (("#sink-mass", "symbol"), ("#head-map", "rect")):
+        item = max(items(page, figure, kind), key=lambda item: item["mean"])
+        page.touchscreen.tap(*item["at"])
+        assert values(page)["mean"] == f"{item['mean']:g}"
+
+
+def test_the_keyboard_walks_along_a_curve_and_highlights_it(visit, full_lake):
+    page = visit(full_lake / "report.html")
+    first, second, *_ = items(page, "#diagnostics")
+    page.locator("nav a").last.focus()
+    while not page.evaluate("document.activeElement.matches('#diagnostics .chart')"):
+        page.keyboard.press("Tab")
+    for point in (first, second):
+        page.keyboard.press("ArrowRight")
+        assert values(page) == point["tip"]
+    page.keyboard.press("Enter")
+    assert {item["family"] for item in items(page, "#diagnostics") if item["opacity"] == 1} == {"constant"}
+    page.keyboard.press("Escape")
+    assert (values(page), {item["opacity"] for item in items(page, "#diagnostics")}) == ({}, {1})
+
+
+@pytest.mark.parametrize("way", ["click the graph", "click the trajectory", "tap", "keyboard"])
+def test_a_picked_cluster_is_lit_in_both_panels_until_the_family_changes(visit, full_lake, way):
     page = visit(full_lake / "report.html")
     before = items(page, "#clusters")
-    page.mouse.click(before[side]["x"], before[side]["y"])
+    node = before[-1 if way == "click the trajectory" else 0]
+    if way == "keyboard":
+        page.locator("#clusters .chart").press("ArrowRight")
+        page.keyboard.press("Enter")
+    else:
+        (page.touchscreen.tap if way == "tap" else page.mouse.click)(*node["at"])
     lit = [item["opacity"] == 1 for item in items(page, "#clusters")]
-    assert lit == [item["cluster"] == before[side]["cluster"] for item in before]
+    assert lit == [item["cluster"] == node["cluster"] for item in before]
     assert (any(lit[:40]), any(lit[40:]), all(lit)) == (True, True, False)
+    page.select_option("#clusters select[name=pick_family]", "period-4")
+    assert {item["opacity"] for item in items(page, "#clusters")} == {1}
+
+
+def test_a_legend_lists_the_shown_models_families_alone(visit, full_lake):
+    page = visit(full_lake / "report.html")
+    for model in ("deeper", HOSTILE[0]):
+        page.select_option("#diagnostics select[name=pick_model]", model)
+        drawn = {item["family"] for item in items(page, "#diagnostics")}
+        assert set(page.locator("#diagnostics .role-legend-label").all_text_contents()) == drawn
+        assert ("period-64" in drawn) == (model != "deeper")
+
+
+def test_a_graph_has_the_heading_and_the_key_of_its_colouring(visit, full_lake):
+    page = visit(full_lake / "report.html")
+    page.select_option("#gallery select[name=pick_color]", "cluster")
+    clusters = sorted({node["cluster"] for node in items(page, "#gallery")})
+    words = texts(page, "#gallery")
+    assert [word for word in words if word.startswith("cluster ")] == [f"cluster {c}" for c in clusters]
+    assert {"Coloured by cluster", "number", "separator"} <= set(words)
+    page.select_option("#gallery select[name=pick_color]", "energy")
+    nodes = sorted(items(page, "#gallery"), key=lambda node: node["share"])
+    greens = [int(node["fill"][3:5], 16) for node in nodes]  # Along viridis, green only rises.
+    assert (greens == sorted(greens), len(set(greens)) > 20) == (True, True)
+    assert any(word.endswith(" or less") for word in texts(page, "#gallery"))
+
+
+def test_the_titles_of_a_row_of_panels_are_level(visit, full_lake):
+    page = visit(full_lake / "report.html")
+    for figure in ("diagnostics", "one-layer", "all-layers", "cutoffs", "shuffled", "prompts"):
+        titles = page.locator(f"#{figure} .role-scope .role-title-text text").all()
+        tops = [title.bounding_box()["y"] for title in titles]
+        assert (len(tops), np.ptp(tops) <= 1) == (3, True), figure
+
+
+def test_charts_refit_when_the_window_narrows_and_keep_their_choices(visit, full_lake):
+    page = visit(full_lake / "report.html")
+    page.select_option("#one-layer select[name=pick_layer]", "1")
+    page.set_viewport_size({"width": 500, "height": 900})
+    page.wait_for_function(f"document.body.dataset.ready && !{OVERFLOWING}.length", timeout=120_000)
+    assert {item["layer"] for item in items(page, "#one-layer")} == {1}
+    assert page.input_value("#one-layer select[name=pick_layer]") == "1"
+
+
+def test_a_printed_page_has_every_panel(visit, full_lake, program, tmp_path):
+    visit(full_lake / "report.html").pdf(path=tmp_path / "page.pdf", format="A4")
+    command = [program("pdftotext"), tmp_path / "page.pdf", "-"]
+    printed = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    chart = printed[printed.index("The three diagnostics") : printed.index("Figure 3.")]
+    assert ("Effective support" in chart, chart.count("n (nodes)")) == (True, 3)
+
+
+def test_the_report_opens_with_what_was_run_and_links_each_claim_to_a_chart(visit, full_lake):
+    page = visit(full_lake / "report.html")
+    runs = page.locator(".runs li").all_inner_texts()
+    assert runs[0].startswith("Number sequences")
+    assert (
+        "constant, period-2, period-4, period-8, logistic-4.0, lorenz. 2 realizations of each, at n = 20, 40"
+        in runs[0]
+    )
+    assert page.locator(".claims th").count() == 3
+    links = page.locator(".claims a").evaluate_all("links => links.map(link => link.hash)")
+    assert len(links) == api.sql(full_lake, "select distinct claim from findings").height
+    assert {page.locator(f"figure{link}").count() for link in links} == {1}
 
 
 def test_hostile_names_and_tokens_show_as_text(visit, full_lake, tmp_path):
     page = visit(full_lake / "report.html")
     assert HOSTILE[0] in page.inner_text("h1")
     assert set(HOSTILE) <= set(page.locator("#inputs-section td").all_inner_texts())
-    assert any(
-        label.startswith("</script><img")
-        for label in page.locator("#diagnostics .role-legend-label").all_text_contents()
-    )
+    assert HOSTILE[0] in page.locator("#diagnostics .role-legend-label").all_text_contents()
     assert page.locator("img").count() == 0
     api.graph(full_lake, tmp_path / "graph.html", model="deeper", family=HOSTILE[1], n=20)
     page = visit(tmp_path / "graph.html")
     for text in HOSTILE:
         node = next(item for item in items(page, "figure") if item["text"] == text)
-        page.mouse.move(node["x"], node["y"])
-        assert page.locator("#vg-tooltip-element td.value").all_inner_texts()[:2] == [text, str(node["node"])]
+        page.mouse.move(*node["at"])
+        assert values(page).items() >= {"text": text, "node": str(node["node"])}.items()
     assert page.locator("img").count() == 0
 
 
@@ -262,6 +261,13 @@ def test_a_querys_chart_has_its_band_and_its_titles(visit, clean, cli, tmp_path)
         assert [(item["low"], item["high"]) for item in items(page, "body", "area")] == [
             (2 * i - 0.5, 2 * i + 0.5) for i in range(4)
         ]
-        picture = page.locator(".chart").evaluate("element => element.view.toSVG()")
-        assert {*HOSTILE, "Energy (%)"} <= set(ElementTree.fromstring(picture).itertext())
+        assert {*HOSTILE, "Energy (%)"} <= set(texts(page, "body"))
     assert "both --low and --high" in cli(*chart, "--low", "a").stderr
+
+
+def test_a_chart_shows_in_a_notebook_with_no_network(visit, clean, tmp_path):
+    shown = api.chart(clean, "diagnostics")._repr_mimebundle_()["text/html"]
+    (tmp_path / "notebook.html").write_text(f"<meta charset=utf-8><body data-ready>{shown}")
+    frame = visit(tmp_path / "notebook.html").frame_locator("iframe")
+    frame.locator("body[data-ready]").wait_for()
+    assert len(items(frame, "body")) == 3 * 2 * 2

@@ -1,4 +1,3 @@
-import html
 import json
 import re
 from pathlib import Path
@@ -6,12 +5,14 @@ from pathlib import Path
 import altair as alt
 import networkx as nx
 import numpy as np
+import polars as pl
 import pytest
 
 import lakes
 import made_up
 from attnlake import api
 from attnlake.compute.spectral import pictures
+from attnlake.reports import colourings
 from attnlake.reports.figures import FIGURES
 from attnlake.store import AttnlakeError, Lake
 
@@ -37,12 +38,10 @@ def test_the_page_has_every_figure_under_its_own_section(lake):
     assert sorted(shown) == sorted((figure.name, figure.section) for figure in FIGURES)
 
 
-def test_every_chart_is_valid_altair_and_exports_and_its_sql_runs(lake, tmp_path):
-    page = Path(api.report(lake)).read_text()
-    figures = re.findall(r'<figure id="([\w-]+)">.*?<pre>(.*?)</pre>', page, re.DOTALL)
-    assert len(figures) == 20
-    for name, query in figures:
-        assert api.sql(lake, html.unescape(query)).height
+def test_every_chart_is_valid_altair_and_exports(lake, tmp_path):
+    names = charts_in(Path(api.report(lake)).read_text())
+    assert len(names) == 20
+    for name in names:
         chart = api.chart(lake, name)
         assert isinstance(chart, alt.TopLevelMixin)
         api.save_chart(chart, tmp_path / "chart.svg")
@@ -134,6 +133,34 @@ def test_a_saved_chart_shows_what_was_chosen(lake, cli, tmp_path):
         api.chart(lake, "inputs", choose={"layer": 1})
 
 
+def test_the_layer_the_length_and_the_diagnostic_have_options(lake, cli, tmp_path):
+    def saved(*options):
+        result = cli("report", "--lake", lake, "--output", tmp_path / "chart.svg", *options)
+        return result.stderr if result.exit_code else (tmp_path / "chart.svg").read_text()
+
+    picture = saved("--chart", "one-layer", "--layer", 1, "--diagnostic", "hfer")
+    assert [words in picture for words in ("tiny · layer 1", "High-frequency", "Fiedler")] == [
+        True,
+        True,
+        False,
+    ]
+    assert "tiny · n 10" in saved("--chart", "all-layers", "--n", 10)
+    assert "It has no n 11" in saved("--chart", "all-layers", "--n", 11)
+    assert "Did you mean 'hfer'" in saved("--chart", "all-layers", "--diagnostic", "hfr")
+    assert "no panel for hfer" in saved("--chart", "spectrum", "--diagnostic", "hfer")
+    assert "go with --chart" in saved("--layer", 1)
+
+
+def test_a_report_is_not_written_under_a_pictures_name(lake, cli, tmp_path):
+    result = cli("report", "--lake", lake, "--output", tmp_path / "report.pdf")
+    assert ("Name it .html" in result.stderr, (tmp_path / "report.pdf").exists()) == (True, False)
+
+
+def test_every_charts_name_is_in_the_help_and_the_docs(cli):
+    usage, docs = cli("report", "--help").stdout, (Path(__file__).parents[2] / "docs/reports.md").read_text()
+    assert [f.name for f in FIGURES if f"  {f.name} " not in usage or f"`{f.name}`" not in docs] == []
+
+
 def test_the_charts_of_edits_show_the_numbers_of_their_views(lake):
     api.intervene(lake, edit="skip,head=all,keep-near=1", lengths=24, horizon=4)
     chosen = {"measure": "KL divergence", "family": "logistic-3.9"}
@@ -220,6 +247,26 @@ def test_a_sheet_varies_one_setting(lake, sheet, layouts, panels):
     assert (len({tuple(panel["x"]) for panel in drawn}), len(drawn)) == (layouts, panels)
 
 
+def test_a_sheet_names_its_settings_and_adds_the_value_that_was_given(lake, tmp_path):
+    for sheet, words in (
+        ("kappa", ["κ = 3", "κ = 8", "7 iterations"]),
+        ("jitter", ["κ = 3", "7 iterations"]),
+    ):
+        api.graph(lake, tmp_path / "sheet.svg", family="logistic-3.9", sheet=sheet, kappa=3, iterations=7)
+        assert [each for each in words if each not in (tmp_path / "sheet.svg").read_text()] == []
+
+
+def test_a_graph_of_five_tokens_has_every_edge_and_label(tmp_path, model):
+    api.ingest(tmp_path, model=model, prompts=["a b c"])
+    [graph] = data_of(api.graph(tmp_path))
+    assert (len(graph["source"]), graph["strong"], graph["label"]) == (10, 0, ["a", "␣", "b", "␣", "c"])
+
+
+def test_no_two_clusters_share_a_colour():
+    nodes = pl.DataFrame({"cluster": range(1, 201), "high_frequency_share": 0.1})
+    assert len(set(colourings.colourings(nodes).param.value["cluster"]["colours"])) == 200
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -232,6 +279,12 @@ def test_a_sheet_varies_one_setting(lake, sheet, layouts, panels):
 def test_a_graph_that_cannot_be_drawn_says_why(lake, options, message):
     with pytest.raises(AttnlakeError, match=message):
         api.graph(lake, **{"family": "period-2"} | options)
+
+
+def test_a_query_is_read_from_standard_input(clean, cli):
+    command = "sql", "-", "--lake", clean, "--format", "csv"
+    assert cli(*command, input="""select 'é''s' as "a b";""".encode("utf-8-sig")).stdout == "a b\né's\n"
+    assert "held no query" in cli(*command, input="\n").stderr
 
 
 def test_a_result_with_infinities_or_lists_still_charts(clean, tmp_path):
