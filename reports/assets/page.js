@@ -70,6 +70,7 @@ async function draw(element) {
   old?.finalize();
   const options = { actions: false, tooltip: false, hover: false, renderer: element.dataset.renderer };
   element.view = (await vegaEmbed(element, spec, options)).view.tooltip(() => {});
+  element.view.logLevel(1); // Errors alone, from here on: Vega would warn of each panel that a menu takes away.
   await refresh(element);
   if (picked.length) await pick(element.view, element.notes.picks, picked);
   if (old) return;

@@ -43,6 +43,7 @@ def as_the_page_keeps(rows, name):
     if "red" in rows.columns:
         x, y = ("red", "green") if name.endswith("projections") else ("x", "y")
         share = pl.col("high_frequency_share").round_sig_figs(3)
+        rows = rows.with_columns(pl.col("text").str.strip_prefix("'"))  # CSV's guard against formulas.
         return rows.with_columns(x=pl.col(x).round(3), y=pl.col(y).round(3), share=share)
     if "query" in rows.columns:
         return rows.with_columns(pl.col("weight").round_sig_figs(2))
