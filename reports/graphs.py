@@ -18,8 +18,8 @@ from attnlake.reports.style import PANEL, Chart, noting, shortened
 from attnlake.reports.tokens import visible
 
 COLOURINGS = get_args(Colouring)
-SHORT = 16
-"""Few edges pass κ/n in a graph of up to this many nodes, and none at n = 5. So its others are dashed."""
+SHORT = 40
+"""Few edges pass κ/n in a graph of up to this many nodes, and none at n = 5. So it gets more, dashed."""
 
 _NODE = ["node", "x", "y", "text", "kind", "state", "cluster", "rgb", "share"]
 _STATE, _CLUSTER, _CHOSEN = "'state'", "'cluster'", "pick_color"
@@ -44,10 +44,12 @@ def gallery(
     title: str,
     settings: str,
     color: str = "state",
-    side: int = 190,
+    side: int | None = None,
     columns: int = 5,
 ) -> Chart:
     """`settings` says how the graphs were laid out."""
+    is_few = max(Counter(tuple(panel.choice.values()) for panel in panels).values()) <= 3
+    side = side or (300 if is_few else 190)
     rows = [_record(panel, side) for panel in panels]
     size = min(120, max(8, side**2 / max(row["n"] for row in rows) / 6))
     graph = _graph(panels, _placed(_nodes(panels, _CHOSEN, size)), _CHOSEN, side)
@@ -156,11 +158,12 @@ def _record(panel: Panel, side: int) -> dict[str, Any]:
     edges = strong.select("source", "target", "weight")
     if nodes.height <= SHORT:
         every = attention.select(source="key", target="query", weight=pl.col("weight") / 2)
-        weak = every.filter(pl.col("source") < pl.col("target")).join(edges, ["source", "target"], "anti")
-        edges = pl.concat([edges, weak])
+        back = every.filter(pl.col("source") < pl.col("target"))
+        strongest = back.filter(pl.col("weight") == pl.col("weight").max().over("target"))
+        edges = pl.concat([edges, strongest.join(edges, ["source", "target"], "anti")])
     # As multiples of 1/n, which take few digits at any length.
     strength = (pl.col("weight") * nodes.height).round(1)
-    labels = [visible(text) for text in nodes["text"]] if nodes.height <= side / 11 else []
+    labels = [visible(text) for text in nodes["text"]] if nodes.height <= side / 14 else []
     return (
         _node_lists(panel)
         | edges.select("source", "target", strength=strength).to_dict(as_series=False)
@@ -247,7 +250,7 @@ def _faceted(chart: Chart, panels: Sequence[Panel], rows: list[dict[str, Any]], 
 def _coloured(chart: Chart, panels: Sequence[Panel], title: str, colouring: str, settings: str = "") -> Chart:
     remarks = [json.dumps(settings)] if settings else []
     if settings and min(panel.drawing.nodes.height for panel in panels) <= SHORT:
-        remarks.append(f"'In graphs of up to {SHORT} nodes, the weaker edges are dashed'")
+        remarks.append(f"'Dashed, up to n = {SHORT}: where a node attends most, if that is under κ/n'")
     clusters: Counter[tuple[str | int, ...]] = Counter()
     for panel in panels:
         choice = tuple(panel.choice.values())

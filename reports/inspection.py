@@ -16,7 +16,6 @@ from attnlake.compute.spectral.graph import Doubles
 from attnlake.queries.snapshot import Snapshot
 from attnlake.queries.stored import quote
 from attnlake.reports import export, notebook
-from attnlake.reports.graphs import SHORT
 from attnlake.reports.tokens import parts_of_characters, visible
 from attnlake.store.definitions.records import Capture
 from attnlake.store.errors import AttnlakeError, abridge
@@ -56,7 +55,7 @@ def inspect(lake: Lake, key: Key, layers: Sequence[int], first: int | None, runn
         "tokens": tokens,
         "layers": {view.layer: _arrays(view) for view in views},
         "spans": asdict(spans),
-        "threshold": 0 if key.n <= SHORT else KAPPA / key.n,
+        "threshold": KAPPA / key.n,
     }
     page = export.render(
         "inspect.html",

@@ -23,7 +23,7 @@ def choose(
 ) -> Chart:
     """Show one value of each column at a time, under a title that names them.
 
-    Text starts at its first value and numbers at their largest. The page keeps each menu to what the ones
+    Text and realizations start at the first, other numbers at the largest. The page keeps each menu to what the ones
     before it allow. For some columns, the filtering by `pick_COLUMN` may be left to the chart. `remarks` are
     Vega expressions, for lines under the choices.
     """
@@ -96,7 +96,9 @@ def _starts(combinations: pl.DataFrame, chosen: Mapping[str, object]) -> dict[st
             )
         allowed = allowed.filter(options == str(value))
     for column in allowed.columns:
-        starts[column] = allowed[column].max() if allowed[column].dtype.is_numeric() else allowed[column][0]
+        values = allowed[column]
+        number = values.min if column == "realization" else values.max
+        starts[column] = number() if values.dtype.is_numeric() else values[0]
         allowed = allowed.filter(pl.col(column) == starts[column])
     return starts
 

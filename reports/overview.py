@@ -43,11 +43,11 @@ def what_was_run(keys: Iterable[Key], catalog: Catalog, palette: Palette) -> lis
 def lengths_in_words(lengths: Collection[int]) -> str:
     """
     >>> lengths_in_words({40, 20}), lengths_in_words(range(50, 401, 50)), lengths_in_words({3, 4, 7, 8, 12})
-    ('20, 40', '50 to 400 in steps of 50', '5 lengths from 3 to 12')
+    ('20, 40', '50 to 400 in steps of 50', '3 to 12 (5 lengths)')
     """
     ordered = sorted(lengths)
     if len(ordered) <= 4:
         return ", ".join(map(str, ordered))
     span, step = f"{ordered[0]} to {ordered[-1]}", ordered[1] - ordered[0]
     is_even = ordered == list(range(ordered[0], ordered[-1] + 1, step))
-    return f"{span} in steps of {step}" if is_even else f"{len(ordered)} lengths from {span}"
+    return f"{span} in steps of {step}" if is_even else f"{span} ({len(ordered)} lengths)"

@@ -17,11 +17,13 @@ NODES = {
 NODES_AND_EDGES = NODES | {
     "The edges": "select panel, model, family, realization, n, layer, source, target, weight\n"
     "from panels natural join graph_edges\n"
-    f"where weight > kappa / n and n > {SHORT}\n"
+    "where weight > kappa / n\n"
     "union all\n"
     "select panel, model, family, realization, n, layer, key, query, weight / 2\n"
     "from panels natural join attention_maps\n"
-    f"where key < query and n <= {SHORT}"
+    f"where key < query and n <= {SHORT}\n"
+    "qualify weight / 2 <= kappa / n\n"
+    "    and weight = max(weight) over (partition by panel, family, n, layer, query)"
 }
 CELLS = {"The cells": "select attention_maps.* from panels natural join attention_maps"}
 

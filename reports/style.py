@@ -83,6 +83,7 @@ def finish(chart: Chart, title: str, lines: Sequence[str] = (), legend: Iterable
     kicker = alt.Title(
         alt.ExprRef(f"[{', '.join(lines)}]"),
         subtitle=title,
+        subtitlePadding=6,
         fontSize=11,
         fontWeight="normal",
         color="#616e7c",
@@ -99,7 +100,8 @@ def finish(chart: Chart, title: str, lines: Sequence[str] = (), legend: Iterable
         | {"subtitleFontSize": 14, "subtitleFontWeight": "bold", "subtitleColor": ink},
         axis={"gridColor": faint, "domainColor": "#9aa5b1", "tickColor": "#9aa5b1", "labelFontSize": 11}
         | {"titleFontSize": 11, "titleFontWeight": "normal", "titleColor": ink, "tickCount": 5},
-        axisY={"labelFlush": 8},  # A label that stood out above its panel would push that one's title up.
+        # A label that stood out above its panel would push that one's title up.
+        axisYQuantitative={"labelFlush": 8},
         header={"labelFontSize": 12, "labelFontWeight": "bold", "labelColor": ink, "labelPadding": 4}
         | {"labelExpr": shortened(44)},
         legend={"orient": "bottom", "direction": "horizontal", "columns": {"expr": columns.name}}

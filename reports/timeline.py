@@ -13,6 +13,8 @@ _INK, _FORECAST = "#33638d", "#d55e00"
 
 def timeline(frame: pl.DataFrame, _: Palette, title: str) -> Chart:
     """Draws `value` against `t` for each `panel` and `channel`; as a point, where it has `low` and `high`."""
+    if "is_own" in frame.columns:  # The menus start at the user's own series.
+        frame = frame.sort("is_own", descending=True, maintain_order=True)
     choosers = [column for column in _CHOOSERS if column in frame.columns]
     values = [column for column in ("t", "value", "low", "high") if column in frame.columns]
     groups = [*choosers, "panel", "rank", "channel"]

@@ -43,12 +43,13 @@ function edgesOf(matrix) {
   const [span, edges] = [spans.graph, []];
   for (let source = 0; source * span < n; source++) {
     const queries = range(Math.min(span, n - source * span)).map((offset) => source * span + offset);
-    for (let target = 0; target < source; target++) {
+    const weights = range(source).map((target) => {
       let total = 0;
       for (const query of queries) for (let key = target * span; key < (target + 1) * span; key++) total += matrix.at(query, key);
-      const weight = total / (queries.length * span) / 2;
-      if (weight > threshold) edges.push({ source, target, weight });
-    }
+      return total / (queries.length * span) / 2;
+    });
+    const strongest = weights.indexOf(largest(weights));
+    weights.forEach((weight, target) => (weight > threshold || target === strongest) && edges.push({ source, target, weight }));
   }
   return edges;
 }

@@ -359,7 +359,7 @@ FIGURES = (
         Section.TOKEN_GRAPHS,
         "The edges above κ/n",
         "Figure 15. The threshold changes which edges are drawn, and nothing else.",
-        Graphs(lambda places: places.varying("kappa"), _WIDE),
+        Graphs(lambda places: places.varying("kappa")),
     ),
     Figure(
         "models",

@@ -45,7 +45,7 @@ unpivot (mean for forecast in (
     last_error_mean as "the last value", mean_error_mean as "the running mean"
 ))"""
 
-_LOOKBACK = """\
+_LOOKBACK = f"""\
 with runs as (
     select model, family, realization, width, max(n) as n
     from lookback
@@ -56,20 +56,23 @@ numbers as (
     select model, family, realization, width, n, node, t, channel, state
     from runs natural join nodes
     where kind = 'number'
+),
+curves as (
+    select
+        model, family, realization, width, 'The series' as panel, 1 as rank, channel, t,
+        coalesce(clipped, value, numbers.state) as value
+    from numbers left join states using (family, realization, t, channel)
+    union all
+    select model, family, realization, width, 'Surprise (nats)', 2, 1, t, -sum(logprob)
+    from numbers natural join node_scores
+    group by model, family, realization, width, t
+    union all
+    select model, family, realization, width, 'Lookback, mean over layers', 3, 1, t, avg(share)
+    from numbers natural join lookback
+    where channel = 1
+    group by model, family, realization, width, t
 )
-select
-    model, family, realization, width, 'The series' as panel, 1 as rank, channel, t,
-    coalesce(clipped, value, numbers.state) as value
-from numbers left join states using (family, realization, t, channel)
-union all
-select model, family, realization, width, 'Surprise (nats)', 2, 1, t, -sum(logprob)
-from numbers natural join node_scores
-group by model, family, realization, width, t
-union all
-select model, family, realization, width, 'Lookback, mean over layers', 3, 1, t, avg(share)
-from numbers natural join lookback
-where channel = 1
-group by model, family, realization, width, t"""
+select curves.*, {_OWN} as is_own from curves join families using (family)"""
 
 FIGURES = (
     Figure(

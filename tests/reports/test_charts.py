@@ -256,10 +256,12 @@ def test_a_sheet_names_its_settings_and_adds_the_value_that_was_given(lake, tmp_
         assert [each for each in words if each not in (tmp_path / "sheet.svg").read_text()] == []
 
 
-def test_a_graph_of_five_tokens_has_every_edge_and_label(tmp_path, model):
-    api.ingest(tmp_path, model=model, prompts=["a b c"])
+def test_a_graph_of_five_tokens_has_labels_and_each_nodes_strongest_edge(tmp_path, model):
+    api.ingest(tmp_path, model=model, label="m", prompts=["a b c"], name="five")
     [graph] = data_of(api.graph(tmp_path))
-    assert (len(graph["source"]), graph["strong"], graph["label"]) == (10, 0, ["a", "␣", "b", "␣", "c"])
+    earlier = np.tril(Lake(tmp_path).attention("m", "five", 0, 5, 2), -1)
+    assert (graph["target"], graph["source"]) == ([2, 3, 4, 5], list(1 + earlier.argmax(axis=1)[1:]))
+    assert (graph["strong"], graph["label"]) == (0, ["a", "␣", "b", "␣", "c"])
 
 
 def test_no_two_clusters_share_a_colour():
