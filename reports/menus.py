@@ -23,9 +23,9 @@ def choose(
 ) -> Chart:
     """Show one value of each column at a time, under a title that names them.
 
-    Text and realizations start at the first, other numbers at the largest. The page keeps each menu to what the ones
-    before it allow. For some columns, the filtering by `pick_COLUMN` may be left to the chart. `remarks` are
-    Vega expressions, for lines under the choices.
+    Text and realizations start at the first, other numbers at the largest. The page keeps each menu to what
+    the ones before it allow. For some columns, the filtering by `pick_COLUMN` may be left to the chart.
+    `remarks` are Vega expressions, for lines under the choices.
     """
     combinations = frame.select(columns).unique(maintain_order=True) if columns else pl.DataFrame()
     starts, captions = _starts(combinations, {}), []

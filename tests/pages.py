@@ -24,7 +24,8 @@ ITEMS = """(element, type) => {
       const datum = Object.entries(item.datum).filter(([_, value]) => !Array.isArray(value));
       const [across, down] = [x + item.x + (item.width ?? 0) / 2, y + item.y + (item.height ?? 0) / 2];
       const at = [box.left + left + 5 + across, box.top + top + 5 + down];
-      found.push({...Object.fromEntries(datum), at, opacity: item.opacity, fill: item.fill, tip: item.tooltip});
+      const {opacity, fill, tooltip: tip} = item;
+      found.push({...Object.fromEntries(datum), at, opacity, fill, tip});
     }
     (item.items ?? []).forEach((child) => walk(child, x + (item.x ?? 0), y + (item.y ?? 0)));
   });

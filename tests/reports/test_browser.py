@@ -11,7 +11,8 @@ from attnlake import api
 from attnlake.reports.figures import FIGURES
 from pages import HOSTILE, LABELLED, items, texts, values
 
-OVERFLOWING = "[...document.querySelectorAll('.chart')].filter(e => e.scrollWidth > e.clientWidth).map(e => e.ariaLabel)"
+OVERFLOWING = """[...document.querySelectorAll('.chart')]
+    .filter(e => e.scrollWidth > e.clientWidth).map(e => e.ariaLabel)"""
 
 
 @pytest.mark.parametrize("width", [1200, 375])
