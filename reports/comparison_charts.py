@@ -8,7 +8,7 @@ import polars as pl
 from attnlake.compute.comparison.result import LEVEL, Comparison, describe
 from attnlake.reports.data import number_tips, records
 from attnlake.reports.menus import choose
-from attnlake.reports.style import PANEL, Chart, finish
+from attnlake.reports.style import PANEL, WHOLE, Chart, finish
 
 _STAGES = {"as measured": "#0072b2", "after the controls": "#d55e00"}
 _NUMBERS = ("statistic", "low", "high", "p")
@@ -90,7 +90,7 @@ def _by_layer(result: Comparison, rows: pl.DataFrame) -> Chart:
         return alt.Y(f"{field}:Q", title=result.measure, scale=_scale(result))
 
     across = alt.Scale(nice=False, zero=False, padding=6)
-    base = _coloured(result).encode(alt.X("layer:Q", scale=across, axis=alt.Axis(format="d", tickMinStep=1)))
+    base = _coloured(result).encode(alt.X("layer:Q", scale=across, axis=alt.Axis(**WHOLE)))
     chart = alt.layer(
         base.mark_area(opacity=0.18).encode(y("low"), y2="high:Q"),
         _no_effect(result).encode(y("level")),

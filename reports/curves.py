@@ -7,7 +7,7 @@ import polars as pl
 
 from attnlake.reports.data import FORMAT, number_tips, packed
 from attnlake.reports.menus import by_choice, choose, picking, picks
-from attnlake.reports.style import PANEL, Chart, Palette, effect_axis, shortened
+from attnlake.reports.style import PANEL, WHOLE, Chart, Palette, effect_axis, shortened
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class Curves:
 
         across = alt.Scale(nice=False, padding=6, **({"type": "log"} if self.log_x else {"zero": False}))
         is_whole = frame[self.x].dtype.is_integer()
-        axis = alt.Axis(format="d", tickMinStep=1) if is_whole else alt.Axis(format=".12~g")
+        axis = alt.Axis(**WHOLE) if is_whole else alt.Axis(format=".12~g")
         base = alt.Chart().encode(
             x=alt.X(f"{self.x}:Q", title=self.x_title, scale=across, axis=axis),
             color=alt.Color(f"{self.by}:N", scale=colours, legend=legend),

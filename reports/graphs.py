@@ -14,7 +14,7 @@ from attnlake.reports import colourings
 from attnlake.reports.choices import Colouring
 from attnlake.reports.data import records
 from attnlake.reports.menus import by_choice, choose, picking, picks
-from attnlake.reports.style import PANEL, Chart, noting, shortened
+from attnlake.reports.style import PANEL, WHOLE, Chart, noting, shortened
 from attnlake.reports.tokens import visible
 
 COLOURINGS = get_args(Colouring)
@@ -89,10 +89,8 @@ def linked(panels: Sequence[Panel], title: str, settings: str) -> Chart:
         .transform_filter("datum.kind !== 'separator'")
         .transform_calculate(level="datum.kind === 'token' ? datum.cluster : datum.state")
         .encode(
-            x=alt.X("node:Q", scale=alt.Scale(nice=False, padding=6)),
-            y=alt.Y(
-                "level:Q", title="state (for text, the cluster)", axis=alt.Axis(format="d", tickMinStep=1)
-            ),
+            x=alt.X("node:Q", scale=alt.Scale(nice=False, padding=6), axis=alt.Axis(**WHOLE)),
+            y=alt.Y("level:Q", title="state (for text, the cluster)", axis=alt.Axis(**WHOLE)),
         )
     )
     path = steps.mark_line(strokeWidth=0.4, color="#9aa5b1")
@@ -117,7 +115,7 @@ def heat_map(panels: Sequence[Panel], title: str, _: str) -> Chart:
         | table.select("query", "key", pl.col("weight").round_sig_figs(2)).to_dict(as_series=False)
         for panel in panels
     ]
-    scale, axis = alt.Scale(type="log", scheme="viridis"), alt.Axis(grid=False, format="d", tickMinStep=1)
+    scale, axis = alt.Scale(type="log", scheme="viridis"), alt.Axis(grid=False, **WHOLE)
     chart = (
         alt.Chart(records(rows), width=360, height=360)
         .transform_flatten(["query", "key", "weight"])

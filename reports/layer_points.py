@@ -5,7 +5,7 @@ import polars as pl
 
 from attnlake.reports.data import number_tips, packed
 from attnlake.reports.menus import choose
-from attnlake.reports.style import PANEL, Chart, Palette, effect_axis
+from attnlake.reports.style import PANEL, WHOLE, Chart, Palette, effect_axis
 
 _CHOOSERS = ["model", "setting", "measure"]
 _POINT = ["layer", "value", "effect"]
@@ -26,7 +26,7 @@ def layer_points(frame: pl.DataFrame, _: Palette, title: str) -> Chart:
         .encode(
             x=alt.X("value:Q", title=None, scale=alt.Scale(zero=False), axis=alt.Axis(format=".4~g")),
             y=effect_axis("effect", domain={"unionWith": [0, 0.01]}),
-            color=alt.Color("layer:Q", scale=alt.Scale(scheme="viridis"), legend=alt.Legend(format="d")),
+            color=alt.Color("layer:Q", scale=alt.Scale(scheme="viridis"), legend=alt.Legend(**WHOLE)),
             tooltip=["layer:Q", *number_tips("value", "effect")],
         )
         .facet(

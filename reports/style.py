@@ -15,6 +15,8 @@ Chart = Any
 """Any top-level Altair chart: they share no useful base class."""
 
 PANEL = 280
+WHOLE: dict[str, Any] = {"format": "d", "tickMinStep": 1, "labelExpr": "datum.value % 1 ? '' : datum.label"}
+"""For an axis or legend of whole numbers. On a short one Vega still puts ticks between them."""
 
 # Regular inputs darken from green to violet along viridis; chaotic ones are warm. Shapes repeat the coding.
 _REGULAR = ("#8fd744", "#43bf71", "#20a386", "#25848e", "#33638d", "#433e85", "#2a0a3d")

@@ -1,6 +1,7 @@
 import json
 import re
 from pathlib import Path
+from xml.etree import ElementTree
 
 import altair as alt
 import networkx as nx
@@ -262,6 +263,17 @@ def test_a_graph_of_five_tokens_has_labels_and_each_nodes_strongest_edge(tmp_pat
     earlier = np.tril(Lake(tmp_path).attention("m", "five", 0, 5, 2), -1)
     assert (graph["target"], graph["source"]) == ([2, 3, 4, 5], list(1 + earlier.argmax(axis=1)[1:]))
     assert (graph["strong"], graph["label"]) == (0, ["a", "␣", "b", "␣", "c"])
+
+
+def test_a_short_axis_of_whole_numbers_has_each_label_once(tmp_path, model):
+    api.ingest(tmp_path, model=model, prompts=["a b"])
+    api.compute(tmp_path)
+    for chart in ("prompts", "clusters", "attention"):
+        api.chart(tmp_path, chart).save(tmp_path / "chart.svg")
+        axes = ElementTree.parse(tmp_path / "chart.svg").iterfind(".//*[@class='mark-text role-axis-label']")
+        labels = [list(axis.itertext()) for axis in axes]
+        assert labels
+        assert [each for each in labels if len(set(each)) < len(each)] == []
 
 
 def test_no_two_clusters_share_a_colour():
