@@ -26,7 +26,7 @@ function heaviest(weights, span) {
   const starts = range(weights.length).filter((node) => node % span === 0 && weights[node] > 0);
   const described = (node) => (span === 1 ? named(node) : [`nodes ${node + 1}–${Math.min(node + span, weights.length)}`]);
   const top = starts.sort((a, b) => weights[b] - weights[a]).slice(0, 5);
-  return top.flatMap((node, place) => [place ? ", " : "", ...described(node), ` ${weightText(weights[node])}${span === 1 ? "" : " each"}`]);
+  return top.flatMap((node, place) => [place ? ", " : "", ...described(node), ` ${weightText(weights[node])}${span === 1 ? "" : " on average"}`]);
 }
 
 function describe({ matrix, node, key, mode }, weights) {

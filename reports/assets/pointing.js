@@ -96,12 +96,16 @@ function listenTo(element) {
   element.addEventListener("pointermove", (event) => event.pointerType !== "touch" && show(under(event)));
   element.addEventListener("pointerleave", (event) => event.pointerType !== "touch" && hideValues());
   element.addEventListener("blur", hideValues);
-  // Ahead of Vega, which would take a click just beside a mark for one on the background.
+  // Ahead of Vega, whose background starts just beside a mark and ends at the panels' edges.
   element.addEventListener("click", (event) => {
+    const { view, notes: { picks } } = element;
     show(under(event));
-    if (!current) return;
-    event.stopPropagation();
-    if (element.notes.picks?.byLegend === false) toggle(current);
+    if (current) {
+      event.stopPropagation();
+      if (picks?.byLegend === false) toggle(current);
+    } else if (picks && event.target.closest("svg, canvas") && !event.target.closest(".role-legend")) {
+      pick(view, picks, []);
+    }
   }, true);
   element.addEventListener("keydown", (event) => {
     const { view, notes: { picks } } = element;

@@ -33,6 +33,9 @@ def test_figure_3_has_a_curve_for_each_family_and_its_legend_highlights_one(visi
     }
     page.locator("#diagnostics .role-legend-label", has_text="lorenz").click(force=True)
     assert {item["family"] for item in items(page, "#diagnostics") if item["opacity"] == 1} == {"lorenz"}
+    page.locator("#diagnostics .chart").press("Escape")
+    page.locator("#diagnostics .role-legend-label", has_text="lorenz").click(force=True)
+    assert {item["family"] for item in items(page, "#diagnostics") if item["opacity"] == 1} == {"lorenz"}
 
 
 def test_a_head_map_shows_the_chosen_family_or_its_difference_from_another(visit, full_lake):
@@ -272,3 +275,13 @@ def test_a_chart_shows_in_a_notebook_with_no_network(visit, clean, tmp_path):
     frame = visit(tmp_path / "notebook.html").frame_locator("iframe")
     frame.locator("body[data-ready]").wait_for()
     assert len(items(frame, "body")) == 3 * 2 * 2
+
+
+@pytest.mark.parametrize("figure", ["#diagnostics", "#clusters"])
+def test_a_click_on_the_background_clears_the_choice(visit, full_lake, figure):
+    page = visit(full_lake / "report.html")
+    page.locator(f"{figure} .chart").press("ArrowRight")
+    page.keyboard.press("Enter")
+    assert {item["opacity"] for item in items(page, figure)} != {1}
+    page.locator(f"{figure} .chart").locator("svg, canvas").click(position={"x": 3, "y": 3})
+    assert {item["opacity"] for item in items(page, figure)} == {1}
