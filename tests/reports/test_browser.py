@@ -21,7 +21,7 @@ def test_every_figure_is_there_with_marks_and_fits_the_window(visit, full_lake, 
     assert (page.locator("figure").count(), page.locator(".missing").count()) == (41, 0)
     assert [figure.name for figure in FIGURES if len(items(page, f"#{figure.name}", None)) < 6] == []
     assert page.evaluate(OVERFLOWING) == []
-    assert page.evaluate("document.documentElement.scrollWidth") == width
+    assert page.locator("html").evaluate("e => e.scrollWidth - e.clientWidth") == 0
 
 
 def test_figure_3_has_a_curve_for_each_family_and_its_legend_highlights_one(visit, full_lake):
