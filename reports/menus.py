@@ -97,8 +97,10 @@ def _starts(combinations: pl.DataFrame, chosen: Mapping[str, object]) -> dict[st
         allowed = allowed.filter(options == str(value))
     for column in allowed.columns:
         values = allowed[column]
-        number = values.min if column == "realization" else values.max
-        starts[column] = number() if values.dtype.is_numeric() else values[0]
+        if column == "realization":
+            starts[column] = values.min()
+        else:
+            starts[column] = values.max() if values.dtype.is_numeric() else values[0]
         allowed = allowed.filter(pl.col(column) == starts[column])
     return starts
 

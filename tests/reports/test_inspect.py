@@ -117,7 +117,7 @@ def test_a_tap_and_the_keyboard_choose_a_token_on_a_phone(inspected):
     for button, node in (("ArrowRight", [3]), ("End", [key.n - 1]), ("Escape", [])):
         page.locator("#tokens").press(button)
         assert chosen(page) == node
-    assert page.evaluate("document.documentElement.scrollWidth") == 375
+    assert page.locator("html").evaluate("e => e.scrollWidth - e.clientWidth") == 0
 
 
 def test_a_prompt_that_does_not_fit_is_averaged_in_blocks_and_the_page_says_so(inspected, lake, monkeypatch):
