@@ -9,7 +9,7 @@ import polars as pl
 
 from attnlake.ingest.inputs.files import plain
 from attnlake.ingest.inputs.series.header import YEARS
-from attnlake.ingest.inputs.series.table import Table, some_of
+from attnlake.ingest.inputs.series.table import Table, in_pieces, some_of
 from attnlake.ingest.inputs.series.values import parse
 
 _DAYS = [
@@ -162,8 +162,7 @@ def _is_most(flags: pl.Series) -> bool:
 def _numbers(table: Table, index: int) -> Clock:
     column = table.column(index)
     if column.dtype == pl.String and index not in table.numeric:
-        months = column.str.slice(0, 3).str.to_lowercase().replace_strict(_MONTHS, range(12), default=None)
-        column = months.fill_null(column.str.extract(r"^[A-Z](\d\d?)$").cast(pl.Int64))  # As Q1 or M01.
+        column = pl.concat(map(_parts_of_year, in_pieces(column)))
     elif column.dtype == pl.String:
         whole = column.cast(pl.Int64, strict=False)  # Nanoseconds are too many for a float.
         is_european = column.str.contains(",", literal=True).any()
@@ -171,6 +170,12 @@ def _numbers(table: Table, index: int) -> Clock:
     return Clock(
         table.names[index], column.fill_nan(None) if column.dtype.is_float() else column, is_sure=False
     )
+
+
+def _parts_of_year(names: pl.Series) -> pl.Series:
+    """Numbers for names such as `March`, `Q1` and `M01`."""
+    months = names.str.slice(0, 3).str.to_lowercase().replace_strict(_MONTHS, range(12), default=None)
+    return months.fill_null(names.str.extract(r"^[A-Z](\d\d?)$").cast(pl.Int64))
 
 
 def _joined(parts: list[Clock]) -> Clock:

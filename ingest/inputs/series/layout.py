@@ -2,6 +2,7 @@
 
 import logging
 import re
+from bisect import bisect_left
 from collections import Counter
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from attnlake.ingest.inputs.cells import is_gap, is_id, is_number, is_numeric
 from attnlake.ingest.inputs.series import header
 from attnlake.ingest.inputs.series.header import Row, is_word
 from attnlake.ingest.inputs.series.lines import Grid
-from attnlake.ingest.inputs.series.table import Table, in_pieces, places_of, spread
+from attnlake.ingest.inputs.series.table import Indices, Table, in_pieces, places_of, spread
 from attnlake.ingest.inputs.series.totals import without_totals
 from attnlake.ingest.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError, abridge
@@ -64,8 +65,10 @@ class _Rows:
     def __init__(self, grid: Grid) -> None:
         self._grid = grid
         self.is_filled = _any_filled(grid.cells)
-        self.places = places_of(self.is_filled)
-        self.lines = grid.lines if self.is_filled.all() else grid.lines[self.is_filled]
+        self.places: range | Indices = range(len(grid.lines))
+        self.lines = grid.lines
+        if not self.is_filled.all():
+            self.places, self.lines = places_of(self.is_filled), grid.lines[self.is_filled]
 
     def __len__(self) -> int:
         return len(self.places)
@@ -86,7 +89,7 @@ def find_table(grid: Grid, options: SeriesOptions) -> Table:
         width = int(grid.cells.list.len().to_numpy()[rows.places[start:end]].max())
     top = header.Top([rows[index] for index in range(start)], rows[start], grid, shape.numeric, width)
     found = header.read(top, [row for row in sample if row.line > top.first.line], options)
-    start = int(np.searchsorted(rows.lines, found.first_line))
+    start = bisect_left(rows.lines, found.first_line)  # NumPy would first copy the lines to int64.
     if start >= end:
         raise AttnlakeError("It has a header and no rows of data. Check the file, or pass --no-header.")
     span = slice(int(rows.places[start]), int(rows.places[end - 1]) + 1)
@@ -170,9 +173,9 @@ def _shape(sample: list[Row], options: SeriesOptions) -> _Shape:
 
 def _check_widths(table: Table) -> None:
     assert isinstance(table.cells, pl.Series)
-    width, lengths = len(table.names), table.cells.list.len().to_numpy()
+    width, lengths = len(table.names), table.cells.list.len()
     is_long = lengths > width
-    long = np.flatnonzero(is_long)[_any_filled(table.cells.filter(is_long).list.slice(width))]
-    odd = [*np.flatnonzero(lengths < width)[:1], *long[:1]]
+    long = is_long.arg_true().filter(_any_filled(table.cells.filter(is_long).list.slice(width)))
+    odd = [*(lengths < width).arg_true()[:1], *long[:1]]
     if odd:
         raise header.wrong_width(int(table.rows[min(odd)]), int(lengths[min(odd)]), width)

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import polars as pl
 
 from attnlake.ingest.inputs.sample import Values
 from attnlake.ingest.inputs.series.table import Indices
@@ -40,8 +39,12 @@ def cut(values: Values, series: Indices, order: Indices, options: SeriesOptions)
     kept, unfilled = order, order[:0]
     if not is_kept.all():
         kept, unfilled = order[is_kept], order[~is_kept] if options["gaps"] == "interpolate" else unfilled
-    present = np.sort(pl.Series(series).unique().to_numpy())
-    starts, ends = (np.searchsorted(series[kept], present, side) for side in ("left", "right"))
+    lengths = np.zeros(series.max(initial=0) + 1, np.int64)
+    np.add.at(lengths, series, 1)  # `bincount` would first copy the series to int64.
+    present = np.flatnonzero(lengths)
+    np.subtract.at(lengths, series[order[~is_kept]], 1)
+    ends = np.cumsum(lengths[present])
+    starts = ends - lengths[present]
     sizes = (
         np.full(len(present), options["window"]) if options["window"] else np.clip(ends - starts, 1, WINDOW)
     )
