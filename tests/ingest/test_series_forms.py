@@ -556,3 +556,12 @@ def test_years_under_a_header_are_data_and_counted_ids_far_from_their_columns_ar
     assert_holds(read("name,a,b\nx,2001,2002\ny,15,9\nz,30,8\n", column="a"), [2001, 15, 30])
     with pytest.raises(AttnlakeError, match="--header or --no-header"):
         read("501,502,503\n" + "5,7,9\n6,8,4\n" * 3, column=1)
+
+
+@pytest.mark.parametrize("place", [0, 3, -1])
+def test_a_stray_delimiter_at_the_end_of_one_row_changes_nothing(read, place):
+    rows = [f"north,{value}" for value in V]
+    rows[place] += ","
+    [sample] = read("site,v\n" + "\n".join(rows))
+    assert_holds([sample], V)
+    assert fields(sample) == {"site": "north"}

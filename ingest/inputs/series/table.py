@@ -53,7 +53,7 @@ class Table:
     def row(self, place: int) -> list[Any]:
         if isinstance(self.cells, pl.DataFrame):
             return list(self.cells.row(place))
-        cells = self.cells[place].to_list()
+        cells = self.cells[place][: len(self.names)].to_list()
         return [*cells, *[None] * (len(self.names) - len(cells))]
 
     @cached_property
