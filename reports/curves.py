@@ -7,7 +7,7 @@ import polars as pl
 
 from attnlake.reports.data import FORMAT, number_tips, packed
 from attnlake.reports.menus import by_choice, choose, picking, picks
-from attnlake.reports.style import PANEL, WHOLE, Chart, Palette, effect_axis, shortened
+from attnlake.reports.style import PANEL, WHOLE, Chart, Palette, effect_axis, shortened, with_variables
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Curves:
         if "axis" in frame.columns:
             chart = chart.transform_joinaggregate(floor="min(bottom)", ceiling="max(top)", groupby=["axis"])
         if not self.is_regrouped:
-            chart = chart.add_params(self._legends(frame, palette))
+            chart = with_variables(chart, self._legends(frame, palette))
         chart = choose(chart, frame, self.choosers, title, legend=frame[self.by])
         return picks(chart, self.by, by_legend=True)
 

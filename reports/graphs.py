@@ -14,7 +14,7 @@ from attnlake.reports import colourings
 from attnlake.reports.choices import Colouring
 from attnlake.reports.data import records
 from attnlake.reports.menus import by_choice, choose, picking, picks
-from attnlake.reports.style import PANEL, WHOLE, Chart, noting, shortened
+from attnlake.reports.style import PANEL, WHOLE, Chart, noting, shortened, with_variables
 from attnlake.reports.tokens import visible
 
 COLOURINGS = get_args(Colouring)
@@ -54,7 +54,7 @@ def gallery(
     size = min(120, max(8, side**2 / max(row["n"] for row in rows) / 6))
     graph = _graph(panels, _placed(_nodes(panels, _CHOSEN, size)), _CHOSEN, side)
     menu = alt.binding_select(options=list(COLOURINGS), name="colour by ")
-    chart = _faceted(graph, panels, rows, columns).add_params(alt.param(_CHOSEN, color, bind=menu))
+    chart = with_variables(_faceted(graph, panels, rows, columns), alt.param(_CHOSEN, color, bind=menu))
     return noting(_coloured(chart, panels, title, _CHOSEN, settings), bare=True)
 
 
@@ -253,8 +253,10 @@ def _coloured(chart: Chart, panels: Sequence[Panel], title: str, colouring: str,
     for panel in panels:
         choice = tuple(panel.choice.values())
         clusters[choice] = max(clusters[choice], panel.drawing.nodes["cluster"].n_unique())
-    chart = chart.add_params(
-        colourings.colourings(_all_nodes(panels)), by_choice("clusters", list(panels[0].choice), clusters, 1)
+    chart = with_variables(
+        chart,
+        colourings.colourings(_all_nodes(panels)),
+        by_choice("clusters", list(panels[0].choice), clusters, 1),
     )
     return _choose(chart, panels, title, [*remarks, colourings.meaning(colouring)])
 

@@ -7,7 +7,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from attnlake.reports.style import Chart, finish, noting
+from attnlake.reports.style import Chart, finish, noting, with_variables
 from attnlake.store.errors import AttnlakeError, suggest
 
 
@@ -35,8 +35,8 @@ def choose(
         menu = alt.binding_select(
             options=(options.sort() if numeric else options).to_list(), name=f"{column} "
         )
-        chart = chart.add_params(
-            alt.param(f"pick_{column}", start, bind=menu if len(options) > 1 else alt.Undefined)
+        chart = with_variables(
+            chart, alt.param(f"pick_{column}", start, bind=menu if len(options) > 1 else alt.Undefined)
         )
         if column not in left_to_chart:
             chart.transform = [{"filter": f"datum.{column} === pick_{column}"}, *_transforms(chart)]

@@ -71,6 +71,13 @@ def shortened(most: int) -> str:
     return f"truncate(datum.label, {most}, 'center')"
 
 
+def with_variables(chart: Chart, *variables: alt.Parameter) -> Chart:
+    """`add_params` for those that are no selections, without its many deep copies of the chart."""
+    copy = chart.copy(deep=False)
+    copy.params = [*([] if chart.params is alt.Undefined else chart.params), *(v.param for v in variables)]
+    return copy
+
+
 def noting(chart: Chart, **notes: object) -> Chart:
     """With more `usermeta`, which the page reads."""
     return chart.properties(usermeta=({} if chart.usermeta is alt.Undefined else chart.usermeta) | notes)
@@ -93,7 +100,7 @@ def finish(chart: Chart, title: str, lines: Sequence[str] = (), legend: Iterable
     entry_width = 30 + 6 * max(map(len, legend), default=0)
     columns = alt.param("legend_columns", min(5, max(1, 2 * PANEL // entry_width)))
     return noting(
-        chart.add_params(columns).properties(title=kicker if lines else title), attnlake=True
+        with_variables(chart, columns).properties(title=kicker if lines else title), attnlake=True
     ).configure(
         background="white",
         font="Helvetica, Arial, sans-serif",

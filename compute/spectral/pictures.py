@@ -7,7 +7,7 @@ import networkx as nx
 import numpy as np
 from numpy.typing import NDArray
 
-from attnlake.compute.spectral import fourier
+from attnlake.compute.spectral import fourier, springs
 from attnlake.compute.spectral.graph import Array, Doubles
 
 SEED = 42
@@ -39,6 +39,8 @@ def positions(weights: Array, layout: Layout) -> Doubles:
     start = _normalize(start + np.random.default_rng(SEED).normal(0, layout.jitter, start.shape))
     if not layout.iterations:
         return start  # The energy method would still take a step.
+    if layout.method == "energy":
+        return _normalize(springs.relax(weights, start, layout.iterations))
     found = nx.spring_layout(
         _network(weights),
         pos=dict(enumerate(start)),

@@ -1,8 +1,9 @@
 import networkx as nx
 import numpy as np
 import pytest
+from scipy.sparse import csr_array
 
-from attnlake.compute.spectral import graph, pictures, spectra
+from attnlake.compute.spectral import graph, pictures, spectra, springs
 from attnlake.compute.spectral.pictures import Layout
 
 BLOCKS = np.repeat([1, 2, 3, 4], [12, 25, 15, 18])
@@ -64,3 +65,11 @@ def test_colours_do_not_depend_on_signs_and_flat_channels_are_grey(signal):
     np.testing.assert_allclose(
         pictures.colours(np.array([[1.0], [3.0], [2.0]])).T, [[0, 1, 0.5], [0.5] * 3, [0.5] * 3]
     )
+
+
+@pytest.mark.parametrize("is_connected", [True, False])
+def test_the_energy_method_takes_the_steps_that_networkx_does_in_float64(weights, is_connected):
+    edges = np.where(is_connected | (BLOCKS[:, None] == BLOCKS), weights, 0).astype(float)
+    start, sparse = pictures.spiral(70), csr_array(edges - np.diag(edges.diagonal()))
+    stock = nx.drawing.layout._energy_fruchterman_reingold(sparse, 70, 70**-0.5, start, [], 15, 1e-4, 2, 1.0)
+    np.testing.assert_allclose(springs.relax(edges, start, 15), stock, atol=1e-8)
