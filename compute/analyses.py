@@ -4,14 +4,14 @@ To correct an algorithm, change it and raise its `version`: its rows become pend
 """
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 
 import polars as pl
 
 from attnlake.compute import measures
-from attnlake.compute.measures import Row
+from attnlake.compute.measures import Measure, singly
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.arrays import (
@@ -21,7 +21,6 @@ from attnlake.store.definitions.arrays import (
     HEAD_ROWS,
     HIDDEN,
     SINK_MASS,
-    Layer,
     LayerArray,
 )
 from attnlake.store.definitions.records import Capture
@@ -35,8 +34,8 @@ class Analysis:
     tables: tuple[Table, ...]
     reads: tuple[LayerArray, ...]
     """`measure` is given no others, and an optional one only if the capture has it."""
-    measure: Callable[[Layer], Iterable[Row]]
-    """Any number of rows for one graph. Each table takes its own columns from each row."""
+    measure: Measure
+    """Each table takes its own columns from each row."""
     version: str = "1"
     layers: Callable[[Capture], tuple[int, ...]] = lambda capture: capture.layers
     """It may go by the capture's layers, arrays and channels, and by whether it has a response."""
@@ -44,6 +43,8 @@ class Analysis:
     """Whether a pruned capture that lacks its rows is pending, and so is captured again by its ingest."""
     detail: str = ""
     """Tells its parts from those of other analyses in the same table."""
+    on_gpu: bool = False
+    """It is then given several layers even of a large capture."""
 
     def applies_to(self, capture: Capture) -> bool:
         return bool(self.layers(capture)) and (self.worth_a_pass or capture.tensors is not None)
@@ -68,22 +69,29 @@ def analyses(
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise AttnlakeError(f"Eigensolves cannot run on {device!r}. Choose from: cpu, cuda, cuda:INDEX.")
     chosen = [
-        Analysis((tables.DIAGNOSTICS, tables.MODES), (ATTENTION, HIDDEN), partial(measures.spectral, device)),
-        Analysis((tables.BASELINES,), (HIDDEN, GINI, SINK_MASS), measures.without_graph),
-        Analysis((tables.SVD,), (HIDDEN,), measures.singular, layers=lambda capture: capture.layers[-1:]),
-        Analysis((tables.HUBS,), (ATTENTION,), measures.hubs, worth_a_pass=False),
-        Analysis((tables.HEAD_STATS,), (HEAD_ROWS,), measures.head_stats, layers=_with(HEAD_ROWS)),
+        Analysis(
+            (tables.DIAGNOSTICS, tables.MODES),
+            (ATTENTION, HIDDEN),
+            partial(measures.spectral, device),
+            on_gpu=device != "cpu",
+        ),
+        Analysis((tables.BASELINES,), (HIDDEN, GINI, SINK_MASS), singly(measures.without_graph)),
+        Analysis(
+            (tables.SVD,), (HIDDEN,), singly(measures.singular), layers=lambda capture: capture.layers[-1:]
+        ),
+        Analysis((tables.HUBS,), (ATTENTION,), singly(measures.hubs), worth_a_pass=False),
+        Analysis((tables.HEAD_STATS,), (HEAD_ROWS,), singly(measures.head_stats), layers=_with(HEAD_ROWS)),
         Analysis(
             (tables.HEAD_DIAGNOSTICS,),
             (HEAD_ATTENTION, HIDDEN),
-            partial(measures.head_diagnostics, device),
+            singly(partial(measures.head_diagnostics, device)),
             layers=_with(HEAD_ATTENTION),
         ),
     ]
     if svd:
-        chosen.append(Analysis((tables.LAYER_SVD,), (HIDDEN,), measures.singular))
+        chosen.append(Analysis((tables.LAYER_SVD,), (HIDDEN,), singly(measures.singular)))
     for width in widths:
-        measure = partial(measures.lookback, width)
+        measure = singly(partial(measures.lookback, width))
         chosen.append(Analysis((tables.LOOKBACK,), (ATTENTION,), measure, detail=str(width)))
     return chosen + [_of_variant(variant, device) for variant in variants_named(graphs)]
 
@@ -133,10 +141,15 @@ def _of_variant(variant: Variant, device: str) -> Analysis:
         lacks_numbers = variant.needs_numbers and capture.is_text
         return () if lacks_numbers or (variant.needs_response and not capture.response) else capture.layers
 
-    measure = partial(measures.varied, variant, device)
+    analysis = Analysis(
+        (tables.VARIANT_DIAGNOSTICS,),
+        (ATTENTION, HIDDEN),
+        partial(measures.varied, variant, device),
+        layers=layers,
+        detail=variant.name,
+        on_gpu=device != "cpu",
+    )
     if variant.has_own_views:
         own = tables.for_variant(tables.DIAGNOSTICS, variant), tables.for_variant(tables.MODES, variant)
-        return Analysis(own, (ATTENTION, HIDDEN), measure, layers=layers)
-    return Analysis(
-        (tables.VARIANT_DIAGNOSTICS,), (ATTENTION, HIDDEN), measure, layers=layers, detail=variant.name
-    )
+        return replace(analysis, tables=own, detail="")
+    return analysis

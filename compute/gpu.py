@@ -1,30 +1,30 @@
-"""The two eigenproblems of a graph in torch, for a GPU."""
+"""Solving a stack of graphs on a GPU."""
 
+import threading
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 
-from attnlake.compute.spectral import graph, spectra
+from attnlake.compute.spectral import stacks
 from attnlake.store.definitions.arrays import Array
 from attnlake.store.errors import AttnlakeError
 
+_one_stack_at_a_time = threading.Lock()
+"""A stack fills the GPU. The other threads read, and work out what needs no graph, meanwhile."""
 
-def eigensolve(
-    weights: Array, signal: Array, device: str, laplacian: graph.Laplacian = graph.laplacian
-) -> tuple[Array, Array, Array]:
-    """The Laplacian's eigenvalues, the modal energies, and the low normalized spectrum."""
+
+def solve(
+    attention: Sequence[Array], hidden: Sequence[Array], is_normalized: bool, device: str
+) -> list[Array]:
     if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
         raise AttnlakeError(f"PyTorch finds no {device} device here. Pass --device cpu, or leave it out.")
-
-    def load(array: Array) -> torch.Tensor:
-        # In float64: no TF32 setting can reach it, and cuSOLVER's float32 solver can stop early.
-        return torch.tensor(array, device=device).double()
-
-    try:
-        values, basis = torch.linalg.eigh(load(laplacian(weights)))
-        low = (
-            1 - torch.linalg.eigvalsh(load(graph.normalized_adjacency(weights))).flip(0)[: spectra.LOW_MODES]
-        )
-    except torch.linalg.LinAlgError:  # type: ignore[attr-defined]
-        return *spectra.dense_modal_spectrum(weights, signal, laplacian), spectra.low_spectrum(weights)
-    energies = (basis.T @ load(signal)).square().sum(1)
-    results = [result.float().cpu().numpy() for result in (values.clamp(min=0), energies, low.clamp(0, 2))]
-    return results[0], results[1], results[2]
+    stacked = [torch.from_numpy(np.stack(arrays)) for arrays in (attention, hidden)]
+    with _one_stack_at_a_time:
+        try:
+            # In float64: no TF32 setting can reach it, and cuSOLVER's float32 solver can stop early.
+            on_device = [each.to(device).double() for each in stacked]
+            found = stacks.solve(torch, on_device[0], on_device[1], is_normalized)
+        except torch.linalg.LinAlgError as error:  # type: ignore[attr-defined]
+            raise np.linalg.LinAlgError from error
+        return [each.cpu().numpy() for each in found]

@@ -2,11 +2,12 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from attnlake.compute.analyses import Analysis, pending
-from attnlake.compute.measures import Row
+from attnlake.compute.measures import Measure, Row
 from attnlake.store.batch import Batch
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
@@ -22,6 +23,7 @@ from attnlake.store.upkeep.leftovers import reclaim
 
 _MOST_ERRORS = 20
 _LARGE_GRAPH = 1000
+_GPU_TASK_BYTES = 2**27
 
 log = logging.getLogger("attnlake")
 
@@ -69,18 +71,9 @@ class _Work:
 class _Measure:
     """What a worker needs of an analysis."""
 
-    function: Callable[[Layer], Iterable[Row]]
+    function: Measure
     reads: frozenset[LayerArray]
     lengths: tuple[int, ...]
-
-    def rows(self, layer: Layer) -> list[Row]:
-        declared = layer.only(self.reads)
-        rows: list[Row] = []
-        for n in self.lengths:
-            rows += ({"n": n, "layer": layer.number, **row} for row in self.function(declared.prefix(n)))
-            if n > _LARGE_GRAPH:
-                release_freed_memory()
-        return rows
 
 
 @dataclass(frozen=True)
@@ -89,6 +82,13 @@ class _Task:
     stretch: list[CaptureLayer]
     measures: list[dict[int, _Measure]]
     """For each layer of the stretch, under each analysis's place in its capture's work."""
+
+
+class _Member(NamedTuple):
+    """One layer of a stack, and where its rows go."""
+
+    layer: Layer
+    rows: list[Row]
 
 
 _Measured = dict[int, list[Row]] | DamageError
@@ -184,25 +184,35 @@ def _tasks(lake: Lake, works: dict[str, _Work]) -> Iterator[_Task]:
     for wanted in groups.values():
         reader = lake.tensors(wanted[0].capture)
         wanted.sort(key=lambda each: -each.slab)  # The last layer has the most to do.
-        for stretch in reader.stretches(wanted):
+        on_gpu = any(analysis.on_gpu for analysis in works[wanted[0].capture.id].lengths)
+        for stretch in reader.stretches(wanted, _GPU_TASK_BYTES if on_gpu else None):
             yield _Task(reader, stretch, [works[capture.id].measures(layer) for capture, layer in stretch])
 
 
 def _run(task: _Task) -> list[tuple[str, _Measured]]:
-    """Reads each layer once for all its lengths."""
+    """Reads each layer once for all its lengths, and measures the layers of one n together."""
     reads = frozenset(
         array for measures in task.measures for each in measures.values() for array in each.reads
     )
     found: list[tuple[str, _Measured]] = []
-    for each, layer, measures in zip(
-        task.stretch, task.reader.layers(task.stretch, reads), task.measures, strict=True
-    ):
+    stacks: dict[tuple[Measure, int], list[_Member]] = defaultdict(list)
+    layers = task.reader.layers(task.stretch, reads)
+    for each, layer, measures in zip(task.stretch, layers, task.measures, strict=True):
         if isinstance(layer, DamageError):
             found.append((each.capture.id, layer))
-        else:
-            found.append(
-                (each.capture.id, {index: measure.rows(layer) for index, measure in measures.items()})
-            )
+            continue
+        results: dict[int, list[Row]] = {index: [] for index in measures}
+        found.append((each.capture.id, results))
+        for index, measure in measures.items():
+            for n in measure.lengths:
+                stacks[measure.function, n].append(
+                    _Member(layer.only(measure.reads).prefix(n), results[index])
+                )
+    for (function, n), members in stacks.items():
+        for member, rows in zip(members, function([member.layer for member in members]), strict=True):
+            member.rows.extend({"n": n, "layer": member.layer.number, **row} for row in rows)
+        if n > _LARGE_GRAPH:
+            release_freed_memory()
     return found
 
 

@@ -1,11 +1,13 @@
-"""From one layer of one key to rows. `analyses.py` says which tables they go to."""
+"""From layers of keys to rows. `analyses.py` says which tables they go to."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from attnlake.compute.spectral import baselines, graph, spectra, variants
+from attnlake.compute.solving import Spectrum, solve
+from attnlake.compute.spectral import baselines, graph, variants
 from attnlake.compute.spectral.variants import GraphSignal
 from attnlake.store.definitions.arrays import (
     GINI,
@@ -20,24 +22,39 @@ from attnlake.store.definitions.variants import Variant
 
 Row = Mapping[str, Any]
 
+Measure = Callable[[Sequence[Layer]], Iterable[Iterable[Row]]]
+"""Takes some layers of one n, and gives any number of rows for each."""
+
 _HFER_ACCURACY, _ENTROPY_ACCURACY = 1e-4, 5e-3
 
 
-def spectral(device: str, layer: Layer) -> Iterator[Row]:
-    yield _diagnostics(GraphSignal(layer.attention, layer.hidden), device)
+def singly(function: Callable[[Layer], Iterable[Row]]) -> Measure:
+    """For what gains nothing from seeing several layers at once."""
+    return partial(map, function)
 
 
-def varied(variant: Variant, device: str, layer: Layer) -> Iterator[Row]:
-    signal = getattr(variants, variant.name)(GraphSignal(layer.attention, layer.hidden, layer.response))
-    if len(signal.hidden) > 1 or not variant.needs_response:  # A response of one token makes no graph.
-        yield {"variant": variant.name, **_diagnostics(signal, device)}
+def spectral(device: str, layers: Sequence[Layer]) -> Iterator[list[Row]]:
+    for spectrum in solve([GraphSignal(layer.attention, layer.hidden) for layer in layers], device):
+        yield [_diagnostics(spectrum)]
+
+
+def varied(variant: Variant, device: str, layers: Sequence[Layer]) -> Iterator[list[Row]]:
+    vary = getattr(variants, variant.name)
+    signals = [vary(GraphSignal(layer.attention, layer.hidden, layer.response)) for layer in layers]
+    fewest = 2 if variant.needs_response else 1  # A response of one token makes no graph.
+    spectra = iter(solve([signal for signal in signals if len(signal.hidden) >= fewest], device))
+    for signal in signals:
+        yield (
+            [{"variant": variant.name, **_diagnostics(next(spectra))}] if len(signal.hidden) >= fewest else []
+        )
 
 
 def head_diagnostics(device: str, layer: Layer) -> Iterator[Row]:
-    for head, attention in enumerate(layer.arrays[HEAD_ATTENTION], 1):
-        found = _diagnostics(GraphSignal(attention, layer.hidden), device)
+    signals = [GraphSignal(attention, layer.hidden) for attention in layer.arrays[HEAD_ATTENTION]]
+    for head, spectrum in enumerate(solve(signals, device), 1):
+        found = _diagnostics(spectrum)
         # A sharp head's graph falls apart, or is a star. Its modes are then not unique, and nor are these.
-        of_hfer, of_entropy = graph.left_open_by_ties(found["eigenvalues"], found["energies"])
+        of_hfer, of_entropy = graph.left_open_by_ties(spectrum.eigenvalues, spectrum.energies)
         yield {
             "head": head,
             "fiedler": found["fiedler"],
@@ -82,16 +99,8 @@ def lookback(width: int, layer: Layer) -> Iterator[Row]:
     yield {"width": width, "shares": graph.lookback(layer.attention, width)}
 
 
-def _diagnostics(signal: GraphSignal, device: str) -> Row:
-    weights = graph.symmetrize(signal.attention)
-    laplacian = graph.normalized_laplacian if signal.is_normalized else graph.laplacian
-    if device == "cpu":
-        eigenvalues, energies = spectra.modal_spectrum(weights, signal.hidden, laplacian)
-        low = spectra.low_spectrum(weights)
-    else:
-        from attnlake.compute.gpu import eigensolve
-
-        eigenvalues, energies, low = eigensolve(weights, signal.hidden, device, laplacian)
+def _diagnostics(spectrum: Spectrum) -> Row:
+    eigenvalues, energies, low = spectrum
     return {
         "fiedler": float(low[1]) if len(low) > 1 else None,
         "hfer": graph.high_frequency_ratio(energies),

@@ -15,7 +15,7 @@ import polars as pl
 from attnlake.compute.analyses import Analysis
 from attnlake.compute.fingerprint import fingerprint
 from attnlake.compute.job import Computed, compute
-from attnlake.compute.measures import Row
+from attnlake.compute.measures import Row, singly
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import columns
@@ -64,7 +64,7 @@ def map_layers(
     analysis = Analysis(
         (table,),
         (HEAD_ATTENTION if heads else ATTENTION, HIDDEN),
-        functools.partial(_measure_heads if heads else _measure, function),
+        singly(functools.partial(_measure_heads if heads else _measure, function)),
         digest(version, *extent) if version else _FINGERPRINTED + digest(fingerprint(function), *extent),
         layers=layers_of,
     )
@@ -125,7 +125,7 @@ def _continues(lake: Lake, catalog: Catalog, analysis: Analysis, by_results: boo
         longest = stored.filter(n=max(part.covers)).drop("capture_id").to_dicts()
         for row in longest[:: 1 + len(longest) // 4] if by_results else ():
             layer = lake.tensors(capture).layer(capture, row.pop("layer"), frozenset(analysis.reads))
-            [found] = analysis.measure(layer.prefix(row.pop("n")))
+            [[found]] = analysis.measure([layer.prefix(row.pop("n"))])
             if not all(_is_same(found.get(name), row.get(name)) for name in {*found, *row}):
                 return False
     return bool(parts)

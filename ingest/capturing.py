@@ -1,6 +1,7 @@
 """What a worker does with the captures of one Zarr group: batches of passes, and then one commit."""
 
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from typing import TYPE_CHECKING
@@ -22,9 +23,11 @@ from attnlake.store.memory import release_freed_memory
 
 if TYPE_CHECKING:
     from attnlake.ingest.model.capture import Captured
+    from attnlake.ingest.model.network import Ending
 
 BATCH_TOKENS = 1024
 """With more, a CPU is no quicker. A batch's layers all wait in memory until its pass has ended."""
+_WRITERS_FOR_A_GPU = 8
 
 
 def group_captures(tasks: Iterable[CaptureTask]) -> list[list[CaptureTask]]:
@@ -79,9 +82,10 @@ class _Passes:
         with holding(self._runtime) as held:
             layers = choose_layers(self._model, held.probe.layers)
             _check_heads(tasks[0], [held.probe.heads[layer] for layer in layers])
-            with GroupWriter(lake.storage, folder, layers, lengths) as writer:
+            threads = 1 if held.probe.network.device.type == "cpu" else _WRITERS_FOR_A_GPU
+            with GroupWriter(lake.storage, folder, layers, lengths, threads) as writer:
                 write = partial(writer.write, precision=self._model.precision)
-                provenances = [_provenance(held, each) for each in self._run(held, tasks, layers, write)]
+                provenances = list(self._run(held, tasks, layers, write))
                 placed = writer.finish([node_values(self._nodes[task.id]) for task in tasks])
         return [_record(layers, *each) for each in zip(tasks, placed, provenances, strict=True)]
 
@@ -91,21 +95,36 @@ class _Passes:
 
     def _run(
         self, held: Held, tasks: list[CaptureTask], layers: tuple[int, ...], write: Callable[[Layer], None]
-    ) -> Iterator["Captured"]:
+    ) -> Iterator[Provenance]:
         from attnlake.ingest.model.capture import Wanted, capture
 
         if scored := any(task.scored for task in tasks):
             held.check_scores()
         for batch in _batches(tasks, held, scored):
             wanted = Wanted(layers, self._model.pool, batch[0].arrays, any(task.scored for task in batch))
+            if not wanted.scores and layers[-1] == held.probe.layers[-1]:  # Or it is quicker to stop early.
+                wanted = replace(wanted, ending=_ending(held, batch[0]))
             found = capture(held.probe.network, [task.prompt for task in batch], wanted, write)
-            for task, captured in zip(batch, found, strict=True):
-                if task.scored:
-                    logs = pl.Series(captured.scores, nan_to_null=True)
-                    frame = pl.DataFrame({"node": np.arange(1, task.prompt.n + 1), "logprob": logs})
-                    self.parts.append(NewPart(tables.NODE_SCORES, task.id, frame))
-                self._advance()
-                yield captured
+            for task in batch:  # Each is let go in turn: it may hold the model's cache.
+                yield self._conclude(held, task, found.pop(0))
+
+    def _conclude(self, held: Held, task: CaptureTask, captured: "Captured") -> Provenance:
+        if task.scored:
+            logs = pl.Series(captured.scores, nan_to_null=True)
+            frame = pl.DataFrame({"node": np.arange(1, task.prompt.n + 1), "logprob": logs})
+            self.parts.append(NewPart(tables.NODE_SCORES, task.id, frame))
+        if captured.output and (forecast := task.forecast):
+            found = held.forecaster(forecast.numbers).after(
+                captured.output, task.prompt.ids, forecast.contexts
+            )
+            self.parts += forecast.parts(found)
+        self._advance()
+        return _provenance(held, captured)
+
+
+def _ending(held: Held, task: CaptureTask) -> "Ending | None":
+    forecast = task.forecast
+    return held.forecaster(forecast.numbers).ending(task.prompt.ids, forecast.contexts) if forecast else None
 
 
 def _check_heads(task: CaptureTask, counts: list[int]) -> None:

@@ -84,7 +84,7 @@ class _Job:
             lake.prepare_to_write()
         if plan.binding.samples:
             commit(lake, plan.binding.records(), [*plan.binding.lacking_parts(lake.catalog()), *plan.nodes])
-        groups = capturing.group_captures(plan.captures)
+        groups = capturing.group_captures(tasks.with_forecasts(plan.captures, plan.forecasts))
         underflowed = sum(runner.run_lots("capture", partial(capturing.run_captures, lake), groups))
         if underflowed:
             log.warning(
@@ -92,10 +92,10 @@ class _Job:
                 "mean. See `underflowed_rows` in the view `captures`.",
                 f"{underflowed:,}",
             )
+        catalog = lake.catalog()
+        left = [forecast for forecast in plan.forecasts if not forecast.is_done(catalog)]
         with Batch(lake) as batch:
-            for parts, made_from in runner.run(
-                "forecast", tasks.run_forecast, plan.forecasts, len(plan.forecasts)
-            ):
+            for parts, made_from in runner.run("forecast", tasks.run_forecast, left, len(left)):
                 batch.add(parts, made_from)
 
 

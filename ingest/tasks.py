@@ -1,10 +1,11 @@
 """What a plan hands to workers, and the running of one sample's forecasts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.prompts import Prompt
@@ -68,6 +69,8 @@ class CaptureTask:
     """About how many bytes its tensors will take."""
     binding: Binding
     scored: bool = False
+    forecast: "ForecastTask | None" = None
+    """Its pass makes these too, if the model allows."""
 
 
 @dataclass(frozen=True)
@@ -86,26 +89,51 @@ class ForecastTask:
     def runs(self) -> list[RunId]:
         return [RunId(self.model.name, *source.id) for source in self.sources]
 
+    @property
+    def contexts(self) -> list[int]:
+        return [self.prompt.positions(2 * t) for t in self.targets]
+
+    def is_done(self, catalog: Catalog) -> bool:
+        slots = map(tables.FORECASTS.slot, self.runs)
+        return all(catalog.covered(slot, FORECAST_VERSION) >= self.targets.keys() for slot in slots)
+
+    def parts(self, found: Mapping[int, NDArray[np.float64]]) -> list[NewPart]:
+        """From each context's log-probabilities."""
+        logs = np.stack([found[length] for length in self.contexts])
+        masses = np.logaddexp.reduce(logs, axis=1)
+        frame = pl.DataFrame(
+            {
+                "t": list(self.targets),
+                "target": list(self.targets.values()),
+                "log_probabilities": list(logs - masses[:, None]),
+                "numeric_mass": np.exp(masses),
+            }
+        )
+        return [
+            NewPart(tables.FORECASTS, run, frame, tuple(self.targets), FORECAST_VERSION) for run in self.runs
+        ]
+
+
+def with_forecasts(captures: list[CaptureTask], forecasts: list[ForecastTask]) -> list[CaptureTask]:
+    """Give each capture the forecasts whose context it begins with, and whose sources it commits."""
+    of_source = {forecast.sources[0].id: forecast for forecast in forecasts}
+
+    def forecast_of(task: CaptureTask) -> ForecastTask | None:
+        for forecast in filter(None, map(of_source.get, task.binding.samples)):
+            context = forecast.prompt.ids
+            is_bound = all(source.id in task.binding.samples for source in forecast.sources)
+            if is_bound and task.prompt.ids[: len(context)] == context:
+                return forecast
+        return None
+
+    return [replace(task, forecast=forecast_of(task)) for task in captures]
+
 
 def run_forecast(task: ForecastTask) -> tuple[list[NewPart], list[Model | Source]]:
-    """The rows, and what they were made from."""
-    contexts = [task.prompt.positions(2 * t) for t in task.targets]
+    """By a pass of their own: the rows, and what they were made from."""
     with holding(task.runtime) as held:
-        found = held.forecaster(task.numbers).log_probabilities(task.prompt.ids, contexts)
-    logs = np.stack([found[length] for length in contexts])
-    masses = np.logaddexp.reduce(logs, axis=1)
-    frame = pl.DataFrame(
-        {
-            "t": list(task.targets),
-            "target": list(task.targets.values()),
-            "log_probabilities": list(logs - masses[:, None]),
-            "numeric_mass": np.exp(masses),
-        }
-    )
-    parts = [
-        NewPart(tables.FORECASTS, run, frame, tuple(task.targets), FORECAST_VERSION) for run in task.runs
-    ]
-    return parts, [task.model, *task.sources]
+        found = held.forecaster(task.numbers).log_probabilities(task.prompt.ids, task.contexts)
+    return task.parts(found), [task.model, *task.sources]
 
 
 def choose_layers(model: Model, available: tuple[int, ...]) -> tuple[int, ...]:

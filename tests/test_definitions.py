@@ -11,6 +11,7 @@ import lakes
 from attnlake import api
 from attnlake.compute import analyses
 from attnlake.compute.analyses import Analysis
+from attnlake.compute.measures import singly
 from attnlake.ingest.edits import kinds
 from attnlake.ingest.model import edits, surgery
 from attnlake.ingest.model.pooling import Pooling
@@ -58,7 +59,7 @@ def add_table(monkeypatch):
 
 
 def test_a_table_needs_its_definition_its_analysis_and_its_view(lake, tmp_path, add_table):
-    add_table(Analysis((SELF_WEIGHTS,), (ATTENTION,), self_weights))
+    add_table(Analysis((SELF_WEIGHTS,), (ATTENTION,), singly(self_weights)))
     assert api.status(lake).pending_keys == 12
     api.compute(lake)
     api.merge(tmp_path / "copy", lake)
@@ -79,7 +80,7 @@ def test_a_table_needs_its_definition_its_analysis_and_its_view(lake, tmp_path, 
 def test_an_analysis_fails_if_it_omits_a_column_or_reads_what_it_did_not_declare(
     lake, add_table, reads, measure, lacking
 ):
-    add_table(Analysis((SELF_WEIGHTS,), reads, measure))
+    add_table(Analysis((SELF_WEIGHTS,), reads, singly(measure)))
     with pytest.raises(KeyError, match=lacking):
         api.compute(lake, recompute=True)
     assert api.sql(lake, "from self_weights").is_empty()

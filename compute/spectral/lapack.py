@@ -26,23 +26,37 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
-def tridiagonalize(matrix: Array, signal: Array | None = None) -> tuple[Array, Array]:
-    """The diagonal and off-diagonal of T = QᵀMQ. Destroys `matrix`, and turns `signal` into QᵀX."""
-    if not (_routine("ssytrd") and _routine("sormtr")):
-        reduced, reflectors = scipy.linalg.hessenberg(matrix.astype(np.float64), calc_q=True)
-        if signal is not None:
-            signal[:] = reflectors.T @ signal
-        return np.diag(reduced).astype(np.float32), np.diag(reduced, -1).astype(np.float32)
-    n = len(matrix)
-    diagonal, off_diagonal, tau = np.empty((3, n), np.float32)
-    width = n if signal is None else max(n, signal.shape[1])
-    work = np.empty(_BLOCK * (width + _BLOCK + 1), np.float32)
-    _call("ssytrd", "U", n, matrix, n, diagonal, off_diagonal, tau, work, len(work))
-    if signal is not None:
+class Tridiagonal:
+    """T = QᵀMQ, for a symmetric M. Making it destroys M, whose memory then holds Q as reflectors."""
+
+    def __init__(self, matrix: Array) -> None:
+        n, self._tau = len(matrix), None
+        if _routine("ssytrd") and _routine("sormtr"):
+            self._q, (self.diagonal, off_diagonal, self._tau) = matrix, np.empty((3, n), np.float32)
+            work = np.empty(_BLOCK * n, np.float32)
+            _call("ssytrd", "U", n, matrix, n, self.diagonal, off_diagonal, self._tau, work, len(work))
+            self.off_diagonal = off_diagonal[:-1]
+        else:
+            reduced, self._q = scipy.linalg.hessenberg(matrix.astype(np.float64), calc_q=True)
+            self.diagonal, self.off_diagonal = (np.diag(reduced, k).astype(np.float32) for k in (0, -1))
+
+    def to_reduced(self, signal: Array) -> Array:
+        """QᵀX, for X as (node, feature). Destroys X."""
         # LAPACK reads a C-ordered X as Xᵀ, and XᵀQ is (QᵀX)ᵀ.
-        features = signal.shape[1]
-        _call("sormtr", "R", "U", "N", features, n, matrix, n, tau, signal, features, work, len(work))
-    return diagonal, off_diagonal[:-1]
+        return self._multiply("R", signal)
+
+    def from_reduced(self, vectors: Array) -> Array:
+        """Qz for each row z. Destroys the rows."""
+        return self._multiply("L", vectors)
+
+    def _multiply(self, side: str, other: Array) -> Array:
+        if self._tau is None:
+            return (self._q.T @ other if side == "R" else other @ self._q.T).astype(np.float32)
+        columns, rows = other.shape
+        work = np.empty(_BLOCK * (max(rows, columns) + _BLOCK + 1), np.float32)
+        reflectors = self._q, len(self._q), self._tau
+        _call("sormtr", side, "U", "N", rows, columns, *reflectors, other, rows, work, len(work))
+        return other
 
 
 def tridiagonal_eigh(diagonal: Array, off_diagonal: Array, double: bool = False) -> tuple[Array, Array]:
@@ -58,7 +72,7 @@ def tridiagonal_eigh(diagonal: Array, off_diagonal: Array, double: bool = False)
     else:
         values, columns = scipy.linalg.eigh_tridiagonal(diagonal.astype(dtype), off_diagonal.astype(dtype))
         vectors = columns.T
-    return values.astype(np.float32, copy=False), vectors.astype(np.float32, copy=False)
+    return values.astype(np.float32, copy=False), np.ascontiguousarray(vectors, np.float32)
 
 
 def is_positive_definite(matrix: Array) -> bool:

@@ -19,7 +19,7 @@ def modal_spectrum(
 ) -> tuple[Array, Array]:
     """The Laplacian's eigenvalues, ascending, and the energy in each mode: E[m] = ‖u_mᵀ X‖².
 
-    The eigenvectors U = QZ are never formed: the reflectors Q go to X, and Z is the tridiagonal problem's.
+    The eigenvectors are U = QZ, where Z is the tridiagonal problem's. Q goes to Z or to X: the narrower.
 
     >>> values, energies = modal_spectrum(np.ones((2, 2), np.float32), np.array([[3], [1]], np.float32))
     >>> values.round(5).tolist(), energies.round(4).tolist()
@@ -27,15 +27,20 @@ def modal_spectrum(
     """
     # Early nodes can be hubs of a degree near n/2, whose rounding would mix the other, close modes.
     # LAPACK reduces the last node first, so the order is reversed; and a hub gets float64 after that.
-    rotated = np.array(signal[::-1], np.float32, order="C")
+    flipped = np.array(signal[::-1], np.float32, order="C")
     try:
-        diagonal, off_diagonal = lapack.tridiagonalize(laplacian(weights[::-1, ::-1]), rotated)
-        values, vectors = lapack.tridiagonal_eigh(diagonal, off_diagonal, double=diagonal.max() > _HUB)
+        reduced = lapack.Tridiagonal(laplacian(weights[::-1, ::-1]))
+        has_hub = reduced.diagonal.max() > _HUB
+        values, vectors = lapack.tridiagonal_eigh(reduced.diagonal, reduced.off_diagonal, double=has_hub)
     except np.linalg.LinAlgError:
         return dense_modal_spectrum(weights, signal, laplacian)
     if not np.isfinite(values).all():
         return dense_modal_spectrum(weights, signal, laplacian)
-    return values.clip(min=0), graph.row_energies(vectors @ rotated)
+    is_wide = signal.shape[1] > len(signal)
+    coefficients = (
+        reduced.from_reduced(vectors) @ flipped if is_wide else vectors @ reduced.to_reduced(flipped)
+    )
+    return values.clip(min=0), graph.row_energies(coefficients)
 
 
 def dense_modal_spectrum(
@@ -54,8 +59,9 @@ def low_spectrum(weights: Array, count: int = LOW_MODES) -> Array:
     """
     top = _lanczos(graph.normalized_adjacency(weights), count) if len(weights) >= _LANCZOS_FROM else None
     if top is None:
-        diagonal, off_diagonal = lapack.tridiagonalize(graph.normalized_adjacency(weights))
-        top = eigvalsh_tridiagonal(diagonal.astype(float), off_diagonal.astype(float), lapack_driver="sterf")
+        reduced = lapack.Tridiagonal(graph.normalized_adjacency(weights))
+        diagonals = reduced.diagonal.astype(float), reduced.off_diagonal.astype(float)
+        top = eigvalsh_tridiagonal(*diagonals, lapack_driver="sterf")
     return np.clip(1 - top[::-1][:count], 0, 2).astype(np.float32)
 
 

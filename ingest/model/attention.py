@@ -11,6 +11,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
 from attnlake.ingest.model import cpu
+from attnlake.ingest.model.transfer import sent
 
 IMPLEMENTATION = "attnlake"
 
@@ -117,7 +118,7 @@ class Scores:
         cached = self._key.shape[2] - self._query.shape[2]
         first, keys = cached + int(rows[0]), cached + int(rows[-1]) + 1
         self._waiting[rows] = not self._reuse
-        rows = rows.to(self._query.device)
+        rows = sent(rows, self.device)
         if self._mask is None:
             hidden = torch.arange(first, keys, device=rows.device) > cached + rows[:, None]
         else:
@@ -153,7 +154,7 @@ class Weights:
         self.underflowed = torch.zeros(prompts, tokens, dtype=torch.long)
 
     def groups(self, rows: Tensor, lead: int) -> Iterator[HeadGroup]:
-        block = self._values[:, :, rows.to(self._values.device), : int(rows[-1]) + 1].float()
+        block = self._values[:, :, sent(rows, self.device), : int(rows[-1]) + 1].float()
         mass = block[..., lead:].sum(-1, keepdim=True)
         lost = mass < torch.finfo(self._values.dtype).tiny
         weights = (block[..., lead:] / mass).masked_fill_(lost, 0)

@@ -1,5 +1,6 @@
 """A pass that turns each layer into a graph and a signal over the prompt's nodes."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,9 +10,10 @@ from torch import Tensor
 
 from attnlake.compute.spectral import graph
 from attnlake.ingest.model.attention import Heads
-from attnlake.ingest.model.network import Finished, Network
+from attnlake.ingest.model.network import Ending, Finished, Network, Output
 from attnlake.ingest.model.pooling import Pooling
 from attnlake.ingest.model.scores import LogProbabilities, node_scores
+from attnlake.ingest.model.transfer import Arriving
 from attnlake.ingest.prompts import Prompt
 from attnlake.store.definitions.arrays import HIDDEN, Layer, LayerArray, required_arrays
 from attnlake.store.definitions.settings import Pool
@@ -23,6 +25,8 @@ class Wanted:
     pool: Pool = "last"
     arrays: frozenset[LayerArray] = required_arrays()
     scores: bool = False
+    ending: Ending | None = None
+    """Only for one prompt, and not with scores."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,7 @@ class Captured:
 
     underflowed_rows: int
     scores: LogProbabilities | None
+    output: Output | None
 
 
 def capture(
@@ -44,28 +49,40 @@ def capture(
     batch = [ids + ids[-1:] * (tokens - len(ids)) for ids in (prompt.ids for prompt in prompts)]
     waiting: list[list[Layer]] = [[] for _ in prompts]
     underflowed = torch.zeros(len(prompts), tokens, dtype=torch.long)
+    arriving: deque[Arriving] = deque()
+
+    def hand_over(at_most_left: int) -> None:
+        while arriving and (len(arriving) > at_most_left or arriving[0].is_here):
+            number, arrays = arriving[0].number, arriving.popleft().wait()
+            if arrays is None:
+                raise network.not_finite(f"layer {number}")
+            for place, prompt in enumerate(prompts):
+                own = {array: values[place] for array, values in arrays.items()}
+                waiting[place].append(Layer(number, own).prefix(prompt.n))
+            write(waiting[0].pop())
 
     def observe(number: int, states: Tensor, heads: Heads) -> None:
         if number in wanted.layers:
-            arrays = {**pooling.attention(heads), HIDDEN: pooling.hidden(states)}
+            arriving.append(Arriving(number, {**pooling.attention(heads), HIDDEN: pooling.hidden(states)}))
             underflowed.add_(heads.underflowed)
-            for place, prompt in enumerate(prompts):
-                layer = Layer(number, {array: values[place] for array, values in arrays.items()})
-                waiting[place].append(_finite(network, layer.prefix(prompt.n)))
-            write(waiting[0].pop())
-        if not wanted.scores and number == wanted.layers[-1]:
+            hand_over(at_most_left=1)
+        if not (wanted.scores or wanted.ending) and number == wanted.layers[-1]:
             raise Finished
 
     scores: Sequence[LogProbabilities | None] = [None] * len(prompts)
-    if wanted.scores:
+    output = None
+    if wanted.ending:
+        output = network.observe_to_the_end(batch[0], observe, wanted.ending)
+    elif wanted.scores:
         scores = node_scores(network, prompts, network.observe_to_the_head(batch, observe))
     else:
         network.observe(batch, observe)
+    hand_over(at_most_left=0)
     for layers in waiting:
         for layer in layers:
             write(layer)
     return [
-        Captured(int(rows[: len(prompt.ids)].sum()), own)
+        Captured(int(rows[: len(prompt.ids)].sum()), own, output)
         for prompt, rows, own in zip(prompts, underflowed, scores, strict=True)
     ]
 
@@ -80,9 +97,3 @@ def hub_share(network: Network, prompt: Prompt, layers: tuple[int, ...]) -> floa
     """Its mean over the layers."""
     captured = layers_of(network, prompt, Wanted(layers))
     return float(np.mean([graph.hub(layer.attention)[0] for layer in captured]))
-
-
-def _finite(network: Network, layer: Layer) -> Layer:
-    if not all(np.isfinite(values).all() for values in layer.arrays.values()):
-        raise network.not_finite(f"layer {layer.number}")
-    return layer

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from attnlake.ingest.model import probe
-from attnlake.ingest.model.network import Network
+from attnlake.ingest.model.network import Ending, Network, Output
+from attnlake.ingest.model.scores import LOGITS_AT_ONCE
 from attnlake.store.errors import AttnlakeError
 
 Tokens = tuple[int, ...]
@@ -26,30 +27,37 @@ yields the logits that follow each prefix: (prefix, vocabulary).
 log = logging.getLogger("attnlake")
 
 
-def in_one_pass(network: Network, ids: list[int], contexts: list[int], _: list[Tokens]) -> Iterator[Tensor]:
+def in_one_pass(
+    network: Network, ids: list[int], contexts: list[int], _: list[Tokens], made: Output | None = None
+) -> Iterator[Tensor]:
     """One token a number: the logits at each comma."""
-    places = [length - 1 for length in reversed(contexts)]
-    yield from network.run(ids[: contexts[0]], places).logits.flip(0).split(1)
+    output = made or network.run(ids[: contexts[0]], _last_places(contexts))
+    yield from output.logits.flip(0).split(1)
 
 
 def on_one_cache(
-    network: Network, ids: list[int], contexts: list[int], prefixes: list[Tokens]
+    network: Network, ids: list[int], contexts: list[int], prefixes: list[Tokens], made: Output | None = None
 ) -> Iterator[Tensor]:
-    """The whole tree in one call, each prefix masked to see only the context and its own ancestors."""
-    cache = _cache(network, ids[: contexts[0]])[1]
+    """A few contexts' trees in one call, each prefix masked to see only its context and its own ancestors."""
+    cache, shape = made.cache if made else _cache(network, ids[: contexts[0]])[1], network.architecture
     ancestry = torch.tensor([[row[: len(column)] == column for column in prefixes] for row in prefixes])
-    depths = torch.tensor([list(map(len, prefixes))])
-    for length in contexts:
-        cache.crop(length - 1 - cache.get_seq_length())
-        mask = torch.cat([ancestry.new_ones(len(prefixes), length - 1), ancestry], 1)
-        yield network.run(
-            [prefix[-1] if prefix else ids[length - 1] for prefix in prefixes],
-            list(range(len(prefixes))),
+    room = min(LOGITS_AT_ONCE // shape.vocabulary, shape.window - contexts[0])
+    at_once = max(1, room // len(prefixes))
+    for start in range(0, len(contexts), at_once):
+        some = contexts[start : start + at_once]
+        cache.crop(some[0] - 1 - cache.get_seq_length())
+        tokens = [prefix[-1] if prefix else ids[length - 1] for length in some for prefix in prefixes]
+        positions = torch.tensor([length - 1 + len(prefix) for length in some for prefix in prefixes])
+        cached = torch.tensor(some).repeat_interleave(len(prefixes))[:, None] - 1
+        mask = torch.cat([torch.arange(some[0] - 1) < cached, torch.block_diag(*[ancestry] * len(some))], 1)
+        yield from network.run(
+            tokens,
+            list(range(len(tokens))),
             cache,
             use_cache=True,
             attention_mask=mask[None, None],
-            position_ids=length - 1 + depths,
-        ).logits
+            position_ids=positions[None],
+        ).logits.split(len(prefixes))
 
 
 def stepwise(
@@ -71,6 +79,10 @@ def afresh(network: Network, ids: list[int], contexts: list[int], prefixes: list
     for length in contexts:
         prompts = ([*ids[:length], *prefix] for prefix in prefixes)
         yield torch.cat([network.run(prompt, [len(prompt) - 1]).logits for prompt in prompts])
+
+
+def _last_places(contexts: list[int]) -> list[int]:
+    return [length - 1 for length in reversed(contexts)]
 
 
 def _cache(network: Network, ids: list[int], cache: object = None) -> tuple[Tensor, Any]:
@@ -107,25 +119,25 @@ class Forecaster:
         """
         found: dict[int, NDArray[np.float64]] = {}
         for walk, lengths in self.choose_walks(ids, contexts).items():
-            walked = walk(network or self._network, ids, lengths, self._prefixes)
-            found |= {length: self._numbers(rows) for length, rows in zip(lengths, walked, strict=True)}
-        if any(np.isnan(values).any() for values in found.values()):
-            raise self._network.not_finite("its logits")
+            found |= self._gather(lengths, walk(network or self._network, ids, lengths, self._prefixes))
         return found
+
+    def ending(self, ids: list[int], contexts: Sequence[int]) -> Ending | None:
+        """How another's pass over all of `ids` must end to serve these forecasts. None if it cannot."""
+        walk, lengths = on_one_cache if self._branch else in_one_pass, sorted(contexts, reverse=True)
+        if len(ids) > self._limits().get(walk, 0) or not self._is_right(walk, ids, lengths):
+            return None
+        return Ending([len(ids) - 1], use_cache=True) if self._branch else Ending(_last_places(lengths))
+
+    def after(self, made: Output, ids: list[int], contexts: Sequence[int]) -> dict[int, NDArray[np.float64]]:
+        """`log_probabilities`, from a pass that had that `ending`."""
+        walk, lengths = on_one_cache if self._branch else in_one_pass, sorted(contexts, reverse=True)
+        return self._gather(lengths, walk(self._network, ids, lengths, self._prefixes, made))
 
     def choose_walks(self, ids: list[int], contexts: Sequence[int]) -> dict[Walk, list[int]]:
         """The contexts that each walk is to take, in descending order."""
-        limits: dict[Walk, int] = {}
-        if not self._branch:
-            limits[in_one_pass] = self._shared
-        else:
-            if self._network.attention_path == "fast":
-                limits[on_one_cache] = min(
-                    self._shared, self._network.architecture.window - len(self._prefixes)
-                )
-            limits[stepwise] = self._shared
         left, chosen = sorted(set(contexts), reverse=True), {}
-        for walk, limit in limits.items():
+        for walk, limit in self._limits().items():
             lengths = [length for length in left if length <= limit]
             if lengths and self._is_right(walk, ids, lengths):
                 chosen[walk], left = lengths, [length for length in left if length > limit]
@@ -135,6 +147,21 @@ class Forecaster:
                 *(self._network.name, len(self._prefixes)),
             )
         return chosen | {afresh: left} if left else chosen
+
+    def _limits(self) -> dict[Walk, int]:
+        """The longest context that each walk can take, the quickest walk first."""
+        if not self._branch:
+            return {in_one_pass: self._shared}
+        if self._network.attention_path == "general":
+            return {stepwise: self._shared}
+        in_window = self._network.architecture.window - len(self._prefixes)
+        return {on_one_cache: min(self._shared, in_window), stepwise: self._shared}
+
+    def _gather(self, lengths: list[int], walked: Iterator[Tensor]) -> dict[int, NDArray[np.float64]]:
+        found = {length: self._numbers(rows) for length, rows in zip(lengths, walked, strict=True)}
+        if any(np.isnan(values).any() for values in found.values()):
+            raise self._network.not_finite("its logits")
+        return found
 
     def _is_right(self, walk: Walk, ids: list[int], lengths: list[int]) -> bool:
         if walk not in self._failed and lengths[0] > self._agreed.get(walk, 0):

@@ -31,6 +31,14 @@ class Finished(Exception):
 
 
 @dataclass(frozen=True)
+class Ending:
+    """What an observed pass is to give, if it goes on to its end."""
+
+    logits_at: list[int]
+    use_cache: bool = False
+
+
+@dataclass(frozen=True)
 class Output:
     logits: Tensor
     """(position, vocabulary), in float32. A model that has no head gives its last hidden states."""
@@ -112,8 +120,12 @@ class Network:
         with ending, self._observing(batch, observe), suppress(Finished):
             self._call(batch)
 
+    def observe_to_the_end(self, ids: list[int], observe: Observe, ending: Ending) -> Output:
+        with self._observing([ids], observe):
+            return self.run(ids, ending.logits_at, use_cache=ending.use_cache)
+
     def observe_to_the_head(self, batch: list[list[int]], observe: Observe) -> Tensor:
-        """The same, and on to the states that enter the head. It ends before any logits are made."""
+        """It gives the states that enter the head, and ends before any logits are made."""
         entered: list[Tensor] = []
 
         def finish(_: nn.Module, args: tuple[Tensor, ...]) -> None:

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from attnlake.ingest.model.attention import HeadGroup, Heads
 from attnlake.ingest.model.head_rows import RowStatistics, gini
+from attnlake.ingest.model.transfer import sent
 from attnlake.ingest.prompts import Prompt
 from attnlake.store.definitions.arrays import (
     ATTENTION,
@@ -17,7 +17,6 @@ from attnlake.store.definitions.arrays import (
     HEAD_ROWS,
     HEAD_STATISTICS,
     SINK_MASS,
-    Array,
     LayerArray,
 )
 from attnlake.store.definitions.settings import Pool
@@ -38,10 +37,10 @@ class Pooling:
         self._rows = self._lead + (torch.arange(len(self._node_of)) if self._mean else ends - 1)
         self._starts = [0, *prompt.ends.tolist()] if self._mean else list(range(prompt.n + 1))
 
-    def hidden(self, states: Tensor) -> Array:
-        return _numpy(self._pool_rows(states[:, self._rows.to(states.device)].float(), 0, self._n))
+    def hidden(self, states: Tensor) -> Tensor:
+        return self._pool_rows(states[:, sent(self._rows, states.device)].float(), 0, self._n)
 
-    def attention(self, heads: Heads) -> dict[LayerArray, Array]:
+    def attention(self, heads: Heads) -> dict[LayerArray, Tensor]:
         """All the wanted arrays that are made of the heads' weights."""
         n, prompts = self._n, len(self._likeness)
         shapes = {
@@ -59,12 +58,14 @@ class Pooling:
         step = max(1, heads.block_rows * n // len(self._rows))
         for first in range(0, n, step):
             self._fill_rows(made, heads, first, min(first + step, n))
-        return {array: _numpy(values) for array, values in made.items()}
+        return made
 
     def _fill_rows(self, made: dict[LayerArray, Tensor], heads: Heads, first: int, last: int) -> None:
         device, nodes, done = heads.device, slice(first, last), 0
         total, sink = torch.zeros((), device=device), torch.zeros((), device=device)
-        statistics = RowStatistics(self._likeness[:, :last].to(device), first) if HEAD_ROWS in made else None
+        statistics = (
+            RowStatistics(sent(self._likeness[:, :last], device), first) if HEAD_ROWS in made else None
+        )
         for group in heads.groups(self._rows[self._starts[first] : self._starts[last]], self._lead):
             weights = self._pool_rows(group.weights, first, last)
             these = slice(done, done := done + weights.shape[1])
@@ -98,18 +99,14 @@ class Pooling:
     def _pool_rows(self, values: Tensor, first: int, last: int) -> Tensor:
         if not self._mean:
             return values
-        nodes = (self._node_of[self._starts[first] : self._starts[last]] - first).to(values.device)
+        nodes = sent(self._node_of[self._starts[first] : self._starts[last]] - first, values.device)
         sums = values.new_zeros(*values.shape[:-2], last - first, values.shape[-1]).index_add_(
             -2, nodes, values
         )
-        return sums / self._sizes[first:last, None].to(values.device)
+        return sums / sent(self._sizes[first:last, None], values.device)
 
     def _pool_keys(self, weights: Tensor, nodes: int) -> Tensor:
         if weights.shape[-1] == nodes:
             return weights
-        index = self._node_of[: weights.shape[-1]].to(weights.device).expand_as(weights)
+        index = sent(self._node_of[: weights.shape[-1]], weights.device).expand_as(weights)
         return weights.new_zeros(*weights.shape[:-1], nodes).scatter_add_(-1, index, weights)
-
-
-def _numpy(values: Tensor) -> Array:
-    return np.asarray(values.cpu().numpy(), np.float32)

@@ -1,7 +1,8 @@
 """The arrays of a capture's Zarr group. Writing, reading, planning, verifying and estimating go by these."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
@@ -63,7 +64,7 @@ class LayerArray:
     def bytes_in_layer(self, n: int, features: int, heads: int, precision: Precision) -> int:
         """About what it takes on disk, where the zeros above a causal matrix's diagonal take nothing."""
         sizes = {"node": n, "feature": features, "head": heads, "statistic": len(HEAD_STATISTICS)}
-        values = int(np.prod([sizes[axis] for axis in self.axes]))
+        values = math.prod(sizes[axis] for axis in self.axes)
         if self.axes.count("node") == 2:
             values = values * (n + 1) // (2 * n)
         return values * self.dtype(precision).itemsize
@@ -130,7 +131,9 @@ class Layer:
         return self.arrays[HIDDEN]
 
     def prefix(self, n: int) -> "Layer":
-        return replace(self, arrays={array: array.prefix(values, n) for array, values in self.arrays.items()})
+        arrays = {array: array.prefix(values, n) for array, values in self.arrays.items()}
+        return Layer(self.number, arrays, self.response)
 
     def only(self, wanted: frozenset[LayerArray]) -> "Layer":
-        return replace(self, arrays={array: self.arrays[array] for array in wanted & self.arrays.keys()})
+        arrays = {array: values for array, values in self.arrays.items() if array in wanted}
+        return Layer(self.number, arrays, self.response)

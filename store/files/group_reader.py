@@ -49,10 +49,14 @@ class GroupReader:
         known = {stored.name for array in arrays.LAYER_ARRAYS for stored in array.as_stored}
         return set(self._tensors.arrays) - known - {array.name for array in arrays.NODE_ARRAYS}
 
-    def stretches(self, wanted: Sequence[CaptureLayer]) -> Iterator[list[CaptureLayer]]:
-        """The layers, in order, divided into those that lie close enough to be read at once."""
+    def stretches(
+        self, wanted: Sequence[CaptureLayer], size: int | None = None
+    ) -> Iterator[list[CaptureLayer]]:
+        """The layers, in order, divided into those that lie within `size` bytes, to be read at once."""
+        if size is None:
+            size = _STRETCH_BYTES if self._tensors.places > 1 else 0
         slab_bytes = 1 + self._tensors.share // len(self._capture.layers)
-        reach = min(_STRETCH_SLABS, _STRETCH_BYTES // slab_bytes) if self._tensors.places > 1 else 1
+        reach = min(_STRETCH_SLABS, size // slab_bytes)
         stretch: list[CaptureLayer] = []
         for each in wanted:
             if stretch and abs(each.slab - stretch[0].slab) >= reach:

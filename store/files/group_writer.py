@@ -1,5 +1,8 @@
 """Writing a Zarr group, a layer at a time."""
 
+import math
+import threading
+from collections import defaultdict, deque
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -17,46 +20,49 @@ from attnlake.store.files.groups import NodeValues, Slab, metadata_crc, zarr_sto
 from attnlake.store.files.shards import COMPRESSORS, Shard
 from attnlake.store.files.storage import Storage
 
-_CHUNK_BYTES = 2**16
+_CHUNK_BYTES = 2**18
 """Smaller slabs share a chunk, since Zarr takes as long over a chunk as over this many bytes."""
 _SHARD_BYTES = 2**23
-"""A shard waits in memory, encoded, until it is whole."""
+"""Its slabs wait in memory until all are there."""
+_BACKLOG_BYTES = 2**26
+"""For each thread. With more than this left to write, the model waits."""
 
 
 class GroupWriter:
-    """Takes the captures' layers in order, on a second thread while the model goes on. Use it in a `with`."""
+    """Takes the captures' layers in order, and writes them while the model goes on. Use it in a `with`."""
 
     def __init__(
-        self, storage: Storage, folder: str, layers: tuple[int, ...], lengths: Sequence[int]
+        self, storage: Storage, folder: str, layers: tuple[int, ...], lengths: Sequence[int], threads: int = 1
     ) -> None:
         """`lengths` has each capture's n."""
         self._storage, self._folder, self._layers = storage, folder, layers
         self._places, self._n, self._given = len(lengths), max(lengths), 0
         self._group = zarr.create_group(zarr_store(storage, folder), attributes={"layers": list(layers)})
-        self._stacks: dict[LayerArray, _Whole | _Sharded] = {}
-        self._thread = ThreadPoolExecutor(1)
-        self._writing: Future[None] | None = None
+        self._stacks: dict[LayerArray, _Files] = {}
+        self._creating = threading.Lock()
+        self._threads, self._most_bytes = ThreadPoolExecutor(threads), threads * _BACKLOG_BYTES
+        self._backlog: deque[Future[None]] = deque()
 
     def __enter__(self) -> "GroupWriter":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._thread.shutdown()
+        self._threads.shutdown(cancel_futures=True)
 
     def write(self, layer: Layer, precision: Precision) -> None:
         if layer.number != self._layers[self._given % len(self._layers)]:
             raise _skipped()
-        self._wait()
-        self._given += 1
-        self._writing = self._thread.submit(lambda: self._append(_slab_of(layer, precision)))
+        self._wait(at_most_left=self._most_bytes // sum(values.nbytes for values in layer.arrays.values()))
+        place, self._given = self._given, self._given + 1
+        self._backlog.append(self._threads.submit(lambda: self._put(place, _slab_of(layer, precision))))
 
     def copy(self, slab: Slab) -> None:
+        self._put(self._given, slab)
         self._given += 1
-        self._append(slab)
 
     def finish(self, nodes: Sequence[NodeValues]) -> list[Tensors]:
         """Takes something of each capture, and gives something of each."""
-        self._wait()
+        self._wait(at_most_left=0)
         if self._given != self._places * len(self._layers):
             raise _skipped()
         for array in nodes[0]:
@@ -80,22 +86,23 @@ class GroupWriter:
             for place in range(self._places)
         ]
 
-    def _wait(self) -> None:
-        if self._writing:
-            self._writing.result()
+    def _wait(self, at_most_left: int) -> None:
+        while self._backlog and (len(self._backlog) > at_most_left or self._backlog[0].done()):
+            self._backlog.popleft().result()
 
-    def _append(self, slab: Slab) -> None:
+    def _put(self, place: int, slab: Slab) -> None:
         for array, values in slab.items():
-            if array not in self._stacks:
-                sizes = zip(array.axes, values.shape, strict=True)
-                shape = [self._n if axis == "node" else size for axis, size in sizes]
-                self._stacks[array] = self._stack(array, shape, values.dtype)
-            self._stacks[array].append(values)
+            with self._creating:
+                if array not in self._stacks:
+                    sizes = zip(array.axes, values.shape, strict=True)
+                    shape = [self._n if axis == "node" else size for axis, size in sizes]
+                    self._stacks[array] = self._stack(array, shape, values.dtype)
+            self._stacks[array].put(place, values)
 
-    def _stack(self, array: LayerArray, slab: list[int], dtype: Any) -> "_Whole | _Sharded":
-        slabs = self._places * len(self._layers)
+    def _stack(self, array: LayerArray, slab: list[int], dtype: Any) -> "_Files":
+        slabs, folder = self._places * len(self._layers), f"{self._folder}/{array.name}"
         if not array.is_matrix:
-            return _Whole(_create(self._group, array.name, (slabs, *slab), dtype))
+            return _Files(_create(self._group, array.name, (slabs, *slab), dtype), self._storage, folder)
         slab_bytes = int(np.prod(slab)) * np.dtype(dtype).itemsize
         per_chunk = int(np.clip(_CHUNK_BYTES // slab_bytes, 1, slabs))
         chunks = int(np.clip(_SHARD_BYTES // (per_chunk * slab_bytes), 1, np.ceil(slabs / per_chunk)))
@@ -104,47 +111,49 @@ class GroupWriter:
             chunk[1] = 1
         shard = (per_chunk * chunks, *slab)
         created = _create(self._group, array.name, (slabs, *slab), dtype, tuple(chunk), shard)
-        return _Sharded(created, self._storage, f"{self._folder}/{array.name}")
+        return _Files(created, self._storage, folder)
 
 
-class _Whole:
-    """An array of one chunk."""
+class _Files:
+    """An array each of whose files is written once and whole: two writes to a shard can lose one.
 
-    def __init__(self, array: zarr.Array[Any]) -> None:
-        self._array, self._values, self._given = array, np.zeros(array.shape, array.dtype), 0
-
-    def append(self, slab: NDArray[Any]) -> None:
-        self._values[self._given][tuple(map(slice, slab.shape))] = slab
-        self._given += 1
-        if self._given == len(self._values):
-            self._array[...] = self._values
-
-
-class _Sharded:
-    """An array each of whose files is written once and whole: two writes to a shard can lose one."""
+    Its slabs may come in any order, from any thread. The thread that brings a file's last one writes it.
+    """
 
     def __init__(self, array: zarr.Array[Any], storage: Storage, folder: str) -> None:
-        assert array.shards
         self._array, self._storage, self._folder = array, storage, folder
-        self._per_chunk, self._per_file, self._given = array.chunks[0], array.shards[0], 0
-        self._chunks_in_file = int(np.prod(array.shards) // np.prod(array.chunks))
+        self._per_file = (array.shards or array.chunks)[0]
+        self._waiting: dict[int, dict[int, NDArray[Any]]] = defaultdict(dict)
+        self._lock = threading.Lock()
 
-    def append(self, slab: NDArray[Any]) -> None:
-        array, place = self._array, self._given
-        if place % self._per_file == 0:
-            self._shard = Shard(self._chunks_in_file)
-        if place % self._per_chunk == 0:
-            self._waiting = np.zeros((self._per_chunk, *array.shape[1:]), array.dtype)
-        self._waiting[place % self._per_chunk][tuple(map(slice, slab.shape))] = slab
-        self._given += 1
-        is_last = self._given == array.shape[0]
-        if is_last or self._given % self._per_chunk == 0:
-            for chunk in np.split(self._waiting, array.shape[1] // array.chunks[1], axis=1):
-                self._shard.add(chunk)
-            del self._waiting
-        if is_last or self._given % self._per_file == 0:
-            name = array.metadata.encode_chunk_key((place // self._per_file, *[0] * slab.ndim))
-            self._storage.write(f"{self._folder}/{name}", self._shard.finish())
+    def put(self, place: int, slab: NDArray[Any]) -> None:
+        file, row = divmod(place, self._per_file)
+        count = min(self._per_file, self._array.shape[0] - file * self._per_file)
+        with self._lock:
+            self._waiting[file][row] = slab
+            if len(self._waiting[file]) < count:
+                return
+            slabs = self._waiting.pop(file)
+        self._write(file, [slabs[row] for row in range(count)])
+
+    def _write(self, file: int, slabs: list[NDArray[Any]]) -> None:
+        array = self._array
+        if not array.shards:
+            array[...] = self._padded(slabs)
+            return
+        shard, per_chunk = Shard(math.prod(array.shards) // math.prod(array.chunks)), array.chunks[0]
+        for start in range(0, len(slabs), per_chunk):
+            padded = self._padded(slabs[start : start + per_chunk])
+            for chunk in np.split(padded, array.shape[1] // array.chunks[1], axis=1):
+                shard.add(chunk)
+        name = array.metadata.encode_chunk_key((file, *[0] * (array.ndim - 1)))
+        self._storage.write(f"{self._folder}/{name}", shard.finish())
+
+    def _padded(self, slabs: list[NDArray[Any]]) -> NDArray[Any]:
+        values = np.zeros((self._array.chunks[0], *self._array.shape[1:]), self._array.dtype)
+        for row, slab in zip(values, slabs, strict=False):
+            row[tuple(map(slice, slab.shape))] = slab
+        return values
 
 
 def node_values(nodes: pl.DataFrame) -> NodeValues:

@@ -42,7 +42,7 @@ def test_a_corrected_algorithm_makes_its_tables_pending(lake, monkeypatch):
     corrected = dataclasses.replace(
         baseline,
         version="2",
-        measure=lambda layer: [row | {"sink_mass": 7.0} for row in baseline.measure(layer)],
+        measure=lambda layers: [[row | {"sink_mass": 7.0}] for [row] in baseline.measure(layers)],
     )
     monkeypatch.setattr(analyses, "analyses", lambda *_: [spectral, corrected, *others])
     assert api.status(lake).pending_keys == 12

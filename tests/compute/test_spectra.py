@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from scipy.linalg import block_diag
 
 import tiny
-from attnlake.compute import gpu
+from attnlake.compute import gpu, solving
 from attnlake.compute.spectral import baselines, graph, lapack, spectra
+from attnlake.compute.spectral.variants import GraphSignal
 
 
 def weights_of(network):
@@ -19,7 +20,12 @@ def on_cpu(weights, signal):
 
 
 def in_torch(weights, signal):
-    return gpu.eigensolve(weights, signal, "cpu")
+    return [stack[1] for stack in gpu.solve([weights[::-1, ::-1], weights], [signal] * 2, False, "cpu")]
+
+
+def as_chosen(weights, signal):
+    others = GraphSignal(weights, signal, is_normalized=True), GraphSignal(weights[:1, :1], signal[:1])
+    return solving.solve([*others, GraphSignal(weights, signal), *others], "cpu")[2]
 
 
 def known(name, n):
@@ -44,7 +50,7 @@ def known(name, n):
     }[name]
 
 
-@pytest.mark.parametrize("solve", [on_cpu, in_torch])
+@pytest.mark.parametrize("solve", [on_cpu, in_torch, as_chosen])
 @pytest.mark.parametrize("n", [2, 8, 300])
 @pytest.mark.parametrize("name", ["complete", "path", "star", "disconnected", "identity", "empty", "uniform"])
 def test_known_spectra(name, n, solve):
@@ -89,7 +95,7 @@ def test_the_identities_of_the_method_hold(layer):
     )
 
 
-@given(LAYERS, st.sampled_from([on_cpu, in_torch]))
+@given(LAYERS, st.sampled_from([on_cpu, in_torch, as_chosen]))
 def test_the_quick_ways_agree_with_dense_float64(layer, solve):
     weights, slow = graph.symmetrize(layer[0]), tiny.slow_diagnostics(*layer)
     _, energies, low = solve(weights, layer[1])
@@ -138,6 +144,22 @@ def test_a_float32_solver_that_fails_falls_back_to_float64(monkeypatch):
     )
 
 
+def test_a_stack_that_fails_to_converge_is_solved_a_graph_at_a_time(monkeypatch):
+    attention, signal = random_layer(0, 30, 5, 2)
+
+    def fail(*_):
+        raise np.linalg.LinAlgError
+
+    monkeypatch.setattr(solving.stacks, "solve", fail)
+    [found] = solving.solve([GraphSignal(attention, signal)], "cpu")
+    assert found.low[1] == pytest.approx(tiny.slow_diagnostics(attention, signal)["fiedler"], abs=1e-5)
+
+
+def test_a_small_graph_gives_the_same_bits_whatever_shares_its_stack():
+    signals = [GraphSignal(*random_layer(seed, 12, 40, 2)) for seed in range(5)]
+    np.testing.assert_equal(solving.solve(signals, "cpu")[3], solving.solve(signals[3:4], "cpu")[0])
+
+
 def test_a_signal_with_no_energy_has_no_ratio_rather_than_nan():
     assert graph.high_frequency_ratio(np.zeros(4)) is graph.effective_support(np.zeros(4)) is None
 
@@ -159,9 +181,9 @@ def without_pointers(request, monkeypatch):
 
 
 @pytest.mark.usefixtures("without_pointers")
-@pytest.mark.parametrize("n", [2, 40, 300])
-def test_scipys_public_routines_stand_in_for_pointers_that_do_not_fit(n):
-    attention, signal = random_layer(0, n, 5, 2)
+@pytest.mark.parametrize(("n", "width"), [(2, 5), (40, 5), (40, 50), (300, 5)])
+def test_scipys_public_routines_stand_in_for_pointers_that_do_not_fit(n, width):
+    attention, signal = random_layer(0, n, width, 2)
     _, energies, low = on_cpu(graph.symmetrize(attention), signal)
     found = (low[1], graph.high_frequency_ratio(energies), graph.effective_support(energies))
     assert found == pytest.approx(tuple(tiny.slow_diagnostics(attention, signal).values()), rel=1e-4)

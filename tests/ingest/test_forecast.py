@@ -69,7 +69,7 @@ def test_the_distribution_is_the_chain_rule_over_each_numbers_tokens(tmp_path, k
         assert row["numeric_mass"] == pytest.approx(slow.sum(), rel=1e-3)
 
 
-@pytest.mark.parametrize(("style", "calls", "rows"), [("digit", 1 + 3, 1 + 3 * 111), ("three", 1, 3)])
+@pytest.mark.parametrize(("style", "calls", "rows"), [("digit", 1 + 1, 1 + 3 * 111), ("three", 1, 3)])
 def test_forecasts_join_an_existing_capture_on_one_cached_context(tmp_path, style, calls, rows):
     model, logits, before = tiny.model(), [], []
     options = {
@@ -89,6 +89,40 @@ def test_forecasts_join_an_existing_capture_on_one_cached_context(tmp_path, styl
     second = logits[before[1] :]  # The first prompt also pays for checking the walk.
     assert (done.captures, done.forecast_passes, len(second), sum(second)) == (0, 2, calls, rows)
     assert api.sql(tmp_path, "from extrapolation").height == 4 * 3
+
+
+@pytest.mark.parametrize(
+    ("kind", "style", "options", "passes"),
+    [
+        ("llama", "three", {}, [41]),
+        ("bloom", "three", {}, [41]),
+        ("llama", "digit", {}, [81, 3 * 111]),
+        ("gpt2", "digit", {"heads": "stats", "pool": "mean"}, [81, 3 * 111]),
+        ("llama", "three", {"layers": 1}, [41, 41]),
+        ("llama", "three", {"score": True}, [41, 1, 41]),
+        ("llama", "three", {"lengths": 38}, [39, 41]),
+    ],
+)
+def test_forecasts_come_from_the_captures_own_pass_if_it_reaches_them(tmp_path, kind, style, options, passes):
+    model, tokenizer, seen, marks = tiny.model(kind), tiny.tokenizer(style), [], {}
+    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: seen.append(ids[0].shape[1]))
+
+    def progress(stage, done, _):
+        marks[stage, done] = len(seen)
+
+    given = {"family": "logistic-3.9", "realizations": 2, "lengths": 40, "forecast": "1,9,20"} | options
+    api.ingest(tmp_path, model=model, tokenizer=tokenizer, label="m", progress=progress, **given)
+    second = [  # The first prompt also pays for the checks.
+        tokens
+        for stage in ("capture", "forecast")
+        for tokens in seen[marks.get((stage, 1), 0) : marks.get((stage, 2), 0)]
+    ]
+    assert second == passes
+    states = api.sql(tmp_path, "select state from states where realization = 1 order by t")["state"].to_list()
+    found = api.sql(tmp_path, "from extrapolation_distribution where realization = 1 order by t, state")
+    for t in (1, 9, 20):
+        slow = slow_probabilities(tiny.model(kind), tokenizer, states[:t])
+        np.testing.assert_allclose(found.filter(t=t)["probability"], slow / slow.sum(), rtol=1e-3)
 
 
 def assert_is_the_chain_rule(lake, model, style, t):
