@@ -95,20 +95,26 @@ def run(
     Ingest's options override it, and `graph`, `svd` and `lookback` add to it.
     With `dry_run` nothing is written, and of the result only `ingested` says anything.
     """
+    from attnlake.compute import meanwhile
+    from attnlake.compute.analyses import analyses
     from attnlake.compute.job import Computed
     from attnlake.ingest.study import read_study
 
     lake, read = _open(lake, must_exist=False), read_study(study, options)
     graphs = [variant.name for variant in variants_named([*read.graphs, *listed(graph or ())])]
     widths = [*read.widths, *parse_widths(lookback)]
-    ingested = _ingest(lake, read, dry_run, scheduler, shard, progress)
     if dry_run:
+        ingested = _ingest(lake, read, dry_run, scheduler, shard, progress)
         if read.edits:
             log.info(
                 "The edits are not counted. Once it is ingested, `intervene --dry-run` on the study does."
             )
         return Run(ingested, Computed(captures=0, graphs=0), summary=pl.DataFrame(), report="")
-    computed = compute(
+    # A cluster's workers are busy with the ingest, and shards would each compute the others' captures.
+    chosen = [] if scheduler or shard else analyses(graphs, "cpu", svd or read.svd, widths)
+    with meanwhile.computing(lake, chosen, workers) as early:
+        ingested = _ingest(lake, read, dry_run, scheduler, shard, progress)
+    computed = early.result() + compute(
         lake,
         graph=graphs,
         svd=svd or read.svd,

@@ -1,7 +1,7 @@
-"""One side of the speed benchmark, in a process of its own: `sides.py SIDE JSON`.
+"""One side of the speed benchmark, in a process of its own: `sides.py SIDE < JOB.json`.
 
-Each loads its model and libraries, then times its work, and prints one line of JSON. The file must
-import in spectral-trust's environment too, so every import is inside its side.
+Each times its work, and prints one line of JSON. Its `answers` have, for each graph or forecast, some named
+numbers. The file must import in spectral-trust's environment too, so every import is inside its side.
 """
 
 import json
@@ -15,25 +15,49 @@ from typing import Any
 
 Job = dict[str, Any]
 
+RANDOM = "random-3b"
+"""In place of a model's name: random weights in the shape of Llama-3.2-3B, with one token for each number."""
+FAMILY = "logistic-3.9"
+
+_DIAGNOSTICS = """select concat_ws(' ', family, realization, n, layer), fiedler, hfer, effective_support
+    from layer_diagnostics"""
+_EXTREMES = """select concat_ws(' ', realization, n, layer),
+    min(eigenvalue) filter (mode = 2) as second, max(eigenvalue) as largest from modes group by all"""
+_FORECASTS = "select concat_ws(' ', family, realization, t), expected_state from extrapolation"
+
 
 def _load(job: Job, attention: str) -> tuple[Any, Any]:
     import torch
-    from transformers import AutoModelForCausalLM, AutoTokenizer
+    from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
-    model = AutoModelForCausalLM.from_pretrained(
-        job["model"], dtype=torch.float32, attn_implementation=attention
-    )
-    return model, AutoTokenizer.from_pretrained(job["model"])
+    settings = {"dtype": getattr(torch, job["dtype"]), "attn_implementation": attention}
+    if job["model"] == RANDOM:
+        sys.path.append(str(Path(__file__).parents[1] / "tests"))
+        import tiny
+
+        shape = {"hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 28}
+        shape |= {"num_attention_heads": 24, "num_key_value_heads": 8, "max_position_embeddings": 8192}
+        config = LlamaConfig(vocab_size=128256, tie_word_embeddings=True, bos_token_id=0, **shape)
+        torch.manual_seed(0)
+        with torch.device(job["device"]):
+            model = AutoModelForCausalLM.from_config(config, **settings).eval()
+        tokenizer = tiny.tokenizer("three", adds_bos=True)
+    else:
+        model = AutoModelForCausalLM.from_pretrained(job["model"], device_map=job["device"], **settings)
+        tokenizer = AutoTokenizer.from_pretrained(job["model"])
+    if job["device"] != "cpu":  # A GPU loads its libraries when they are first called.
+        with torch.no_grad():
+            model(torch.zeros(1, 8, dtype=torch.long, device=model.device))
+        torch.linalg.eigh(torch.eye(600, device=model.device))[0].cpu()
+    return model, tokenizer
 
 
-def _tokens(job: Job, tokenizer: Any, n: int) -> tuple[Any, Any]:
+def _tokens(states: list[int], tokenizer: Any, n: int) -> tuple[list[int], list[int]]:
     """The ids of n nodes after one BOS, and each other token's node."""
-    import torch
-
-    labels = [label for state in job["states"] for label in (f"{state:03d}", ",")][:n]
+    labels = [label for state in states for label in (f"{state:03d}", ",")][:n]
     groups = tokenizer(labels, add_special_tokens=False)["input_ids"]
     ids = [tokenizer.bos_token_id, *(token for group in groups for token in group)]
-    return torch.tensor([ids]), torch.tensor([node for node, group in enumerate(groups) for _ in group])
+    return ids, [node for node, group in enumerate(groups) for _ in group]
 
 
 def published(job: Job) -> Job:
@@ -41,46 +65,80 @@ def published(job: Job) -> Job:
     import torch
 
     model, tokenizer = _load(job, "eager")
-    start, answers = time.perf_counter(), []
-    for n in job["lengths"]:
-        ids, nodes = _tokens(job, tokenizer, n)
-        last = torch.bincount(nodes).cumsum(0)
-        with torch.no_grad():
-            output = model.base_model(ids, output_attentions=True, output_hidden_states=True, use_cache=False)
-        for heads, hidden in zip(output.attentions, output.hidden_states, strict=False):
-            rows = heads[0, :, last, 1:]
-            attention = torch.zeros(n, n).index_add_(1, nodes, (rows / rows.sum(-1, keepdim=True)).mean(0))
-            weights = (attention + attention.T) / 2
-            degrees = weights.sum(1)
-            laplacian = degrees.diag() - weights
-            energies = (torch.linalg.eigh(laplacian)[1].T @ hidden[0, last]).square().sum(1)
-            shares = energies / energies.sum()
-            fiedler = torch.linalg.eigvalsh(laplacian * degrees.rsqrt() * degrees.rsqrt()[:, None])[1]
-            answers.append(
-                [float(v) for v in (fiedler, shares[n // 2 :].sum(), torch.special.entr(shares).sum().exp())]
-            )
-        del output
+    start, answers = time.perf_counter(), {}
+    for realization, states in enumerate(job["states"]):
+        for n in job["lengths"]:
+            ids, nodes = (torch.tensor(each, device=model.device) for each in _tokens(states, tokenizer, n))
+            with torch.no_grad():
+                output = model.base_model(
+                    ids[None], output_attentions=True, output_hidden_states=True, use_cache=False
+                )
+            for layer, heads in enumerate(output.attentions):
+                found = _by_the_book(heads[0], output.hidden_states[layer][0], nodes)
+                answers[f"{FAMILY} {realization} {n} {layer + 1}"] = found
+            del output
     return {"seconds": time.perf_counter() - start, "answers": answers}
 
 
-def floor(job: Job) -> Job:
-    """What every mode costs at the least: one plain pass, and a tridiagonalisation for each graph."""
-    import numpy as np
+def _by_the_book(heads: Any, hidden: Any, nodes: Any) -> dict[str, float]:
     import torch
 
-    from attnlake.compute import runners
-    from attnlake.compute.spectral import lapack
+    last = torch.bincount(nodes).cumsum(0)
+    n, rows = len(last), heads[:, last, 1:].float()
+    attention = rows.new_zeros(n, n).index_add_(1, nodes, (rows / rows.sum(-1, keepdim=True)).mean(0))
+    weights = (attention + attention.T) / 2
+    degrees = weights.sum(1)
+    laplacian = degrees.diag() - weights
+    energies = (torch.linalg.eigh(laplacian)[1].T @ hidden[last].float()).square().sum(1)
+    shares = energies / energies.sum()
+    return {
+        "fiedler": float(torch.linalg.eigvalsh(laplacian * degrees.rsqrt() * degrees.rsqrt()[:, None])[1]),
+        "hfer": float(shares[n // 2 :].sum()),
+        "effective_support": float(torch.special.entr(shares).sum().exp()),
+    }
+
+
+def floor(job: Job) -> Job:
+    """The time that the necessary multiplications and additions would take in one large matrix product.
+
+    They are those of one pass up to the last layer's attention, and for each graph a tridiagonalisation and
+    two products with the states. Softmax, Gini, the tridiagonal problems, Fiedler values and storage are free.
+    """
+    import torch
 
     model, tokenizer = _load(job, "sdpa")
-    ids, _ = _tokens(job, tokenizer, max(job["lengths"]))
-    matrix = np.random.default_rng(0).random((max(job["lengths"]),) * 2, np.float32)
-    sizes = sorted(job["lengths"] * model.config.num_hidden_layers, reverse=True)
-    start = time.perf_counter()
-    with torch.no_grad():
-        model.base_model(ids, use_cache=False)
-    with runners.local(None, None) as runner:
-        list(runner.run("floor", lambda n: lapack.tridiagonalize(matrix[:n, :n].copy()), sizes, len(sizes)))
-    return {"seconds": time.perf_counter() - start}
+    layers, width = model.config.num_hidden_layers, model.config.hidden_size
+    tokens = len(_tokens(job["states"][0], tokenizer, max(job["lengths"]))[0])
+    weights = sum(weight.numel() for weight in model.base_model.layers[:-1].parameters())
+    of_pass = 2 * weights * tokens + (2 * layers - 1) * width * tokens**2
+    of_graphs = layers * sum(4 / 3 * n**3 + 2 * n**2 * (min(n, width) + width) for n in job["lengths"])
+    rates = _rate(model.dtype, job["device"]), _rate(torch.float32, job["device"])
+    return {
+        "seconds": len(job["states"]) * (of_pass / rates[0] + of_graphs / rates[1]),
+        "remark": f"{of_pass / 1e9:,.0f} GFLOP at {rates[0] / 1e9:,.0f}/s, "
+        f"and {of_graphs / 1e9:,.0f} at {rates[1] / 1e9:,.0f}/s",
+    }
+
+
+def _rate(dtype: Any, device: str) -> float:
+    """Operations in a second, at best, by torch's library or by the one that attnlake chooses."""
+    import torch
+
+    from attnlake.ingest.model.cpu import Linears
+
+    side = 2048 if device == "cpu" else 8192
+    matrix, times = torch.randn(side, side, dtype=dtype, device=device), []
+
+    def time_it() -> float:
+        start = time.perf_counter()
+        torch.nn.functional.linear(matrix, matrix)[0, 0].item()
+        return time.perf_counter() - start
+
+    for _ in range(10):
+        times.append(time_it())
+        with Linears():
+            times.append(time_it())
+    return 2 * side**3 / min(times)
 
 
 def product(job: Job) -> Job:
@@ -93,38 +151,97 @@ def product(job: Job) -> Job:
     import attnlake.store.files.group_writer  # noqa: F401
     from attnlake import api
 
-    model, tokenizer = _load(job, "eager")
+    if job.get("loads_the_model"):
+        options = {name: job[name] for name in ("model", "dtype", "device")}
+    else:
+        options = dict(zip(("model", "tokenizer"), _load(job, "eager"), strict=True), label="benchmark")
     with tempfile.TemporaryDirectory() as folder:
-        lake, options = Path(folder, "lake"), {"family": "logistic-3.9", "realizations": 1} | job["options"]
-        query = "select fiedler, hfer, effective_support from layer_diagnostics order by n, layer"
-        if job.get("as_text"):
-            Path(folder, "numbers.txt").write_text(_text(job))
-            options |= {"family": "none", "text": Path(folder, "numbers.txt"), "bos": "none"}
-            query = """select min(eigenvalue) filter (mode = 2), max(eigenvalue)
-                from modes group by n, layer order by n, layer"""
-        start = time.perf_counter()
-        api.ingest(
-            lake, model=model, tokenizer=tokenizer, label="benchmark", lengths=job["lengths"], **options
-        )
+        lake, text = Path(folder, "lake"), Path(folder, "numbers.txt")
+        if "sentences" in job:
+            options |= {"prompts": job["sentences"]}
+        elif job.get("as_text"):
+            text.write_text(_text(job))
+            options |= {"family": "none", "text": text, "lengths": job["lengths"]}
+        else:
+            options |= {"family": FAMILY, "realizations": len(job["states"]), "lengths": job["lengths"]}
+        start, capturing = time.perf_counter(), []
+
+        def progress(stage: str, *_: int) -> None:
+            if stage == "capture":
+                capturing.append(time.perf_counter())
+
+        api.ingest(lake, progress=progress, **options | job.get("options", {}))
         middle = time.perf_counter()
-        api.compute(lake)
-        end, status = time.perf_counter(), api.status(lake)
+        api.compute(lake, device=job.get("solves_on", "cpu"))
+        end = time.perf_counter()
         return {
             "seconds": end - start,
-            "ingest": middle - start,
-            "compute": end - middle,
-            "bytes": status.tensor_bytes + status.table_bytes,
-            "answers": api.sql(lake, query).rows(),
+            "count": _count(job),
+            "remark": f"ingest {middle - start:.1f} s, of which passes {capturing[-1] - capturing[0]:.1f}; "
+            f"compute {end - middle:.1f}",
+            "answers": _answers(
+                lake, _EXTREMES if "sentences" in job or job.get("as_text") else _DIAGNOSTICS
+            ),
         }
 
 
+def study(job: Job) -> Job:
+    """The quick study in a new lake, from the first import to the report."""
+    if "source" in job:
+        sys.path.insert(0, job["source"])
+    start, stages = time.perf_counter(), {}
+    from attnlake import api
+
+    assert api.__file__.startswith(job.get("source", ""))
+
+    def progress(stage: str, *_: int) -> None:
+        stages.setdefault(stage, []).append(time.perf_counter())
+
+    with tempfile.TemporaryDirectory() as lake:
+        api.run(lake, device=job["device"], progress=progress)
+        return {
+            "seconds": time.perf_counter() - start,
+            "remark": ", ".join(f"{stage} {times[-1] - times[0]:.0f} s" for stage, times in stages.items()),
+            "answers": _answers(lake, _DIAGNOSTICS) | _answers(lake, _FORECASTS),
+        }
+
+
+def _answers(lake: Path | str, query: str) -> dict[str, dict[str, float]]:
+    from attnlake import api
+
+    frame = api.sql(lake, query)
+    return dict(zip(frame.to_series(0), frame[:, 1:].to_dicts(), strict=True))
+
+
+def bare_pass(job: Job) -> Job:
+    """The sentences through the model's layers, in batches of like length, keeping nothing."""
+    import torch
+
+    model, tokenizer = _load(job, "sdpa")
+    start = time.perf_counter()
+    prompts = sorted(tokenizer(job["sentences"])["input_ids"], key=len, reverse=True)
+    for first in range(0, len(prompts), 64):
+        batch = [ids + [0] * (len(prompts[first]) - len(ids)) for ids in prompts[first : first + 64]]
+        with torch.no_grad():
+            model.base_model(torch.tensor(batch, device=model.device), use_cache=False)[0].cpu()
+    return {
+        "seconds": time.perf_counter() - start,
+        "count": len(prompts),
+        "remark": f"{sum(map(len, prompts)) / len(prompts):.1f} tokens in a sentence",
+    }
+
+
 def spectral_trust(job: Job) -> Job:
-    """Tokens as nodes, its dense solver and the combinatorial Laplacian, one call for each n."""
+    """Tokens as nodes, its dense solver and the combinatorial Laplacian, one call for each n or sentence."""
     from spectral_trust import GSPConfig, GSPDiagnosticsFramework
     from transformers import AutoTokenizer
 
     tokenizer = AutoTokenizer.from_pretrained(job["model"])
-    ids = tokenizer(_text(job), add_special_tokens=False)["input_ids"]
+    if "sentences" in job:
+        texts = list(enumerate(job["sentences"]))
+    else:
+        ids = tokenizer(_text(job), add_special_tokens=False)["input_ids"]
+        texts = [(0, tokenizer.decode(ids[:n])) for n in job["lengths"]]
     with tempfile.TemporaryDirectory() as folder:
         quiet = dict.fromkeys(
             ["save_attention", "save_activations", "save_plots", "save_intermediate", "verbose"], False
@@ -139,24 +256,30 @@ def spectral_trust(job: Job) -> Job:
         )
         with GSPDiagnosticsFramework(config) as framework:
             framework.instrumenter.load_model(job["model"])
-            start, answers = time.perf_counter(), []
-            for n in job["lengths"]:
-                layers = framework.analyze_text(tokenizer.decode(ids[:n]), save_results=False)[
-                    "layer_diagnostics"
-                ]
-                answers += [[float(layer.eigenvalues[1]), float(layer.eigenvalues[-1])] for layer in layers]
-            return {"seconds": time.perf_counter() - start, "answers": answers}
+            start, answers = time.perf_counter(), {}
+            for realization, text in texts:
+                found = framework.analyze_text(text, save_results=False)["layer_diagnostics"]
+                for layer, values in enumerate((each.eigenvalues for each in found), 1):
+                    extremes = {"second": float(values[1]), "largest": float(values[-1])}
+                    answers[f"{realization} {len(values)} {layer}"] = extremes
+            seconds = time.perf_counter() - start
+    return {"seconds": seconds, "count": _count(job), "answers": answers}
+
+
+def _count(job: Job) -> int:
+    """What the time is divided by."""
+    return len(job["sentences"]) if "sentences" in job else 1
 
 
 def _text(job: Job) -> str:
-    return "".join(f"{state:03d}," for state in job["states"])
+    return "".join(f"{state:03d}," for state in job["states"][0])
 
 
 SIDES: dict[str, Callable[[Job], Job]] = {
-    side.__name__: side for side in (published, floor, product, spectral_trust)
+    side.__name__: side for side in (published, floor, product, study, bare_pass, spectral_trust)
 }
 
 if __name__ == "__main__":
-    result = SIDES[sys.argv[1]](json.loads(sys.argv[2]))
+    result = SIDES[sys.argv[1]](json.load(sys.stdin))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(json.dumps(result | {"peak": peak}))
+    print(json.dumps({"count": 1, "remark": "", "peak": peak} | result))

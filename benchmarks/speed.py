@@ -1,18 +1,29 @@
-"""attnlake against the published procedure, spectral-trust and the floor, on the same work.
+"""attnlake against other ways of doing the same work. It fails if their answers disagree.
+
+\b
+sequence   one chaotic sequence, against the published procedure and the floor
+tokens     the same as text, against spectral-trust
+long       the same to n = 2000
+sentences  many short sentences, against spectral-trust and a bare pass
+study      the quick study, against release 0.1
+large      the time and memory of SmolLM2-1.7B
 
 spectral-trust is AGPL software. It is installed from PyPI into an environment of its own, and only called.
 """
 
+import itertools
 import json
 import subprocess
 import sys
+import tempfile
 import venv
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import click
 import numpy as np
+from sides import FAMILY, RANDOM, Job
 
 from attnlake.ingest.inputs import families
 from attnlake.ingest.numbers import parse_lengths
@@ -20,20 +31,78 @@ from attnlake.queries.formats import format_table
 from attnlake.store.errors import format_bytes
 
 HERE = Path(__file__).parent
+RELEASE = "6767c2a"
+NO_GINI, NO_LEAD = {"gini": False}, {"bos": "none"}
 
-# name: the side, what it adds to the job, and the row it is compared with
-ROWS: dict[str, tuple[str, dict[str, Any], str]] = {
-    "published procedure": ("published", {}, "published procedure"),
-    "floor": ("floor", {}, "published procedure"),
-    "attnlake --no-gini": ("product", {"options": {"gini": False}}, "published procedure"),
-    "attnlake": ("product", {"options": {}}, "published procedure"),
-    "spectral-trust, tokens": ("spectral_trust", {}, "spectral-trust, tokens"),
-    "attnlake --no-gini, tokens": (
-        "product",
-        {"options": {"gini": False}, "as_text": True},
-        "spectral-trust, tokens",
-    ),
-}
+
+@dataclass(frozen=True)
+class Side:
+    """The first side of a piece of work is what the others' times and answers are compared with."""
+
+    name: str
+    function: str
+    job: Job = field(default_factory=dict)
+    """What it adds to the job."""
+    is_checked: bool = True
+
+
+def sequence(job: Job, _: Path) -> list[Side]:
+    on_gpu = Side(f"attnlake, compute --device {job['device']}", "product", {"solves_on": job["device"]})
+    return [
+        Side("published procedure", "published"),
+        Side("attnlake", "product"),
+        on_gpu if job["device"].startswith("cuda") else Side("--no-gini", "product", {"options": NO_GINI}),
+        Side("floor", "floor", is_checked=False),
+    ]
+
+
+def tokens(job: Job, _: Path) -> list[Side]:
+    lengths = {"lengths": job["lengths"]}
+    return [
+        Side("spectral-trust", "spectral_trust", lengths),
+        Side("attnlake", "product", lengths | {"as_text": True, "options": NO_LEAD}),
+    ]
+
+
+def long(_: Job, scratch: Path) -> list[Side]:
+    return tokens({"lengths": parse_lengths("100:2000:100")}, scratch)
+
+
+def sentences(*_: object) -> list[Side]:
+    """spectral-trust takes them one by one, so a tenth of them shows its time."""
+    words = (
+        ["The farmer", "My old teacher", "A child", "Her neighbour", "The young doctor"],
+        ["sold", "painted", "never found", "quickly repaired", "forgot"],
+        ["the boat", "two wooden chairs", "a blue door", "his bicycle", "that clock"],
+        ["last week.", "before the rain.", "in the village.", "on Monday morning."],
+    )
+    texts = [" ".join(choice) for choice in itertools.product(*words)]
+    every = {"sentences": np.random.default_rng(0).permutation(texts).tolist()}
+    return [
+        Side("spectral-trust", "spectral_trust", {"sentences": every["sentences"][: len(texts) // 10]}),
+        Side("attnlake", "product", every, is_checked=False),
+        Side("--bos none, like spectral-trust", "product", every | {"options": NO_LEAD}),
+        Side("bare pass", "bare_pass", every, is_checked=False),
+    ]
+
+
+def study(_: Job, scratch: Path) -> list[Side]:
+    archive = scratch / "release.tar"
+    subprocess.run(
+        ["git", "archive", "--prefix=attnlake/", "-o", archive, RELEASE], cwd=HERE.parent, check=True
+    )
+    subprocess.run(["tar", "-xf", archive], cwd=scratch, check=True)
+    return [Side("release 0.1", "study", {"source": str(scratch)}), Side("attnlake", "study")]
+
+
+def large(*_: object) -> list[Side]:
+    """The times include loading the model."""
+    model = {"model": "HuggingFaceTB/SmolLM2-1.7B", "loads_the_model": True}
+    model |= {"lengths": parse_lengths("100:800:100"), "options": NO_GINI}
+    return [Side(dtype, "product", model | {"dtype": dtype}) for dtype in ("float32", "bfloat16")]
+
+
+WORKS = {work.__name__: work for work in (sequence, tokens, long, sentences, study, large)}
 
 
 def rival_python() -> Path:
@@ -51,77 +120,90 @@ def rival_python() -> Path:
     return python
 
 
-def measure(side: str, job: dict[str, Any]) -> dict[str, Any]:
-    python = rival_python() if side == "spectral_trust" else sys.executable
-    done = subprocess.run([python, HERE / "sides.py", side, json.dumps(job)], capture_output=True, text=True)
+def measure(side: Side, job: Job) -> Job:
+    python = rival_python() if side.function == "spectral_trust" else sys.executable
+    command = [python, HERE / "sides.py", side.function]
+    done = subprocess.run(command, input=json.dumps(job | side.job), capture_output=True, text=True)
     if done.returncode:
-        raise click.ClickException(f"{side} failed:\n{done.stderr[-2000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+        raise click.ClickException(f"{side.name} failed:\n{done.stderr[-2000:]}")
+    run = json.loads(done.stdout.splitlines()[-1])
+    click.echo(f"{side.name}: {run['seconds']:.1f} s", err=True)
+    return run | {"seconds": run["seconds"] / run["count"]}
 
 
-def disagreement(ours: list[list[float]], theirs: list[list[float]]) -> float:
-    """The largest error, as a multiple of what is allowed: 1e-4, and 0.5% for the support."""
-    a, b = np.array(ours), np.array(theirs)
-    allowed = np.full_like(b, 1e-4)
-    if b.shape[1] == 3:
-        allowed[:, 2] = 0.005 * b[:, 2]
-    else:
-        allowed *= np.maximum(b, 1)
-    return float((np.abs(a - b) / allowed).max())
+def disagreement(ours: Job, theirs: Job, dtype: str) -> float:
+    """The largest error in any of their answers, as a multiple of what is allowed."""
+    absolute, relative = (1e-4, 0.005) if dtype == "float32" else (2e-3, 0.02)
+
+    def allowed(name: str, value: float) -> float:
+        special = {"effective_support": relative * value, "expected_state": 0.5}
+        return special.get(name, absolute * max(value, 1))
+
+    errors = [
+        abs(ours[key][name] - value) / allowed(name, value)
+        for key, values in theirs.items()
+        for name, value in values.items()
+    ]
+    return float(np.max(errors))
+
+
+def compare(sides: list[Side], job: Job, repeats: int) -> bool:
+    """Prints each side's median run, and returns whether the answers of all runs agree."""
+    rounds = [[measure(side, job) for side in sides] for _ in range(repeats)]
+    by_side = [sorted(runs, key=lambda run: run["seconds"]) for runs in zip(*rounds, strict=True)]
+    rival, table, agree = by_side[0][repeats // 2], [], True
+    for side, runs in zip(sides, by_side, strict=True):
+        run, error = runs[repeats // 2], None
+        if side.is_checked and run is not rival:
+            dtype = (job | side.job)["dtype"]
+            error = max(disagreement(each["answers"], rival["answers"], dtype) for each in runs)
+            agree = agree and error <= 1
+        table.append(
+            {
+                "side": side.name,
+                "seconds": f"{run['seconds']:.3g}",
+                "range": f"{runs[0]['seconds']:.3g}–{runs[-1]['seconds']:.3g}",
+                "times faster": f"{rival['seconds'] / run['seconds']:.2f}",
+                "peak memory": format_bytes(max(each["peak"] for each in runs)),
+                "error / allowed": "" if error is None else f"{error:.2f}",
+                "": run["remark"],
+            }
+        )
+    click.echo(format_table(list(table[0]), [tuple(row.values()) for row in table]))
+    return agree
 
 
 @click.command(help=__doc__)
-@click.option("--model", default="HuggingFaceTB/SmolLM2-135M", show_default=True)
-@click.option("--lengths", default="100:1000:100", show_default=True)
-@click.option("--repeats", default=1, show_default=True, help="Rounds of all sides; the median run is shown.")
-def main(model: str, lengths: str, repeats: int) -> None:
-    [family] = families.choose(["logistic-3.9"], {})
+@click.argument("works", nargs=-1, type=click.Choice(list(WORKS)))
+@click.option(
+    "--model",
+    default="HuggingFaceTB/SmolLM2-135M",
+    show_default=True,
+    help=f"A Llama, or for `sequence` {RANDOM}: the shape of Llama-3.2-3B, with no download.",
+)
+@click.option("--device", default="cpu", show_default=True, help="On a GPU the model runs in float16.")
+@click.option("--lengths", default="100:1000:100", show_default=True, help="For `sequence` and `tokens`.")
+@click.option("--realizations", default=1, show_default=True, help="For `sequence`.")
+@click.option("--repeats", default=3, show_default=True, help="Rounds of all sides; the median run is shown.")
+def main(
+    works: tuple[str, ...], model: str, device: str, lengths: str, realizations: int, repeats: int
+) -> None:
+    [family] = families.choose([FAMILY], {})
     job = {
         "model": model,
+        "device": device,
+        "dtype": "float32" if device == "cpu" else "float16",
         "lengths": parse_lengths(lengths),
-        "states": np.ravel(families.generate(family, 0).data).tolist(),
+        "states": [np.ravel(families.generate(family, index).data).tolist() for index in range(realizations)],
     }
-    runs: dict[str, list[dict[str, Any]]] = {name: [] for name in ROWS}
-    for _ in range(repeats):
-        for name, (side, extra, _) in ROWS.items():
-            runs[name].append(measure(side, job | extra))
-            click.echo(f"{name}: {runs[name][-1]['seconds']:.1f} s", err=True)
-    middle = {
-        name: sorted(found, key=lambda run: run["seconds"])[len(found) // 2] for name, found in runs.items()
-    }
-    table, errors = [], []
-    for name, (side, _, rival) in ROWS.items():
-        run, times = middle[name], [run["seconds"] for run in runs[name]]
-        ours = side == "product"
-        errors += [disagreement(run["answers"], middle[rival]["answers"])] if ours else []
-        table.append(
-            (
-                *(name, round(run["seconds"], 1), f"{min(times):.1f}–{max(times):.1f}"),
-                *(round(middle[rival]["seconds"] / run["seconds"], 1), format_bytes(run["peak"])),
-                *(
-                    [
-                        f"{run['ingest']:.1f} + {run['compute']:.1f}",
-                        format_bytes(run["bytes"]),
-                        f"{errors[-1]:.2f}",
-                    ]
-                    if ours
-                    else [""] * 3
-                ),
-            )
-        )
-    names = [
-        "side",
-        "seconds",
-        "range",
-        "times faster",
-        "peak memory",
-        "ingest + compute",
-        "stored",
-        "error / allowed",
-    ]
-    click.echo(format_table(names, table))
-    if not max(errors) <= 1:
-        raise click.ClickException("The answers disagree.")
+    disagreeing = []
+    for name in works or ["sequence"]:
+        click.echo(f"\n{name}")
+        with tempfile.TemporaryDirectory() as scratch:
+            if not compare(WORKS[name](job, Path(scratch)), job, repeats):
+                disagreeing.append(name)
+    if disagreeing:
+        raise click.ClickException(f"The answers disagree in: {', '.join(disagreeing)}.")
 
 
 if __name__ == "__main__":

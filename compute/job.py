@@ -1,6 +1,7 @@
 """Applying analyses to a lake: a task for each layer of a large capture, or for many of small ones."""
 
 import logging
+import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -33,6 +34,9 @@ class Computed:
     captures: int
     graphs: int
     """One for each capture, n and layer; keys with equal prompts share theirs."""
+
+    def __add__(self, other: "Computed") -> "Computed":
+        return Computed(self.captures + other.captures, self.graphs + other.graphs)
 
     def __str__(self) -> str:
         return (
@@ -101,8 +105,12 @@ def compute(
     selection: Selection,
     afresh: bool = False,
     all_or_nothing: bool = False,
+    stop: threading.Event | None = None,
 ) -> Computed:
-    """Fill in what is missing. A damaged capture is passed over, and reported once the rest are done."""
+    """Fill in what is missing. A damaged capture is passed over, and reported once the rest are done.
+
+    Once `stop` is set, it ends with the next capture that it finishes.
+    """
     reclaim(lake)
     catalog = lake.catalog()
     works = {work.capture.id: work for work in _plan(catalog, chosen, runner, selection, afresh)}
@@ -119,6 +127,8 @@ def compute(
                 else:
                     batch.add(_parts(work, found, afresh), [catalog.models[work.capture.first_key.model]])
                     done.append(work)
+                if stop and stop.is_set():
+                    break
             # What another process has pruned meanwhile is gone, and what it has compacted has moved.
             now = {id_: lake.catalog().captures.get(id_) for id_ in broken}
             damage |= {id_: error for id_, error in broken.items() if now[id_] == works[id_].capture}

@@ -44,6 +44,8 @@ class Heads(Protocol):
     count: int
     block_rows: int
     """How many rows to ask for at once."""
+    side_by_side: bool
+    """Whether several threads should ask, each for rows of its own."""
     underflowed: Tensor
     """How many heads have had no weight off the lead, as (prompt, token)."""
 
@@ -87,6 +89,7 @@ class Scores:
         self._reuse = query.is_cpu or not self._plain
         self.device, self.underflowed = query.device, torch.zeros(prompts, tokens, dtype=torch.long)
         self.block_rows = block_rows(prompts * self._group, key.shape[2], query.is_cpu)
+        self.side_by_side = query.is_cpu and reweigh is None
 
     def groups(self, rows: Tensor, lead: int) -> Iterator[HeadGroup]:
         for logits, weights in self._softmax(rows):
@@ -109,8 +112,12 @@ class Scores:
                 scale=self._scaling,
             )
             return output.transpose(1, 2).contiguous()
-        for rows in self._waiting.nonzero()[:, 0].split(self.block_rows) if self._waiting.any() else ():
-            deque(self._softmax(rows), maxlen=0)
+        rows = self._waiting.nonzero()[:, 0]
+
+        def finish(first: int, last: int) -> None:
+            deque(self._softmax(rows[first:last]), maxlen=0)
+
+        cpu.in_blocks(finish, len(rows), self.block_rows, self.side_by_side)
         return self._output
 
     def _softmax(self, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
@@ -151,6 +158,7 @@ class Weights:
         prompts, heads, tokens, _ = values.shape
         self._values, self.device, self.count = values, values.device, heads
         self.block_rows = block_rows(prompts * heads, tokens, values.is_cpu)
+        self.side_by_side = values.is_cpu
         self.underflowed = torch.zeros(prompts, tokens, dtype=torch.long)
 
     def groups(self, rows: Tensor, lead: int) -> Iterator[HeadGroup]:

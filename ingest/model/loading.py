@@ -6,9 +6,11 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import torch
-import transformers
+import transformers.modeling_utils
+from safetensors import safe_open
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from attnlake.ingest.model.checkpoint import ADAPTER_CONFIG, Checkpoint
@@ -64,7 +66,7 @@ def load_model(checkpoint: Checkpoint, dtype: str, device: str) -> Any:
     if device == "cuda" and torch.cuda.device_count() > 1:
         needed = count_parameters(checkpoint) * getattr(torch, dtype).itemsize
         placement = "auto" if needed > 0.8 * torch.cuda.mem_get_info()[0] else device
-    with _loading(checkpoint):
+    with _loading(checkpoint), _without_mapping():
         loaded: Any = AutoModelForCausalLM.from_pretrained(
             checkpoint.location,
             dtype=getattr(torch, dtype),
@@ -114,6 +116,20 @@ def _loading(checkpoint: Checkpoint) -> Iterator[None]:
     finally:
         logging.set_verbosity(verbosity)
         logging.set_tqdm_hook(hook)
+
+
+@contextmanager
+def _without_mapping() -> Iterator[None]:
+    """Read each tensor of a checkpoint by itself, as transformers does on Windows.
+
+    Elsewhere it maps the files, which then stay resident beside the weights that are converted from them.
+    """
+
+    def opening(*args: Any, **kwargs: Any) -> Any:
+        return safe_open(*args, **kwargs | {"backend": "pread"})
+
+    with mock.patch.object(transformers.modeling_utils, "safe_open", opening, create=True):
+        yield
 
 
 def _without_bar(factory: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

@@ -1,11 +1,13 @@
 """From heads and tokens to one graph and one signal over nodes."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from attnlake.ingest.model import cpu
 from attnlake.ingest.model.attention import HeadGroup, Heads
 from attnlake.ingest.model.head_rows import RowStatistics, gini
 from attnlake.ingest.model.transfer import sent
@@ -56,8 +58,7 @@ class Pooling:
             if array in self._arrays
         }
         step = max(1, heads.block_rows * n // len(self._rows))
-        for first in range(0, n, step):
-            self._fill_rows(made, heads, first, min(first + step, n))
+        cpu.in_blocks(partial(self._fill_rows, made, heads), n, step, heads.side_by_side)
         return made
 
     def _fill_rows(self, made: dict[LayerArray, Tensor], heads: Heads, first: int, last: int) -> None:

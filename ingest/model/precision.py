@@ -7,6 +7,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
+from attnlake.ingest.model import cpu
+
 NARROW = (torch.float16, torch.bfloat16)
 
 
@@ -16,6 +18,9 @@ class Float32(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.ops.aten.embedding.default:
             return _widened(func(*args, **kwargs or {}))
+        is_product = func is torch.ops.aten.mm.default and args[0].dtype == torch.float32
+        if is_product and args[1].is_cpu and args[1].dtype in NARROW:
+            return cpu.widened_linear(args[0], args[1].T)  # In pieces, which stay in the processor's cache.
         dtypes = [
             t.dtype for t in tree_leaves((args, kwargs)) if isinstance(t, Tensor) and t.is_floating_point()
         ]
