@@ -23,7 +23,7 @@ _DIAGNOSTICS = """select concat_ws(' ', family, realization, n, layer), fiedler,
     from layer_diagnostics"""
 _EXTREMES = """select concat_ws(' ', realization, n, layer),
     min(eigenvalue) filter (mode = 2) as second, max(eigenvalue) as largest from modes group by all"""
-_FORECASTS = "select concat_ws(' ', family, realization, t), expected_state from extrapolation"
+_FORECASTS = "select concat_ws(' ', family, realization, t), expected from extrapolation"
 
 
 def _load(job: Job, attention: str) -> tuple[Any, Any]:
@@ -102,7 +102,7 @@ def floor(job: Job) -> Job:
     """The time that the necessary multiplications and additions would take in one large matrix product.
 
     They are those of one pass up to the last layer's attention, and for each graph a tridiagonalisation and
-    two products with the states. Softmax, Gini, the tridiagonal problems, Fiedler values and storage are free.
+    two products with the states. Softmax, Gini, tridiagonal problems, Fiedler values and storage are free.
     """
     import torch
 

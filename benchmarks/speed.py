@@ -136,7 +136,7 @@ def disagreement(ours: Job, theirs: Job, dtype: str) -> float:
     absolute, relative = (1e-4, 0.005) if dtype == "float32" else (2e-3, 0.02)
 
     def allowed(name: str, value: float) -> float:
-        special = {"effective_support": relative * value, "expected_state": 0.5}
+        special = {"effective_support": relative * value, "expected": 0.5}
         return special.get(name, absolute * max(value, 1))
 
     errors = [

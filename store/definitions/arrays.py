@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -36,6 +37,9 @@ class LayerArray:
     by_default: bool = False
     """A new capture gets it if the option is not given."""
 
+    def __hash__(self) -> int:
+        return hash(self.name)  # Quicker than of all its fields, which tells on many short prompts.
+
     @property
     def is_optional(self) -> bool:
         return self.option is not None
@@ -50,7 +54,7 @@ class LayerArray:
         is_large = self.is_matrix and "statistic" not in self.axes
         return np.dtype(np.float16 if is_large and precision == "half" else np.float32)
 
-    @property
+    @cached_property
     def scale(self) -> "LayerArray":
         return LayerArray(f"{self.name}_scale", ("node",))
 
