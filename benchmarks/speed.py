@@ -2,8 +2,7 @@
 
 \b
 sequence   one chaotic sequence, against the published procedure and the floor
-tokens     the same as text, against spectral-trust
-long       the same to n = 2000
+tokens     the same as text and to n = 2000, against spectral-trust
 sentences  many short sentences, against spectral-trust and a bare pass
 study      the quick study, against release 0.1
 large      the time and memory of SmolLM2-1.7B
@@ -56,16 +55,12 @@ def sequence(job: Job, _: Path) -> list[Side]:
     ]
 
 
-def tokens(job: Job, _: Path) -> list[Side]:
-    lengths = {"lengths": job["lengths"]}
+def tokens(*_: object) -> list[Side]:
+    lengths = {"lengths": parse_lengths("100:2000:100")}
     return [
         Side("spectral-trust", "spectral_trust", lengths),
         Side("attnlake", "product", lengths | {"as_text": True, "options": NO_LEAD}),
     ]
-
-
-def long(_: Job, scratch: Path) -> list[Side]:
-    return tokens({"lengths": parse_lengths("100:2000:100")}, scratch)
 
 
 def sentences(*_: object) -> list[Side]:
@@ -102,7 +97,7 @@ def large(*_: object) -> list[Side]:
     return [Side(dtype, "product", model | {"dtype": dtype}) for dtype in ("float32", "bfloat16")]
 
 
-WORKS = {work.__name__: work for work in (sequence, tokens, long, sentences, study, large)}
+WORKS = {work.__name__: work for work in (sequence, tokens, sentences, study, large)}
 
 
 def rival_python() -> Path:
@@ -182,7 +177,7 @@ def compare(sides: list[Side], job: Job, repeats: int) -> bool:
     help=f"A Llama, or for `sequence` {RANDOM}: the shape of Llama-3.2-3B, with no download.",
 )
 @click.option("--device", default="cpu", show_default=True, help="On a GPU the model runs in float16.")
-@click.option("--lengths", default="100:1000:100", show_default=True, help="For `sequence` and `tokens`.")
+@click.option("--lengths", default="100:1000:100", show_default=True, help="For `sequence`.")
 @click.option("--realizations", default=1, show_default=True, help="For `sequence`.")
 @click.option("--repeats", default=3, show_default=True, help="Rounds of all sides; the median run is shown.")
 def main(

@@ -59,6 +59,15 @@ class Tridiagonal:
         return other
 
 
+def tridiagonal_eigenvalues(diagonal: Array, off_diagonal: Array) -> Array:
+    """Ascending, in float64."""
+    values, spare = diagonal.astype(np.float64), np.append(off_diagonal, 0).astype(np.float64)
+    if not _routine("dsterf"):
+        return np.asarray(scipy.linalg.eigvalsh_tridiagonal(values, spare[:-1]))
+    _call("dsterf", len(values), values, spare)
+    return values
+
+
 def tridiagonal_eigh(diagonal: Array, off_diagonal: Array, double: bool = False) -> tuple[Array, Array]:
     """Ascending eigenvalues, and the eigenvectors as rows; found in float64 if `double`."""
     name, dtype = ("dstedc", np.float64) if double else ("sstedc", np.float32)

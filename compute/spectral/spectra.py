@@ -1,7 +1,6 @@
 """The two eigenproblems of a graph, on a CPU."""
 
 import numpy as np
-from scipy.linalg import eigvalsh_tridiagonal
 
 from attnlake.compute.spectral import fourier, graph, lapack
 from attnlake.compute.spectral.graph import Array, Laplacian
@@ -9,7 +8,7 @@ from attnlake.compute.spectral.graph import Array, Laplacian
 LOW_MODES = 11
 
 _HUB = 16
-_LANCZOS_FROM = 250
+_LANCZOS_FROM = 360
 _LANCZOS_STEPS = 400
 _ACCURACY = 1e-5
 
@@ -60,8 +59,7 @@ def low_spectrum(weights: Array, count: int = LOW_MODES) -> Array:
     top = _lanczos(graph.normalized_adjacency(weights), count) if len(weights) >= _LANCZOS_FROM else None
     if top is None:
         reduced = lapack.Tridiagonal(graph.normalized_adjacency(weights))
-        diagonals = reduced.diagonal.astype(float), reduced.off_diagonal.astype(float)
-        top = eigvalsh_tridiagonal(*diagonals, lapack_driver="sterf")
+        top = lapack.tridiagonal_eigenvalues(reduced.diagonal, reduced.off_diagonal)
     return np.clip(1 - top[::-1][:count], 0, 2).astype(np.float32)
 
 

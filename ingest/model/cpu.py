@@ -45,7 +45,8 @@ def in_blocks(work: Callable[[int, int], None], rows: int, step: int, side_by_si
     threads = torch.get_num_threads() if side_by_side and torch.backends.openmp.is_available() else 1
     firsts = range(0, rows, step)[::-1]  # Later rows have more keys, and so should start sooner.
     apply = _lone_threads(threads, os.getpid()).map if len(firsts) > 2 * threads > 2 else map
-    list(apply(work, firsts, [min(first + step, rows) for first in firsts]))
+    lasts = [min(first + step, rows) for first in firsts]
+    list(apply(torch.no_grad()(work), firsts, lasts))  # Each thread has its own setting for gradients.
 
 
 @functools.cache

@@ -72,7 +72,7 @@ def random_layer(seed, n, width, sharpness):
 LAYERS = st.builds(
     random_layer,
     st.integers(0, 999),
-    st.integers(2, 60) | st.integers(250, 330),
+    st.integers(2, 60) | st.integers(340, 420),
     st.integers(1, 70),
     st.floats(0.5, 4),
 )
