@@ -102,7 +102,7 @@ def run(
 
     lake, read = _open(lake, must_exist=False), read_study(study, options)
     graphs = [variant.name for variant in variants_named([*read.graphs, *listed(graph or ())])]
-    widths = [*read.widths, *parse_widths(lookback)]
+    widths = sorted({*read.widths, *parse_widths(lookback)})
     if dry_run:
         ingested = _ingest(lake, read, dry_run, scheduler, shard, progress)
         if read.edits:
@@ -110,9 +110,9 @@ def run(
                 "The edits are not counted. Once it is ingested, `intervene --dry-run` on the study does."
             )
         return Run(ingested, Computed(captures=0, graphs=0), summary=pl.DataFrame(), report="")
-    # A cluster's workers are busy with the ingest, and shards would each compute the others' captures.
-    chosen = [] if scheduler or shard else analyses(graphs, "cpu", svd or read.svd, widths)
-    with meanwhile.computing(lake, chosen, workers) as early:
+    # A cluster's workers are busy with the ingest, and other shards are still capturing.
+    chosen = [] if scheduler or shard else analyses(graphs, "cpu", svd or read.svd, [])
+    with _refreshing(lake), meanwhile.computing(lake, chosen, workers) as early:
         ingested = _ingest(lake, read, dry_run, scheduler, shard, progress)
     computed = early.result() + compute(
         lake,

@@ -18,6 +18,7 @@ import logging
 import shlex
 import shutil
 import time
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -204,6 +205,18 @@ class _Notes(logging.Handler):
 
 
 class _Commands(click.Group):
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        """Click keeps only the last value of an option that is given twice, and says nothing."""
+        name, command, rest = super().resolve_command(ctx, args)
+        flags = Counter(argument.partition("=")[0] for argument in rest)
+        for option in command.params if command else ():
+            takes_one = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
+            if takes_one and sum(flags[flag] for flag in option.opts) > 1:
+                click.echo(f"{option.opts[0]} is given more than once here. Only the last counts.", err=True)
+        return name, command, rest
+
     def invoke(self, ctx: click.Context) -> Any:
         log, notes = logging.getLogger("attnlake"), _Notes()
         log.setLevel(logging.INFO)
@@ -356,7 +369,7 @@ def ingest(
         cost = api.ingest(
             lake, study, dry_run=dry_run, scheduler=scheduler, shard=shard, progress=progress, **options
         )
-    done = f"{cost.captures:,} captures and {cost.forecast_passes:,} forecast passes"
+    done = f"{cost.captures:,} captures and the forecasts of {cost.forecast_passes:,} prompts"
     click.echo(cost if dry_run else f"Ran {done}; {cost.new_keys:,} of {cost.keys:,} keys are new.")
 
 

@@ -143,6 +143,7 @@ def _rate(dtype: Any, device: str) -> float:
 
 def product(job: Job) -> Job:
     """`ingest` and `compute` into a new lake, with all their storage, checks and commits."""
+    # Before the clock starts, since the other sides' imports are not timed either.
     import attnlake.compute.job
     import attnlake.ingest.job
     import attnlake.ingest.model.capture

@@ -149,9 +149,9 @@ def compare(sides: list[Side], job: Job, repeats: int) -> bool:
     rival, table, agree = by_side[0][repeats // 2], [], True
     for side, runs in zip(sides, by_side, strict=True):
         run, error = runs[repeats // 2], None
-        if side.is_checked and run is not rival:
+        if side.is_checked:
             dtype = (job | side.job)["dtype"]
-            error = max(disagreement(each["answers"], rival["answers"], dtype) for each in runs)
+            error = np.max([disagreement(each["answers"], rival["answers"], dtype) for each in runs])
             agree = agree and error <= 1
         table.append(
             {
@@ -183,6 +183,8 @@ def compare(sides: list[Side], job: Job, repeats: int) -> bool:
 def main(
     works: tuple[str, ...], model: str, device: str, lengths: str, realizations: int, repeats: int
 ) -> None:
+    if device != "cpu" and {"tokens", "sentences"} & set(works):
+        raise click.UsageError("spectral-trust is compared on the CPU alone. Leave --device out.")
     [family] = families.choose([FAMILY], {})
     job = {
         "model": model,

@@ -19,12 +19,16 @@ def solve(
 ) -> list[Array]:
     if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
         raise AttnlakeError(f"PyTorch finds no {device} device here. Pass --device cpu, or leave it out.")
-    stacked = [torch.from_numpy(np.stack(arrays)) for arrays in (attention, hidden)]
     with _one_stack_at_a_time:
+        stacked = [torch.from_numpy(np.stack(arrays)) for arrays in (attention, hidden)]
         try:
             # In float64: no TF32 setting can reach it, and cuSOLVER's float32 solver can stop early.
             on_device = [each.to(device).double() for each in stacked]
             found = stacks.solve(torch, on_device[0], on_device[1], is_normalized)
         except torch.linalg.LinAlgError as error:  # type: ignore[attr-defined]
             raise np.linalg.LinAlgError from error
+        except torch.OutOfMemoryError as error:
+            raise AttnlakeError(
+                f"{device} ran out of memory. Finished work is kept: free the GPU, or pass --device cpu."
+            ) from error
         return [each.cpu().numpy() for each in found]

@@ -1,4 +1,7 @@
-"""Applying analyses to a lake: a task for each layer of a large capture, or for many of small ones."""
+"""Applying analyses to a lake: a task for each layer of a large capture, or for many of small ones.
+
+On a GPU a task takes many layers of either.
+"""
 
 import logging
 import threading
@@ -25,6 +28,7 @@ from attnlake.store.upkeep.leftovers import reclaim
 _MOST_ERRORS = 20
 _LARGE_GRAPH = 1000
 _GPU_TASK_BYTES = 2**27
+"""As stored. In memory they take up to four times as much."""
 
 log = logging.getLogger("attnlake")
 
@@ -111,7 +115,8 @@ def compute(
 
     Once `stop` is set, it ends with the next capture that it finishes.
     """
-    reclaim(lake)
+    if stop is None:  # Or it runs beside an ingest, which has done so.
+        reclaim(lake)
     catalog = lake.catalog()
     works = {work.capture.id: work for work in _plan(catalog, chosen, runner, selection, afresh)}
     if works:

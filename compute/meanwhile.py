@@ -43,7 +43,7 @@ def _follow(
         if new.filter(_SHARES_THE_CORES).height:
             break
         if new.height:
-            selection = Selection(*(new[column].unique().to_list() for column in ("model", "family")))
+            selection = Selection(new["model"].unique().to_list(), new["family"].unique().to_list())
             with suppress(DamageError), local(workers, None) as runner:  # What follows the ingest reports it.
                 done += job.compute(lake, chosen, runner, selection, stop=ended)
     return done

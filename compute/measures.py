@@ -42,11 +42,10 @@ def varied(variant: Variant, device: str, layers: Sequence[Layer]) -> Iterator[l
     vary = getattr(variants, variant.name)
     signals = [vary(GraphSignal(layer.attention, layer.hidden, layer.response)) for layer in layers]
     fewest = 2 if variant.needs_response else 1  # A response of one token makes no graph.
-    spectra = iter(solve([signal for signal in signals if len(signal.hidden) >= fewest], device))
-    for signal in signals:
-        yield (
-            [{"variant": variant.name, **_diagnostics(next(spectra))}] if len(signal.hidden) >= fewest else []
-        )
+    usable = {place: signal for place, signal in enumerate(signals) if len(signal.hidden) >= fewest}
+    spectra = dict(zip(usable, solve(list(usable.values()), device), strict=True))
+    for place in range(len(signals)):
+        yield [{"variant": variant.name, **_diagnostics(spectra[place])}] if place in spectra else []
 
 
 def head_diagnostics(device: str, layer: Layer) -> Iterator[Row]:

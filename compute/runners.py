@@ -66,9 +66,11 @@ class TaskRunner:
         if self.executor is None:
             yield from (function(lot, lambda: report(stage, next(done), total)) for lot in lots)
             return
+        finished = 0
         for size, result in self._results(partial(_run_lot, function), iter(lots)):
             yield result
-            report(stage, max(itertools.islice(done, size)), total)
+            finished += size
+            report(stage, finished, total)
 
     def call(self, function: Callable[[Task], Result], task: Task) -> Result:
         [result] = self._results(function, iter([task]))

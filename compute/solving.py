@@ -50,7 +50,8 @@ def _solve_alike(signals: list[GraphSignal], device: str) -> list[Spectrum]:
 
 
 def _unstacked(stacked: Sequence[Array]) -> list[Spectrum]:
-    return list(map(Spectrum, *(values.astype(np.float32) for values in stacked)))
+    eigenvalues, energies, low = (values.astype(np.float32) for values in stacked)
+    return [Spectrum(*each) for each in zip(eigenvalues, energies, low, strict=True)]
 
 
 def _solve_alone(signal: GraphSignal) -> Spectrum:

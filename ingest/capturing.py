@@ -35,12 +35,13 @@ def group_captures(tasks: Iterable[CaptureTask]) -> list[list[CaptureTask]]:
     groups: list[list[CaptureTask]] = []
     filling: dict[object, list[CaptureTask]] = {}
     for task in sorted(tasks, key=lambda task: -task.prompt.n):
-        group = filling.get(sort := (task.arrays, task.prompt.channels), [])
+        sort = task.arrays, task.prompt.channels
+        group = filling.get(sort, [])
         longest = group[0] if group else task
         is_full = len(group) >= min(GROUP_CAPTURES, GROUP_BYTES // max(1, longest.size))
         if not group or is_full or longest.size > SMALL_CAPTURE or 2 * task.prompt.n < longest.prompt.n:
-            groups.append(group := [])
-            filling[sort] = group
+            group = filling[sort] = []
+            groups.append(group)
         group.append(task)
     return groups
 

@@ -33,6 +33,7 @@ class Estimate:
     new_keys: int = 0
     captures: int = 0
     forecast_passes: int = 0
+    """The prompts that have forecasts to make. Most of them use their capture's pass."""
     tokens: int = 0
     disk_bytes: int = 0
     """Of the tensors, the catalog, and the tables that `compute` will add."""
@@ -42,7 +43,7 @@ class Estimate:
     def __str__(self) -> str:
         return (
             f"{self.captures:,} captures for {self.keys:,} keys ({self.new_keys:,} of them new), "
-            f"{self.tokens:,} tokens; {self.forecast_passes:,} forecast passes\n"
+            f"{self.tokens:,} tokens; forecasts of {self.forecast_passes:,} prompts\n"
             f"Disk: about {format_bytes(self.disk_bytes)}. Memory: about {format_bytes(self.memory_bytes)}."
         )
 
@@ -100,6 +101,8 @@ def _memory(plan: Plan) -> int:
     prompts = [task.prompt for task in plan.captures] + [task.prompt for task in plan.forecasts]
     if not prompts:
         return 0
+    import torch
+
     from attnlake.ingest.model.attention import block_rows
     from attnlake.ingest.model.scores import LOGITS_AT_ONCE
 
@@ -109,10 +112,12 @@ def _memory(plan: Plan) -> int:
     batch = min(BATCH_TOKENS, sum(len(task.prompt.ids) for task in plan.captures)) if is_text else 0
     states = max(batch, len(prompt.ids)) * shape.width * width
     waiting = 4 * batch * shape.width * shape.blocks
-    logits = 3 * 4 * LOGITS_AT_ONCE if any(task.scored for task in plan.captures) else 0
+    logits = 3 * 4 * LOGITS_AT_ONCE if plan.forecasts or any(task.scored for task in plan.captures) else 0
     cache = 2 * shape.blocks * states if plan.forecasts else 0
     tokens, heads = len(prompt.ids), shape.heads_per_key
-    block = heads * tokens * min(tokens, block_rows(heads, tokens, on_cpu=subject.device == "cpu"))
+    on_cpu = subject.device == "cpu"
+    rows_at_once = block_rows(heads, tokens, on_cpu) * (torch.get_num_threads() if on_cpu else 1)
+    block = heads * tokens * min(tokens, rows_at_once)
     pooling = 4 * _LIVE_BLOCKS * block + 12 * prompt.n**2
     if any(HEAD_ATTENTION in task.arrays for task in plan.captures):
         pooling += 4 * _LIVE_HEADS * max(shape.heads) * prompt.n**2

@@ -113,7 +113,8 @@ class Subject:
         data, states = sample.data, None
         if isinstance(data, np.ndarray):
             # No token spans two nodes, so the states that follow would change nothing.
-            data = data[: (states := max(n, self._longest) // 2 + 2)]
+            states = max(n, self._longest) // 2 + 2
+            data = data[:states]
         if (sample.content, states) not in self._prompts:
             self._prompts[sample.content, states] = self._checked(self.encoder.encode(data))
         return self._prompts[sample.content, states]

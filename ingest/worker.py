@@ -32,7 +32,7 @@ class Runtime:
 
 @dataclass
 class Held:
-    """It keeps what remembers which of the model's shortcuts have been checked."""
+    """A loaded model, and which of its shortcuts have been checked."""
 
     probe: "Probe"
     _forecaster: "Forecaster | None" = None

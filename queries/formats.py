@@ -107,7 +107,7 @@ def format_table(names: Sequence[str], rows: Rows, most: int | None = None) -> s
     lorenz  0.123457
     a\nb        NULL
     """
-    shown = list(itertools.islice(rows, most and most + 1))
+    shown = list(itertools.islice(rows, None if most is None else most + 1))
     [header, *body], _ = _aligned(names, shown[:most], _show)
     lines = ["  ".join(row).rstrip() for row in (header, ["-" * len(name) for name in header], *body)]
     if most and len(shown) > most:

@@ -8,7 +8,7 @@ import polars as pl
 from attnlake.compute.comparison.result import LEVEL, Comparison, describe
 from attnlake.reports.data import number_tips, records
 from attnlake.reports.menus import choose
-from attnlake.reports.style import PANEL, WHOLE, Chart, finish
+from attnlake.reports.style import PANEL, WHOLE, Chart, finish, reference_rule
 
 _STAGES = {"as measured": "#0072b2", "after the controls": "#d55e00"}
 _NUMBERS = ("statistic", "low", "high", "p")
@@ -80,11 +80,6 @@ def _points(base: Chart, *tooltip: str) -> list[Chart]:
     ]
 
 
-def _no_effect(result: Comparison) -> Chart:
-    once = alt.Chart().transform_aggregate(rows="count()").transform_calculate(level=str(result.no_effect))
-    return once.mark_rule(strokeDash=[4, 3], color="#616e7c")
-
-
 def _by_layer(result: Comparison, rows: pl.DataFrame) -> Chart:
     def y(field: str) -> alt.Y:
         return alt.Y(f"{field}:Q", title=result.measure, scale=_scale(result))
@@ -93,7 +88,7 @@ def _by_layer(result: Comparison, rows: pl.DataFrame) -> Chart:
     base = _coloured(result).encode(alt.X("layer:Q", scale=across, axis=alt.Axis(**WHOLE)))
     chart = alt.layer(
         base.mark_area(opacity=0.18).encode(y("low"), y2="high:Q"),
-        _no_effect(result).encode(y("level")),
+        reference_rule(result.no_effect).encode(y("level")),
         base.mark_line(strokeWidth=1.3).encode(y("statistic")),
         *_points(base.encode(y("statistic")), "layer:Q"),
     ).properties(width=PANEL, height=170)
@@ -132,7 +127,7 @@ def _strongest(result: Comparison, rows: pl.DataFrame) -> Chart:
         yOffset=alt.YOffset("stage:N", sort=list(_STAGES)),
     )
     chart = alt.layer(
-        _no_effect(result).encode(x("level")),
+        reference_rule(result.no_effect).encode(x("level")),
         base.mark_rule(strokeWidth=1.5).encode(x("low"), x2="high:Q"),
         *_points(base.encode(x("statistic")), "name:N"),
         data=_stages(result, rows.with_columns(name=pl.Series(names))),

@@ -7,7 +7,16 @@ import polars as pl
 
 from attnlake.reports.data import FORMAT, number_tips, packed
 from attnlake.reports.menus import by_choice, choose, picking, picks
-from attnlake.reports.style import PANEL, WHOLE, Chart, Palette, effect_axis, shortened, with_variables
+from attnlake.reports.style import (
+    PANEL,
+    WHOLE,
+    Chart,
+    Palette,
+    effect_axis,
+    reference_rule,
+    shortened,
+    with_variables,
+)
 
 
 @dataclass(frozen=True)
@@ -120,10 +129,7 @@ class Curves:
         if bounds:
             layers.insert(0, base.mark_area().encode(y("bottom"), y2="top:Q", opacity=opacity(0.16, 0.02)))
         if self.reference is not None:
-            level = (
-                alt.Chart().transform_aggregate(rows="count()").transform_calculate(level=str(self.reference))
-            )
-            layers.append(level.mark_rule(strokeDash=[4, 3], color="#616e7c").encode(y("level")))
+            layers.append(reference_rule(self.reference).encode(y("level")))
         if self.is_effect:  # Unseen, it keeps a tick on the axis, so that a tiny effect looks tiny.
             least = alt.Chart().transform_aggregate(rows="count()").transform_calculate(least="0.01")
             layers.append(least.mark_rule(opacity=0).encode(y("least")))

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, get_args
 
 import altair as alt
@@ -35,7 +35,7 @@ _TOOLTIP = [
 class Panel:
     title: str
     drawing: Drawing
-    choice: Mapping[str, str | int] = field(default_factory=dict)
+    choice: Mapping[str, str | int]
     """The chooser values under which it shows."""
 
 

@@ -117,3 +117,9 @@ def finish(chart: Chart, title: str, lines: Sequence[str] = (), legend: Iterable
         | {"labelFontSize": 11, "labelLimit": 0, "symbolSize": 70, "symbolLimit": 0}
         | {"titleFontWeight": "normal"},
     )
+
+
+def reference_rule(level: float) -> Chart:
+    """A dashed line, drawn once however many rows there are. Encode its field `level` on an axis."""
+    once = alt.Chart().transform_aggregate(rows="count()").transform_calculate(level=str(level))
+    return once.mark_rule(strokeDash=[4, 3], color="#616e7c")

@@ -7,6 +7,7 @@ from typing import Protocol
 import polars as pl
 
 from attnlake.compute.comparison.labels import Array
+from attnlake.store.catalog.selection import split_names
 from attnlake.store.errors import AttnlakeError
 
 
@@ -44,7 +45,4 @@ def split(typed: Sequence[object], known: Collection[str]) -> list[str]:
     ['a', 'b', 'c,d', 'true']
     """
     texts = [str(each).lower() if isinstance(each, bool) else str(each) for each in typed]
-    parts = (
-        part for text in texts for part in ([text] if text in known else map(str.strip, text.split(",")))
-    )
-    return list(dict.fromkeys(parts))
+    return list(dict.fromkeys(split_names(texts, known)))

@@ -67,7 +67,10 @@ class Comparison:
         each = []
         for name, statistic in sorted(self.lengths.items(), key=lambda item: -abs(item[1] - self.no_effect)):
             if self.groups:
-                longer = "neither" if round(statistic, 2) == 0.5 else list(self.groups)[statistic > 0.5]
+                first, last = self.groups
+                longer = last if statistic > 0.5 else first
+                if round(statistic, 2) == 0.5:
+                    longer = "neither"
                 each.append(
                     f"{max(statistic, 1 - statistic):.2f} for {LENGTHS[name]} ({name}, longer in {longer})"
                 )
@@ -78,7 +81,7 @@ class Comparison:
 
     def _survivors(self) -> str:
         found = self.rows.filter(pl.col("p") < LEVEL).height
-        total = f"{self.rows.height:,} measurement{'s' * (self.rows.height > 1)}"
+        total = f"{self.rows.height:,} measurement{'s' if self.rows.height > 1 else ''}"
         text = f"Of {total}, {_count(found)} p < {LEVEL}, corrected for the search."
         if not self.controls:
             return f"{text} Nothing was controlled for."
@@ -119,11 +122,13 @@ class Comparison:
                 "them out weakens a real effect too."
             )
         if self.fewest_units < _FEW_UNITS:
-            cautions.append(
+            caution = (
                 f"With only {self.fewest_units} units{' in the smaller group' if self.groups else ''}, the "
                 f"intervals are too narrow, and a real effect can easily miss p < {LEVEL}."
-                + (" Fewer than 6 pairs, or 4 units a side, can never reach it." * (self.fewest_units < 6))
             )
+            if self.fewest_units < 6:
+                caution += " Fewer than 6 pairs, or 4 units a side, can never reach it."
+            cautions.append(caution)
         is_perfect = (pl.col("statistic") - self.no_effect).abs() == 1 - self.no_effect
         if self.rows.filter(is_perfect).height:
             cautions.append(

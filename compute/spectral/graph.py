@@ -103,9 +103,9 @@ def left_open_by_ties(eigenvalues: Array, energies: Array) -> tuple[float, float
     is_apart = np.diff(eigenvalues, prepend=-1) > _TIED * min(eigenvalues[-1], 2)
     tie_of, middle = np.cumsum(is_apart) - 1, len(energies) // 2
     shares = np.bincount(tie_of, energies) / (energies.sum(dtype=np.float64) or 1)
-    return 0.0 if is_apart[middle] else float(shares[tie_of[middle]]), float(
-        shares @ np.log(np.bincount(tie_of))
-    )
+    of_ratio = 0.0 if is_apart[middle] else float(shares[tie_of[middle]])
+    of_entropy = float(shares @ np.log(np.bincount(tie_of)))
+    return of_ratio, of_entropy
 
 
 def lookback(attention: Array, width: int) -> Array:

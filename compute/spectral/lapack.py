@@ -30,11 +30,13 @@ class Tridiagonal:
     """T = QᵀMQ, for a symmetric M. Making it destroys M, whose memory then holds Q as reflectors."""
 
     def __init__(self, matrix: Array) -> None:
-        n, self._tau = len(matrix), None
+        n = len(matrix)
+        self._tau: Array | None = None  # While it is None, `_q` is Q itself and not its reflectors.
         if _routine("ssytrd") and _routine("sormtr"):
-            self._q, (self.diagonal, off_diagonal, self._tau) = matrix, np.empty((3, n), np.float32)
+            self.diagonal, off_diagonal, tau = np.empty((3, n), np.float32)
+            self._q, self._tau = matrix, tau
             work = np.empty(_BLOCK * n, np.float32)
-            _call("ssytrd", "U", n, matrix, n, self.diagonal, off_diagonal, self._tau, work, len(work))
+            _call("ssytrd", "U", n, matrix, n, self.diagonal, off_diagonal, tau, work, len(work))
             self.off_diagonal = off_diagonal[:-1]
         else:
             reduced, self._q = scipy.linalg.hessenberg(matrix.astype(np.float64), calc_q=True)

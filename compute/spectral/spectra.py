@@ -18,7 +18,8 @@ def modal_spectrum(
 ) -> tuple[Array, Array]:
     """The Laplacian's eigenvalues, ascending, and the energy in each mode: E[m] = ‖u_mᵀ X‖².
 
-    The eigenvectors are U = QZ, where Z is the tridiagonal problem's. Q goes to Z or to X: the narrower.
+    The eigenvectors are U = QZ, where Z is the tridiagonal problem's. Q is applied to Z or to X,
+    whichever has fewer columns.
 
     >>> values, energies = modal_spectrum(np.ones((2, 2), np.float32), np.array([[3], [1]], np.float32))
     >>> values.round(5).tolist(), energies.round(4).tolist()
@@ -50,17 +51,17 @@ def dense_modal_spectrum(
     return values.astype(np.float32), fourier.modal_energy(basis, signal).astype(np.float32)
 
 
-def low_spectrum(weights: Array, count: int = LOW_MODES) -> Array:
+def low_spectrum(weights: Array) -> Array:
     """The smallest eigenvalues of the normalized Laplacian, ascending, repeated ones repeated.
 
     >>> low_spectrum(np.ones((3, 3), np.float32) - np.eye(3, dtype=np.float32)).round(5).tolist()
     [0.0, 1.5, 1.5]
     """
-    top = _lanczos(graph.normalized_adjacency(weights), count) if len(weights) >= _LANCZOS_FROM else None
+    top = _lanczos(graph.normalized_adjacency(weights), LOW_MODES) if len(weights) >= _LANCZOS_FROM else None
     if top is None:
         reduced = lapack.Tridiagonal(graph.normalized_adjacency(weights))
         top = lapack.tridiagonal_eigenvalues(reduced.diagonal, reduced.off_diagonal)
-    return np.clip(1 - top[::-1][:count], 0, 2).astype(np.float32)
+    return np.clip(1 - top[::-1][:LOW_MODES], 0, 2).astype(np.float32)
 
 
 def _lanczos(matrix: Array, count: int) -> Array | None:

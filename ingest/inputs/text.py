@@ -132,14 +132,14 @@ def _samples(name: str, documents: list[Document], path: Path, options: TextOpti
     taken = windows[: options["realizations"] or USUAL_REALIZATIONS]
     log.info(
         "Read %r from %s as %s: %s documents, %s characters. Took %d of %d windows of up to %s characters.",
-        *(
-            name,
-            path,
-            "code" if code else "prose",
-            f"{len(documents):,}",
-            f"{sum(len(d.text) for d in cleaned):,}",
-        ),
-        *(len(taken), len(windows), f"{size:,}"),
+        name,
+        path,
+        "code" if code else "prose",
+        f"{len(documents):,}",
+        f"{sum(len(d.text) for d in cleaned):,}",
+        len(taken),
+        len(windows),
+        f"{size:,}",
     )
     family = Family(name=name, kind=kinds.CODE if code else kinds.TEXT, channels=kinds.NO_CHANNELS)
     return [Sample(family, index, window.text, window.origin) for index, window in enumerate(taken)]

@@ -53,7 +53,8 @@ def capture(
 
     def hand_over(at_most_left: int) -> None:
         while arriving and (len(arriving) > at_most_left or arriving[0].is_here):
-            number, arrays = arriving[0].number, arriving.popleft().wait()
+            layer = arriving.popleft()
+            number, arrays = layer.number, layer.wait()
             if arrays is None:
                 raise network.not_finite(f"layer {number}")
             for place, prompt in enumerate(prompts):

@@ -44,9 +44,12 @@ def in_blocks(work: Callable[[int, int], None], rows: int, step: int, side_by_si
     """
     threads = torch.get_num_threads() if side_by_side and torch.backends.openmp.is_available() else 1
     firsts = range(0, rows, step)[::-1]  # Later rows have more keys, and so should start sooner.
-    apply = _lone_threads(threads, os.getpid()).map if len(firsts) > 2 * threads > 2 else map
     lasts = [min(first + step, rows) for first in firsts]
-    list(apply(torch.no_grad()(work), firsts, lasts))  # Each thread has its own setting for gradients.
+    is_worth_sharing = threads > 1 and len(firsts) > 2 * threads
+    apply = _lone_threads(threads, os.getpid()).map if is_worth_sharing else map
+    # Another thread does not inherit this one's mode.
+    in_mode = torch.inference_mode() if torch.is_inference_mode_enabled() else torch.no_grad()
+    list(apply(in_mode(work), firsts, lasts))
 
 
 @functools.cache
@@ -68,7 +71,7 @@ class Linears(TorchFunctionMode):
     """Within it, a model's linear layers go the same way."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.nn.functional.linear and not kwargs:
+        if func is torch.nn.functional.linear and not kwargs and _is_matrix(args[1]):
             x, weight = args[:2]
             if _suits(x, weight):
                 return _linear(*args)
@@ -84,8 +87,14 @@ def widened_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
     for start in range(0, len(weight), step):
         piece = slice(start, start + step)
         operands = wide, weight[piece].float(), None if bias is None else bias[piece].float()
-        result[..., piece] = (_linear if _suits(*operands[:2]) else torch.nn.functional.linear)(*operands)
+        product = _linear if _suits(*operands[:2]) else torch.nn.functional.linear
+        result[..., piece] = product(*operands)
     return result
+
+
+def _is_matrix(weight: Tensor) -> bool:
+    """A subclass, such as a quantized weight, has its own way to multiply."""
+    return type(weight) in (Tensor, torch.nn.Parameter) and weight.dim() == 2
 
 
 def _has_rows(x: Tensor) -> bool:

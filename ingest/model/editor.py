@@ -29,9 +29,7 @@ class Resumed(Network):
 
     @classmethod
     def after(cls, network: Network, ids: list[int]) -> "Resumed":
-        cache = network.run(ids, [len(ids) - 1], use_cache=True).cache
-        if cache is None:
-            raise NotImplementedError("The model returns no cache.")
+        cache = network.read(ids).cache
         return cls(
             **{field.name: getattr(network, field.name) for field in fields(Network)},
             read=tuple(ids),

@@ -3,7 +3,6 @@
 import copy
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -24,6 +23,9 @@ It takes the prompt's ids, some descending lengths of context, and the prefixes,
 yields the logits that follow each prefix: (prefix, vocabulary).
 """
 
+_MOST_ROWS = 1024
+"""In one call, whose mask grows with their square."""
+
 log = logging.getLogger("attnlake")
 
 
@@ -39,9 +41,10 @@ def on_one_cache(
     network: Network, ids: list[int], contexts: list[int], prefixes: list[Tokens], made: Output | None = None
 ) -> Iterator[Tensor]:
     """A few contexts' trees in one call, each prefix masked to see only its context and its own ancestors."""
-    cache, shape = made.cache if made else _cache(network, ids[: contexts[0]])[1], network.architecture
+    shape = network.architecture
+    cache = made.cache if made else network.read(ids[: contexts[0]]).cache
     ancestry = torch.tensor([[row[: len(column)] == column for column in prefixes] for row in prefixes])
-    room = min(LOGITS_AT_ONCE // shape.vocabulary, shape.window - contexts[0])
+    room = min(_MOST_ROWS, LOGITS_AT_ONCE // shape.vocabulary, shape.window - contexts[0])
     at_once = max(1, room // len(prefixes))
     for start in range(0, len(contexts), at_once):
         some = contexts[start : start + at_once]
@@ -65,12 +68,12 @@ def stepwise(
 ) -> Iterator[Tensor]:
     """A token at a time on copies of the model's own cache, as generation would."""
     for length in contexts:
-        logits, cache = _cache(network, ids[:length])
-        rows, caches = [logits], [cache]
+        output = network.read(ids[:length])
+        rows, caches = [output.logits], [output.cache]
         for prefix in prefixes[1:]:  # Sorted, so each follows its parent, depth first.
-            logits, cache = _cache(network, [prefix[-1]], copy.deepcopy(caches[len(prefix) - 1]))
-            rows.append(logits)
-            caches[len(prefix) :] = [cache]
+            output = network.read([prefix[-1]], copy.deepcopy(caches[len(prefix) - 1]))
+            rows.append(output.logits)
+            caches[len(prefix) :] = [output.cache]
         yield torch.cat(rows)
 
 
@@ -85,14 +88,6 @@ def _last_places(contexts: list[int]) -> list[int]:
     return [length - 1 for length in reversed(contexts)]
 
 
-def _cache(network: Network, ids: list[int], cache: object = None) -> tuple[Tensor, Any]:
-    """The logits after the last token, and the cache to go on from."""
-    output = network.run(ids, [len(ids) - 1], cache, use_cache=True)
-    if output.cache is None:
-        raise NotImplementedError("The model returns no cache.")
-    return output.logits, output.cache
-
-
 class Forecaster:
     """Takes the quickest walk that agrees with plain passes."""
 
@@ -100,6 +95,7 @@ class Forecaster:
         self._network = probed.network
         self._prefixes = sorted({number[:depth] for number in numbers for depth in range(len(number))})
         self._branch = max(reversed(self._prefixes), key=len)
+        self._shared_walk = on_one_cache if self._branch else in_one_pass
         self._shared = probed.shared_positions - len(self._branch)
         place = {prefix: index for index, prefix in enumerate(self._prefixes)}
         steps = [
@@ -124,15 +120,17 @@ class Forecaster:
 
     def ending(self, ids: list[int], contexts: Sequence[int]) -> Ending | None:
         """How another's pass over all of `ids` must end to serve these forecasts. None if it cannot."""
-        walk, lengths = on_one_cache if self._branch else in_one_pass, sorted(contexts, reverse=True)
+        if self._network.is_hooked:  # A hook on a pass's last token would miss the end of a shorter context.
+            return None
+        walk, lengths = self._shared_walk, sorted(contexts, reverse=True)
         if len(ids) > self._limits().get(walk, 0) or not self._is_right(walk, ids, lengths):
             return None
         return Ending([len(ids) - 1], use_cache=True) if self._branch else Ending(_last_places(lengths))
 
     def after(self, made: Output, ids: list[int], contexts: Sequence[int]) -> dict[int, NDArray[np.float64]]:
         """`log_probabilities`, from a pass that had that `ending`."""
-        walk, lengths = on_one_cache if self._branch else in_one_pass, sorted(contexts, reverse=True)
-        return self._gather(lengths, walk(self._network, ids, lengths, self._prefixes, made))
+        lengths = sorted(contexts, reverse=True)
+        return self._gather(lengths, self._shared_walk(self._network, ids, lengths, self._prefixes, made))
 
     def choose_walks(self, ids: list[int], contexts: Sequence[int]) -> dict[Walk, list[int]]:
         """The contexts that each walk is to take, in descending order."""
@@ -146,7 +144,9 @@ class Forecaster:
                 "Forecasts of %s take %d passes for each t, since a cached context would give other numbers.",
                 *(self._network.name, len(self._prefixes)),
             )
-        return chosen | {afresh: left} if left else chosen
+        if left:
+            chosen[afresh] = left
+        return chosen
 
     def _limits(self) -> dict[Walk, int]:
         """The longest context that each walk can take, the quickest walk first."""

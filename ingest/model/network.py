@@ -110,6 +110,13 @@ class Network:
             logits = logits[logits_at]
         return Output(logits.float().cpu(), output.get(self.cache_name))
 
+    def read(self, ids: list[int], cache: object = None) -> Output:
+        """The logits after the last token, and the cache to go on from."""
+        output = self.run(ids, [len(ids) - 1], cache, use_cache=True)
+        if output.cache is None:
+            raise NotImplementedError("The model returns no cache.")
+        return output
+
     def observe(self, batch: list[list[int]], observe: Observe) -> None:
         """One pass over prompts of one length, which shows each attention layer as it comes."""
 

@@ -69,7 +69,8 @@ class Pooling:
         )
         for group in heads.groups(self._rows[self._starts[first] : self._starts[last]], self._lead):
             weights = self._pool_rows(group.weights, first, last)
-            these = slice(done, done := done + weights.shape[1])
+            these = slice(done, done + weights.shape[1])
+            done = these.stop
             if any(array.is_optional for array in made):  # Otherwise only the heads' sum is pooled.
                 weights = self._pool_keys(weights, last)
             if GINI in made:

@@ -34,13 +34,15 @@ class Selection:
         return catalog.keys.records(self.rows(catalog))
 
 
+def split_names(names: Sequence[str], known: Collection[str]) -> list[str]:
+    """Any name that is not itself known is split at its commas."""
+    return [part for name in names for part in ([name] if name in known else map(str.strip, name.split(",")))]
+
+
 def _known(what: str, names: Sequence[str] | None, known: Collection[str]) -> list[str] | None:
-    """The names, any that is not itself in the lake being split at its commas."""
     if names is None:
         return None
-    parts = [
-        part for name in names for part in ([name] if name in known else map(str.strip, name.split(",")))
-    ]
+    parts = split_names(names, known)
     for part in parts:
         if part not in known:
             raise AttnlakeError(f"The lake has no {what} named {part!r}. {suggest(part, known)}")

@@ -1,4 +1,4 @@
-"""The kinds of family. Code and views ask a kind for its traits, and never for its name."""
+"""The kinds of family. What code and views do with a family follows from its kind's traits."""
 
 from dataclasses import dataclass
 

@@ -61,7 +61,7 @@ class GroupWriter:
         self._given += 1
 
     def finish(self, nodes: Sequence[NodeValues]) -> list[Tensors]:
-        """Takes something of each capture, and gives something of each."""
+        """Takes each capture's node values, and says where each one's tensors are."""
         self._wait(at_most_left=0)
         if self._given != self._places * len(self._layers):
             raise _skipped()

@@ -204,16 +204,17 @@ class _Merge:
     def _copy_group(self, draft: Draft, members: list[Capture]) -> list[Capture]:
         first, reader = members[0], self.other.tensors(members[0])
         placed = [(capture, capture.tensors) for capture in members if capture.tensors]
-        if len(placed) < placed[0][1].places and not reader.unknown_arrays:
+        _, group = placed[0]
+        if len(placed) < group.places and not reader.unknown_arrays:
             return [copy for _, copy in copy_captures(self.other, self.lake, draft, members)]
-        for error in reader.damaged(members).values():
-            raise error
+        if damage := reader.damaged(members):
+            raise next(iter(damage.values()))
         folder, size = draft.tensor_folder(first.first_key), 0
         for file in self.other.storage.files(first.path):
             data = self.other.storage.read(file) or b""
             self.lake.storage.write(folder + file.removeprefix(first.path), data)
             size += len(data)
-        if size < placed[0][1].size:
+        if size < group.size:
             raise DamageError.of(f"The group {first.path}", "a file is missing", first.path)
         return [
             capture.with_tensors(tensors.model_copy(update={"folder": folder})) for capture, tensors in placed

@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM
 
 import tiny
 from attnlake import api
-from attnlake.ingest.model import architecture, devices, probe
+from attnlake.ingest.model import architecture, devices, loading, probe
 from attnlake.ingest.model.network import Network
 from attnlake.store import AttnlakeError
 
@@ -147,3 +147,15 @@ def test_a_card_that_torch_cannot_use_is_named(
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     api.ingest(tmp_path / "lake", model=model, device=device, dry_run=True, **ONE)
     assert ("has an NVIDIA card" in caplog.text) == warned
+
+
+def test_a_checkpoint_is_read_without_being_mapped(tmp_path, model, monkeypatch):
+    backends, safe_open = [], loading.safe_open
+
+    def spying(*arguments, **options):
+        backends.append(options.get("backend"))
+        return safe_open(*arguments, **options)
+
+    monkeypatch.setattr(loading, "safe_open", spying)
+    api.ingest(tmp_path, model=model, family="constant", realizations=1, lengths=4)
+    assert set(backends) == {"pread"}

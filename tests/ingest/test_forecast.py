@@ -105,7 +105,13 @@ def test_forecasts_join_an_existing_capture_on_one_cached_context(tmp_path, styl
 )
 def test_forecasts_come_from_the_captures_own_pass_if_it_reaches_them(tmp_path, kind, style, options, passes):
     model, tokenizer, seen, marks = tiny.model(kind), tiny.tokenizer(style), [], {}
-    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: seen.append(ids[0].shape[1]))
+    embed = model.get_input_embeddings().forward
+
+    def counting(ids):  # Not a hook, which would get passes of its own.
+        seen.append(ids.shape[1])
+        return embed(ids)
+
+    model.get_input_embeddings().forward = counting
 
     def progress(stage, done, _):
         marks[stage, done] = len(seen)
@@ -123,6 +129,20 @@ def test_forecasts_come_from_the_captures_own_pass_if_it_reaches_them(tmp_path, 
     for t in (1, 9, 20):
         slow = slow_probabilities(tiny.model(kind), tokenizer, states[:t])
         np.testing.assert_allclose(found.filter(t=t)["probability"], slow / slow.sum(), rtol=1e-3)
+
+
+def test_a_hook_on_the_last_token_steers_a_forecast_from_within_a_longer_capture(tmp_path):
+    def steer(_, __, states):
+        states[:, -1] += 3 * torch.linspace(-1, 1, states.shape[-1])
+
+    model, tokenizer = tiny.model("llama"), tiny.tokenizer("three")
+    model.model.norm.register_forward_hook(steer)
+    options = {"family": "logistic-3.9", "realizations": 1, "lengths": 40, "forecast": 9}
+    api.ingest(tmp_path, model=model, tokenizer=tokenizer, label="m", **options)
+    states = api.sql(tmp_path, "select state from states where t <= 9 order by t")["state"].to_list()
+    slow = slow_probabilities(model, tokenizer, states)
+    found = api.sql(tmp_path, "select probability from extrapolation_distribution order by state")
+    np.testing.assert_allclose(found.to_series(), slow / slow.sum(), rtol=1e-3)
 
 
 def assert_is_the_chain_rule(lake, model, style, t):

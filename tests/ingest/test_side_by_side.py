@@ -4,6 +4,7 @@ import itertools
 import threading
 import time
 
+import duckdb
 import numpy as np
 import polars as pl
 import pytest
@@ -38,13 +39,16 @@ def test_each_block_is_worked_once_on_one_core_and_torch_keeps_its_setting(two_c
     assert (torch.get_num_threads(), seen[-1]) == (2, 2)
 
 
-@pytest.mark.parametrize("pool", ["last", "mean"])
+@pytest.mark.parametrize(("pool", "is_inference"), [("last", False), ("mean", False), ("last", True)])
 @pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2", "gpt_oss", "bloom"])
-def test_blocks_side_by_side_give_the_slow_attention(tmp_path, monkeypatch, two_cores, kind, pool):
+def test_blocks_side_by_side_give_the_slow_attention(
+    tmp_path, monkeypatch, two_cores, kind, pool, is_inference
+):
     monkeypatch.setattr(attention, "block_rows", lambda *_, **__: 4)
     model, tokenizer = tiny.model(kind), tiny.tokenizer()
     options = {"family": "logistic-3.9", "realizations": 1, "lengths": 30, "bos": "always", "pool": pool}
-    api.ingest(tmp_path, model=model, tokenizer=tokenizer, label="m", heads="stats", **options)
+    with torch.inference_mode(is_inference):
+        api.ingest(tmp_path, model=model, tokenizer=tokenizer, label="m", heads="stats", **options)
     api.compute(tmp_path)
     states = api.sql(tmp_path, "select state from states order by t")["state"]
     slow = tiny.slow_layers(model, tiny.token_groups(tokenizer, states, 30), pool=pool)
@@ -63,6 +67,18 @@ def test_a_product_widened_in_pieces_is_the_float32_one_rounded_once(monkeypatch
     x, weight, bias = (torch.randint(-90, 90, shape).to(dtype) for shape in ((1, rows, 16), (8, 16), (8,)))
     exact = torch.nn.functional.linear(x.double(), weight.double(), bias.double())
     assert torch.equal(cpu.widened_linear(x, weight, bias), exact.to(dtype))
+
+
+def test_a_weight_of_a_class_of_its_own_multiplies_in_its_own_way():
+    class Doubling(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function, types, arguments=(), options=None):
+            result = super().__torch_function__(function, types, arguments, options)
+            return 2 * result if function is torch.nn.functional.linear else result
+
+    with cpu.Linears():
+        product = torch.nn.functional.linear(torch.ones(40, 3), torch.ones(2, 3).as_subclass(Doubling))
+    assert product.unique().tolist() == [6]
 
 
 def test_layers_that_are_written_out_of_order_land_in_their_places(tmp_path, model, clean, monkeypatch):
@@ -128,6 +144,8 @@ def test_an_ingest_that_fails_stops_the_computing_beside_it(tmp_path, model, ear
     with pytest.raises(AttnlakeError, match="Out of memory"):
         api.run(tmp_path, model=model, progress=progress, **lakes.SMALL)
     assert early[0][0] > 0
+    with duckdb.connect(tmp_path / "lake.duckdb", read_only=True) as client:
+        assert client.sql("select count(*) from layer_diagnostics").fetchone()[0] >= sum(early[0])
     assert api.verify(tmp_path).problems == ()
 
 

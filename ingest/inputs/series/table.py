@@ -118,7 +118,7 @@ def spelled(value: Any) -> str | None:
     if not exact.is_finite() or exact == exact.to_integral_value():
         return f"{exact:.0f}"
     sign, digits, power = exact.as_tuple()
-    return f"{'-' * sign}{''.join(map(str, digits))}e{power}"
+    return f"{'-' if sign else ''}{''.join(map(str, digits))}e{power}"
 
 
 def shown(cell: Any) -> Any:

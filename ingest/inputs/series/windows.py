@@ -38,7 +38,9 @@ def cut(values: Values, series: Indices, order: Indices, options: SeriesOptions)
     is_kept = _is_between(is_whole, series[order]) if options["gaps"] == "interpolate" else is_whole
     kept, unfilled = order, order[:0]
     if not is_kept.all():
-        kept, unfilled = order[is_kept], order[~is_kept] if options["gaps"] == "interpolate" else unfilled
+        kept = order[is_kept]
+        if options["gaps"] == "interpolate":
+            unfilled = order[~is_kept]
     lengths = np.zeros(series.max(initial=0) + 1, np.int64)
     np.add.at(lengths, series, 1)  # `bincount` would first copy the series to int64.
     present = np.flatnonzero(lengths)
