@@ -83,7 +83,7 @@ def test_the_study_files_are_valid(tmp_path):
     for place, block in enumerate(blocks("toml")):
         (tmp_path / f"{place}.toml").write_text(block)
     assert all(
-        read_study(path, {}).steps for path in [*tmp_path.iterdir(), *(ROOT / "examples").glob("*.toml")]
+        read_study(path, {}).steps for path in [*tmp_path.iterdir(), *(ROOT / "examples").rglob("*.toml")]
     )
 
 
