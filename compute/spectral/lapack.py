@@ -62,12 +62,12 @@ class Tridiagonal:
 
 
 def tridiagonal_eigenvalues(diagonal: Array, off_diagonal: Array) -> Array:
-    """Ascending, in float64."""
+    """Ascending; found in float64."""
     values, spare = diagonal.astype(np.float64), np.append(off_diagonal, 0).astype(np.float64)
     if not _routine("dsterf"):
-        return np.asarray(scipy.linalg.eigvalsh_tridiagonal(values, spare[:-1]))
+        return np.asarray(scipy.linalg.eigvalsh_tridiagonal(values, spare[:-1]), np.float32)
     _call("dsterf", len(values), values, spare)
-    return values
+    return values.astype(np.float32)
 
 
 def tridiagonal_eigh(diagonal: Array, off_diagonal: Array, double: bool = False) -> tuple[Array, Array]:

@@ -24,7 +24,7 @@ log = logging.getLogger("attnlake")
 class Resumed(Network):
     """It has read some tokens, and goes on from there in any new pass that starts with them."""
 
-    read: tuple[int, ...] = ()
+    prefix: tuple[int, ...] = ()
     cache: Any = None
 
     @classmethod
@@ -32,7 +32,7 @@ class Resumed(Network):
         cache = network.read(ids).cache
         return cls(
             **{field.name: getattr(network, field.name) for field in fields(Network)},
-            read=tuple(ids),
+            prefix=tuple(ids),
             cache=cache,
         )
 
@@ -44,8 +44,8 @@ class Resumed(Network):
         use_cache: bool = False,
         **inputs: Tensor,
     ) -> Output:
-        start = len(self.read)
-        if cache is not None or min(logits_at) < start or tuple(ids[:start]) != self.read:
+        start = len(self.prefix)
+        if cache is not None or min(logits_at) < start or tuple(ids[:start]) != self.prefix:
             return super().run(ids, logits_at, cache, use_cache, **inputs)
         # A plain layer's cache replaces its tensors and never writes into them, so a copy may share them.
         plain = [layer for layer in getattr(self.cache, "layers", ()) if type(layer) is DynamicLayer]

@@ -145,7 +145,7 @@ def test_an_ingest_that_fails_stops_the_computing_beside_it(tmp_path, model, ear
         api.run(tmp_path, model=model, progress=progress, **lakes.SMALL)
     assert early[0][0] > 0
     with duckdb.connect(tmp_path / "lake.duckdb", read_only=True) as client:
-        assert client.sql("select count(*) from layer_diagnostics").fetchone()[0] >= sum(early[0])
+        assert client.sql("select count(*) from layer_diagnostics").fetchall()[0][0] >= sum(early[0])
     assert api.verify(tmp_path).problems == ()
 
 
