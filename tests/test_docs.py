@@ -108,4 +108,4 @@ def test_links_lead_somewhere(page):
         assert (page.parent / file).exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", (page.parent / file).read_text("utf-8"), re.MULTILINE)
-            assert anchor in [heading.lower().replace(",", "").replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub("[,?]", "", heading).lower().replace(" ", "-") for heading in headings]
