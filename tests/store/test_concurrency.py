@@ -9,7 +9,7 @@ from attnlake.compute import job, lengths
 from attnlake.ingest import assignment, capturing, tasks
 from attnlake.ingest.inputs import families, gather
 from attnlake.queries import stored
-from attnlake.store import Lake, batch
+from attnlake.store import AttnlakeError, Lake, batch
 from attnlake.store.files.group_reader import GroupReader
 
 
@@ -95,12 +95,26 @@ def test_forecasts_do_not_outlive_the_series_they_were_made_from(tmp_path, model
         api.prune(tmp_path, family="x", remove=True)
         api.ingest(tmp_path, model=model, series=[9, 8, 7, 0], **X)
 
+    api.ingest(tmp_path, model=model, series=[0, 1, 2, 9], **X)
     before_first(monkeypatch, tasks, "run_forecast", swap)
     api.ingest(tmp_path, model=model, series=[0, 1, 2, 9], forecast=2, **X)
     assert api.sql(tmp_path, "from extrapolation").is_empty()
     assert "Left out the results of x, realization 0" in caplog.text
     api.ingest(tmp_path, model=model, series=[9, 8, 7, 0], forecast=2, **X)
     assert api.sql(tmp_path, "select target from extrapolation").item() == 750
+
+
+def test_forecasts_from_a_captures_pass_do_not_go_to_a_series_that_took_the_name(
+    tmp_path, model, monkeypatch
+):
+    def take_the_name():
+        api.ingest(tmp_path, model=model, series=[9, 8, 7, 0], **X)
+
+    before_first(monkeypatch, capturing, "run_captures", take_the_name)
+    with pytest.raises(AttnlakeError, match="--name"):
+        api.ingest(tmp_path, model=model, series=[0, 1, 2, 9], forecast=2, **X)
+    assert api.sql(tmp_path, "from extrapolation").is_empty()
+    assert api.sql(tmp_path, "select state from nodes where node = 1").item() == 950
 
 
 def test_forecasts_and_diagnostics_do_not_outlive_their_model(tmp_path, monkeypatch):
@@ -114,6 +128,7 @@ def test_forecasts_and_diagnostics_do_not_outlive_their_model(tmp_path, monkeypa
         api.prune(tmp_path, remove=True)
         ingest(hooked)
 
+    ingest(hooked=False)
     before_first(monkeypatch, batch, "commit", lambda: swap(hooked=True))
     ingest(hooked=False, forecast=2)
     assert api.sql(tmp_path, "from extrapolation").is_empty()

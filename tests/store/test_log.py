@@ -14,6 +14,16 @@ from attnlake.store.files.local import LocalStorage
 from attnlake.store.upkeep.log_repair import log_faults, mend_log
 
 
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory, model):
+    """The usual lake in three commits: its captures, its forecasts and its compute."""
+    folder = tmp_path_factory.mktemp("clean") / "lake"
+    api.ingest(folder, model=model, **lakes.SMALL | {"forecast": None})
+    lakes.build(folder, model)
+    assert len(commits(folder)) == 3
+    return folder
+
+
 def commits(lake):
     return sorted((lake / "catalog").glob("*.json"))
 
