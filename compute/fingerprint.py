@@ -1,5 +1,7 @@
 """A name for a user's function that changes with anything its results could depend on."""
 
+import contextlib
+import dis
 import hashlib
 import inspect
 import io
@@ -44,6 +46,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             named = {
                 name: value.__globals__[name] for name in _names(value.__code__) if name in value.__globals__
             }
+            named |= _own_imports(value.__code__, value.__globals__)
             return _contents(
                 value.__code__, value.__defaults__, value.__kwdefaults__, vars(value), _cells(value), named
             )
@@ -82,9 +85,27 @@ def _wraps_own_function(value: object) -> bool:
     return inner is not value and isinstance(inner, types.FunctionType) and _is_own(inner.__globals__)
 
 
+def _with_inner(code: types.CodeType) -> list[types.CodeType]:
+    inner = (each for each in code.co_consts if isinstance(each, types.CodeType))
+    return [code, *(found for each in inner for found in _with_inner(each))]
+
+
 def _names(code: types.CodeType) -> list[str]:
-    inner = (name for each in code.co_consts if isinstance(each, types.CodeType) for name in _names(each))
-    return [*code.co_names, *inner]
+    return [name for each in _with_inner(code) for name in each.co_names]
+
+
+def _own_imports(code: types.CodeType, namespace: dict[str, Any]) -> dict[str, types.ModuleType]:
+    """The user's modules that it imports as it runs."""
+    found = {}
+    for each in _with_inner(code):
+        steps = [step for step in dis.get_instructions(each) if step.opname != "EXTENDED_ARG"]
+        for level, members, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME":
+                with contextlib.suppress(ImportError):  # It may be ready to do without.
+                    module = __import__(step.argval, namespace, None, members.argval, level.argval)
+                    if _is_own(vars(module)):
+                        found[f"import {module.__name__}"] = module
+    return found
 
 
 def _is_own(namespace: dict[str, Any]) -> bool:

@@ -71,7 +71,7 @@ def map_layers(
     bound = catalog.function_of(table)
     if bound and bound != analysis.version and not replace:
         # Release 0.1 named functions in a way that cannot be repeated, so they are known by their results.
-        is_unnamed = version is None and not bound.startswith(_FINGERPRINTED)
+        is_unnamed = version is None and not heads and not bound.startswith(_FINGERPRINTED)
         if (version == bound or is_unnamed) and _continues(lake, catalog, analysis, by_results=is_unnamed):
             analysis = dataclasses.replace(analysis, version=bound)
         catalog.check_function(table, analysis.version)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from attnlake.ingest.assignment import Assignment, FinishedLengths, lengths_up_to
+from attnlake.ingest.inputs.exchange import Exchange
 from attnlake.ingest.inputs.gather import gather
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.replay import check_replay
@@ -64,6 +65,8 @@ def make_request(lake: Lake, catalog: Catalog, step: Step, runner: Runner) -> Re
     samples = _share(gather(lake, catalog, step), runner)
     _check_lengths(samples, max(step.lengths))
     subject = Subject(step, catalog, runner)
+    if any(isinstance(sample.data, Exchange) and sample.data.is_chat for sample in samples):
+        subject.bind_chat_template()
     everything = Binding(subject.model, step.tags, samples={sample.source.id: sample for sample in samples})
     catalog.check_names(everything.records())
     _note_changed_fields(catalog, samples)

@@ -14,10 +14,11 @@ from attnlake.ingest.lead import Lead
 from attnlake.ingest.model.checkpoint import resolve
 from attnlake.ingest.prompts import Prompt
 from attnlake.ingest.step import Step
-from attnlake.ingest.worker import Runtime, Trial, TrialTask, run_trial
+from attnlake.ingest.worker import Runtime, TrialTask, run_trial
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Behaviour, Model
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.keys import digest
 from attnlake.store.runner import Runner
 
 if TYPE_CHECKING:
@@ -122,7 +123,11 @@ class Subject:
     def probe_prompt(self, lead: Lead) -> Prompt:
         return self._checked(leads.probe_prompt(self.tokenizer, lead, self.architecture.positions))
 
-    def try_out(self) -> Trial:
+    def bind_chat_template(self) -> None:
+        if template := self.tokenizer.chat_template:
+            self.model = self.model.model_copy(update={"chat_template": digest(template)})
+
+    def try_out(self) -> None:
         """Run the model briefly, where it is to run, and put what it shows in place of the assumptions."""
         tried = []
         if self.model.lead is None:
@@ -137,7 +142,6 @@ class Subject:
             self._bind(lead)
             if lead != self.lead:
                 self.lead, self.encoder, self._prompts = lead, Encoder(self.tokenizer, lead.tokens), {}
-        return trial
 
     @cached_property
     def _first_choice(self) -> Lead:

@@ -31,7 +31,6 @@ _MEASURED = (
 )
 _PLACE = ["layer", "head"]
 _ROW, _COLUMN = "matrix row", "matrix column"
-"""No column of a user's table can have these names."""
 _Block = tuple[pl.DataFrame, NDArray[np.float64]]
 
 log = logging.getLogger("attnlake")
@@ -123,7 +122,10 @@ def _label_queries(name: str) -> dict[str, str]:
 
 def _blocks(rows: pl.DataFrame, prefix: str, keys: int) -> Iterator[_Block]:
     """A block for each measure. One that is taken in each layer, and not in each head, gets its mean too."""
-    measures = [column for column in rows.columns if column not in (_ROW, *_PLACE)]
+    # A user's measure may be called `head`, but it is then a float.
+    where = [column for column in _PLACE if column in rows.columns and rows[column].dtype.is_integer()]
+    named_in_full = {column: prefix + column for column in rows.columns if column not in (_ROW, *where)}
+    rows, measures = rows.rename(named_in_full), named_in_full.values()
     has_mean = "layer" in rows.columns and "head" not in rows.columns
     absent = {column: pl.lit(None) for column in _PLACE if column not in rows.columns}
     rows = rows.with_columns(**absent).select(
@@ -140,7 +142,7 @@ def _blocks(rows: pl.DataFrame, prefix: str, keys: int) -> Iterator[_Block]:
         values = np.full((keys, places.height), np.nan)
         values[rows[_ROW].to_numpy(), rows[_COLUMN].to_numpy()] = rows[measure].to_numpy()
         is_known = ~np.isnan(values).all(axis=0)
-        named = places.with_columns(feature=pl.lit(prefix + measure)).select("feature", *_PLACE)
+        named = places.with_columns(feature=pl.lit(measure)).select("feature", *_PLACE)
         yield named.filter(is_known), values[:, is_known]
 
 

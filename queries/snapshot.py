@@ -84,10 +84,16 @@ class Snapshot:
     def complete(self) -> duckdb.DuckDBPyConnection:
         """Make everything, with its comments."""
         if not self._is_complete:
+            made = set(self._made)
             self._maker.begin()
-            for name in (*self._tables, *self._views):
-                self._make(name)
-            schema.comment(self._maker, self._stored.user_tables)
+            try:
+                for name in (*self._tables, *self._views):
+                    self._make(name)
+                schema.comment(self._maker, self._stored.user_tables)
+            except BaseException:  # One damaged table must leave the others open to queries.
+                self._maker.rollback()
+                self._made = made
+                raise
             self._maker.commit()
             self._is_complete = True
         return self.connection

@@ -104,7 +104,7 @@ def as_released(lake):
         change = json.loads(path.read_bytes())["change"]
         for record in change["put"]:
             if record["type"] == "model":
-                del record["lead"], record["lead_text"], record["behaviour"]
+                del record["lead"], record["lead_text"], record["behaviour"], record["chat_template"]
                 record["bos"] = "always"
         body = json.dumps(change).encode()
         path.write_bytes(b'{"crc": %d, "change": %s}\n' % (zlib.crc32(body), body))

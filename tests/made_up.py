@@ -15,7 +15,7 @@ def add(lake, *arguments, **options):
     commit(lake, *contents(*arguments, **options))
 
 
-def contents(model, family, realization, lengths, tables, prompt=None, forecasts=()):
+def contents(model, family, realization, lengths, tables, prompt=None, forecasts=(), kind="text"):
     """One capture with its keys. `tables` holds each table's rows; keys with one `prompt` count as equal."""
     capture_id, longest = digest(model, family, realization), max(lengths)
     capture = Capture(
@@ -33,7 +33,7 @@ def contents(model, family, realization, lengths, tables, prompt=None, forecasts
     settings = {"dtype": "float32", "bos": "always", "pool": "last", "precision": "single", "layers": None}
     records = [
         Model(name=model, checkpoint="made up", revision="0", **settings),
-        built_in(family) or Family(name=family, kind="text", channels=0),
+        built_in(family) or Family(name=family, kind=kind, channels=0),
         Source(family=family, realization=realization, digest="0", length=longest, origin="made up"),
         capture,
         *(Entry(key=Key(model, family, realization, n), capture=capture_id, pruned=True) for n in lengths),

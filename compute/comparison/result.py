@@ -126,8 +126,8 @@ class Comparison:
                 f"With only {self.fewest_units} units{' in the smaller group' if self.groups else ''}, the "
                 f"intervals are too narrow, and a real effect can easily miss p < {LEVEL}."
             )
-            if self.fewest_units < 6:
-                caution += " Fewer than 6 pairs, or 4 units a side, can never reach it."
+            if self.groups and self.units < 8:
+                caution += " Five pairs, or two groups of seven units in all, can never reach it."
             cautions.append(caution)
         is_perfect = (pl.col("statistic") - self.no_effect).abs() == 1 - self.no_effect
         if self.rows.filter(is_perfect).height:

@@ -23,8 +23,7 @@ def fields_of(
     [Field(field='score', value='0,5', number=0.5), None, Field(field='score', value='true', number=None)]
     """
     texts = [as_text(value) for value in values]
-    marks = cells.decimal_marks([value for value in values if isinstance(value, str)])
-    mark = decimal or ("," if marks == [","] or (delimiter == ";" and "," in marks) else ".")
+    mark = decimal or decimal_mark(values, delimiter)
     found: list[Field | None] = []
     for value, text in zip(values, texts, strict=True):
         text = text.strip() if delimiter else text
@@ -32,6 +31,11 @@ def fields_of(
         is_finite = number is not None and math.isfinite(number)
         found.append(Field(name, text, number if is_finite else None) if text else None)
     return found
+
+
+def decimal_mark(values: Sequence[Any], delimiter: str | None) -> str:
+    marks = cells.decimal_marks([value for value in values if isinstance(value, str)])
+    return "," if marks == [","] or (delimiter == ";" and "," in marks) else "."
 
 
 def as_text(value: Any) -> str:

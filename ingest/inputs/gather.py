@@ -28,7 +28,7 @@ log = logging.getLogger("attnlake")
 
 def gather(lake: Lake, catalog: Catalog, step: Step) -> list[Sample]:
     options = step.options
-    own = read_series(options, partial(_first_digest, catalog)) if options["series"] is not None else []
+    own = read_series(options, partial(_digests, catalog)) if options["series"] is not None else []
     if options["text"] is not None:
         own += read_texts(Path(options["text"]), options)
     if options["prompts"] is not None:
@@ -53,9 +53,8 @@ def gather(lake: Lake, catalog: Catalog, step: Step) -> list[Sample]:
     return samples + own
 
 
-def _first_digest(catalog: Catalog, family: str) -> str | None:
-    source = catalog.sources.get(SourceId(family, 0))
-    return source.digest if source else None
+def _digests(catalog: Catalog, family: str) -> dict[int, str]:
+    return dict(catalog.sources.frame.filter(family=family).select("realization", "digest").rows())
 
 
 def _note_absent_records(catalog: Catalog, samples: list[Sample], count: int | None) -> None:
@@ -65,8 +64,8 @@ def _note_absent_records(catalog: Catalog, samples: list[Sample], count: int | N
         if absent := [each for each in stored if each not in given and (count is None or each < count)]:
             log.warning(
                 "The lake keeps realizations %s of %r from an earlier ingest, which this one lacks. "
-                "Drop them with `attnlake prune --remove --family %s --realization`.",
-                *(abridge(absent), family, shlex.quote(family)),
+                "Drop one with `attnlake prune --remove --family %s --realization %d`.",
+                *(abridge(absent), family, shlex.quote(family), absent[0]),
             )
 
 

@@ -8,7 +8,7 @@ with cells as (
     semi join stored.diagnostics using (capture_id, n)
     join stored.families using (family)
     join (values ('main'), ('text'), ('shuffled')) as scopes (scope)
-        on case scope when 'main' then is_main when 'text' then is_main or is_text else kind = 'shuffled' end
+        on case scope when 'main' then is_main when 'text' then is_main or (is_text and not is_whole) else is_shuffled end
     qualify is_numeric or row_number() over (partition by scope, model, family, n, prompt_id order by realization) = 1
 ),
 counts as (

@@ -6,7 +6,16 @@ from functools import partial
 from attnlake.reports import graphs, sources
 from attnlake.reports.curves import Curves, traces
 from attnlake.reports.figure import Figure, Graphs, Query, Section
-from attnlake.reports.figures.pieces import BY_N, DIAGNOSTICS, NUMBERS, PROMPTS, kind_in, numeric, panels
+from attnlake.reports.figures.pieces import (
+    BY_N,
+    CHANNELS,
+    DIAGNOSTICS,
+    NUMBERS,
+    PROMPTS,
+    kind_in,
+    numeric,
+    panels,
+)
 from attnlake.reports.places import Places
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.kinds import KINDS, Kind
@@ -65,15 +74,16 @@ order by prompts, count(distinct split) over (partition by prompts, field) = 1,
 
 _LEARNING_CURVE = f"""with surprises as (
     select model, family, realization, n, t, -sum(logprob) as surprise
-    from node_scores natural join nodes
+    from node_scores natural join nodes natural join {CHANNELS}
     where kind = 'number'
-    group by model, family, realization, n, t
+    group by model, family, realization, n, t, channels
+    having count(logprob) = channels  -- A prompt may end within a state.
     qualify n = max(n) over (partition by model, family)
 )
 select model, family, t, 'Surprise (nats)' as panel, avg(surprise) as mean,
     mean - stddev_samp(surprise) as low, mean + stddev_samp(surprise) as high
 from surprises join families using (family)
-where {NUMBERS} and surprise is not null
+where {NUMBERS}
 group by model, family, t"""
 
 _QS = (1, 2, 3, 4, 6, 10, 20, 50, 100)
@@ -264,7 +274,8 @@ FIGURES = (
         Section.EXTRAPOLATION,
         "Learning in context",
         "Minus the log-probability of each state, given those before it, at each family's longest n. It "
-        "falls as the model picks the pattern up. The dashed line is a blind guess among 1,000 numbers.",
+        "falls as the model picks the pattern up. The dashed line is a blind guess at one number of 1,000; "
+        "a state of several channels counts that once for each.",
         Query(
             _LEARNING_CURVE,
             Curves("t", "t (the state predicted)", reference=math.log(1000)),

@@ -20,6 +20,7 @@ DIAGNOSTICS = {
 }
 NUMBERS = kind_in(kind for kind in KINDS if not (kind.is_text or kind.is_control))
 PROMPTS = kind_in(kind for kind in KINDS if kind.is_whole)
+CHANNELS = "(select family, channels from families)"
 BY_N = Curves("n", "n (nodes)")
 _BAND = "mean, mean - std as low, mean + std as high"
 

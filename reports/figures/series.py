@@ -2,7 +2,7 @@
 
 from attnlake.reports.curves import Curves
 from attnlake.reports.figure import Figure, Query, Section
-from attnlake.reports.figures.pieces import kind_in, panels
+from attnlake.reports.figures.pieces import CHANNELS, kind_in, panels
 from attnlake.reports.timeline import timeline
 from attnlake.store.definitions import kinds
 
@@ -64,8 +64,9 @@ curves as (
     from numbers left join states using (family, realization, t, channel)
     union all
     select model, family, realization, width, 'Surprise (nats)', 2, 1, t, -sum(logprob)
-    from numbers natural join node_scores
-    group by model, family, realization, width, t
+    from numbers natural join node_scores natural join {CHANNELS}
+    group by model, family, realization, width, t, channels
+    having count(logprob) = channels  -- A prompt may end within a state.
     union all
     select model, family, realization, width, 'Lookback, mean over layers', 3, 1, t, avg(share)
     from numbers natural join lookback

@@ -14,6 +14,7 @@ _SIZES = {
     "Share of energy in the mean": "mean_share",
 }
 _BY_DIAGNOSTIC = Curves("n", "n (nodes)", log_y=True, columns=None)
+_OPEN_BAND = " A band that would reach zero, which this axis lacks, is drawn above the mean only."
 
 
 def _summary(keys: str, source: str, columns: Iterable[str]) -> str:
@@ -55,7 +56,8 @@ FIGURES = (
         "Without the attention, and without the mean",
         "Each row has one logarithmic axis. Left: as measured. Uniform: every node attends equally to all "
         "that it can see, so a gap between families that stays is in the hidden states alone. "
-        "Centered: the mean hidden state is taken away, so a gap that goes was the size of that mean.",
+        "Centered: the mean hidden state is taken away, so a gap that goes was the size of that mean."
+        + _OPEN_BAND,
         Query(_beside("uniform", "centered"), _BY_DIAGNOSTIC, "attnlake compute --graph uniform,centered"),
         claims=("ordering-survives-centering", "ordering-survives-uniform-graph"),
     ),
@@ -64,7 +66,7 @@ FIGURES = (
         Section.NULL_GRAPHS,
         "With unit states, and with the normalized Laplacian",
         "Unit: every hidden state has length 1, so a few large ones cannot decide the result. Normalized: "
-        "the modes are those of the other usual Laplacian. Neither changes the Fiedler value.",
+        "the modes are those of the other usual Laplacian. Neither changes the Fiedler value." + _OPEN_BAND,
         Query(_beside("unit", "normalized"), _BY_DIAGNOSTIC, "attnlake compute --graph unit,normalized"),
     ),
     Figure(

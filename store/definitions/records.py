@@ -56,6 +56,8 @@ class Model(Frozen):
     """The tokens before the first node; None until they are chosen."""
     lead_text: str | None = None
     behaviour: Behaviour | None = None
+    chat_template: str | None = None
+    """A hash of it, once the model has read a chat. A folder's fingerprint leaves it out."""
 
     @property
     def id(self) -> str:
@@ -74,6 +76,8 @@ class Model(Frozen):
         ]
         if self.lead is not None and other.lead is not None and self.lead != other.lead:
             found.append(f"the lead is {self.shown_lead} there and {other.shown_lead} here")
+        if self.chat_template and other.chat_template and self.chat_template != other.chat_template:
+            found.append("the chat template has changed")
         if not found and self.behaviour and other.behaviour and not self.behaviour.matches(other.behaviour):
             found.append(OTHER_BEHAVIOUR)
         return found
@@ -86,7 +90,8 @@ class Model(Frozen):
 
     def completed_by(self, other: "Model") -> "Model":
         """With what the other record of the same model knows, and an earlier release did not keep."""
-        unknown = [name for name in ("lead", "lead_text", "behaviour") if getattr(self, name) is None]
+        optional = ("lead", "lead_text", "behaviour", "chat_template")
+        unknown = [name for name in optional if getattr(self, name) is None]
         return self.model_copy(update={name: getattr(other, name) for name in unknown})
 
 

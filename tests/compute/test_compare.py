@@ -112,6 +112,14 @@ def test_your_own_tables_are_searched_too(labelled, tmp_path):
     assert value(result, "mine.rows", 1) == pytest.approx(1 - value(result, "n"))
 
 
+def test_a_measure_that_is_called_head_is_not_taken_for_one(labelled, tmp_path):
+    lake = shutil.copytree(labelled, tmp_path / "lake")
+    api.map_layers(lake, "ends", lambda attention, _: {"head": len(attention), "tail": -len(attention)})
+    result = api.compare(lake, "label", family="one", feature="ends.head,ends.tail,n")
+    assert result.rows["head"].is_null().all()
+    assert value(result, "ends.head", 1) == pytest.approx(value(result, "n"))
+
+
 @pytest.mark.parametrize("by", ["model", "tuned"])
 def test_models_are_paired_on_the_keys_that_both_have_at_the_longest_shared_n(two_models, caplog, by):
     result = api.compare(two_models, by)

@@ -234,3 +234,25 @@ def test_a_layer_that_was_not_captured_is_named(lake, caplog):
         api.map_layers(lake, "mine", measure, layers=99)
     assert api.map_layers(lake, "mine", measure, lengths=11).graphs == 0
     assert "No key matches" in caplog.text
+
+
+def test_a_module_that_a_function_imports_as_it_runs_is_part_of_it(tmp_path, monkeypatch):
+    def function(attention, hidden):
+        from my_scores import FACTOR
+
+        return FACTOR * attention.trace()
+
+    monkeypatch.syspath_prepend(tmp_path)
+    found = []
+    for factor in (1, 1, 20):
+        (tmp_path / "my_scores.py").write_text(f"FACTOR = {factor}")
+        found.append(fingerprint(function))
+        del sys.modules["my_scores"]
+    assert found[0] == found[1] != found[2]
+
+
+def test_a_table_of_heads_that_was_given_a_version_needs_it_again(tmp_path, model):
+    api.ingest(tmp_path, model=model, family="constant", realizations=1, lengths=8, heads="full")
+    api.map_layers(tmp_path, "mine", measure, heads=True, version="1")
+    with pytest.raises(NameTakenError, match="version="):
+        api.map_layers(tmp_path, "mine", measure, heads=True)

@@ -185,3 +185,14 @@ def test_an_adapter_that_cannot_run_is_refused(tmp_path, adapter, monkeypatch, h
     with pytest.raises(AttnlakeError, match=message):
         api.ingest(tmp_path / "lake", model=adapter, **ONE)
     assert not (tmp_path / "lake").exists()
+
+
+def test_a_name_that_has_read_chats_is_bound_to_its_template(tmp_path):
+    tiny.model().save_pretrained(tmp_path / "model")
+    tiny.chat_tokenizer().save_pretrained(tmp_path / "model")
+    options = {"model": tmp_path / "model", "chat": True, "name": "chats"}
+    api.ingest(tmp_path / "lake", prompts=["Hello"], **options)
+    assert api.ingest(tmp_path / "lake", prompts=["Hello", "Again"], **options).new_keys == 1
+    (tmp_path / "model/chat_template.jinja").write_text(tiny.CHAT_TEMPLATE.replace("\n", ": "))
+    with pytest.raises(AttnlakeError, match="the chat template has changed"):
+        api.ingest(tmp_path / "lake", prompts=["Hello", "Again", "More"], **options)

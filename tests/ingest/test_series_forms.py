@@ -565,3 +565,38 @@ def test_a_stray_delimiter_at_the_end_of_one_row_changes_nothing(read, place):
     [sample] = read("site,v\n" + "\n".join(rows))
     assert_holds([sample], V)
     assert fields(sample) == {"site": "north"}
+
+
+@pytest.mark.parametrize("first", [1, 2])
+def test_a_series_stays_in_time_order_though_its_first_window_is_so_in_the_file(tmp_path, model, first):
+    rows = [0, 1, 2, 3, 4, 6, 5, 7]
+    (tmp_path / "a.csv").write_text("d,v\n" + lines([DAYS[i] for i in rows], [V[i] for i in rows]))
+    options = {"model": model, "series": tmp_path / "a.csv", "window": 4, "lengths": 8}
+    for realizations in (first, 2):
+        api.ingest(tmp_path / "lake", realizations=realizations, **options)
+    stored = api.sql(tmp_path / "lake", "select value from states order by realization, t")["value"]
+    assert stored.to_list() == pytest.approx(V, abs=0.01)
+
+
+@pytest.mark.parametrize(("mark", "doses"), [("\t", ["0,5", "1,250"]), (";", ["0.5", "1.250"])])
+def test_a_field_has_one_decimal_mark_in_all_its_series(read, mark, doses):
+    columns = ["id", *"aaaabbbb"], ["dose", *[doses[0]] * 4, *[doses[1]] * 4], ["y", *range(8)]
+    samples = read(lines(*columns, mark=mark), group="id", column="y")
+    assert [sample.fields[0].number for sample in samples] == [0.5, 1.25]
+
+
+def test_only_a_numeric_id_is_the_same_with_and_without_a_decimal(read):
+    ids = ["v1"] * 4 + ["v1.0"] * 4
+    assert_holds(read("id,y\n" + lines(ids, V), group="id"), V[:4], V[4:])
+    assert_holds(read("id,y\n" + lines(["1"] * 4 + ["1.0"] * 4, V), group="id", column="y"), V)
+
+
+def test_a_first_column_named_1_is_data_if_the_next_is_named_2(read):
+    [sample] = read(pl.DataFrame({"1": V, "2": W, "3": V[::-1]}), channels=True)
+    assert sample.family.channels == 3
+
+
+def test_a_missing_code_is_read_with_the_files_decimal_mark(read):
+    written = [f"{value:.3f}".replace(".", ",") for value in (*V[:4], -1, *V[4:])]
+    content = "t;y\n" + lines(range(9), written, mark=";")
+    assert_holds(read(content, column="y", decimal=",", missing="-1,000", gaps="drop"), V)

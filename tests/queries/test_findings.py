@@ -286,3 +286,12 @@ def test_an_interrupted_ingest_of_another_model_changes_no_separation(tmp_path):
     add_means(lake, "b", [9, 5], {"constant": [4], "period-4": [4]})
     assert api.sql(lake, "from model_separation order by n").rows() == list(map(pytest.approx, before.rows()))
     assert before["families"].to_list() == [6, 6]
+
+
+@pytest.mark.parametrize(("kind", "rows"), [("text", 3), ("prompts", 0)])
+def test_a_users_prompts_are_not_the_papers_text(tmp_path, kind, rows):
+    lake = Lake.create(tmp_path)
+    add_model(lake, "m", as_published, realizations=1, families=["constant", "period-4", "lorenz"])
+    row = as_published(12, 500) | {"n": 500, "layer": 1}
+    made_up.add(lake, "m", "words", 0, [500], {"diagnostics": [row]}, kind=kind)
+    assert api.sql(lake, "from findings where number = 8 and statistic is not null").height == rows

@@ -2,6 +2,7 @@
 
 import pytest
 
+import lakes
 from attnlake import api
 from attnlake.queries import connect, schema, stored
 from attnlake.store import AttnlakeError
@@ -78,3 +79,12 @@ def test_a_statement_whose_work_is_gone_at_once_says_so(clean, cli, tmp_path, mo
     monkeypatch.chdir(tmp_path)
     result = cli("sql", query, "--lake", clean)
     assert (result.exit_code, "Nothing was kept" in result.stderr) == (0, is_lost)
+
+
+def test_a_snapshot_that_has_met_a_damaged_table_still_answers_from_the_others(lake):
+    for file in (lake / "tables/modes").iterdir():
+        lakes.flip(file)
+    with api.snapshot(lake) as snapshot:
+        with pytest.raises(AttnlakeError, match="damaged"):
+            snapshot.sql("show tables")
+        assert snapshot.sql("from diagnostics").height == 12

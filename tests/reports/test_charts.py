@@ -339,3 +339,11 @@ def test_the_learning_curve_is_each_states_surprise(lake, model):
     )
     assert curve["t"] == list(range(1, 13))
     np.testing.assert_allclose(curve["mean"], expected.to_series(), rtol=1e-4)
+
+
+def test_a_state_that_the_prompt_cuts_short_has_no_surprise(tmp_path, model):
+    series = np.arange(60).reshape(20, 3) % 7
+    api.ingest(tmp_path, model=model, series=series, channels=True, lengths=28, score=True)
+    api.compute(tmp_path, lookback=4)
+    [curve] = data_of(api.chart(tmp_path, "learning-curve"))
+    assert curve["t"] == [1, 2, 3, 4]

@@ -141,11 +141,14 @@ def _label_columns(table: Table) -> list[int]:
     """Those of text, those that are named unlike the rest or as labels are, and a data frame's index."""
     numeric, usual = set(table.numeric), _usual_shape(table)
     first, last = min(numeric, default=0), max(numeric, default=0)
-    has_index = table.named and table.names[0] == "1" and table.names[1:2] != ["2"]
 
     def is_label(index: int) -> bool:
         name, column = table.names[index], table.sample[index]
-        if (usual and _shape(name) != usual) or _LABEL.search(name) or (has_index and index == 0):
+        if (
+            (usual and _shape(name) != usual)
+            or _LABEL.search(name)
+            or (table.has_unnamed_index and index == 0)
+        ):
             return True
         # A time step whose cells are mostly spoiled, as `3.5 p`, must be refused and not passed over.
         is_text = index not in numeric and not all(map(cells.is_gap, column))

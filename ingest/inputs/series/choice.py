@@ -61,8 +61,8 @@ def _usual_columns(table: Table, options: SeriesOptions) -> list[int]:
     group = table.find(options["group"]) if options["group"] else None
     numeric = [index for index in table.numeric if index != group and index not in table.index_columns]
     if len(numeric) > 1 and numeric[0] == 0:
-        is_index = table.named and table.names[0] == "1"  # The unnamed one that a data frame writes.
-        numeric = numeric[1:] if is_index or any(map(cells.is_id, table.sample[0])) else numeric
+        is_index = table.has_unnamed_index or any(map(cells.is_id, table.sample[0]))
+        numeric = numeric[1:] if is_index else numeric
     if numeric == [0] and len(table.names) - len(table.index_columns) > 1 and _counts(table.column(0)):
         raise AttnlakeError(
             f"Its only numbers, in {table.names[0]!r}, just count the rows. Write the values of the other "

@@ -23,13 +23,13 @@ from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError, abridge
 
-Stored = Callable[[str], str | None]
-"""The digest of a family's first realization, if the lake has it."""
+Stored = Callable[[str], dict[int, str]]
+"""The digest of each realization that the lake has of a family."""
 
 log = logging.getLogger("attnlake")
 
 
-def read_series(options: SeriesOptions, stored: Stored = lambda _: None) -> list[Sample]:
+def read_series(options: SeriesOptions, stored: Stored = lambda _: {}) -> list[Sample]:
     path = Path(options["series"]) if isinstance(options["series"], str | Path) else None
     file = path.name if path else "the array"
     name = options["name"] or (files.unpacked(path).stem if path else "series")
@@ -93,21 +93,31 @@ class _Reading:
     def _cut(self, order: Indices) -> Cut:
         return windows.cut(self._values, self.tracks.series, order, self.options)
 
-    def _as_stored(self, digest: str | None) -> Cut | None:
-        """In the file's order, if the lake has the family so: release 0.1 knew no other."""
-        if digest is None or self.options["order"]:
+    def _as_stored(self, digests: dict[int, str]) -> Cut | None:
+        """In the file's order, if only that gives what the lake has: release 0.1 knew no other."""
+        if not digests or self.options["order"]:
             return None
-        order = in_file_order(self.tracks.series)
-        cut = self._cut(order)
-        if self._sample(0, cut.taken[0]).source.digest != digest:
+        as_written, by_time = in_file_order(self.tracks.series), self.tracks.places_by_time
+        if by_time is not None and (
+            np.array_equal(by_time, as_written) or self._agrees(self._cut(by_time), digests)
+        ):
             return None
-        if not self.tracks.is_in_time_order:
-            log.warning(
-                "The lake has %r in the file's order, and that is kept, though its times do not rise. "
-                "To read it afresh, give another --name; to hide this note, pass --order file.",
-                self.name,
-            )
+        cut = self._cut(as_written)
+        if not self._agrees(cut, digests):
+            return None
+        log.warning(
+            "The lake has %r in the file's order, and that is kept, though its times do not rise. "
+            "To read it afresh, give another --name; to hide this note, pass --order file.",
+            self.name,
+        )
         return cut
+
+    def _agrees(self, cut: Cut, digests: dict[int, str]) -> bool:
+        return all(
+            self._sample(realization, window).source.digest == digests[realization]
+            for realization, window in enumerate(cut.taken)
+            if realization in digests
+        )
 
     def _sample(self, realization: int, window: Window) -> Sample:
         first, last = self.tracks.rows[window.places[[0, -1]]]

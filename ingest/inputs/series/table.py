@@ -33,6 +33,11 @@ class Table:
     index_columns: tuple[int, ...] = ()
     """Those that hold a data frame's index. They are values only if they are asked for."""
 
+    @property
+    def has_unnamed_index(self) -> bool:
+        """As a data frame writes first. A column without a name goes by its number."""
+        return self.named and self.names[0] == "1" and self.names[1:2] != ["2"]
+
     def find(self, name: str) -> int:
         return find(self.names, name, self.named)
 

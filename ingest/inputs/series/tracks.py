@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 import polars as pl
 
-from attnlake.ingest.inputs.fields import Field, fields_of
+from attnlake.ingest.inputs.fields import Field, decimal_mark, fields_of
 from attnlake.ingest.inputs.series import order
 from attnlake.ingest.inputs.series.clocks import Clock, clocks_of
 from attnlake.ingest.inputs.series.order import Order
@@ -16,6 +16,9 @@ from attnlake.ingest.inputs.series.table import Indices, Table, is_real, shown
 from attnlake.ingest.inputs.series.values import Column
 from attnlake.ingest.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError, abridge
+
+_SPELLINGS = 2000
+"""How many of a field's different values decide its decimal mark."""
 
 log = logging.getLogger("attnlake")
 
@@ -30,6 +33,7 @@ class Tracks(ABC):
 
     def __init__(self, table: Table, columns: list[int], options: SeriesOptions) -> None:
         self.table, self.columns, self._options = table, columns, options
+        self._marks: dict[int, str] = {}
 
     @abstractmethod
     def pieces(self, column: int) -> Iterator[pl.Series]:
@@ -59,19 +63,20 @@ class Tracks(ABC):
                 return Order(order.in_file_order(self.series))
             case "reverse":
                 return Order(order.in_reverse(self.series))
-        found = self._in_time_order()
+        found = self._in_time_order
         if found.note:
             log.warning(found.note)
         return found
 
     @property
-    def is_in_time_order(self) -> bool:
-        """As far as it tells."""
+    def places_by_time(self) -> Indices | None:
+        """None if its times leave the order open."""
         try:
-            return self._in_time_order().note is None
+            return self._in_time_order.places
         except AttnlakeError:
-            return False
+            return None
 
+    @cached_property
     def _in_time_order(self) -> Order:
         is_asked = self._options["order"] == "time"
         return order.in_time_order(self._clocks(), self.series, self.rows, self._ids, is_asked)
@@ -80,11 +85,17 @@ class Tracks(ABC):
         found: list[Field] = []
         for index, cell in values:
             value = shown(cell) if cell is None or is_real(cell) or isinstance(cell, str) else str(cell)
-            found += filter(
-                None,
-                fields_of(self.table.names[index], [value], self.table.delimiter, self._options["decimal"]),
-            )
+            is_as_written = isinstance(cell, str) and value == cell
+            mark = self._decimal_mark(index) if is_as_written else "."
+            found += filter(None, fields_of(self.table.names[index], [value], self.table.delimiter, mark))
         return tuple(sorted(found, key=lambda each: each.field))
+
+    def _decimal_mark(self, column: int) -> str:
+        """One for the whole column: `1,250` alone could be read in two ways."""
+        if column not in self._marks:
+            spellings = self.table.column(column).unique(maintain_order=True).head(_SPELLINGS).to_list()
+            self._marks[column] = decimal_mark(spellings, self.table.delimiter)
+        return self._options["decimal"] or self._marks[column]
 
 
 class Down(Tracks):
@@ -95,7 +106,7 @@ class Down(Tracks):
         self.rows, self.series = table.rows, np.zeros(len(table.rows), np.int32)
         self._group = table.find(options["group"]) if options["group"] else None
         if self._group is not None:
-            ids = table.column(self._group).cast(pl.String).str.strip_suffix(".0")
+            ids = table.column(self._group).cast(pl.String).str.replace(r"^(-?\d+)\.0$", "$1")
             if (empty := (ids.fill_null("") == "").arg_true()).len():
                 raise AttnlakeError(
                     f"Row {self.rows[empty[0]]} has no {table.names[self._group]!r} to group by. Fill it in."

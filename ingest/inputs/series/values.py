@@ -62,15 +62,12 @@ def parse(column: pl.Series, mark: str) -> pl.Series:
 def numbers(column: Column, table: Table, options: SeriesOptions) -> Values:
     """NaN for each gap, infinity, or code for a missing value."""
     mark, declared = options["decimal"] or _decimal_mark(column, table), declared_codes(options)
-    codes = [
-        cells.number(code, ".") or cells.number(code, ",") or 0.0
-        for code in declared
-        if cells.is_number(code)
-    ]
+    codes = [_value_of(code, mark) for code in declared if cells.is_number(code)]
     values, start = np.empty(len(column.rows)), 0
     for piece in column.pieces():
         parsed = parse(piece, mark)
-        for place in parsed.is_null().arg_true().head(1):
+        if parsed.has_nulls():
+            place = parsed.is_null().arg_true()[0]
             raise AttnlakeError(
                 f"Column {column.name!r} holds {piece[place]!r} in row {column.rows[start + place]}, which "
                 f"is no number with {mark!r} as the decimal mark. Mend it, or see --missing, --decimal and "
@@ -90,6 +87,16 @@ def numbers(column: Column, table: Table, options: SeriesOptions) -> Values:
 
 def declared_codes(options: SeriesOptions) -> list[str]:
     return [str(code).strip() for code in listed(options["missing"] or ())]
+
+
+def _value_of(code: str, mark: str) -> float:
+    """A code may be written as the file writes it, or with a decimal point.
+
+    >>> _value_of("-1,000", ","), _value_of("-1,000", "."), _value_of("-999.999", ",")
+    (-1.0, -1000.0, -999.999)
+    """
+    first, second = (",", ".") if mark == "," and "," in code else (".", ",")
+    return cells.number(code, first) or cells.number(code, second) or 0.0
 
 
 def _check_units(column: Column) -> None:
