@@ -53,9 +53,28 @@ if TYPE_CHECKING:
     from attnlake.reports.style import Chart
 
 __all__ = [
-    *("chart", "check", "compact", "compare", "compute", "export", "graph", "ingest", "inspect"),
-    *("intervene", "map_layers", "merge", "plot", "prune", "report", "run", "save_chart", "schema"),
-    *("snapshot", "sql", "status", "verify"),
+    "chart",
+    "check",
+    "compact",
+    "compare",
+    "compute",
+    "export",
+    "graph",
+    "ingest",
+    "inspect",
+    "intervene",
+    "map_layers",
+    "merge",
+    "plot",
+    "prune",
+    "report",
+    "run",
+    "save_chart",
+    "schema",
+    "snapshot",
+    "sql",
+    "status",
+    "verify",
 ]
 
 Names = str | Sequence[str] | None
@@ -444,7 +463,7 @@ def inspect(
     export.check_page_name(output, "`attnlake graph` saves pictures.")
     lake, held = _open(lake), () if layers is None else parse_numbers(layers, "--layers", least=1)
     key = single.choose_key(lake, model, family, realization, n)
-    with local(workers, progress) as runner:
+    with _refreshing(lake), local(workers, progress) as runner:
         page = lake.despite_others(partial(inspection.inspect, lake, key, held, layer, runner))
     if output is not None:
         export.write_page(page.html, output)
@@ -555,7 +574,7 @@ def compact(
         compacted = compacting.compact(lake, compacting.thoroughly, TaskRunner(progress), delete=now)
         if now:
             superseded = lake.catalog().retired.keys() - lake.catalog().set_aside.keys()
-            delete(lake, [leftover for leftover in find_leftovers(lake) if leftover.path in superseded])
+            delete(lake, superseded & {leftover.path for leftover in find_leftovers(lake)})
         lake.upgrade()
         lake.log.checkpoint()
         return compacted

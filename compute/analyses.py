@@ -117,10 +117,12 @@ def pending(
     for ids in sorts.agg("capture_id")["capture_id"]:
         example, theirs = catalog.captures[ids[0]], wanted.filter(pl.col("capture_id").is_in(ids.implode()))
         for place, analysis in enumerate(chosen):
-            for table in analysis.tables if analysis.applies_to(example) else ():
-                parts = catalog.parts(table.name).frame.filter(
-                    not afresh, version=analysis.version_for(example), detail=analysis.detail
-                )
+            if not analysis.applies_to(example):
+                continue
+            for table in analysis.tables:
+                stored = catalog.parts(table.name).frame
+                current = stored.filter(version=analysis.version_for(example), detail=analysis.detail)
+                parts = current.clear() if afresh else current
                 done = parts.select("capture_id", n="covers").explode("n")
                 found.append(theirs.join(done, on=["capture_id", "n"], how="anti").with_columns(place=place))
     return pl.concat([wanted.clear().with_columns(place=0), *found]).unique()

@@ -115,7 +115,7 @@ def compute(
 
     Once `stop` is set, it ends with the next capture that it finishes.
     """
-    if stop is None:  # Or it runs beside an ingest, which has done so.
+    if stop is None:  # Only a job that runs beside an ingest has one, and that ingest has reclaimed.
         reclaim(lake)
     catalog = lake.catalog()
     works = {work.capture.id: work for work in _plan(catalog, chosen, runner, selection, afresh)}
@@ -138,9 +138,9 @@ def compute(
             now = {id_: lake.catalog().captures.get(id_) for id_ in broken}
             damage |= {id_: error for id_, error in broken.items() if now[id_] == works[id_].capture}
             works = {
-                id_: _Work(c, works[id_].lengths)
-                for id_, c in now.items()
-                if c and c.tensors and id_ not in damage
+                id_: _Work(capture, works[id_].lengths)
+                for id_, capture in now.items()
+                if capture and capture.tensors and id_ not in damage
             }
         if damage:
             errors = dict.fromkeys(map(str, damage.values()))

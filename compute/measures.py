@@ -41,8 +41,9 @@ def spectral(device: str, layers: Sequence[Layer]) -> Iterator[list[Row]]:
 def varied(variant: Variant, device: str, layers: Sequence[Layer]) -> Iterator[list[Row]]:
     vary = getattr(variants, variant.name)
     signals = [vary(GraphSignal(layer.attention, layer.hidden, layer.response)) for layer in layers]
-    fewest = 2 if variant.needs_response else 1  # A response of one token makes no graph.
-    usable = {place: signal for place, signal in enumerate(signals) if len(signal.hidden) >= fewest}
+    usable = dict(enumerate(signals))
+    if variant.needs_response:  # A response of one token makes no graph.
+        usable = {place: signal for place, signal in usable.items() if len(signal.hidden) > 1}
     spectra = dict(zip(usable, solve(list(usable.values()), device), strict=True))
     for place in range(len(signals)):
         yield [{"variant": variant.name, **_diagnostics(spectra[place])}] if place in spectra else []

@@ -127,7 +127,8 @@ class Assignment:
     def _prompts_of(self, captures: list[tuple[Capture, Sample]]) -> list[tuple[Capture, Prompt]]:
         """Of those stored captures that have no task yet."""
         captures = [(capture, sample) for capture, sample in captures if capture.id not in self.tasks]
-        stored, found = stored_prompts(self._lake, self._catalog, (capture for capture, _ in captures)), {}
+        stored = stored_prompts(self._lake, self._catalog, (capture for capture, _ in captures))
+        found = {}
         for capture, sample in captures:
             if prompt := stored.get(capture.id) or self._prompt_again(capture, sample):
                 found[capture.id] = capture, prompt
@@ -175,7 +176,7 @@ def _check_fit(subject: Subject, prompts: dict[Key, Prompt]) -> None:
     if short := [key for key, prompt in prompts.items() if prompt.n < key.n]:
         key = min(short, key=lambda key: prompts[key].n)
         raise AttnlakeError(
-            f"{key.family}, realization {key.realization}, has {prompts[key].n:,} tokens, too few for n = "
+            f"{key.source}, has {prompts[key].n:,} tokens, too few for n = "
             f"{key.n}. The largest n that fits is {prompts[key].n}: shorten --lengths, or give longer text "
             "or a larger --window."
         )

@@ -48,7 +48,8 @@ def group_captures(tasks: Iterable[CaptureTask]) -> list[list[CaptureTask]]:
 
 def run_captures(lake: Lake, tasks: list[CaptureTask], advance: Callable[[], None]) -> int:
     """Writes and commits one group. Returns the count of underflowed rows."""
-    catalog, to_store, to_score = lake.catalog(), [], []
+    catalog = lake.catalog()
+    to_store, to_score = [], []
     for task in tasks:  # Another process may have made some since this one planned.
         stored = catalog.captures.get(task.id)
         if task.arrays and not (stored and stored.holds(task.arrays)):

@@ -14,6 +14,7 @@ _LIBRARIES = 600 * 10**6
 """What Python, torch and the rest take before any model is loaded."""
 _STATE_BYTES, _NODE_BYTES, _MODE_BYTES, _GRAPH_BYTES, _HEAD_BYTES = 2, 16, 8, 130, 40
 """In the tables."""
+_FORECAST_BYTES = 4000
 _KEY_BYTES, _CAPTURE_BYTES = 150, 3000
 """In the catalog."""
 _LIVE_STATES = 24
@@ -93,7 +94,7 @@ def _disk(plan: Plan) -> dict[object, int]:
         if sample.source.id not in plan.catalog.sources:
             sizes[sample.source.id] = _STATE_BYTES * len(sample.data) * max(1, sample.family.channels)
     for forecast in plan.forecasts:
-        sizes |= {(run, t): 4000 for run in forecast.runs for t in forecast.targets}
+        sizes |= {(run, t): _FORECAST_BYTES for run in forecast.runs for t in forecast.targets}
     return sizes
 
 
@@ -107,10 +108,11 @@ def _memory(plan: Plan) -> int:
     from attnlake.ingest.model.scores import LOGITS_AT_ONCE
 
     subject, prompt = plan.request.subject, max(prompts, key=lambda prompt: len(prompt.tokens))
-    shape, width = subject.architecture, 4 if subject.model.dtype == "float32" else 2
+    shape = subject.architecture
+    value_bytes = 4 if subject.model.dtype == "float32" else 2
     is_text = any(task.prompt.channels == kinds.NO_CHANNELS for task in plan.captures)
     batch = min(BATCH_TOKENS, sum(len(task.prompt.ids) for task in plan.captures)) if is_text else 0
-    states = max(batch, len(prompt.ids)) * shape.width * width
+    states = max(batch, len(prompt.ids)) * shape.width * value_bytes
     waiting = 4 * batch * shape.width * shape.blocks
     logits = 3 * 4 * LOGITS_AT_ONCE if plan.forecasts or any(task.scored for task in plan.captures) else 0
     cache = 2 * shape.blocks * states if plan.forecasts else 0
@@ -122,6 +124,5 @@ def _memory(plan: Plan) -> int:
     if any(HEAD_ATTENTION in task.arrays for task in plan.captures):
         pooling += 4 * _LIVE_HEADS * max(shape.heads) * prompt.n**2
         waiting += 4 * batch * min(prompt.n, batch) * sum(shape.heads)
-    return (
-        _LIBRARIES + subject.parameters * width + _LIVE_STATES * states + cache + pooling + waiting + logits
-    )
+    weights = subject.parameters * value_bytes
+    return _LIBRARIES + weights + _LIVE_STATES * states + cache + pooling + waiting + logits

@@ -105,5 +105,6 @@ def _note_open_leads(plans: list[Plan]) -> None:
         if plan.captures and subject.model.lead is None:
             log.info(
                 "Planned %s with the lead %r. The run probes it, and may add a newline.",
-                *(subject.name, subject.lead.text),
+                subject.name,
+                subject.lead.text,
             )

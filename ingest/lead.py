@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from attnlake.ingest.encoder import Encoder
+from attnlake.ingest.inputs.sample import LOWEST_STATE, STATE_RANGE
 from attnlake.ingest.prompts import Prompt
 from attnlake.store.errors import AttnlakeError
 
@@ -66,7 +67,7 @@ def with_newline(tokenizer: Any, lead: Lead) -> Lead:
 
 def probe_prompt(tokenizer: Any, lead: Lead, positions: int) -> Prompt:
     """Random states, with tokens as nodes."""
-    states = np.random.RandomState(0).randint(50, 951, _PROBE_STATES)
+    states = np.random.RandomState(0).randint(LOWEST_STATE, LOWEST_STATE + STATE_RANGE + 1, _PROBE_STATES)
     prompt = Encoder(tokenizer, lead.tokens).tokens_as_nodes("".join(f"{state:03d}," for state in states))
     return prompt.prefix(prompt.nodes_within(positions))
 
@@ -79,11 +80,17 @@ def choose(name: str, hub_shares: dict[Lead, float]) -> Lead:
         log.warning(
             "No lead that was tried takes the attention sink of %s: the hub share is %s, and over %g the "
             "graphs are stars. Using %r. Look for a better --lead with `attnlake check`.",
-            *(name, tried, HUB_LIMIT, best.text),
+            name,
+            tried,
+            HUB_LIMIT,
+            best.text,
         )
     else:
         log.info(
             "The lead of %s is %r, which takes the attention sink: the hub share is %s (the limit is %g).",
-            *(name, best.text, tried, HUB_LIMIT),
+            name,
+            best.text,
+            tried,
+            HUB_LIMIT,
         )
     return best

@@ -134,7 +134,8 @@ def _note_changed_fields(catalog: Catalog, samples: list[Sample]) -> None:
     if changed := [f"({sample.origin})" for sample in samples if sample.has_other_fields(catalog)]:
         log.warning(
             "The fields of %s records differ from those in the lake, and replace them: %s.",
-            *(f"{len(changed):,}", abridge(changed, 3)),
+            f"{len(changed):,}",
+            abridge(changed, 3),
         )
 
 

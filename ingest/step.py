@@ -58,8 +58,8 @@ def read_options(values: Mapping[str, Any], declared: Mapping[str, Declared], wh
     """Every declared option, in its one form. A value of None counts as not given."""
     given = {name: value for name, value in values.items() if value is not None}
     try:
-        for name in given.keys() - declared.keys():
-            raise AttnlakeError(f"There is no option {name!r}. {suggest(name, declared)}")
+        if unknown := sorted(given.keys() - declared.keys()):
+            raise AttnlakeError(f"There is no option {unknown[0]!r}. {suggest(unknown[0], declared)}")
         return {name: _read(each, given.get(name, each.option.default)) for name, each in declared.items()}
     except AttnlakeError as error:
         raise AttnlakeError(f"{where}{error}") from error

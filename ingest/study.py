@@ -39,15 +39,16 @@ def read_study(
     study: str | Path | None, overrides: Mapping[str, Any], edit_overrides: Mapping[str, Any] | None = None
 ) -> Study:
     """The overrides are laid over its ingests, and `edit_overrides` over its edits."""
-    top, where = _load(study) if study else {}, f"In {study}: " if study else ""
+    top = _load(study) if study else {}
+    where = f"In {study}: " if study else ""
     ingests, edits = _tables(top, "ingest", where) or [{}], _tables(top, "intervene", where)
     graphs, svd = listed(top.pop("graph", ())), top.pop("svd", False)
     widths = parse_widths(top.pop("lookback", None))
     if not isinstance(svd, bool):
         raise AttnlakeError(f"{where}svd cannot be {svd!r}. Write true or false.")
-    for name in (name for table in edits for name in table if name in HowItRuns.__annotations__):
+    if misplaced := [name for table in edits for name in table if name in HowItRuns.__annotations__]:
         raise AttnlakeError(
-            f"{where}edits run the model as its ingest does. Move {name} out of [[intervene]]."
+            f"{where}edits run the model as its ingest does. Move {misplaced[0]} out of [[intervene]]."
         )
     given = {name: value for name, value in (edit_overrides or {}).items() if value is not None}
     return Study(

@@ -2,7 +2,7 @@
 
 import logging
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from attnlake.ingest.step import Step
 from attnlake.ingest.worker import Runtime, TrialTask, run_trial
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Behaviour, Model
+from attnlake.store.definitions.settings import Dtype
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import digest
 from attnlake.store.runner import Runner
@@ -85,7 +86,9 @@ class Subject:
             if self.model.bos == "always" and lead != self._first_choice:
                 log.warning(
                     "%s keeps the lead of its captures, %r. Under a new --label it would get %r.",
-                    *(self.name, lead.text, self._first_choice.text),
+                    self.name,
+                    lead.text,
+                    self._first_choice.text,
                 )
         return lead
 
@@ -174,7 +177,7 @@ class Subject:
         given = {name: value for name, value in settings.items() if value is not None}
         if self.checkpoint.model is not None:
             own = str(self.checkpoint.model.dtype).removeprefix("torch.")
-            if given.setdefault("dtype", own) != own or own not in ("float32", "float16", "bfloat16"):
+            if given.setdefault("dtype", own) != own or own not in get_args(Dtype):
                 raise AttnlakeError(f"A loaded model runs as it is, in {own}. Convert it first, with `.to`.")
         given |= {"revision": self.checkpoint.identity, "behaviour": self._behaviour()}
         if bound:

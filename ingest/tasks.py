@@ -64,7 +64,7 @@ class CaptureTask:
     prompt: Prompt
     serves_prefixes: bool
     arrays: frozenset[LayerArray]
-    """None at all for a pass that only scores."""
+    """Empty for a pass that only scores."""
     size: int
     """About how many bytes its tensors will take."""
     binding: Binding

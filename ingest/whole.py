@@ -43,7 +43,8 @@ def whole_keys(catalog: Catalog, subject: Subject, samples: list[Sample], policy
     if cut:
         log.warning(
             "Cut the end off %s of the prompts. Their scores, a response's too, count only what is left.\n%s",
-            *(f"{len(cut):,}", listing(cut)),
+            f"{len(cut):,}",
+            listing(cut),
         )
     _note_lengths(keys)
     return dict(sorted(keys.items(), key=lambda item: -item[0].n))

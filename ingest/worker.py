@@ -73,7 +73,7 @@ class Held:
 @dataclass(frozen=True)
 class TrialTask:
     runtime: Runtime
-    leads: dict[Lead, Prompt] = field(default_factory=dict)
+    leads: dict[Lead, Prompt]
     """Those to try, in order, each with its prompt."""
 
 

@@ -8,13 +8,12 @@ import polars as pl
 from attnlake.compute.comparison.result import LEVEL, Comparison, describe
 from attnlake.reports.data import number_tips, records
 from attnlake.reports.menus import choose
-from attnlake.reports.style import PANEL, WHOLE, Chart, finish, reference_rule
+from attnlake.reports.style import INK, PANEL, WHOLE, Chart, finish, reference_rule
 
 _STAGES = {"as measured": "#0072b2", "after the controls": "#d55e00"}
 _NUMBERS = ("statistic", "low", "high", "p")
 _TOOLTIP = number_tips(*_NUMBERS)
 _IS_FOUND = f"datum.p < {LEVEL}"
-_INK = "#1f2933"
 
 
 @dataclass(frozen=True)
@@ -107,7 +106,7 @@ def _by_head(result: Comparison, rows: pl.DataFrame) -> Chart:
     legend = alt.Legend(title=result.measure, gradientLength=220)
     chart = alt.layer(
         base.mark_rect().encode(color=alt.Color("statistic:Q", scale=scale, legend=legend)),
-        base.transform_filter(_IS_FOUND).mark_circle(size=14, color=_INK, opacity=1),
+        base.transform_filter(_IS_FOUND).mark_circle(size=14, color=INK, opacity=1),
     ).properties(width=1.6 * PANEL, height=min(18 * rows["head"].n_unique(), 2 * PANEL))
     panels = chart.facet(
         alt.Facet("stage:N", title=None, sort=list(_STAGES)), data=_stages(result, rows), columns=2

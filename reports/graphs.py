@@ -14,7 +14,7 @@ from attnlake.reports import colourings
 from attnlake.reports.choices import Colouring
 from attnlake.reports.data import records
 from attnlake.reports.menus import by_choice, choose, picking, picks
-from attnlake.reports.style import PANEL, WHOLE, Chart, noting, shortened, with_variables
+from attnlake.reports.style import INK, PANEL, WHOLE, Chart, noting, shortened, with_variables
 from attnlake.reports.tokens import visible
 
 COLOURINGS = get_args(Colouring)
@@ -106,13 +106,14 @@ def linked(panels: Sequence[Panel], title: str, settings: str) -> Chart:
 
 
 def heat_map(panels: Sequence[Panel], title: str, _: str) -> Chart:
+    rounded = pl.col("weight").round_sig_figs(2)
     rows = [
         {
             **panel.choice,
             "n": panel.drawing.nodes.height,
-            "span": (table := panel.drawing.attention)["span"][0],
+            "span": panel.drawing.attention["span"][0],
+            **panel.drawing.attention.select("query", "key", rounded).to_dict(as_series=False),
         }
-        | table.select("query", "key", pl.col("weight").round_sig_figs(2)).to_dict(as_series=False)
         for panel in panels
     ]
     scale, axis = alt.Scale(type="log", scheme="viridis"), alt.Axis(grid=False, **WHOLE)
@@ -181,7 +182,7 @@ def _nodes(panels: Sequence[Panel], colouring: str, size: float) -> Chart:
         alt.Chart()
         .transform_flatten([*_NODE])
         .transform_calculate(colour=colourings.colour(colouring))
-        .mark_point(filled=True, size=size, opacity=1, stroke="#1f2933", strokeWidth=0.25)
+        .mark_point(filled=True, size=size, opacity=1, stroke=INK, strokeWidth=0.25)
         .encode(
             color=alt.Color("colour:N", scale=None),
             shape=alt.Shape("kind:N", scale=shapes, legend=legend if len(kinds) > 1 else None),

@@ -91,9 +91,8 @@ def _spans(n: int, layers: int, heads: int) -> Spans:
 
 
 def _tokens_and_warnings(lake: Lake, key: Key, capture: Capture) -> tuple[dict[str, Any], list[str]]:
-    labels = (
-        stored_nodes(lake, key).sort("node")["text"].to_list()
-    )  # Past n too, which may split a character.
+    # Past n too, which may split a character.
+    labels = stored_nodes(lake, key).sort("node")["text"].to_list()
     source = f"family = {quote(key.family)} and realization = {key.realization}"
     model = f"model = {quote(key.model)}"
     with Snapshot(lake, lake.catalog()) as snapshot:

@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 import polars as pl
 
-from attnlake.reports.style import Chart, Palette, finish
+from attnlake.reports.style import INK, Chart, Palette, finish
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.errors import AttnlakeError, suggest
 
@@ -77,7 +77,7 @@ class Plot:
         if "low" in data.columns:
             band = base.encode(y("low"), y2="high:Q")
             if bars:
-                chart += band.mark_rule().encode(color=alt.value("#1f2933"))
+                chart += band.mark_rule().encode(color=alt.value(INK))
             else:
                 chart = (band.mark_area(opacity=0.2) if single else band.mark_rule()) + chart
         names = data["color"].drop_nulls().cast(pl.String) if self.color else ()

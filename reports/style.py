@@ -20,6 +20,7 @@ WHOLE: dict[str, Any] = {"format": "d", "tickMinStep": 1, "labelExpr": "datum.va
 
 # Regular inputs darken from green to violet along viridis; chaotic ones are warm. Shapes repeat the coding.
 _REGULAR = ("#8fd744", "#43bf71", "#20a386", "#25848e", "#33638d", "#433e85", "#2a0a3d")
+INK = "#1f2933"
 _CHAOTIC = {"logistic-3.9": "#f0a202", "logistic-4.0": "#d55e00", "lorenz": "#b0154e"}
 _OTHERS = ("#56b4e9", "#cc79a7", "#8c6d31", "#0072ff", "#8a8a8a", "#aa33cc", "#999933", "#ff8f80", "#000000")
 _SHAPES = ("circle", "square", "triangle-up", "diamond", "triangle-down", "cross", "triangle-right")
@@ -88,7 +89,7 @@ def finish(chart: Chart, title: str, lines: Sequence[str] = (), legend: Iterable
 
     The legend's names are never cut, so longer ones get fewer columns. The page may take more away.
     """
-    ink, faint = "#1f2933", "#e4e7eb"
+    faint = "#e4e7eb"
     kicker = alt.Title(
         alt.ExprRef(f"[{', '.join(lines)}]"),
         subtitle=title,
@@ -105,13 +106,13 @@ def finish(chart: Chart, title: str, lines: Sequence[str] = (), legend: Iterable
         background="white",
         font="Helvetica, Arial, sans-serif",
         view={"stroke": None},
-        title={"anchor": "start", "fontSize": 14, "color": ink, "offset": 10}
-        | {"subtitleFontSize": 14, "subtitleFontWeight": "bold", "subtitleColor": ink},
+        title={"anchor": "start", "fontSize": 14, "color": INK, "offset": 10}
+        | {"subtitleFontSize": 14, "subtitleFontWeight": "bold", "subtitleColor": INK},
         axis={"gridColor": faint, "domainColor": "#9aa5b1", "tickColor": "#9aa5b1", "labelFontSize": 11}
-        | {"titleFontSize": 11, "titleFontWeight": "normal", "titleColor": ink, "tickCount": 5},
+        | {"titleFontSize": 11, "titleFontWeight": "normal", "titleColor": INK, "tickCount": 5},
         # A label that stood out above its panel would push that one's title up.
         axisYQuantitative={"labelFlush": 8},
-        header={"labelFontSize": 12, "labelFontWeight": "bold", "labelColor": ink, "labelPadding": 4}
+        header={"labelFontSize": 12, "labelFontWeight": "bold", "labelColor": INK, "labelPadding": 4}
         | {"labelExpr": shortened(44)},
         legend={"orient": "bottom", "direction": "horizontal", "columns": {"expr": columns.name}}
         | {"labelFontSize": 11, "labelLimit": 0, "symbolSize": 70, "symbolLimit": 0}

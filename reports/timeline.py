@@ -8,7 +8,7 @@ from attnlake.reports.menus import choose
 from attnlake.reports.style import PANEL, Chart, Palette
 
 _CHOOSERS = ("model", "family", "realization", "width")
-_INK, _FORECAST = "#33638d", "#d55e00"
+_SERIES, _FORECAST = "#33638d", "#d55e00"
 
 
 def timeline(frame: pl.DataFrame, _: Palette, title: str) -> Chart:
@@ -28,7 +28,7 @@ def timeline(frame: pl.DataFrame, _: Palette, title: str) -> Chart:
         tooltip=[alt.Tooltip(f"{column}:Q", format=".8~g") for column in values],
     )
     line = base.transform_filter("!isValid(datum.low)").encode(y("value"), detail="channel:N")
-    layers = [line.mark_line(color=_INK, strokeWidth=1.2), line.mark_point(opacity=0)]
+    layers = [line.mark_line(color=_SERIES, strokeWidth=1.2), line.mark_point(opacity=0)]
     if "low" in values:
         points = base.transform_filter("isValid(datum.low)")
         layers += [

@@ -16,15 +16,14 @@ class NameTakenError(AttnlakeError):
 class DamageError(AttnlakeError):
     """Stored bytes are missing or are not the ones that were written."""
 
+    FIX = "Run `attnlake verify --repair`, then ingest and compute again to remake it."
+
     path: str | None = None
     """The table file or tensor folder."""
 
     @classmethod
-    def of(cls, entry: str, reason: object, path: str | None = None) -> "DamageError":
-        error = cls(
-            f"{entry} is damaged ({reason}). "
-            "Run `attnlake verify --repair`, then ingest and compute again to remake it."
-        )
+    def of(cls, what: str, reason: object, path: str | None = None) -> "DamageError":
+        error = cls(f"{what} is damaged ({reason}). {cls.FIX}")
         error.path = path
         return error
 

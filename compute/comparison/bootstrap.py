@@ -8,7 +8,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from attnlake.compute.comparison.labels import Array, Labels, ratio, renumbered, summing
+from attnlake.compute.comparison.labels import Doubles, Labels, ratio, renumbered, summing
 
 RESAMPLES = 1000
 
@@ -38,12 +38,12 @@ class Bootstrap:
         self._weighted_ranks = weights * ranks[levels]
         self._squares = self._sum_of_squares(sizes)
 
-    def interval(self, values: Array) -> tuple[float, float]:
+    def interval(self, values: Doubles) -> tuple[float, float]:
         """Of one measurement's statistic. Resamples that drew one label alone have none."""
         low, high = np.quantile(self.statistics(values)[self._squares > 0], [0.025, 0.975]).round(5)
         return low, high
 
-    def statistics(self, values: Array) -> Array:
+    def statistics(self, values: Doubles) -> Doubles:
         """In each resample."""
         levels = renumbered(values)
         side = math.isqrt(levels.max()) + 1
@@ -51,13 +51,13 @@ class Bootstrap:
         sizes, label_ranks = by_level @ self._weights, by_level @ self._weighted_ranks
         squares = None if self._labels.is_two_groups else self._sum_of_squares(sizes)
         # A level's rank is the weight up to and with it, less half its own.
-        products: Array = -np.einsum("lr,lr->r", label_ranks, sizes) / 2
+        products: Doubles = -np.einsum("lr,lr->r", label_ranks, sizes) / 2
         products += np.einsum("lr,lr->r", label_ranks, _accumulate(sizes, side))
         if squares is None:
             return 0.5 + ratio(products, 2 * self._squares)
         return ratio(products, np.sqrt(self._squares * squares))
 
-    def _sum_of_squares(self, sizes: _Weights) -> Array:
+    def _sum_of_squares(self, sizes: _Weights) -> Doubles:
         """Of the centred ranks, given the size of each tie."""
         cubes = np.einsum("lr,lr,lr->r", sizes, sizes, sizes, dtype=np.float64)
         return np.asarray((self._total**3 - cubes) / 12)

@@ -8,20 +8,20 @@ from scipy import linalg
 from sklearn.pipeline import FeatureUnion, make_union
 from sklearn.preprocessing import PolynomialFeatures, SplineTransformer
 
-from attnlake.compute.comparison.labels import Array, Labels, centred_ranks, means
+from attnlake.compute.comparison.labels import Doubles, Labels, centred_ranks, means
 
 
 @dataclass(frozen=True)
 class Controls:
-    numbers: Array
+    numbers: Doubles
     """(key, control)."""
-    indicators: Array
+    indicators: Doubles
     """(key, value), for the values of the controls that are text."""
 
     def of(self, chosen: NDArray[np.bool_]) -> "Controls":
         return Controls(self.numbers[chosen], self.indicators[chosen])
 
-    def basis(self, labels: Labels) -> Array:
+    def basis(self, labels: Labels) -> Doubles:
         """Orthonormal columns that span all that the controls can explain.
 
         They are curves of the controls' ranks, so any measurement that only rises or only falls with a
@@ -43,6 +43,6 @@ def curves(keys: int) -> FeatureUnion:
     return make_union(SplineTransformer(knots, degree), PolynomialFeatures(degree))
 
 
-def residuals(ranks: Array, basis: Array) -> Array:
+def residuals(ranks: Doubles, basis: Doubles) -> Doubles:
     """Rounded, so that what the controls explain whole leaves ties, and no rounding errors to be ranked."""
     return (ranks - basis @ (basis.T @ ranks)).round(9)

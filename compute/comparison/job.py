@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from attnlake.compute.comparison.cohort import Cohort, choose_cohort, read_label
 from attnlake.compute.comparison.controls import Controls, residuals
-from attnlake.compute.comparison.labels import Array, centred_ranks
+from attnlake.compute.comparison.labels import Doubles, centred_ranks
 from attnlake.compute.comparison.probe import probe
 from attnlake.compute.comparison.question import Question, Tables, split
 from attnlake.compute.comparison.result import LENGTHS, Comparison
@@ -23,12 +23,8 @@ def compare(tables: Tables, question: Question, runner: Runner) -> Comparison:
     cohort = choose_cohort(tables, question)
     labels = cohort.labels
     names, values = tables.features(cohort.keys)
-    of_keys = {
-        name: values[:, column]
-        for column, name in names.with_row_index()
-        .filter(pl.col("layer").is_null())["index", "feature"]
-        .rows()
-    }
+    without_layer = names.with_row_index().filter(pl.col("layer").is_null())
+    of_keys = {name: values[:, column] for column, name in without_layer.select("index", "feature").rows()}
     chosen = _chosen_controls(tables, question, cohort, of_keys)
     controls = _as_arrays(chosen, cohort.keys.height)
     searched = _asked_for(names, question) & is_testable(values, labels)
@@ -67,13 +63,13 @@ def _asked_for(names: pl.DataFrame, question: Question) -> NDArray[np.bool_]:
     return names["feature"].is_in(wanted or known).to_numpy()
 
 
-def _varies(values: Array | None) -> bool:
+def _varies(values: Doubles | None) -> bool:
     """And is known for every key."""
     return values is not None and bool(np.ptp(values) > 0)
 
 
 def _chosen_controls(
-    tables: Tables, question: Question, cohort: Cohort, of_keys: dict[str, Array]
+    tables: Tables, question: Question, cohort: Cohort, of_keys: dict[str, Doubles]
 ) -> list[pl.Series]:
     """`of_keys` has the features that are one number for each key."""
     known = [*of_keys, *tables.label_names()]
@@ -99,7 +95,7 @@ def _chosen_controls(
     return chosen
 
 
-def _usual_controls(keys: pl.DataFrame, of_keys: dict[str, Array]) -> list[str]:
+def _usual_controls(keys: pl.DataFrame, of_keys: dict[str, Doubles]) -> list[str]:
     needed = ["mean_logprob"] if keys["is_whole"].any() else []
     needed += [] if keys["is_text"].all() else ["distinct_states"]
     needed += ["response_n"] if "response_n" in of_keys else []

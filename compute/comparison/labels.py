@@ -6,13 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, stats
 
-Array = NDArray[np.float64]
+Doubles = NDArray[np.float64]
 Indices = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Labels:
-    values: Array
+    values: Doubles
     """For each key: 0 or 1 for two groups, and otherwise any number."""
     units: Indices
     """For each key, from 0. Keys of one unit are not independent."""
@@ -25,7 +25,7 @@ class Labels:
     def of(self, chosen: NDArray[np.bool_]) -> "Labels":
         return Labels(self.values[chosen], renumbered(self.units[chosen]), self.is_two_groups)
 
-    def statistic(self, ranks: Array) -> Array:
+    def statistic(self, ranks: Doubles) -> Doubles:
         """The AUROC of group 1, or Spearman's ρ, for each column of `centred_ranks`. A constant has ρ = 0.
 
         >>> labels = Labels(np.array([0.0, 0, 1, 1]), np.arange(4), is_two_groups=True)
@@ -46,7 +46,7 @@ class Labels:
         return min(len(np.unique(self.units[side])) for side in sides)
 
 
-def centred_ranks(values: Array) -> Array:
+def centred_ranks(values: Doubles) -> Doubles:
     """Of each column, between −½ and ½. Ties share their mean."""
     keys = len(values)
     return np.asarray((stats.rankdata(values, axis=0) - (keys + 1) / 2) / keys)
@@ -64,11 +64,11 @@ def summing(sets: Indices, count: int | None = None) -> sparse.csr_array:
     return sparse.csr_array((np.ones(members, np.float32), (sets, np.arange(members))), shape)
 
 
-def means(sets: Indices, rows: Array) -> Array:
+def means(sets: Indices, rows: Doubles) -> Doubles:
     """Of the rows in each set."""
     return np.asarray(summing(sets) @ rows / np.bincount(sets)[:, None])
 
 
-def ratio(above: Array, below: Array) -> Array:
+def ratio(above: Doubles, below: Doubles) -> Doubles:
     """0 where only rounding keeps `below` from 0."""
     return np.asarray(above / np.where(below > 1e-9, below, np.inf))

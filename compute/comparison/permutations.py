@@ -10,7 +10,7 @@ from scipy import linalg
 
 from attnlake.compute.comparison.controls import residuals
 from attnlake.compute.comparison.labels import (
-    Array,
+    Doubles,
     Indices,
     Labels,
     centred_ranks,
@@ -22,7 +22,7 @@ from attnlake.compute.comparison.labels import (
 PERMUTATIONS = 2000
 
 
-def draw_lots(keys: int, rng: np.random.Generator) -> Array:
+def draw_lots(keys: int, rng: np.random.Generator) -> Doubles:
     """(permutation, key). Measurements that only some keys have take those keys' lots, and so move along."""
     return rng.random((PERMUTATIONS - 1, keys))
 
@@ -30,7 +30,7 @@ def draw_lots(keys: int, rng: np.random.Generator) -> Array:
 class Permutations:
     """The score is a partial correlation: the controls are taken out of each arrangement of labels too."""
 
-    def __init__(self, labels: Labels, lots: Array, basis: Array) -> None:
+    def __init__(self, labels: Labels, lots: Doubles, basis: Doubles) -> None:
         cells = _cells(labels)
         first_keys = np.unique(cells, return_index=True)[1]
         units = labels.units[first_keys]
@@ -49,7 +49,7 @@ class Permutations:
         self._arrangements = ratio(left * np.linalg.norm(real), np.linalg.norm(left, axis=1, keepdims=True))
         self._variances = (np.bincount(blocks, real**2) / np.maximum(np.bincount(blocks) - 1, 1))[blocks]
 
-    def scores(self, ranks: Array) -> Array:
+    def scores(self, ranks: Doubles) -> Doubles:
         """(permutation, measurement), the real labels first, in standard deviations over all permutations.
 
         On that scale measurements are alike, whatever their ties, their gaps and how alike a pair is.
@@ -60,12 +60,12 @@ class Permutations:
             variances = np.maximum(variances, self._arrangements**2 @ cells**2)
         return ratio(self._arrangements @ cells, np.sqrt(variances))
 
-    def share_left(self, ranks: Array) -> Array:
+    def share_left(self, ranks: Doubles) -> Doubles:
         """Of each measurement's variance within blocks, once the controls are taken out."""
         cells = self._of_cells(ranks)
         return ratio(np.square(residuals(cells, self._basis)).sum(axis=0), np.square(cells).sum(axis=0))
 
-    def _of_cells(self, rows: Array) -> Array:
+    def _of_cells(self, rows: Doubles) -> Doubles:
         """Each cell's mean, less that of its block."""
         cells = means(self._cells, rows[self._counted])
         return cells - means(self._blocks, cells)[self._blocks]
@@ -80,7 +80,7 @@ def _cells(labels: Labels) -> Indices:
     return renumbered(np.column_stack([labels.units, labels.values]))
 
 
-def _counted(cells: Indices, is_mixed: NDArray[np.bool_], labels: Labels, lots: Array) -> NDArray[np.bool_]:
+def _counted(cells: Indices, is_mixed: NDArray[np.bool_], labels: Labels, lots: Doubles) -> NDArray[np.bool_]:
     """The keys that count. A small cell's mean is noisier, so large ones are cut down to be like the rest."""
     sizes = np.bincount(cells)
     sides = np.bincount(cells, labels.values) > 0 if labels.is_two_groups else np.zeros(len(sizes), bool)
@@ -90,7 +90,7 @@ def _counted(cells: Indices, is_mixed: NDArray[np.bool_], labels: Labels, lots: 
     return np.asarray(is_mixed[cells] | (places < min(usual, default=0)))
 
 
-def corrected_p(scores: Array, largest: Array) -> Array:
+def corrected_p(scores: Doubles, largest: Doubles) -> Doubles:
     """The share of the permutations, the real one among them, whose largest score reaches each of these.
 
     >>> corrected_p(np.array([3.0, 1.5, 0.0]), largest=np.array([3.0, 1.0, 2.0, 1.5]))

@@ -13,7 +13,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import QuantileTransformer, StandardScaler
 
 from attnlake.compute.comparison.controls import Controls, curves
-from attnlake.compute.comparison.labels import Array, Indices, Labels
+from attnlake.compute.comparison.labels import Doubles, Indices, Labels
 from attnlake.store.runner import Runner
 
 _FOLDS = 5
@@ -31,7 +31,7 @@ class Probe:
     """On the controls alone, if there are any."""
 
 
-def probe(values: Array, labels: Labels, controls: Controls, seed: int, runner: Runner) -> Probe | None:
+def probe(values: Doubles, labels: Labels, controls: Controls, seed: int, runner: Runner) -> Probe | None:
     """None unless there are two groups, with units enough to hold some of each out."""
     if not labels.is_two_groups:
         return None
@@ -44,7 +44,7 @@ def probe(values: Array, labels: Labels, controls: Controls, seed: int, runner: 
     if len(folds) < 2:
         return None
 
-    def mean_auroc(stage: str, inputs: Array) -> float:
+    def mean_auroc(stage: str, inputs: Doubles) -> float:
         score = partial(_held_out_auroc, inputs, controls.numbers.shape[1], labels.values)
         return float(np.mean(sorted(runner.run(stage, score, folds, len(folds)))))
 
@@ -54,7 +54,7 @@ def probe(values: Array, labels: Labels, controls: Controls, seed: int, runner: 
     )
 
 
-def _held_out_auroc(inputs: Array, numbers: int, labels: Array, fold: tuple[Indices, Indices]) -> float:
+def _held_out_auroc(inputs: Doubles, numbers: int, labels: Doubles, fold: tuple[Indices, Indices]) -> float:
     """The first `numbers` columns are controls, which get the same curves as in the regression."""
     train, test = fold
     curved = make_pipeline(

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import polars as pl
 
-from attnlake.compute.comparison.labels import Array
+from attnlake.compute.comparison.labels import Doubles
 from attnlake.store.catalog.selection import split_names
 from attnlake.store.errors import AttnlakeError
 
@@ -35,7 +35,7 @@ class Tables(Protocol):
     def settings(self) -> pl.DataFrame: ...
     def label_names(self) -> list[str]: ...
     def label(self, name: str, keys: pl.DataFrame) -> pl.DataFrame | None: ...
-    def features(self, keys: pl.DataFrame) -> tuple[pl.DataFrame, Array]: ...
+    def features(self, keys: pl.DataFrame) -> tuple[pl.DataFrame, Doubles]: ...
 
 
 def split(typed: Sequence[object], known: Collection[str]) -> list[str]:

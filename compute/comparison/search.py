@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from attnlake.compute.comparison.bootstrap import Bootstrap, draw_weights
 from attnlake.compute.comparison.controls import Controls, residuals
-from attnlake.compute.comparison.labels import Array, Labels, centred_ranks
+from attnlake.compute.comparison.labels import Doubles, Labels, centred_ranks
 from attnlake.compute.comparison.permutations import Permutations, corrected_p, draw_lots
 from attnlake.store.runner import Runner
 
@@ -24,7 +24,7 @@ class _Setting:
     """What measurements that the same keys have can share."""
 
     labels: Labels
-    basis: Array
+    basis: Doubles
     bootstrap: Bootstrap
     permutations: Permutations
     adjusted_permutations: Permutations
@@ -34,17 +34,17 @@ class _Setting:
 class _Task:
     setting: _Setting
     columns: list[int]
-    values: Array
+    values: Doubles
 
 
 @dataclass(frozen=True)
 class _Tested:
     rows: pl.DataFrame
-    largest: Array
+    largest: Doubles
     """The largest score in each permutation."""
 
 
-def is_testable(values: Array, labels: Labels) -> NDArray[np.bool_]:
+def is_testable(values: Doubles, labels: Labels) -> NDArray[np.bool_]:
     """Whether enough keys, on each side, have each column."""
     testable = np.zeros(values.shape[1], bool)
     for known, columns in _by_keys(values):
@@ -54,7 +54,7 @@ def is_testable(values: Array, labels: Labels) -> NDArray[np.bool_]:
     return testable
 
 
-def search(values: Array, labels: Labels, controls: Controls, seed: int, runner: Runner) -> pl.DataFrame:
+def search(values: Doubles, labels: Labels, controls: Controls, seed: int, runner: Runner) -> pl.DataFrame:
     """A row for each column of `values`, a (key, measurement) matrix with NaN for gaps."""
     batches = [
         (known, [columns[at : at + _COLUMNS_IN_TASK] for at in range(0, len(columns), _COLUMNS_IN_TASK)])
@@ -79,7 +79,7 @@ def search(values: Array, labels: Labels, controls: Controls, seed: int, runner:
     return before.hstack(adjusted).with_columns(keys=np.isfinite(values).sum(axis=0))
 
 
-def _by_keys(values: Array) -> list[tuple[NDArray[np.bool_], list[int]]]:
+def _by_keys(values: Doubles) -> list[tuple[NDArray[np.bool_], list[int]]]:
     """The columns, gathered by which keys have them."""
     alike = defaultdict(list)
     for column, known in enumerate(np.isfinite(values).T):
@@ -97,7 +97,7 @@ def _run(task: _Task) -> tuple[_Tested, _Tested]:
     )
 
 
-def _test(task: _Task, ranks: Array, scores: Array) -> _Tested:
+def _test(task: _Task, ranks: Doubles, scores: Doubles) -> _Tested:
     setting = task.setting
     statistic = setting.labels.statistic(ranks)
     low, high = zip(*map(setting.bootstrap.interval, ranks.T), strict=True)

@@ -76,7 +76,8 @@ def _lanczos(matrix: Array, count: int) -> Array | None:
         overlaps = known @ vector
         vector -= overlaps @ known
         vector -= (known @ vector) @ known  # Once is not enough in float32.
-        diagonal[size - 1], off_diagonal[size - 1] = overlaps[-1], (norm := np.sqrt(vector @ vector))
+        norm = np.sqrt(vector @ vector)
+        diagonal[size - 1], off_diagonal[size - 1] = overlaps[-1], norm
         if norm < _ACCURACY:
             return None
         basis[size] = vector / norm

@@ -13,9 +13,10 @@ from attnlake.store.errors import AttnlakeError, abridge
 TITLE_ROWS = 20
 """The most that may stand above a header."""
 
-_DELIMITERS = ("\t", ";", "|", ",")
-_NONE = "\x1f"
-"""In place of a delimiter, for one column."""
+
+DELIMITERS = ("\t", ";", "|", ",")
+NO_DELIMITER = "\x1f"
+"""In place of one, for a single column."""
 
 log = logging.getLogger("attnlake")
 
@@ -39,7 +40,7 @@ class Split:
 def has_header(text: str, skip: int, is_header: Callable[[Sequence[str]], bool]) -> bool:
     """In its very first line. A comma that a space follows is a sentence's."""
     first = next((line for line in text.split("\n")[skip:] if line.strip()), "")
-    return any(is_header(_cells(first, mark)) for mark in _DELIMITERS if f"{mark} " not in first)
+    return any(is_header(_cells(first, mark)) for mark in DELIMITERS if f"{mark} " not in first)
 
 
 def split(text: str, skip: int, is_header: Callable[[Sequence[str]], bool]) -> Split:
@@ -48,20 +49,20 @@ def split(text: str, skip: int, is_header: Callable[[Sequence[str]], bool]) -> S
     declared = SEPARATOR_LINE.fullmatch(lines[0])
     skip = max(skip, bool(declared))
     top = [line for line in lines[skip : skip + TITLE_ROWS] if line.strip()] or [""]
-    choices = [declared[1]] if declared else _DELIMITERS
+    choices = [declared[1]] if declared else DELIMITERS
     tried = [(line, mark) for line in top for mark in choices]
     headers = [pair for pair in tried if is_header(_cells(*pair))]
     if not headers and '"' in text and is_header(_cells(top[0], " ")):
         headers = [(top[0], " ")]  # A sentence holds spaces, so such a table has quotes.
     line, delimiter = max(headers or tried[: len(choices)], key=lambda pair: min(2, len(_cells(*pair))))
     if len(_cells(line, delimiter)) < 2:
-        delimiter = _NONE
+        delimiter = NO_DELIMITER
     body = "\n".join(lines[skip:])
     padded = delimiter == " " or line.count(f"{delimiter} ") == len(_cells(line, delimiter)) - 1 > 0
     try:
         return Split(_rows(body, skip, delimiter=delimiter, skipinitialspace=padded), delimiter)
     except AttnlakeError:
-        if delimiter not in ("\t", _NONE):
+        if delimiter not in ("\t", NO_DELIMITER):
             raise
     log.warning("Its quotation marks do not enclose whole cells, so they were all read as part of the text.")
     return Split(_rows(body, skip, delimiter=delimiter, quoting=csv.QUOTE_NONE), delimiter)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from attnlake.ingest.inputs.sample import Sample, States, Values
+from attnlake.ingest.inputs.sample import Sample, States, Values, quantize
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError, suggest
@@ -71,7 +71,8 @@ def generate(family: Family, realization: int) -> Sample:
     name, channels = family.name.removeprefix(_SHUFFLED).removeprefix(_THREE_CHANNEL), family.channels
     starts = _starts(realization, channels)
     if name == "constant":
-        return Sample(family, realization, np.tile(np.round(50 + 900 * starts).astype(np.int64), (LENGTH, 1)))
+        state = quantize(starts, np.zeros(channels), np.ones(channels))
+        return Sample(family, realization, np.tile(state, (LENGTH, 1)))
     if name == "sine":
         values = np.sin(np.linspace(0, 6 * np.pi, EXTRA_LENGTH))[:, None]
     elif name in EXTRA:

@@ -65,7 +65,10 @@ def _note_absent_records(catalog: Catalog, samples: list[Sample], count: int | N
             log.warning(
                 "The lake keeps realizations %s of %r from an earlier ingest, which this one lacks. "
                 "Drop one with `attnlake prune --remove --family %s --realization %d`.",
-                *(abridge(absent), family, shlex.quote(family), absent[0]),
+                abridge(absent),
+                family,
+                shlex.quote(family),
+                absent[0],
             )
 
 

@@ -83,7 +83,8 @@ class _Table:
 
     def samples(self, name: str) -> list[Sample]:
         """One family for each column of prompts, with each column of responses."""
-        fields, samples, unfit = self._fields()[: self.options["realizations"]], [], {}
+        fields = self._fields()[: self.options["realizations"]]
+        samples, unfit = [], {}
         responses: Sequence[int | None] = self.responses
         for text, response in itertools.product(self.texts, responses or [None]):
             family = Family(

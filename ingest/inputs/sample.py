@@ -21,17 +21,19 @@ States = NDArray[np.int64]
 Values = NDArray[np.float64]
 
 
-def quantize(values: Values, ends: tuple[Values, Values] | None = None) -> States:
+LOWEST_STATE, STATE_RANGE = 50, 900
+
+
+def quantize(values: Values, low: Values, high: Values) -> States:
     """Each column on the scale 50…950, from its low end to its high one; a flat one gives 500.
 
-    >>> quantize(np.array([[0.0, 7.0], [1.0, 7.0], [4.0, 7.0]])).T
+    >>> quantize(np.array([[0.0, 7.0], [1.0, 7.0], [4.0, 7.0]]), np.array([0, 7]), np.array([4, 7])).T
     array([[ 50, 275, 950],
            [500, 500, 500]])
     """
-    low, high = ends or (values.min(axis=0), values.max(axis=0))
     span = high - low
     shares = np.divide(values.clip(low, high) - low, span, out=np.full(values.shape, 0.5), where=span > 0)
-    return np.asarray(np.round(50 + shares * 900), np.int64)
+    return np.asarray(np.round(LOWEST_STATE + shares * STATE_RANGE), np.int64)
 
 
 class Clipped(NamedTuple):
@@ -66,7 +68,7 @@ class Sample:
         low, high = ends or (values.min(axis=0), values.max(axis=0))
         outside = np.argwhere((values < low) | (values > high)).tolist()
         clipped = tuple(Clipped(t + 1, channel + 1, values[t, channel]) for t, channel in outside)
-        states = quantize(values, (low, high))
+        states = quantize(values, low, high)
         return cls(family, realization, states, origin, (low.tolist(), high.tolist()), clipped=clipped)
 
     @classmethod
@@ -143,4 +145,4 @@ class Sample:
         return replace(self, data=data)
 
     def __str__(self) -> str:
-        return f"{self.family.name}, realization {self.realization}"
+        return str(self.source.id)

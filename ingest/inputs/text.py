@@ -121,7 +121,9 @@ def _samples(name: str, documents: list[Document], path: Path, options: TextOpti
         log.info(
             "Joined %s documents of %r that are under %s characters, so a window may span several. --prompts "
             "runs each record of a table on its own.",
-            *(f"{short:,}", name, f"{least:,}"),
+            f"{short:,}",
+            name,
+            f"{least:,}",
         )
     pieces = [piece for piece in pieces if len(piece.text) >= least] or pieces
     if documents[0].suffix:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from attnlake.ingest import worker
 from attnlake.ingest.edits.options import USUAL_HORIZON
 from attnlake.ingest.edits.request import EditRequest
-from attnlake.ingest.intervention.plan import Assignment, Planner
+from attnlake.ingest.intervention.plan import Planner, RequestedKeys
 from attnlake.ingest.intervention.tasks import EditTask, run_edits
 from attnlake.ingest.plan import keys_of, make_request
 from attnlake.ingest.replay import check_replay
@@ -29,12 +29,12 @@ log = logging.getLogger("attnlake")
 class Intervened:
     """The work that an intervention has left to do, or has just done."""
 
-    keys: int = 0
-    prompts: int = 0
+    keys: int
+    prompts: int
     """Those that lack some row. Keys with equal prompts count once."""
-    passes: int = 0
+    passes: int
     """One for each prompt, edit, control and layer."""
-    tokens: int = 0
+    tokens: int
     """Plain passes over this many tokens would be about as much work."""
 
     def __str__(self) -> str:
@@ -46,7 +46,8 @@ class Intervened:
 
 def intervene(lake: Lake, request: EditRequest, runner: Runner, dry_run: bool) -> Intervened:
     """On the lake's keys that the request chooses."""
-    catalog, options, by_model = lake.catalog(), request.options, defaultdict(list)
+    catalog, options = lake.catalog(), request.options
+    by_model = defaultdict(list)
     chosen = request.selection.entries(catalog)
     if not chosen:
         raise AttnlakeError("No key matches. `attnlake status` shows what the lake has.")
@@ -57,20 +58,20 @@ def intervene(lake: Lake, request: EditRequest, runner: Runner, dry_run: bool) -
             by_model[entry.key.model].append(entry)
     how = {name: options.get(name) for name in ("tokenizer", "device", "trust_remote_code")}
     try:
-        assignments = []
+        requests = []
         for name, entries in by_model.items():
             model = name if request.checkpoint is None else request.checkpoint
             subject = Subject(read_step({"model": model, "label": name, **how}), catalog, runner)
             check_replay(lake, catalog, subject)
-            assignments.append(Assignment(request, subject, entries))
-        return _carry_out(lake, catalog, assignments, runner, dry_run)
+            requests.append(RequestedKeys(request, subject, entries))
+        return _carry_out(lake, catalog, requests, runner, dry_run)
     finally:
         worker.unload()
 
 
 def intervene_on_study(lake: Lake, study: Study, runner: Runner, dry_run: bool) -> Intervened:
     """On those keys of the study's own ingests that each of its requests chooses."""
-    catalog, assignments = lake.catalog(), []
+    catalog, requests = lake.catalog(), []
     try:
         ingests = [make_request(lake, catalog, step, runner) for step in study.steps]
         keys = [keys_of(catalog, ingest) for ingest in ingests]
@@ -79,7 +80,7 @@ def intervene_on_study(lake: Lake, study: Study, runner: Runner, dry_run: bool) 
         for place, request in enumerate(study.edits, 1):
             chosen = request.selection.entries(catalog)
             found = [
-                Assignment(request, ingest.subject, entries)
+                RequestedKeys(request, ingest.subject, entries)
                 for ingest, own in zip(ingests, keys, strict=True)
                 if (entries := [entry for entry in chosen if entry.key in own])
             ]
@@ -87,22 +88,23 @@ def intervene_on_study(lake: Lake, study: Study, runner: Runner, dry_run: bool) 
                 log.warning(
                     "[[intervene]] table %d matches none of the study's keys. Check its filters.", place
                 )
-            assignments += found
-        return _carry_out(lake, catalog, assignments, runner, dry_run)
+            requests += found
+        return _carry_out(lake, catalog, requests, runner, dry_run)
     finally:
         worker.unload()
 
 
 def _carry_out(
-    lake: Lake, catalog: Catalog, assignments: list[Assignment], runner: Runner, dry_run: bool
+    lake: Lake, catalog: Catalog, requests: list[RequestedKeys], runner: Runner, dry_run: bool
 ) -> Intervened:
-    planner, lots, tokens = Planner(lake, catalog), [], 0.0
+    planner = Planner(lake, catalog)
+    lots, tokens = [], 0.0
     # Those with a forecast first, since their rows serve the others too.
-    for assignment in sorted(assignments, key=lambda each: not each.request.options["forecast"]):
-        for lot in planner.lots(assignment):
+    for requested in sorted(requests, key=lambda each: not each.request.options["forecast"]):
+        for lot in planner.lots(requested):
             lots.append(lot)
-            tokens += _work(lot, assignment.subject.architecture.blocks)
-    entries = {entry for assignment in assignments for entry in assignment.entries}
+            tokens += _work(lot, requested.subject.architecture.blocks)
+    entries = {entry for requested in requests for entry in requested.entries}
     _note_too_short(planner.too_short, entries)
     if lots and not dry_run:
         lake.prepare_to_write()

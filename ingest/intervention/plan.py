@@ -23,7 +23,7 @@ log = logging.getLogger("attnlake")
 
 
 @dataclass(frozen=True)
-class Assignment:
+class RequestedKeys:
     """A request, for some keys of one model."""
 
     request: EditRequest
@@ -32,21 +32,21 @@ class Assignment:
 
 
 class Planner:
-    """It plans a pass once, however many assignments ask for it."""
+    """It plans a pass once, however many requests ask for it."""
 
     def __init__(self, lake: Lake, catalog: Catalog) -> None:
         self._lake, self._catalog = lake, catalog
         self._planned: dict[tuple[Slot, str], set[int]] = {}
         self.too_short: set[Entry] = set()
 
-    def lots(self, assignment: Assignment) -> Iterator[list[EditTask]]:
+    def lots(self, requested: RequestedKeys) -> Iterator[list[EditTask]]:
         """Longest first. Each lot is of one prompt."""
-        subject, options = assignment.subject, assignment.request.options
+        subject, options = requested.subject, requested.request.options
         if not subject.has_head:
             raise AttnlakeError(
                 f"{subject.name} has no language-model head. Load it with AutoModelForCausalLM."
             )
-        passes, targets = _passes(assignment), self._targets(assignment)
+        passes, targets = _passes(requested), self._targets(requested)
         if options["forecast"] and not (
             all(targets.values()) and all(not p.edit.kind.cuts_edges for p in passes)
         ):
@@ -69,11 +69,11 @@ class Planner:
                 some = sorted(todo[start : start + _MOST_PASSES], key=lambda edited: edited.layers)
                 yield [EditTask(runtime, subject.model, target, stage, edited) for edited in some]
 
-    def _targets(self, assignment: Assignment) -> dict[Target, bool]:
+    def _targets(self, requested: RequestedKeys) -> dict[Target, bool]:
         """Each with whether its first scored state is to be forecast."""
-        options = assignment.request.options
+        options = requested.request.options
         targets: dict[Target, bool] = {}
-        for entry in assignment.entries:
+        for entry in requested.entries:
             n, capture = entry.key.n, self._catalog.captures[entry.capture]
             response = range(capture.response_nodes.start, min(n, capture.response_nodes.stop))
             is_response = bool(response) and options["horizon"] is None
@@ -104,10 +104,10 @@ class Planner:
         return self._planned[slot, version]
 
 
-def _passes(assignment: Assignment) -> list[EditedPass]:
-    options, passes = assignment.request.options, []
-    for asked in assignment.request.edits:
-        for edit, layers in _spelled_out(asked, assignment.request.layers, assignment.subject).items():
+def _passes(requested: RequestedKeys) -> list[EditedPass]:
+    options, passes = requested.request.options, []
+    for asked in requested.request.edits:
+        for edit, layers in _spelled_out(asked, requested.request.layers, requested.subject).items():
             groups = [layers] if options["together"] else [(layer,) for layer in layers]
             for each in (edit, *edit.controls) if options["controls"] else (edit,):
                 passes += [EditedPass(each, group, options["together"]) for group in groups]

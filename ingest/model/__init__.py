@@ -1,1 +1,1 @@
-"""Everything that touches a checkpoint. Only `checkpoint` may be imported without paying for torch."""
+"""Everything that touches a checkpoint. All but `checkpoint` and `failures` import torch."""

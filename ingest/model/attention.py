@@ -106,7 +106,9 @@ class Scores:
             # holds every head's weights at once.
             key, value = (part.repeat_interleave(self._group, 1) for part in (self._key, self._value))
             output = torch.nn.functional.scaled_dot_product_attention(
-                *(self._query, key, value),
+                self._query,
+                key,
+                value,
                 attn_mask=self._mask,
                 is_causal=self._mask is None and self._query.shape[2] > 1,
                 scale=self._scaling,

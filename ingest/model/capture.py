@@ -45,7 +45,8 @@ def capture(
 
     Several prompts must have tokens as nodes. They are padded at their ends, where a causal model cannot see.
     """
-    pooling, tokens = Pooling(prompts, wanted.pool, wanted.arrays), max(len(prompt.ids) for prompt in prompts)
+    pooling = Pooling(prompts, wanted.pool, wanted.arrays)
+    tokens = max(len(prompt.ids) for prompt in prompts)
     batch = [ids + ids[-1:] * (tokens - len(ids)) for ids in (prompt.ids for prompt in prompts)]
     waiting: list[list[Layer]] = [[] for _ in prompts]
     underflowed = torch.zeros(len(prompts), tokens, dtype=torch.long)

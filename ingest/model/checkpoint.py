@@ -15,8 +15,18 @@ LOADED = "loaded in Python"
 ADAPTER_CONFIG = "adapter_config.json"
 
 _IDENTITY_FILES = (
-    *("*.safetensors", "pytorch_model*.bin", "adapter_model.bin", "config.json", ADAPTER_CONFIG, "*.py"),
-    *("tokenizer*", "vocab*", "merges.txt", "*.model", "special_tokens_map.json", "added_tokens.json"),
+    "*.safetensors",
+    "pytorch_model*.bin",
+    "adapter_model.bin",
+    "config.json",
+    ADAPTER_CONFIG,
+    "*.py",
+    "tokenizer*",
+    "vocab*",
+    "merges.txt",
+    "*.model",
+    "special_tokens_map.json",
+    "added_tokens.json",
 )
 _ON = " on "
 """Joins an adapter's revision to its base model's."""

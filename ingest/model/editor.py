@@ -15,7 +15,6 @@ from transformers.cache_utils import DynamicLayer
 
 from attnlake.ingest.model import probe, surgery
 from attnlake.ingest.model.network import Network, Output
-from attnlake.store.errors import AttnlakeError
 
 log = logging.getLogger("attnlake")
 
@@ -59,7 +58,8 @@ class Editor:
 
     def __init__(self, probed: probe.Probe) -> None:
         self.probe = probed
-        self._resumes_up_to, self._never_resumes = 0, probed.network.is_hooked  # A hook may count positions.
+        self._resumes_up_to = 0
+        self._never_resumes = probed.network.is_hooked  # A hook may count positions.
 
     @cached_property
     def can_replay(self) -> bool:
@@ -92,19 +92,13 @@ class Editor:
     def _agrees(self, make: Callable[[], Network], ids: list[int], places: list[int], replays: bool) -> bool:
         exact = probe.in_float32(self.probe.network)
         plain = exact.run(ids, places).logits.softmax(-1)
-        try:
+        with probe.trying("A shortcut", exact):
             network = make()
             with surgery.counting_cached(network), surgery.recording(network) as outputs:
                 found = [network.run(ids, places).logits]
             for depth in {len(outputs) // 2, len(outputs) - 1} if replays else ():
                 with surgery.replaying(network, outputs[:depth]):
                     found.append(network.run(ids, places).logits)
-        except AttnlakeError:
-            raise
-        except Exception as error:  # A model may do anything with a cache, or without a block's side effects.
-            log.debug("A shortcut fails on %s: %r", exact.name, error)
-            return False
-        return all(
-            (logits.softmax(-1) - plain).abs().sum(-1).max() / 2 < probe.tolerance(exact) / 4
-            for logits in found
-        )
+            errors = ((logits.softmax(-1) - plain).abs().sum(-1).max() / 2 for logits in found)
+            return all(error < probe.tolerance(exact) / 4 for error in errors)
+        return False

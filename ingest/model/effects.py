@@ -13,6 +13,7 @@ from attnlake.compute.spectral import fourier, graph
 from attnlake.compute.spectral.graph import Array, Doubles
 from attnlake.ingest.edits.kinds import NO_CONTROL, Edit
 from attnlake.ingest.edits.stage import Stage
+from attnlake.ingest.inputs.sample import STATE_RANGE
 from attnlake.ingest.model import surgery
 from attnlake.ingest.model.capture import Wanted, layers_of
 from attnlake.ingest.model.editor import Editor
@@ -20,8 +21,6 @@ from attnlake.ingest.model.edits import Site, surgery_at
 from attnlake.ingest.model.forecast import Forecaster
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.settings import Pool
-
-_STATE_RANGE = 900
 
 
 @dataclass(frozen=True)
@@ -134,7 +133,7 @@ class Experiment:
         length = prompt.positions(node)
         logs = self._forecaster.log_probabilities(self._ids, [length], self._network)[length]
         expected = np.exp(logs - np.logaddexp.reduce(logs)) @ np.arange(len(logs))
-        return float(abs(expected - int(prompt.labels[node])) / _STATE_RANGE)
+        return float(abs(expected - int(prompt.labels[node])) / STATE_RANGE)
 
     def _graph_of(self, layer: int) -> tuple[Doubles, Array]:
         captured = self._context[layer]

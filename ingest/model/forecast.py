@@ -12,7 +12,6 @@ from torch import Tensor
 from attnlake.ingest.model import probe
 from attnlake.ingest.model.network import Ending, Network, Output
 from attnlake.ingest.model.scores import LOGITS_AT_ONCE
-from attnlake.store.errors import AttnlakeError
 
 Tokens = tuple[int, ...]
 
@@ -142,7 +141,8 @@ class Forecaster:
         if left and self._branch:
             log.warning(
                 "Forecasts of %s take %d passes for each t, since a cached context would give other numbers.",
-                *(self._network.name, len(self._prefixes)),
+                self._network.name,
+                len(self._prefixes),
             )
         if left:
             chosen[afresh] = left
@@ -176,12 +176,10 @@ class Forecaster:
         network = probe.in_float32(self._network)
         branches = max(self._prefixes, key=len), self._branch
         prefixes = sorted({branch[:depth] for branch in branches for depth in range(len(branch) + 1)})
-        try:
+        walked = None
+        with probe.trying(f"The walk {walk.__name__}", network):
             walked = torch.stack([rows[-1] for rows in walk(network, ids, contexts, prefixes)])
-        except AttnlakeError:
-            raise
-        except Exception as error:  # A model may do anything with a cache or a mask that it does not expect.
-            log.debug("The walk %s fails on %s: %r", walk.__name__, network.name, error)
+        if walked is None:
             return False
         plain = torch.cat(list(afresh(network, ids, contexts, [self._branch])))
         tokens = self._steps[2].unique()

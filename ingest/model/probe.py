@@ -5,6 +5,8 @@ attention, which is the reference, is there the less exact of the two paths.
 """
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,6 +16,7 @@ from torch import Tensor
 from attnlake.ingest.model import architecture
 from attnlake.ingest.model.attention import Heads
 from attnlake.ingest.model.network import Network
+from attnlake.store.errors import AttnlakeError
 
 _TOKENS = 24
 _COARSE = 0.05
@@ -87,6 +90,17 @@ class Attention:
             return np.inf
         pairs = zip(self.weights, other.weights, strict=True)
         return float(np.max([float((ours - theirs).abs().sum(-1).mean() / 2) for ours, theirs in pairs]))
+
+
+@contextmanager
+def trying(shortcut: str, network: Network) -> Iterator[None]:
+    """A failure just ends the block: a model may raise anything when it is not run in the plain way."""
+    try:
+        yield
+    except AttnlakeError:
+        raise
+    except Exception as error:
+        log.debug("%s fails on %s: %r", shortcut, network.name, error)
 
 
 def probe(network: Network) -> Probe:

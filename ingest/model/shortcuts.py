@@ -42,13 +42,9 @@ def can_batch(probed: probe.Probe, scored: bool) -> bool:
 
 def check_scores(probed: probe.Probe) -> None:
     network, ids = probe.in_float32(probed.network), probe.probe_ids(probed.network)
-    try:
+    right = False
+    with probe.trying("Scoring", network):
         right = _score_error(network, ids) < probe.tolerance(network)
-    except AttnlakeError:
-        raise
-    except Exception as error:  # Its head may be anything.
-        log.debug("Scoring fails on %s: %r", network.name, error)
-        right = False
     if not right:
         raise AttnlakeError(
             f"{network.name} ({network.model.config.model_type}) cannot be scored: its head does not give, "

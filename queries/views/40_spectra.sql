@@ -55,7 +55,6 @@ group by model, family, n;
 create macro band_energy(first_mode, last_mode) as table
 select model, family, realization, n, layer, energy, energy / nullif(total_energy, 0) as energy_share
 from (
-    -- Subqueries, since DuckDB 1.x clients cannot read a macro that has a `with`.
     select model, family, realization, n, layer, total_energy, internal.band(energies, first_mode, last_mode) as energy
     from stored.keys
     join stored.modes using (capture_id, n)

@@ -48,8 +48,8 @@ with ranks as (
     select
         model, n, layer, head, measure, complexity_rank,
         -- Ties take the mean of their ranks, which differs from this by a scale and a shift.
-        rank() over (by_head order by value_mean) - rank() over (by_head order by value_mean desc) as of_value,
-        rank() over (by_head order by complexity_rank) - rank() over (by_head order by complexity_rank desc) as of_complexity
+        rank() over (by_head order by value_mean) - rank() over (by_head order by value_mean desc) as value_rank,
+        rank() over (by_head order by complexity_rank) - rank() over (by_head order by complexity_rank desc) as rung
     from head_summary
     join stored.families using (family)
     where is_main
@@ -57,7 +57,7 @@ with ranks as (
 )
 select
     model, n, layer, head, measure, count(*) as families,
-    case when max(of_value) > 0 then corr(of_value, of_complexity) end as spearman
+    case when max(value_rank) > 0 then corr(value_rank, rung) end as spearman
 from ranks
 group by model, n, layer, head, measure
 having count(distinct complexity_rank) >= 3;

@@ -12,7 +12,7 @@ from stored.keys
 join stored.effects using (capture_id, n);
 
 -- How does an edit's effect differ by family, and is it more than its controls'?
--- One row for each (model, family, n, edit, layer, control, scope, horizon).
+-- One row for each (model, family, n, edit, layers, layer, control, scope, horizon).
 --   n: The number of nodes. Null for a family of prompts, all of which count, whatever their lengths.
 --   distinct_realizations: How many of them have different prompts.
 --   error_change_mean: The mean of `error_change`; null unless every realization has it.

@@ -39,6 +39,7 @@ shared as (
 ranked as (
     select
         model, diagnostic, n, family, complexity_rank, mean, variance,
+        -- Twice the centred mid-ranks.
         rank() over (families order by mean) - rank() over (families order by mean desc) as value_rank,
         rank() over (families order by complexity_rank) - rank() over (families order by complexity_rank desc) as rung
     from cells

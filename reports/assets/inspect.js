@@ -51,7 +51,7 @@ function show() {
   if (mode !== undefined) weights = range(n).map((index) => layer.inMode(index, mode));
   const shown = { ...chosen, layer, matrix, lit: strengths(weights) };
   tokenElements.forEach((element, index) => {
-    element.weight = weights[index] ?? 0;
+    element.weight = weights[index] ?? 0; // The browser tests read it.
     element.style.backgroundColor = orange(shown.lit[index] ?? 0);
     element.classList.toggle("chosen", index === node);
   });

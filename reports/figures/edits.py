@@ -2,6 +2,7 @@
 
 from attnlake.reports.curves import Curves
 from attnlake.reports.figure import Figure, Query, Section
+from attnlake.reports.figures.pieces import MAIN
 from attnlake.reports.head_map import HeadMap
 from attnlake.reports.layer_points import layer_points
 
@@ -41,7 +42,7 @@ _AGAINST_DIAGNOSTICS = f"""with layers as (
         avg(fiedler) as "Fiedler value", avg(hfer) as "High-frequency energy ratio",
         avg(effective_support) as "Effective support"
     from effects natural join layer_diagnostics join families using (family)
-    where edit = 'skip' and kind = 'main' and complexity_rank > 0
+    where edit = 'skip' and {MAIN} and complexity_rank > 0
     group by all
 )
 select model, setting, measure, inputs, diagnostic, layer, value, effect, -n as rank

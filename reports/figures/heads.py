@@ -2,6 +2,7 @@
 
 from attnlake.reports.curves import Curves
 from attnlake.reports.figure import Figure, Query, Section
+from attnlake.reports.figures.pieces import MAIN
 from attnlake.reports.head_map import HeadMap
 
 _ADD_HEADS = "attnlake run --heads stats"
@@ -19,7 +20,7 @@ join charted as one using (model, length, family, measure)
 join charted as other using (model, length, measure, layer, head)
 where other.family = minus"""
 
-_FOLLOWERS = """with main as (from head_summary join families using (family) where kind = 'main'),
+_FOLLOWERS = f"""with main as (from head_summary join families using (family) where {MAIN}),
 spans as (
     select model, n, measure, layer, head, max(value_mean) - min(value_mean) as span from main group by all
 ),
@@ -35,7 +36,7 @@ strongest as (
     from comparable natural join spans
     qualify rank <= 6
 )
-select model, measure, n, rank, format('layer {}, head {}: ρ = {:.2f}', layer, head, spearman) as head,
+select model, measure, n, rank, printf('layer %d, head %d: ρ = %.2f', layer, head, spearman) as head,
     complexity_rank, 'Mean over the families of that rank' as panel, avg(value_mean) as mean
 from strongest
 join main using (model, n, measure, layer, head)

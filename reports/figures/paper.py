@@ -31,6 +31,7 @@ def _control(kind: Kind) -> str:
     )
 
 
+_CUTOFFS = {f"HFER at q = {q}": q for q in (0.4, 0.3, 0.2)}
 _MATCHED = {
     "Fiedler value": "fiedler",
     "Gini of attention": "gini",
@@ -185,9 +186,9 @@ FIGURES = (
         "survives the choice of q.",
         Query(
             "\nunion all\n".join(
-                f"select model, family, n, 'HFER at q = {q}' as panel, hfer_mean as mean,\n"
+                f"select model, family, n, '{title}' as panel, hfer_mean as mean,\n"
                 f"    mean - hfer_std as low, mean + hfer_std as high\n{numeric(f'hfer_summary_at({q})')}"
-                for q in (0.4, 0.3, 0.2)
+                for title, q in _CUTOFFS.items()
             ),
             BY_N,
         ),
@@ -420,9 +421,7 @@ FIGURES = (
 
 PANEL_ORDER = (
     *_MATCHED,
-    "HFER at q = 0.4",
-    "HFER at q = 0.3",
-    "HFER at q = 0.2",
+    *_CUTOFFS,
     "Mean over layers",
     *DIAGNOSTICS.values(),
 )

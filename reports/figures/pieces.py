@@ -19,6 +19,7 @@ DIAGNOSTICS = {
     "Effective support": "effective_support",
 }
 NUMBERS = kind_in(kind for kind in KINDS if not (kind.is_text or kind.is_control))
+MAIN = kind_in(kind for kind in KINDS if kind.is_main)
 PROMPTS = kind_in(kind for kind in KINDS if kind.is_whole)
 CHANNELS = "(select family, channels from families)"
 BY_N = Curves("n", "n (nodes)")

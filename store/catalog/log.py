@@ -164,7 +164,7 @@ class Log:
     def _shortfall(self, catalog: Catalog) -> str:
         first = paths.commit_file(catalog.position.commits + 1)
         return (
-            f"The catalog lacks its last entries, from {first} on, as that of a lake copied during a job "
+            f"The catalog lacks its last commits, from {first} on, as that of a lake copied during a job "
             "does. Copy the lake again once the job has ended, or else run `attnlake verify --repair`."
         )
 
@@ -175,11 +175,9 @@ def follows(envelope: Envelope, crc: int) -> bool:
 
 
 def damaged_commit(number: int, suffix: str = "json") -> DamageError:
-    return DamageError.of(
-        f"The catalog entry {paths.commit_file(number, suffix)}", "missing or wrong checksum"
-    )
+    return DamageError.of(f"The commit {paths.commit_file(number, suffix)}", "missing or wrong checksum")
 
 
 def foreign_commit(number: int) -> DamageError:
-    reason = "it follows another entry than the one before it, as after copying one lake over another"
-    return DamageError.of(f"The catalog entry {paths.commit_file(number)}", reason)
+    reason = "it follows another commit than the one before it, as after copying one lake over another"
+    return DamageError.of(f"The commit {paths.commit_file(number)}", reason)

@@ -94,6 +94,7 @@ class Shelf(Generic[Shelved]):
         frame = pl.concat([base, changed])
         if not self._hidden:
             return frame
+        # A changed record takes the place of the row that it hides, and a new one comes last.
         order = np.arange(frame.height, dtype=np.int64)
         order[base.height :] = [
             self._hidden.get(id_, [frame.height])[0]

@@ -1,7 +1,7 @@
 """The state of a lake: what its commits add up to."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -64,19 +64,18 @@ class Catalog:
     """The paths that a repair gave up on, each with the number of that repair's commit."""
 
     def after(self, changes: Iterable[Change]) -> "Catalog":
-        catalog = Catalog(
-            self.position,
-            self.models.copy(),
-            self.families.copy(),
-            self.sources.copy(),
-            self.captures.copy(),
-            self.keys.copy(),
-            self.tags.copy(),
-            {name: shelf.copy() for name, shelf in self.tables.items()},
-            self.functions.copy(),
-            self.retired.copy(),
-            self.abandoned,
-            self.set_aside.copy(),
+        catalog = replace(
+            self,
+            models=self.models.copy(),
+            families=self.families.copy(),
+            sources=self.sources.copy(),
+            captures=self.captures.copy(),
+            keys=self.keys.copy(),
+            tags=self.tags.copy(),
+            tables={name: shelf.copy() for name, shelf in self.tables.items()},
+            functions=self.functions.copy(),
+            retired=self.retired.copy(),
+            set_aside=self.set_aside.copy(),
         )
         for change in changes:
             catalog._apply(change)

@@ -41,7 +41,6 @@ def refresh(lake: Lake, views: str, build: Callable[[Path, Catalog], None]) -> N
             # A client's write-ahead log belongs to the old file, and would corrupt the new one.
             storage.remove(f"{paths.DATABASE}.wal")
             (folder / draft).replace(target)
-            storage.write(draft, built)
-            (folder / draft).replace(folder / paths.DATABASE_STAMP)
+            storage.replace(paths.DATABASE_STAMP, built)
         finally:
             storage.remove(draft)

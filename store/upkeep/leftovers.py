@@ -51,24 +51,20 @@ def find_leftovers(lake: Lake) -> list[Leftover]:
     return [Leftover(unit, sizes[unit], reclaimable(unit)) for unit in sorted(sizes.keys() - catalog.paths)]
 
 
-def reclaim(lake: Lake) -> int:
-    """Delete the leftovers that may go, and return their size. Every job starts with this."""
+def reclaim(lake: Lake) -> None:
+    """Delete the leftovers that may go."""
     lake.log.read_whole()
-    if not lake.storage.writable:
-        return 0
-    take_back(lake)
-    return delete(lake, [leftover for leftover in find_leftovers(lake) if leftover.reclaimable])
+    if lake.storage.writable:
+        take_back(lake)
+        delete(lake, {leftover.path for leftover in find_leftovers(lake) if leftover.reclaimable})
 
 
-def delete(lake: Lake, leftovers: list[Leftover]) -> int:
+def delete(lake: Lake, leftovers: set[str]) -> None:
     """They are first abandoned in a commit. A writer that was only stalled then fails to commit, rather than
     publishing files that are gone."""
-    sizes = {leftover.path: leftover.size for leftover in leftovers}
-    if not sizes:
-        return 0
-    lake.commit(lambda now: Change(abandon=tuple(sizes.keys() - now.paths - now.abandoned)))
+    if not leftovers:
+        return
+    lake.commit(lambda now: Change(abandon=tuple(leftovers - now.paths - now.abandoned)))
     catalog = lake.catalog()
-    abandoned = (sizes.keys() & catalog.abandoned) - catalog.paths
-    for path in abandoned:
+    for path in (leftovers & catalog.abandoned) - catalog.paths:
         lake.storage.remove(path)
-    return sum(sizes[path] for path in abandoned)

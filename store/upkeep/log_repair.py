@@ -23,10 +23,16 @@ class Fault:
     sound: Envelope | None = None
     """What the file should hold, if that is known."""
 
+    @property
+    def is_seam(self) -> bool:
+        """No file is damaged, but a commit does not follow the one before it."""
+        return not self.file
+
 
 def log_faults(log: Log) -> list[Fault]:
-    last, faults, crc = log.head(), [], 0
-    last, voids, seams = max([last, *log.listed()]), log.listed(VOID), log.listed(SEAM)
+    last = max([log.head(), *log.listed()])
+    voids, seams = log.listed(VOID), log.listed(SEAM)
+    faults, crc = [], 0
     for number in range(1, last + 1):
         file, copy = paths.commit_file(number), paths.commit_file(number, COPY)
         line, spare = log.storage.read(file), log.storage.read(copy)
@@ -61,7 +67,7 @@ def mend_log(lake: Lake, faults: list[Fault]) -> list[str]:
         fault.file for fault in faults
     }
     losses = [f"{file}: what it added is gone, and what it removed may be back" for file in sorted(lost)]
-    if lost or any(fault.marker and not fault.file for fault in faults):
+    if lost or any(fault.is_seam for fault in faults):
         known = catalog.retired.keys() | catalog.abandoned
         orphans = [leftover.path for leftover in find_leftovers(lake) if leftover.path not in known]
         for path in orphans:

@@ -223,9 +223,11 @@ class _Merge:
 
 def _owned_by(shelf: Shelf[Shelved], owners: Collection[OwnerId]) -> list[Shelved]:
     """The parts or tags of some owners, which are all of one type."""
-    first = next(iter(owners), None)
-    if first is None or isinstance(first, str):
-        return shelf.where(pl.col("capture_id").is_in(list(owners))) if owners else []
+    if not owners:
+        return []
+    first = next(iter(owners))
+    if isinstance(first, str):
+        return shelf.where(pl.col("capture_id").is_in(list(owners)))
     rows = shelf.frame if isinstance(first, RunId) else shelf.frame.filter(pl.col("model").is_null())
     named = pl.DataFrame(list(owners), schema=rows.select(first._fields).schema, orient="row")
     return shelf.records(rows.join(named, on=first._fields, how="semi", maintain_order="left"))

@@ -30,7 +30,7 @@ class Verification:
             return f"{checked}: no damage."
         if not self.repaired:
             return "\n".join([*self.problems, f"{checked}: {len(self.problems):,} damaged."])
-        lines = [problem.split(" Run `")[0] for problem in self.problems]
+        lines = [problem.removesuffix(f" {DamageError.FIX}") for problem in self.problems]
         if not self.set_aside:
             return "\n".join([*lines, f"{checked}: mended from the catalog's second copies."])
         lines += [f"{checked}, and set aside:", *(f"  {loss}" for loss in self.set_aside)]

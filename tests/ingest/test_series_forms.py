@@ -51,7 +51,8 @@ def read(tmp_path):
 def assert_holds(samples, *expected):
     found = [(sample.data.ravel().tolist(), sample.scale) for sample in samples]
     assert found == [
-        (quantize(np.array(values, float)).tolist(), ([min(values)], [max(values)])) for values in expected
+        (quantize(np.array(values, float), min(values), max(values)).tolist(), ([min(values)], [max(values)]))
+        for values in expected
     ]
 
 

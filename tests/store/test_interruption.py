@@ -115,10 +115,11 @@ def test_a_live_writers_files_are_kept_on_this_machine_and_on_any_other(lake):
     foreign = lake / "tables/modes/notes.txt"
     for path in (ours, theirs, foreign):
         path.write_bytes(b"unfinished")
-    assert reclaim(Lake(lake)) == 0
+    reclaim(Lake(lake))
+    assert all(path.exists() for path in (ours, theirs, foreign))
     for path in (theirs, foreign):
         os.utime(path, (time.time() - 25 * 3600,) * 2)
-    assert reclaim(Lake(lake)) == len(b"unfinished")
+    reclaim(Lake(lake))
     assert [path.exists() for path in (ours, theirs, foreign)] == [True, False, True]
 
 

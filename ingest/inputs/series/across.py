@@ -144,11 +144,8 @@ def _label_columns(table: Table) -> list[int]:
 
     def is_label(index: int) -> bool:
         name, column = table.names[index], table.sample[index]
-        if (
-            (usual and _shape(name) != usual)
-            or _LABEL.search(name)
-            or (table.has_unnamed_index and index == 0)
-        ):
+        is_index = index == 0 and table.has_unnamed_index
+        if is_index or (usual and _shape(name) != usual) or _LABEL.search(name):
             return True
         # A time step whose cells are mostly spoiled, as `3.5 p`, must be refused and not passed over.
         is_text = index not in numeric and not all(map(cells.is_gap, column))

@@ -1,4 +1,4 @@
-"""Splitting the lines of a text file into cells. Polars does the work; a few hundred lines decide how."""
+"""Splitting the lines of a text file into cells. A sample of them decides how, and Polars does the rest."""
 
 import re
 from dataclasses import dataclass
@@ -9,12 +9,10 @@ import polars as pl
 
 from attnlake.ingest.inputs import files
 from attnlake.ingest.inputs.cells import is_id, is_number
+from attnlake.ingest.inputs.delimited import DELIMITERS, NO_DELIMITER
 from attnlake.ingest.inputs.series.table import Indices, in_pieces, some_of
 from attnlake.store.errors import AttnlakeError
 
-_DELIMITERS = ("\t", ";", "|", ",", " ")
-_NONE = "\x1f"
-"""In place of a delimiter, for one column."""
 _MARKED = r'^\s*"?[#%]'
 _ERROR_VALUE = r'^\s*"?#[A-Z/]+[!?0]*"?\s*($|[\t;|,])'
 """A spreadsheet's, as `#N/A`."""
@@ -50,7 +48,7 @@ def split(lines: pl.Series, skip: int, decimal: str | None) -> Grid:
     if len(comments):
         lines, numbers = lines.filter(~is_comment), numbers[~is_comment.to_numpy()]
     delimiter = declared[1] if declared else _delimiter(_sample(lines), decimal)
-    lines, numbers = _whole_records(lines, numbers, delimiter or _NONE)
+    lines, numbers = _whole_records(lines, numbers, delimiter or NO_DELIMITER)
     bare = _cells(
         comments.str.replace(r"^\s*(#+|%+\s)\s*" if delimiter == " " else r"^\s*#+\s*", ""), delimiter
     )
@@ -92,7 +90,7 @@ def _delimiter(sample: pl.Series, decimal: str | None) -> str | None:
         is_most = 2 * sum(len(row) > 1 for row in rows) > len(rows)
         return is_most and any(is_number(cell) for row in rows for cell in row)
 
-    candidates = [mark for mark in _DELIMITERS if splits(mark)]
+    candidates = [mark for mark in (*DELIMITERS, " ") if splits(mark)]
     # As in `1,5 2,5`, where splitting at commas would make a cell of `5 2`.
     is_in_numbers = " " in candidates and 2 * sample.str.contains(r"\d +-?\d+,\d+( |$)").sum() > len(sample)
     if "," in candidates and (decimal == "," or is_in_numbers):
@@ -134,7 +132,7 @@ def _whole_records(lines: pl.Series, numbers: Indices, delimiter: str) -> tuple[
 
 
 def _cells(lines: pl.Series, delimiter: str | None) -> pl.Series:
-    return pl.concat(_split(piece, delimiter or _NONE) for piece in in_pieces(lines))
+    return pl.concat(_split(piece, delimiter or NO_DELIMITER) for piece in in_pieces(lines))
 
 
 def _split(lines: pl.Series, delimiter: str) -> pl.Series:

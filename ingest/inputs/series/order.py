@@ -109,7 +109,8 @@ def in_time_order(
         )
     if rising or not runs:
         return Order(in_file_order(series))
-    for clock in falling:
+    if falling:
+        clock = falling[0]
         if clock.times.null_count() > len(series) / 5:
             raise AttnlakeError(f"{clock.name!r} runs backwards, but many rows lack it. {_SAY_WHICH}")
         return Order(in_reverse(series), f"{clock.name!r} runs backwards, so the rows were reversed.")

@@ -147,8 +147,15 @@ class _Reading:
         low, high = self._range
         log.info(
             "Read %s of %s as %r: %s values, from %g to %g. Took %d of %d windows, which hold %s of them.%s",
-            *(self._label, self.file, self.name, f"{len(self._values):,}", low.min(), high.max()),
-            *(len(cut.taken), cut.count, f"{used:,}"),
+            self._label,
+            self.file,
+            self.name,
+            f"{len(self._values):,}",
+            low.min(),
+            high.max(),
+            len(cut.taken),
+            cut.count,
+            f"{used:,}",
             " --realizations takes more." if len(cut.taken) < cut.count else "",
         )
         if self.options["scale"] not in ("window", "shared"):
@@ -156,7 +163,10 @@ class _Reading:
             log.log(
                 logging.WARNING if clipped else logging.INFO,
                 "Clipped %s of the %s values of %r, which lie outside --scale %s.",
-                *(f"{clipped:,}", f"{used * len(self.columns):,}", self.name, self.options["scale"]),
+                f"{clipped:,}",
+                f"{used * len(self.columns):,}",
+                self.name,
+                self.options["scale"],
             )
 
 

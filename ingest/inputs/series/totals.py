@@ -40,7 +40,8 @@ def without_totals(table: Table, is_dated: bool, options: SeriesOptions) -> tupl
     if not options["rows"] and is_total(0):
         start = 1
     if is_dated or not (options["group"] or options["rows"]):
-        for place in (place for place in places if start <= place < end and is_total(place)):
+        place = next((place for place in places if start <= place < end and is_total(place)), None)
+        if place is not None:
             raise AttnlakeError(f"Line {table.rows[place]} looks like a total inside the table. Remove it.")
     return table.between(start, end), [*table.rows[:start].tolist(), *table.rows[end:].tolist()]
 
