@@ -48,6 +48,7 @@ class Plot:
         bars = single and not numeric["x"] and numeric["y"]
         x_title, y_title = self.x_title or self.x, self.y_title or self.y
         free: dict[str, Any] = {"scale": alt.Scale(zero=False)}
+        named: dict[str, Any] = {"sort": None, "axis": alt.Axis(labelAngle=-30)}
 
         def y(field: str) -> alt.Y:
             return alt.Y(
@@ -55,7 +56,7 @@ class Plot:
             )
 
         base: Chart = alt.Chart(alt.InlineData(values=data.to_dicts()), width=560, height=320).encode(
-            x=alt.X(f"x:{kinds['x']}", title=x_title, **(free if numeric["x"] else {"sort": None}))
+            x=alt.X(f"x:{kinds['x']}", title=x_title, **(free if numeric["x"] else named))
         )
         if self.color:
             is_family = self.color == "family"
