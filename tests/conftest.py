@@ -1,3 +1,4 @@
+import gc
 import os
 import shutil
 
@@ -23,6 +24,17 @@ def pytest_addoption(parser):
     parser.addoption(
         "--histories", type=int, default=6, help="How many orders of commands are tried on a lake."
     )
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or every full collection walks all of torch and transformers.
+
+
+@pytest.fixture(autouse=True)
+def database(request, monkeypatch):
+    """Only other clients read `lake.duckdb`, and making it after each call takes a third of the time."""
+    if not request.node.get_closest_marker("database"):
+        monkeypatch.setattr(api, "refresh", lambda lake: None)
 
 
 @pytest.fixture(scope="session")

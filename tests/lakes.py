@@ -15,7 +15,6 @@ from unittest import mock
 from polars.testing import assert_frame_equal
 
 from attnlake import api
-from attnlake.queries import connect
 from attnlake.store import Lake
 
 SMALL = {
@@ -55,8 +54,8 @@ def build(lake, model, **options):
 
 
 def tables(lake):
-    with connect(lake) as connection:
-        return {name: connection.sql(f"{query} order by all").pl() for name, query in VIEWS.items()}
+    with api.snapshot(lake) as snapshot:
+        return {name: snapshot.sql(f"{query} order by all") for name, query in VIEWS.items()}
 
 
 def assert_same_tables(lake, other):
@@ -199,8 +198,8 @@ def process_pool():
     return ProcessPoolExecutor(2, mp_context=_context)
 
 
-def build_on_cluster(lake, model, kill):
-    """On a real scheduler with two worker processes, one of which may be killed in each stage."""
+def build_on_cluster(lake, model):
+    """On a real scheduler with two worker processes, one of which is killed in each stage."""
     from distributed import LocalCluster
 
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
@@ -211,11 +210,11 @@ def build_on_cluster(lake, model, kill):
         killed = []
 
         def progress(stage, done, total):
-            if kill and 0 < done < total and stage in ("capture", "compute") and stage not in killed:
+            if 0 < done < total and stage in ("capture", "compute") and stage not in killed:
                 os.kill(cluster.workers[len(killed)].pid, signal.SIGKILL)
                 killed.append(stage)
 
         api.ingest(lake, model=model, scheduler=cluster.scheduler_address, progress=progress, **SMALL)
         api.compute(lake, scheduler=cluster.scheduler_address, progress=progress)
-        assert len(killed) == 2 * kill
+        assert len(killed) == 2
         api.intervene(lake, scheduler=cluster.scheduler_address, **EDITS)

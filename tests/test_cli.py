@@ -18,6 +18,8 @@ SMALL = ["--family", "constant,lorenz", "--lengths", "10,20", "--realizations", 
 
 WITHOUT = """
 import runpy, sys
+
+pytestmark = pytest.mark.database
 sys.modules.update(dict.fromkeys(sys.argv.pop(1).split(",")))
 sys.argv.pop(0)
 runpy.run_path(sys.argv[0], run_name="__main__")

@@ -9,10 +9,9 @@ from attnlake import api
 from attnlake.store import AttnlakeError
 
 
-@pytest.mark.parametrize("kill", [False, True])
-def test_a_cluster_gives_the_same_tables_as_one_machine(tmp_path, model, edited, kill, monkeypatch):
+def test_a_cluster_that_loses_workers_gives_the_tables_of_one_machine(tmp_path, model, edited, monkeypatch):
     monkeypatch.setattr("attnlake.ingest.model.loading.load_model", None)  # Only the workers may.
-    lakes.build_on_cluster(tmp_path, model, kill)
+    lakes.build_on_cluster(tmp_path, model)
     lakes.assert_same_tables(tmp_path, edited)
     assert_frame_equal(lakes.effects(tmp_path), lakes.effects(edited), abs_tol=1e-5)
 

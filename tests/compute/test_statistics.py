@@ -31,8 +31,10 @@ def runner():
 
 
 @pytest.fixture
-def no_intervals(monkeypatch):
-    """They take most of the time, and the tests of p do not look at them."""
+def quickly(monkeypatch):
+    """The tests of p look at no interval, and a permutation test keeps its level with fewer permutations."""
+    monkeypatch.setattr("attnlake.compute.comparison.permutations.PERMUTATIONS", 400)
+    monkeypatch.setattr("attnlake.compute.comparison.bootstrap.RESAMPLES", 1)
     monkeypatch.setattr(Bootstrap, "interval", lambda *_: (0.0, 1.0))
 
 
@@ -141,7 +143,7 @@ def meaningless(design, rng, keys=60):
 
 
 @pytest.mark.parametrize("design", ["single", "number", "paired", "grouped"])
-def test_labels_that_mean_nothing_give_a_finding_in_5_of_100_searches(runner, no_intervals, design):
+def test_labels_that_mean_nothing_give_a_finding_in_5_of_100_searches(runner, quickly, design):
     rng, runs = np.random.default_rng(1), 200
     least = pl.concat(search(*meaningless(design, rng), seed, runner).min() for seed in range(runs))
     fewest, most = stats.binom.interval(0.99, runs, 0.05)
@@ -169,7 +171,7 @@ def length_in_disguise(rng, keys):
     )
 
 
-def test_an_effect_that_is_only_length_goes_once_it_is_adjusted(runner, no_intervals):
+def test_an_effect_that_is_only_length_goes_once_it_is_adjusted(runner, quickly):
     rng, runs = np.random.default_rng(3), 60
     searches = [search(*length_in_disguise(rng, 200), seed, runner) for seed in range(runs)]
     assert min((rows["p"] < 0.05).sum() for rows in searches) >= 200
@@ -198,7 +200,7 @@ def pairs_of_unlike_length(rng, pairs=100):
     )
 
 
-def test_a_control_makes_no_difference_within_pairs_that_have_none(runner, no_intervals):
+def test_a_control_makes_no_difference_within_pairs_that_have_none(runner, quickly):
     assert false_alarms(runner, pairs_of_unlike_length, "adjusted_p") == 0
     values, labels, controls = pairs_of_unlike_length(np.random.default_rng(0))
     values[1::2, 0] = values[::2, 0]
@@ -208,7 +210,7 @@ def test_a_control_makes_no_difference_within_pairs_that_have_none(runner, no_in
 
 
 @pytest.mark.parametrize("power", [-2, 2])
-def test_noise_that_changes_with_length_gives_no_finding(runner, no_intervals, power):
+def test_noise_that_changes_with_length_gives_no_finding(runner, quickly, power):
     def design(rng):
         labels = (np.arange(200) % 4 == 0) * 1.0
         lengths = np.exp(rng.normal(0.7 * labels, 0.4))
@@ -219,7 +221,7 @@ def test_noise_that_changes_with_length_gives_no_finding(runner, no_intervals, p
 
 @pytest.mark.parametrize(("rare", "common"), [((1, 1), (8, 8)), ((1, 4), (3, 10))])
 def test_units_whose_size_goes_with_the_label_give_no_finding_and_hide_no_effect(
-    runner, no_intervals, rare, common
+    runner, quickly, rare, common
 ):
     def design(rng, effect=0):
         sizes = np.concatenate(

@@ -51,11 +51,6 @@ def assert_as_if_alone(lake, model):
             assert api.sql(lake, query).row(0) == pytest.approx((slow["gini"], slow["sink_mass"]), abs=1e-5)
 
 
-@pytest.fixture(autouse=True)
-def no_database(monkeypatch):
-    monkeypatch.setattr(api, "refresh", lambda lake: None)  # Nothing here opens it, and it is slow to make.
-
-
 @pytest.mark.parametrize("kind", tiny.ARCHITECTURES)
 def test_prompts_go_in_one_batch_and_each_gets_the_numbers_of_a_stock_pass_alone(tmp_path, kind):
     model = tiny.model(kind, **{"final_logit_softcapping": 1.0} if kind == "gemma2" else {})

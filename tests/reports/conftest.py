@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from playwright.sync_api import sync_playwright
@@ -74,3 +76,16 @@ def visit(browser):
     yield open_page
     context.close()
     assert trouble == []
+
+
+@pytest.fixture
+def visit_figures(visit, full_lake, tmp_path):
+    """Opens the full report without its other figures, which take seconds to draw."""
+
+    def open_page(*names, width=1200):
+        others = rf'<figure id="(?!(?:{"|".join(names)})").*?</figure>'
+        page = re.sub(others, "", (full_lake / "report.html").read_text("utf-8"), flags=re.DOTALL)
+        (tmp_path / "figures.html").write_text(page, "utf-8")
+        return visit(tmp_path / "figures.html", width)
+
+    return open_page

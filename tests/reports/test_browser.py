@@ -24,8 +24,8 @@ def test_every_figure_is_there_with_marks_and_fits_the_window(visit, full_lake, 
     assert page.locator("html").evaluate("e => e.scrollWidth - e.clientWidth") == 0
 
 
-def test_figure_3_has_a_curve_for_each_family_and_its_legend_highlights_one(visit, full_lake):
-    page = visit(full_lake / "report.html")
+def test_figure_3_has_a_curve_for_each_family_and_its_legend_highlights_one(visit_figures):
+    page = visit_figures("diagnostics", "extrapolation")
     assert page.locator("#diagnostics .mark-line path").count() == 3 * 13
     drawn = [item for item in items(page, "#diagnostics") if item["family"] == "lorenz"]
     assert {item["fill"] for item in drawn} == {
@@ -38,8 +38,8 @@ def test_figure_3_has_a_curve_for_each_family_and_its_legend_highlights_one(visi
     assert {item["family"] for item in items(page, "#diagnostics") if item["opacity"] == 1} == {"lorenz"}
 
 
-def test_a_head_map_shows_the_chosen_family_or_its_difference_from_another(visit, full_lake):
-    page = visit(full_lake / "report.html")
+def test_a_head_map_shows_the_chosen_family_or_its_difference_from_another(visit_figures, full_lake):
+    page = visit_figures("head-map", "head-difference")
     query = "select family, layer, head, value_mean from head_summary where n = 40 and measure = 'entropy'"
     means = {row[:3]: row[3] for row in api.sql(full_lake, query).rows()}
     for figure, choices in (("head-map", {}), ("head-difference", {"minus": HOSTILE[0]})):
@@ -52,8 +52,8 @@ def test_a_head_map_shows_the_chosen_family_or_its_difference_from_another(visit
         assert (len(cells), cells) == (8, pytest.approx(expected, abs=2e-4))
 
 
-def test_choosers_change_what_is_drawn_and_never_empty_it(visit, full_lake):
-    page, seen = visit(full_lake / "report.html"), []
+def test_choosers_change_what_is_drawn_and_never_empty_it(visit_figures):
+    page, seen = visit_figures("one-layer", "gallery"), []
     for name, value in [
         ("layer", "2"),
         ("layer", "1"),
@@ -72,8 +72,8 @@ def test_choosers_change_what_is_drawn_and_never_empty_it(visit, full_lake):
     assert len(fills) == 4
 
 
-def test_every_point_of_a_highlighted_curve_gives_its_own_value_rounded_once(visit, full_lake):
-    page = visit(full_lake / "report.html")
+def test_every_point_of_a_highlighted_curve_gives_its_own_value_rounded_once(visit_figures, full_lake):
+    page = visit_figures("all-layers")
     page.locator("#all-layers .role-legend-label", has_text="period-32").click(force=True)
     rows = api.sql(full_lake, "from layer_summary where family = 'period-32' and n = 40")
     columns = {"Fiedler value": "fiedler", "High-frequency energy ratio": "hfer"}
@@ -90,16 +90,16 @@ def test_every_point_of_a_highlighted_curve_gives_its_own_value_rounded_once(vis
     assert values(page) == {}
 
 
-def test_a_tap_gives_a_points_values(visit, full_lake):
-    page = visit(full_lake / "report.html", 375)
+def test_a_tap_gives_a_points_values(visit_figures):
+    page = visit_figures("sink-mass", "head-map", width=375)
     for figure, kind in (("#sink-mass", "symbol"), ("#head-map", "rect")):
         item = max(items(page, figure, kind), key=lambda item: item["mean"])
         page.touchscreen.tap(*item["at"])
         assert values(page)["mean"] == f"{item['mean']:g}"
 
 
-def test_the_keyboard_walks_along_a_curve_and_highlights_it(visit, full_lake):
-    page = visit(full_lake / "report.html")
+def test_the_keyboard_walks_along_a_curve_and_highlights_it(visit_figures):
+    page = visit_figures("diagnostics")
     first, second, *_ = items(page, "#diagnostics")
     page.locator("nav a").last.focus()
     while not page.evaluate("document.activeElement.matches('#diagnostics .chart')"):
@@ -114,8 +114,8 @@ def test_the_keyboard_walks_along_a_curve_and_highlights_it(visit, full_lake):
 
 
 @pytest.mark.parametrize("way", ["click the graph", "click the trajectory", "tap", "keyboard"])
-def test_a_picked_cluster_is_lit_in_both_panels_until_the_family_changes(visit, full_lake, way):
-    page = visit(full_lake / "report.html")
+def test_a_picked_cluster_is_lit_in_both_panels_until_the_family_changes(visit_figures, way):
+    page = visit_figures("clusters")
     before = items(page, "#clusters")
     node = before[-1 if way == "click the trajectory" else 0]
     if way == "keyboard":
@@ -130,8 +130,8 @@ def test_a_picked_cluster_is_lit_in_both_panels_until_the_family_changes(visit, 
     assert {item["opacity"] for item in items(page, "#clusters")} == {1}
 
 
-def test_a_legend_lists_the_shown_models_families_alone(visit, full_lake):
-    page = visit(full_lake / "report.html")
+def test_a_legend_lists_the_shown_models_families_alone(visit_figures):
+    page = visit_figures("diagnostics")
     for model in ("deeper", HOSTILE[0]):
         page.select_option("#diagnostics select[name=pick_model]", model)
         drawn = {item["family"] for item in items(page, "#diagnostics")}
@@ -139,8 +139,8 @@ def test_a_legend_lists_the_shown_models_families_alone(visit, full_lake):
         assert ("period-64" in drawn) == (model != "deeper")
 
 
-def test_a_graph_has_the_heading_and_the_key_of_its_colouring(visit, full_lake):
-    page = visit(full_lake / "report.html")
+def test_a_graph_has_the_heading_and_the_key_of_its_colouring(visit_figures):
+    page = visit_figures("gallery")
     page.select_option("#gallery select[name=pick_color]", "cluster")
     clusters = sorted({node["cluster"] for node in items(page, "#gallery")})
     words = texts(page, "#gallery")
@@ -153,9 +153,10 @@ def test_a_graph_has_the_heading_and_the_key_of_its_colouring(visit, full_lake):
     assert any(word.endswith(" or less") for word in texts(page, "#gallery"))
 
 
-def test_the_titles_of_a_row_of_panels_are_level(visit, full_lake):
-    page = visit(full_lake / "report.html")
-    for figure in ("diagnostics", "one-layer", "all-layers", "cutoffs", "shuffled", "prompts"):
+def test_the_titles_of_a_row_of_panels_are_level(visit_figures):
+    figures = "diagnostics", "one-layer", "all-layers", "cutoffs", "shuffled", "prompts"
+    page = visit_figures(*figures)
+    for figure in figures:
         titles = page.locator(f"#{figure} .role-scope .role-title-text text").all()
         tops = [title.bounding_box()["y"] for title in titles]
         assert (len(tops), np.ptp(tops) <= 1) == (3, True), figure
@@ -278,8 +279,8 @@ def test_a_chart_shows_in_a_notebook_with_no_network(visit, clean, tmp_path):
 
 
 @pytest.mark.parametrize("figure", ["#diagnostics", "#clusters"])
-def test_a_click_on_the_background_clears_the_choice(visit, full_lake, figure):
-    page = visit(full_lake / "report.html")
+def test_a_click_on_the_background_clears_the_choice(visit_figures, figure):
+    page = visit_figures(figure.removeprefix("#"))
     page.locator(f"{figure} .chart").press("ArrowRight")
     page.keyboard.press("Enter")
     assert {item["opacity"] for item in items(page, figure)} != {1}

@@ -26,6 +26,15 @@ def run(command, folder):
     return done.stdout
 
 
+def run_here(command, cli):
+    """A shell still reads the command, but no new Python has to start."""
+    echo = "attnlake() { printf '%s\\0' \"$@\"; cat; }\n"
+    *arguments, piped = run(echo + command, None).decode().split("\0")
+    done = cli(*arguments, input=piped)
+    assert (done.exit_code, done.stderr) == (0, "")
+    return done.stdout_bytes
+
+
 def choose_the_second_of_each(page, figure):
     """But stay with the first model, which has most to draw."""
     for menu in page.locator(f"{figure} select:not([name=pick_model])").all():
@@ -50,13 +59,13 @@ def as_the_page_keeps(rows, name):
     return rows.with_columns(pl.selectors.by_name("family", require_all=False).fill_null("all"))
 
 
-def test_each_charts_query_gives_the_rows_that_are_drawn(visit, full_lake, tmp_path):
+def test_each_charts_query_gives_the_rows_that_are_drawn(visit, full_lake, cli):
     page = visit(full_lake / "report.html")
     for figure in FIGURES:
         choose_the_second_of_each(page, f"#{figure.name}")
         marks = items(page, f"#{figure.name}", None)
         for block in page.locator(f"#{figure.name} pre[data-sql]").all():
-            rows = pl.read_csv(io.BytesIO(run(block.text_content(), tmp_path)), infer_schema_length=None)
+            rows = pl.read_csv(io.BytesIO(run_here(block.text_content(), cli)), infer_schema_length=None)
             rows = as_the_page_keeps(rows, figure.name)
             own = [mark for mark in marks if mark.get("strength" if "source" in rows.columns else "tip")]
             drawn = pl.DataFrame([mark | {"at": None, "tip": None} for mark in own], infer_schema_length=None)
@@ -74,8 +83,8 @@ def test_each_charts_query_gives_the_rows_that_are_drawn(visit, full_lake, tmp_p
 
 
 @pytest.mark.parametrize("name", ["one-layer", "all-layers", "head-difference", "growth"])
-def test_the_export_command_and_the_button_save_what_was_chosen(visit, full_lake, tmp_path, name):
-    page, figure = visit(full_lake / "report.html"), f"#{name}"
+def test_the_export_command_and_the_button_save_what_was_chosen(visit_figures, tmp_path, name):
+    page, figure = visit_figures(name), f"#{name}"
     before = texts(page, figure)
     if name == "one-layer":
         page.select_option(f"{figure} select[name=pick_model]", "deeper")

@@ -50,7 +50,8 @@ class Truth:
             api.ingest(lake, series=data, name="a", lengths=LENGTHS, forecast=T, **self.options)
             api.compute(lake)
             api.map_layers(lake, "mine", scaled_trace(1), version="1")
-            self.rows.append({table: rows_of(lake, table) for table in VIEWS})
+            with api.snapshot(lake) as snapshot:
+                self.rows.append({table: rows_of(snapshot, table) for table in VIEWS})
             self.attention.append(Lake(lake).attention("m", "a", 0, max(LENGTHS), 2))
 
 
@@ -58,10 +59,9 @@ def scaled_trace(factor):
     return lambda attention, hidden: factor * np.trace(attention)
 
 
-def rows_of(lake, table):
-    with api.snapshot(lake) as snapshot:
-        is_there = table != "user_mine" or len(Lake(lake).catalog().parts(table))
-        return snapshot.sql(VIEWS[table]).rows() if is_there else []
+def rows_of(snapshot, table):
+    is_there = table != "user_mine" or snapshot.user_tables
+    return snapshot.sql(VIEWS[table]).rows() if is_there else []
 
 
 class Machine(RuleBasedStateMachine):
@@ -202,11 +202,11 @@ class Machine(RuleBasedStateMachine):
 
     def until_the_repair_each_answer_is_right_or_refused(self):
         for table in VIEWS:
-            with contextlib.suppress(DamageError):
-                self.check_rows(table)
+            with contextlib.suppress(DamageError), api.snapshot(self.lake) as snapshot:
+                self.check_rows(snapshot, table)
 
-    def check_rows(self, table):
-        rows, groups = rows_of(self.lake, table), {}
+    def check_rows(self, snapshot, table):
+        rows, groups = rows_of(snapshot, table), {}
         for family, n, place, value in rows:
             assert table in ("states", "forecasts") or (family, n) in self.keys
             assert place not in groups.setdefault((family, n), {})
@@ -223,19 +223,17 @@ class Machine(RuleBasedStateMachine):
     def no_row_is_wrong_doubled_or_lost(self):
         lake = Lake(self.lake)
         assert sorted((entry.key.family, entry.key.n) for entry in lake.catalog().keys) == sorted(self.keys)
-        for table in VIEWS:
-            self.check_rows(table)
+        with api.snapshot(lake) as snapshot:
+            for table in VIEWS:
+                self.check_rows(snapshot, table)
         for name, n in self.with_tensors:
             true = self.truth.attention[self.data[name]][:n, :n]
             np.testing.assert_allclose(lake.attention("m", name, 0, n, 2), true, atol=1e-5)
 
 
 def test_no_order_of_commands_and_damage_leaves_a_row_wrong_doubled_or_silently_lost(
-    tmp_path, small_pieces, monkeypatch, pytestconfig
+    tmp_path, small_pieces, pytestconfig
 ):
-    monkeypatch.setattr(
-        api, "refresh", lambda lake: None
-    )  # Nothing here opens lake.duckdb, which is slow to make.
     truth = Truth(tmp_path)
     runs = settings(
         max_examples=pytestconfig.getoption("histories"), stateful_step_count=20, phases=["generate"]

@@ -13,6 +13,8 @@ from attnlake.store import AttnlakeError, Lake
 
 PLAIN_CLIENT = """
 import duckdb, sys
+
+pytestmark = pytest.mark.database
 query = "select distinct model from diagnostic_summary natural join hfer_at(0.3) natural join extrapolation"
 print(duckdb.connect(sys.argv[1]).sql(query).fetchall())
 """

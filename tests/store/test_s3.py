@@ -145,7 +145,7 @@ def test_an_empty_folder_made_in_a_console_can_become_a_lake(server, monkeypatch
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_same_tables_on_s3(server, model, clean):
-    lakes.build_on_cluster(f"{server}/cluster", model, kill=True)
+    lakes.build_on_cluster(f"{server}/cluster", model)
     lakes.assert_same_tables(f"{server}/cluster", clean)
 
 
