@@ -22,7 +22,7 @@ from attnlake.compute.runners import WHOLE_JOB, Progress, Shard, TaskRunner, loc
 from attnlake.ingest.edits.options import EditOptions
 from attnlake.ingest.numbers import MOST_REALIZATIONS, Numbers, parse_lengths, parse_numbers, parse_widths
 from attnlake.ingest.options import ModelOptions, Options, listed
-from attnlake.queries import connect, formats, results
+from attnlake.queries import connect, formats, reference, results
 from attnlake.queries import schema as views
 from attnlake.queries.connection import refresh
 from attnlake.queries.snapshot import Snapshot
@@ -360,7 +360,7 @@ def compare(
 def schema(lake: Lake | Location) -> str:
     """Every view and column with its meaning, in Markdown."""
     with _refreshing(_open(lake)) as lake, connect(lake) as connection:
-        return views.reference(connection)
+        return reference.markdown(connection)
 
 
 def report(

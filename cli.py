@@ -30,7 +30,8 @@ from attnlake.ingest.edits.options import EDIT_DECLARED, EditOptions
 from attnlake.ingest.options import DECLARED, Declared, ModelOptions, Options
 from attnlake.reports.choices import CHART_SUFFIXES, Colouring, Sheet
 from attnlake.store.definitions.variants import VARIANTS
-from attnlake.store.errors import AttnlakeError, format_bytes, is_full_disk
+from attnlake.store.errors import AttnlakeError, is_full_disk
+from attnlake.store.wording import format_bytes
 
 if TYPE_CHECKING:  # Each command imports the API as it runs, so that --help is quick.
     import polars as pl

@@ -13,7 +13,7 @@ import polars as pl
 from scale import attnlake
 
 from attnlake import api
-from attnlake.store.errors import format_bytes
+from attnlake.store.wording import format_bytes
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 

@@ -15,7 +15,7 @@ from scale import attnlake
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from attnlake import api
-from attnlake.store.errors import format_bytes
+from attnlake.store.wording import format_bytes
 
 MODEL = "HuggingFaceTB/SmolLM2-135M"
 INPUT = {"family": "logistic-3.9", "realizations": 1}

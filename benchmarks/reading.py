@@ -18,7 +18,7 @@ import polars as pl
 from attnlake.ingest.inputs.series import read_series
 from attnlake.ingest.step import read_step
 from attnlake.queries.formats import format_table
-from attnlake.store.errors import format_bytes
+from attnlake.store.wording import format_bytes
 
 SIZES = (25 * 10**6, 250 * 10**6)
 

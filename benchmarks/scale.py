@@ -22,8 +22,8 @@ from attnlake.compute.runners import TaskRunner
 from attnlake.ingest.inputs.families import MAIN
 from attnlake.store import Lake
 from attnlake.store.draft import commit
-from attnlake.store.errors import format_bytes
 from attnlake.store.upkeep import compact
+from attnlake.store.wording import format_bytes
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import made_up

@@ -27,7 +27,7 @@ from sides import FAMILY, RANDOM, Job
 from attnlake.ingest.inputs import families
 from attnlake.ingest.numbers import parse_lengths
 from attnlake.queries.formats import format_table
-from attnlake.store.errors import format_bytes
+from attnlake.store.wording import format_bytes
 
 HERE = Path(__file__).parent
 RELEASE = "6767c2a"

@@ -17,13 +17,14 @@ from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.arrays import Layer, LayerArray
 from attnlake.store.definitions.records import Capture
-from attnlake.store.errors import DamageError, abridge
+from attnlake.store.errors import DamageError
 from attnlake.store.files.group_reader import CaptureLayer, GroupReader
 from attnlake.store.files.parts import NewPart
 from attnlake.store.lake import Lake
 from attnlake.store.memory import release_freed_memory
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.leftovers import reclaim
+from attnlake.store.wording import abridge
 
 _MOST_ERRORS = 20
 _LARGE_GRAPH = 1000

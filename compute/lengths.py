@@ -6,9 +6,10 @@ from collections import defaultdict
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Entry
 from attnlake.store.draft import commit
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import RunId
 from attnlake.store.lake import Lake
+from attnlake.store.wording import abridge
 
 log = logging.getLogger("attnlake")
 

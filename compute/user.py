@@ -22,11 +22,12 @@ from attnlake.store.definitions import columns
 from attnlake.store.definitions.arrays import ATTENTION, HEAD_ATTENTION, HIDDEN, Array, Layer
 from attnlake.store.definitions.records import Capture
 from attnlake.store.definitions.tables import Table, user_table
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.parts import PART_COLUMN, read_parts
 from attnlake.store.keys import digest
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
+from attnlake.store.wording import abridge
 
 Function = Callable[[Array, Array], Any]
 

@@ -14,10 +14,11 @@ from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.arrays import LayerArray
 from attnlake.store.definitions.records import Capture, Entry
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.parts import NewPart
 from attnlake.store.keys import Key, digest
 from attnlake.store.lake import Lake
+from attnlake.store.wording import abridge
 
 FinishedLengths = Callable[[Catalog, Capture], set[int]]
 """The lengths at which a capture has no table left to compute."""

@@ -15,11 +15,12 @@ from attnlake.store.definitions import kinds, tables
 from attnlake.store.definitions.arrays import Layer
 from attnlake.store.definitions.records import Capture, Provenance, Tensors
 from attnlake.store.draft import Draft, drafting
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.parts import NewPart
 from attnlake.store.files.sizes import GROUP_BYTES, GROUP_CAPTURES, SMALL_CAPTURE
 from attnlake.store.lake import Lake
 from attnlake.store.memory import release_freed_memory
+from attnlake.store.wording import abridge
 
 if TYPE_CHECKING:
     from attnlake.ingest.model.capture import Captured

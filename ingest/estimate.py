@@ -7,8 +7,9 @@ from attnlake.ingest.capturing import BATCH_TOKENS
 from attnlake.ingest.plan import Plan
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.arrays import HEAD_ATTENTION
-from attnlake.store.errors import AttnlakeError, format_bytes
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.lake import Lake
+from attnlake.store.wording import format_bytes
 
 _LIBRARIES = 600 * 10**6
 """What Python, torch and the rest take before any model is loaded."""

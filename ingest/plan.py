@@ -18,11 +18,12 @@ from attnlake.ingest.whole import whole_keys
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.records import Entry
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.parts import NewPart
 from attnlake.store.keys import Key, RunId
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
+from attnlake.store.wording import abridge
 
 log = logging.getLogger("attnlake")
 

@@ -10,7 +10,8 @@ from pydantic import Field, TypeAdapter, ValidationError
 
 from attnlake.ingest.options import DECLARED, Declared, Options
 from attnlake.store.definitions.arrays import LayerArray, optional_arrays, required_arrays
-from attnlake.store.errors import AttnlakeError, suggest
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import suggest
 
 
 @dataclass(frozen=True)

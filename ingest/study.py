@@ -14,7 +14,8 @@ from attnlake.ingest.numbers import parse_widths
 from attnlake.ingest.options import DECLARED, listed
 from attnlake.ingest.step import Step, check_needs, read_step
 from attnlake.store.definitions.variants import variants_named
-from attnlake.store.errors import AttnlakeError, suggest
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import suggest
 
 BUILT_IN = ("quick", "paper", "causal")
 

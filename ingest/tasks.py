@@ -14,9 +14,10 @@ from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.arrays import LayerArray
 from attnlake.store.definitions.records import Entry, Model, Record, Source, Tag
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.parts import NewPart
 from attnlake.store.keys import Key, RunId, SourceId
+from attnlake.store.wording import abridge
 
 FORECAST_VERSION = "1"
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import duckdb
 import polars as pl
 
-from attnlake.queries import results, schema
+from attnlake.queries import reference, results, schema
 from attnlake.queries.stored import Stored
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.lake import Lake
@@ -89,7 +89,7 @@ class Snapshot:
             try:
                 for name in (*self._tables, *self._views):
                     self._make(name)
-                schema.comment(self._maker, self._stored.user_tables)
+                reference.comment(self._maker, self._stored.user_tables)
             except BaseException:  # One damaged table must leave the others open to queries.
                 self._maker.rollback()
                 self._made = made

@@ -19,6 +19,10 @@ def quote(text: str) -> str:
     return "'" + text.replace("'", "''") + "'"
 
 
+def identifier(name: str) -> str:
+    return '"' + name.replace('"', '""') + '"'
+
+
 class Stored:
     """Makes them one at a time, as queries need them."""
 

@@ -19,9 +19,10 @@ from attnlake.reports.graphs import Panel
 from attnlake.reports.places import Place, Places, shared_settings
 from attnlake.reports.style import Chart, Palette
 from attnlake.store.catalog.selection import Selection
-from attnlake.store.errors import AttnlakeError, suggest
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
+from attnlake.store.wording import suggest
 
 UNCOMPUTED = "select model, family from keys natural anti join diagnostics"
 

@@ -18,10 +18,11 @@ from attnlake.queries.stored import quote
 from attnlake.reports import export, notebook
 from attnlake.reports.tokens import parts_of_characters, visible
 from attnlake.store.definitions.records import Capture
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
+from attnlake.store.wording import abridge
 
 _ARRAY_BYTES = 10_400_000
 """In base64 they grow by a third, which leaves the page under 15 MB."""

@@ -8,7 +8,8 @@ import altair as alt
 import polars as pl
 
 from attnlake.reports.style import Chart, finish, noting, with_variables
-from attnlake.store.errors import AttnlakeError, suggest
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import suggest
 
 
 def choose(

@@ -12,9 +12,10 @@ from attnlake.reports.figures.pieces import PROMPTS
 from attnlake.reports.overview import what_was_run
 from attnlake.reports.style import Chart
 from attnlake.store.catalog.selection import Selection
-from attnlake.store.errors import AttnlakeError, suggest
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
+from attnlake.store.wording import suggest
 
 _TABLES = {
     "findings": "from findings",

@@ -8,7 +8,8 @@ import polars as pl
 
 from attnlake.reports.style import INK, Chart, Palette, finish
 from attnlake.store.catalog.state import Catalog
-from attnlake.store.errors import AttnlakeError, suggest
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import suggest
 
 _MOST_ROWS = 100_000
 _ROLES = ("x", "y", "color", "low", "high", "error")

@@ -13,10 +13,11 @@ from attnlake.reports.choices import CHART_SUFFIXES, Colouring, Sheet
 from attnlake.reports.places import shared_settings, sheet, usual_length
 from attnlake.reports.style import Chart
 from attnlake.store.catalog.selection import Selection
-from attnlake.store.errors import AttnlakeError, abridge, suggest
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
+from attnlake.store.wording import abridge, suggest
 
 
 def choose_key(lake: Lake, model: str | None, family: str | None, realization: int, n: int | None) -> Key:

@@ -21,11 +21,12 @@ from attnlake.store.definitions.records import (
     Source,
     Tag,
 )
-from attnlake.store.errors import AttnlakeError, OvertakenError, abridge
+from attnlake.store.errors import AttnlakeError, OvertakenError
 from attnlake.store.files import paths
 from attnlake.store.files.parts import NewPart, read_parts, write_parts
 from attnlake.store.keys import Key, RunId, SourceId
 from attnlake.store.lake import Lake
+from attnlake.store.wording import abridge
 
 log = logging.getLogger("attnlake")
 

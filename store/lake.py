@@ -15,7 +15,7 @@ from attnlake.store.catalog.log import Log
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, Array, LayerArray
 from attnlake.store.definitions.records import Capture, Change, Slot
-from attnlake.store.errors import AttnlakeError, DamageError, OvertakenError, abridge, suggest
+from attnlake.store.errors import AttnlakeError, DamageError, OvertakenError
 from attnlake.store.files import paths
 from attnlake.store.files.local import LocalStorage
 from attnlake.store.files.parts import read_parts
@@ -23,6 +23,7 @@ from attnlake.store.files.s3 import S3Storage
 from attnlake.store.files.storage import Storage
 from attnlake.store.keys import Key
 from attnlake.store.runner import Result
+from attnlake.store.wording import abridge, suggest
 
 if TYPE_CHECKING:
     from attnlake.store.files.group_reader import GroupReader

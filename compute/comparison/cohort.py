@@ -10,7 +10,8 @@ from scipy.sparse.csgraph import connected_components
 
 from attnlake.compute.comparison.labels import Indices, Labels, summing
 from attnlake.compute.comparison.question import Question, Tables, split
-from attnlake.store.errors import AttnlakeError, abridge, suggest
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import abridge, suggest
 
 _OF_THE_MAIN_SUITE = ("chaotic", "complexity_rank")
 

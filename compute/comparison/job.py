@@ -13,8 +13,9 @@ from attnlake.compute.comparison.probe import probe
 from attnlake.compute.comparison.question import Question, Tables, split
 from attnlake.compute.comparison.result import LENGTHS, Comparison
 from attnlake.compute.comparison.search import is_testable, search
-from attnlake.store.errors import AttnlakeError, suggest
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.runner import Runner
+from attnlake.store.wording import suggest
 
 log = logging.getLogger("attnlake")
 

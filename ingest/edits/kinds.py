@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from attnlake.store.errors import AttnlakeError, suggest
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import suggest
 
 NO_CONTROL = "none"
 """The control of the edit itself."""

@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Sequence
 
 from attnlake.ingest.inputs.files import plain
-from attnlake.store.errors import AttnlakeError, abridge, suggest
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import abridge, suggest
 
 UNNAMED = "It has no header row, so its columns go by number. "
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from attnlake.ingest.inputs.files import LARGEST_FILE, SEPARATOR_LINE
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import abridge
 
 TITLE_ROWS = 20
 """The most that may stand above a header."""

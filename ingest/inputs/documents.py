@@ -14,7 +14,8 @@ import numpy as np
 from attnlake.ingest.inputs import columns, files, records
 from attnlake.ingest.inputs.fields import as_text
 from attnlake.ingest.options import TextOptions, listed
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import abridge
 
 NOTEBOOK = ".ipynb"
 

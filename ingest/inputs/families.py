@@ -9,7 +9,8 @@ import numpy as np
 from attnlake.ingest.inputs.sample import Sample, States, Values, quantize
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
-from attnlake.store.errors import AttnlakeError, suggest
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import suggest
 
 LENGTH = 1000
 EXTRA_LENGTH = 500

@@ -14,7 +14,8 @@ from typing import Any
 import polars as pl
 from charset_normalizer import from_bytes
 
-from attnlake.store.errors import AttnlakeError, format_bytes
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import format_bytes
 
 LARGEST_FILE = 256 * 10**6
 

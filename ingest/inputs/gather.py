@@ -17,9 +17,10 @@ from attnlake.ingest.step import Step
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.records import Family
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import SourceId
 from attnlake.store.lake import Lake
+from attnlake.store.wording import abridge
 
 _AT_ONCE = 1024
 

@@ -21,8 +21,9 @@ from attnlake.ingest.inputs.unfit import UnfitError, leave_out
 from attnlake.ingest.options import PromptOptions, listed
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import digest
+from attnlake.store.wording import abridge
 
 _USUAL_COLUMNS = ("text", "prompt", "messages")
 

@@ -11,7 +11,8 @@ from attnlake.ingest.inputs import delimited, files
 from attnlake.ingest.inputs.delimited import TITLE_ROWS, Row
 from attnlake.ingest.inputs.objects import as_python, columns_of, common_length
 from attnlake.ingest.options import TableOptions
-from attnlake.store.errors import AttnlakeError, abridge, suggest
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import abridge, suggest
 
 log = logging.getLogger("attnlake")
 

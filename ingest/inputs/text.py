@@ -16,7 +16,8 @@ from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.options import USUAL_REALIZATIONS, TextOptions
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import abridge
 
 WINDOW = 12_000
 SHORTEST = 2_000

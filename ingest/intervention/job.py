@@ -17,10 +17,11 @@ from attnlake.ingest.subject import Subject
 from attnlake.store.batch import Batch
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Entry
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.leftovers import reclaim
+from attnlake.store.wording import abridge
 
 log = logging.getLogger("attnlake")
 

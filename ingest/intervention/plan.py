@@ -13,8 +13,9 @@ from attnlake.ingest.stored import stored_prompts
 from attnlake.ingest.subject import Subject
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Entry, Slot
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.lake import Lake
+from attnlake.store.wording import abridge
 
 _MOST_PASSES = 300
 """In one lot, which is all that a kill can lose. Each lot repeats the unedited pass."""

@@ -16,7 +16,8 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 from attnlake.ingest.model.checkpoint import ADAPTER_CONFIG, Checkpoint
 from attnlake.ingest.model.devices import free_memory
 from attnlake.ingest.model.failures import explaining_failures
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import abridge
 
 
 def load_config(checkpoint: Checkpoint) -> Any:

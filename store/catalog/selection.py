@@ -7,7 +7,8 @@ import polars as pl
 
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Entry
-from attnlake.store.errors import AttnlakeError, suggest
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import suggest
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ Each is made by the function of its name in `compute/spectral/variants.py`.
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from attnlake.store.errors import AttnlakeError, suggest
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import suggest
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from attnlake.store.definitions import arrays
 from attnlake.store.definitions.arrays import Array, Layer, LayerArray
 from attnlake.store.definitions.records import Capture, Tensors
-from attnlake.store.errors import AttnlakeError, DamageError, abridge
+from attnlake.store.errors import AttnlakeError, DamageError
 from attnlake.store.files.groups import NodeValues, Slab, metadata_crc, zarr_store
 from attnlake.store.files.storage import Storage
+from attnlake.store.wording import abridge
 
 _STRETCH_BYTES, _STRETCH_SLABS = 2**21, 128
 

@@ -13,13 +13,14 @@ from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Capture, Entry, OwnerId, Record, Source
 from attnlake.store.definitions.tables import BUILT_IN, table_of
 from attnlake.store.draft import Draft, commit, drafting
-from attnlake.store.errors import AttnlakeError, DamageError, NameTakenError, abridge
+from attnlake.store.errors import AttnlakeError, DamageError, NameTakenError
 from attnlake.store.files.parts import NewPart, read_parts
 from attnlake.store.files.sizes import GROUP_BYTES, GROUP_CAPTURES
 from attnlake.store.keys import RunId, SourceId
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.compact import copy_captures
+from attnlake.store.wording import abridge
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from attnlake.store.catalog.dependents import with_dependents
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.records import Change, Entry
-from attnlake.store.errors import format_bytes, is_full_disk
+from attnlake.store.errors import is_full_disk
 from attnlake.store.files import paths
 from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.compact import compact, holders_of, the_dead
+from attnlake.store.wording import format_bytes
 
 log = logging.getLogger("attnlake")
 

@@ -9,11 +9,12 @@ import polars as pl
 from attnlake.store.catalog.dependents import dangling
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Capture, Change, Entry, Part, Record
-from attnlake.store.errors import DamageError, abridge
+from attnlake.store.errors import DamageError
 from attnlake.store.files import paths
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.compact import compact, the_dead
+from attnlake.store.wording import abridge
 
 
 @dataclass(frozen=True)

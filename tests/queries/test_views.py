@@ -11,7 +11,7 @@ import made_up
 from attnlake import api
 from attnlake.ingest.inputs.fields import Field
 from attnlake.ingest.inputs.sample import Sample
-from attnlake.queries import connect, schema
+from attnlake.queries import connect, reference, schema
 from attnlake.store import AttnlakeError, Lake
 from attnlake.store.definitions.records import Family, Tag
 from attnlake.store.draft import commit
@@ -317,7 +317,7 @@ def test_a_new_lake_has_every_view_empty_and_commented(tmp_path):
             arguments = f"({', '.join('1' for _ in view.parameters.split(','))})" if view.parameters else ""
             assert connection.sql(f"from {view.name}{arguments}").fetchall() == []
             assert "One row for each" in view.comment
-        assert all(comment for _, _, comment in schema.columns(connection))
+        assert all(comment for _, _, comment in reference.columns(connection))
         assert (
             connection.sql(
                 "from duckdb_views() where schema_name = 'main' and not internal and comment is null"

@@ -16,7 +16,8 @@ from attnlake.ingest.inputs.series.header import YEARS
 from attnlake.ingest.inputs.series.table import Table, in_pieces, series_of, shown
 from attnlake.ingest.inputs.series.tracks import Tracks
 from attnlake.ingest.options import SeriesOptions
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import abridge
 
 _LABEL = re.compile(r"(?<![a-z])(id|year|label|class|index|total)$", re.IGNORECASE)
 

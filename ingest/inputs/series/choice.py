@@ -9,7 +9,8 @@ from attnlake.ingest.inputs.series.across import Across, in_rows
 from attnlake.ingest.inputs.series.table import Table, shown
 from attnlake.ingest.inputs.series.tracks import Down, Tracks
 from attnlake.ingest.options import SeriesOptions, listed
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import abridge
 
 _WIDE = 10
 

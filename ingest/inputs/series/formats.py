@@ -21,7 +21,8 @@ from attnlake.ingest.inputs.series.lines import Grid
 from attnlake.ingest.inputs.series.table import Table, is_real, spelled
 from attnlake.ingest.inputs.series.values import declared_codes
 from attnlake.ingest.options import SeriesOptions, listed
-from attnlake.store.errors import AttnlakeError, abridge, suggest
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import abridge, suggest
 
 
 def read_table(options: SeriesOptions) -> Table:

@@ -16,7 +16,8 @@ from attnlake.ingest.inputs.series.lines import Grid
 from attnlake.ingest.inputs.series.table import Indices, Table, in_pieces, places_of, spread
 from attnlake.ingest.inputs.series.totals import without_totals
 from attnlake.ingest.options import SeriesOptions
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import abridge
 
 _JUDGED_COLUMNS = 100
 _MOST_TITLES = 50

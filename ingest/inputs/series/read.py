@@ -21,7 +21,8 @@ from attnlake.ingest.inputs.series.windows import Cut, Window
 from attnlake.ingest.options import SeriesOptions
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import abridge
 
 Stored = Callable[[str], dict[int, str]]
 """The digest of each realization that the lake has of a family."""

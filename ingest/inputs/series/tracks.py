@@ -15,7 +15,8 @@ from attnlake.ingest.inputs.series.order import Order
 from attnlake.ingest.inputs.series.table import Indices, Table, is_real, shown
 from attnlake.ingest.inputs.series.values import Column
 from attnlake.ingest.options import SeriesOptions
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import abridge
 
 _SPELLINGS = 2000
 """How many of a field's different values decide its decimal mark."""

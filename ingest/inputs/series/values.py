@@ -12,7 +12,8 @@ from attnlake.ingest.inputs import cells
 from attnlake.ingest.inputs.sample import Values
 from attnlake.ingest.inputs.series.table import Indices, Table, some_of
 from attnlake.ingest.options import SeriesOptions, listed
-from attnlake.store.errors import AttnlakeError, abridge
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import abridge
 
 _INFINITE = 1e300
 """Sentinels near the largest float stand for infinity, and their range would overflow."""
