@@ -57,7 +57,7 @@ def script() -> str:
     for name in sorted(file.name for file in (resources.files(__package__) / "views").iterdir()):
         template = Template(_view_file(name))
         pieces.append(template.substitute(prefix="", graph=""))
-        if "prefix" in template.getidentifiers():
+        if "prefix" in template.get_identifiers():
             pieces += [
                 template.substitute(prefix=each.prefix, graph=f" For {each.meaning}.")
                 for each in WITH_OWN_VIEWS
