@@ -1,4 +1,4 @@
-"""The views in `views/*.sql`, and the comments that document them.
+"""The views in `views/*.sql`, and what their headers say of them.
 
 A view opens with its question and its row. Below those, a line `--   column: meaning` explains a column that
 the view makes itself. Every other column means what it does in the first table or view that has it, of those
