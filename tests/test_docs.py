@@ -59,6 +59,11 @@ def test_each_query_has_an_answer(reader, query):
     assert api.sql("lake", query).height
 
 
+@pytest.mark.parametrize("file", sorted((ROOT / "examples").rglob("*.sql")), ids=lambda file: file.name)
+def test_each_query_of_the_results_has_an_answer(reader, file):
+    assert api.sql("lake", file.read_text("utf-8").replace("n = 1000", "n = 400")).height
+
+
 def test_the_python_examples_run_and_plain_zarr_reads_what_the_lake_does(reader):
     readings = []
     for block in blocks("python"):
