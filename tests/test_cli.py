@@ -13,13 +13,13 @@ from attnlake import api
 from attnlake.cli import main
 from attnlake.ingest.options import Options
 
+pytestmark = pytest.mark.database
+
 ROOT = Path(__file__).parents[1]
 SMALL = ["--family", "constant,lorenz", "--lengths", "10,20", "--realizations", "2", "--forecast", "3"]
 
 WITHOUT = """
 import runpy, sys
-
-pytestmark = pytest.mark.database
 sys.modules.update(dict.fromkeys(sys.argv.pop(1).split(",")))
 sys.argv.pop(0)
 runpy.run_path(sys.argv[0], run_name="__main__")

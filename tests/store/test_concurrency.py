@@ -8,7 +8,7 @@ from attnlake import api
 from attnlake.compute import job, lengths
 from attnlake.ingest import assignment, capturing, tasks
 from attnlake.ingest.inputs import families, gather
-from attnlake.queries import stored
+from attnlake.queries import connect, stored
 from attnlake.store import AttnlakeError, Lake, batch
 from attnlake.store.files.group_reader import GroupReader
 
@@ -172,7 +172,7 @@ def test_a_restore_beside_a_removal_finds_no_damage(lake, clean, model, monkeypa
     ("owner", "name", "read", "expected"),
     [
         (stored, "check_files", lambda lake: api.sql(lake, "from diagnostics").height, 8),
-        (stored, "check_files", lambda lake: lakes.tables(lake)["keys"].height, 8),
+        (stored, "check_files", lambda lake: len(connect(lake).execute("from keys").fetchall()), 8),
         (GroupReader, "slabs", lambda lake: len(Lake(lake).hidden("tiny", "period-2", 0, 10, 1)), 10),
         (GroupReader, "slabs", lambda lake: api.verify(lake).problems, ()),
         (GroupReader, "slabs", lambda lake: api.merge(lake.with_name("new"), lake).keys, 8),

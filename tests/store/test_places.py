@@ -11,10 +11,10 @@ import lakes
 from attnlake import api
 from attnlake.store import AttnlakeError, Lake
 
+pytestmark = pytest.mark.database
+
 PLAIN_CLIENT = """
 import duckdb, sys
-
-pytestmark = pytest.mark.database
 query = "select distinct model from diagnostic_summary natural join hfer_at(0.3) natural join extrapolation"
 print(duckdb.connect(sys.argv[1]).sql(query).fetchall())
 """
