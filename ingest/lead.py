@@ -87,7 +87,8 @@ def choose(name: str, hub_shares: dict[Lead, float]) -> Lead:
         )
     else:
         log.info(
-            "The lead of %s is %r, which takes the attention sink: the hub share is %s (the limit is %g).",
+            "The lead of %s is %r, which goes before each prompt. It works, since it takes the attention "
+            "sink: the hub share is %s (the limit is %g).",
             name,
             best.text,
             tried,

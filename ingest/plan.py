@@ -148,7 +148,12 @@ def _note_missing_forecasts(samples: list[Sample], last: int) -> None:
             "No forecasts for %s: they need one channel of numbers, in order.", abridge(sorted(unfit))
         )
     if short:
-        log.warning("Some forecasts for %s are left out: no state follows that t.", abridge(sorted(short)))
+        log.warning(
+            "Some forecasts for %s are left out: the one after t = %d values needs a longer window. "
+            "--forecast chooses the values of t.",
+            abridge(sorted(short)),
+            last,
+        )
 
 
 def _plan_forecasts(
