@@ -18,7 +18,7 @@ log = logging.getLogger("attnlake")
 
 
 def whole_keys(catalog: Catalog, subject: Subject, samples: list[Sample], policy: str) -> dict[Key, Sample]:
-    """Longest first. A prompt that the lake has keeps its n, so a second run needs no tokenizer."""
+    """Longest first. A prompt that the lake has keeps its n, so a second run tokenizes nothing."""
     families = list({sample.family.name for sample in samples})
     stored = catalog.keys.frame.filter(pl.col("family").is_in(families), model=subject.name)
     known = {

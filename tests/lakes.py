@@ -109,9 +109,9 @@ def as_released(lake):
         path.write_bytes(b'{"crc": %d, "change": %s}\n' % (zlib.crc32(body), body))
 
 
-def old(folder, version=1):
-    """A copy of the lake that was kept of a format version."""
-    return shutil.copytree(Path(__file__).parent / f"fixtures/format-{version}/lake", folder)
+def old(folder):
+    """A copy of the lake that was kept of format 1."""
+    return shutil.copytree(Path(__file__).parent / "fixtures/format-1/lake", folder)
 
 
 def in_small_pieces(patch=setattr):

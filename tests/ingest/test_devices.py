@@ -54,7 +54,7 @@ def test_eager_attention_that_overflows_in_16_bits_does_not_decide_the_path(tmp_
     assert first == pytest.approx(second, abs=0.01)
 
 
-def test_the_places_of_the_logits_stay_usable_when_accelerate_moves_the_inputs(tmp_path):
+def test_the_places_of_the_logits_stay_usable_when_accelerate_moves_the_inputs():
     """`meta` stands in for the first GPU, and the CPU for the one that holds the last layer."""
     model = tiny.model()
 

@@ -1,5 +1,4 @@
 import logging
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +11,6 @@ from attnlake.ingest import capturing, lead
 from attnlake.store import AttnlakeError, Lake, NameTakenError
 
 ONE = {"label": "m", "family": "logistic-3.9", "realizations": 1, "lengths": 60}
-RELEASED = Path(__file__).parents[1] / "fixtures/format-1/lake"
 
 
 @pytest.fixture(scope="module")
@@ -160,7 +158,7 @@ def test_a_released_name_keeps_the_lead_of_its_captures(tmp_path, model, caplog)
 
 
 def test_a_released_lake_gets_hubs_unless_it_was_pruned(tmp_path, caplog):
-    kept, pruned = (shutil.copytree(RELEASED, tmp_path / name) for name in ("kept", "pruned"))
+    kept, pruned = (lakes.old(tmp_path / name) for name in ("kept", "pruned"))
     api.prune(pruned)
     assert api.status(pruned).pending_keys == 0
     for lake in (kept, pruned):

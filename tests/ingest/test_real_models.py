@@ -1,6 +1,7 @@
 """Real checkpoints, which are downloaded on first use.
 
 fixtures/reference holds values for SmolLM2-135M from a separate, slow float64 implementation of the method.
+The exception is gpt2_head_scores.csv, which has the scores that TransformerLens published for GPT-2.
 """
 
 import re

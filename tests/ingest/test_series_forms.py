@@ -477,7 +477,7 @@ def test_a_scale_may_be_shared_given_or_taken_from_the_first_values(read, caplog
     caplog.set_level(logging.INFO)
     windows = np.array([[0, 4, 2, 5], [10, 11, 12, 13], [40, 30, 20, 25]])
     samples = read(windows.ravel(), window=4, realizations=2, scale=scale)
-    for sample, values, (low, high) in zip(samples, windows, ends, strict=False):
+    for sample, values, (low, high) in zip(samples, windows[:2], ends, strict=True):
         assert sample.scale == ([low], [high])
         assert sample.data.ravel().tolist() == np.round(np.interp(values, [low, high], [50, 950])).tolist()
     assert sum(len(sample.clipped) for sample in samples) == clipped

@@ -111,14 +111,8 @@ def test_every_claim_holds_for_a_model_that_behaves_as_published(lake):
 
 
 def test_no_claim_holds_for_a_model_that_does_the_opposite(lake):
-    assert (
-        api.sql(
-            lake,
-            "select claim, diagnostic, statistic from findings where model = 'contrary' and verdict != "
-            "'does not hold'",
-        ).rows()
-        == []
-    )
+    rows = api.sql(lake, "from findings where model = 'contrary'")
+    assert set(rows["verdict"]) == {"does not hold"}
 
 
 def test_statistics_and_intervals_match_scipy(tmp_path):
@@ -185,7 +179,9 @@ def test_models_are_judged_at_the_length_asked_for(lake):
     assert api.sql(lake, "from findings_at(500)").rows() == list(
         map(pytest.approx, api.sql(lake, "from findings").rows())
     )
-    for verdict, reason in api.sql(lake, "select verdict, reason from findings_at(250)").rows():
+    found = api.sql(lake, "select verdict, reason from findings_at(250)").rows()
+    assert found
+    for verdict, reason in found:
         assert (verdict, reason[:9]) == ("not enough data", "Never run")
         assert "250" in reason or "both periods" in reason
 
@@ -193,7 +189,9 @@ def test_models_are_judged_at_the_length_asked_for(lake):
 def test_the_long_periods_are_judged_only_when_both_have_passed_their_turns(lake, tmp_path):
     add_model(Lake.create(tmp_path), "m", contrary, families=[name for name in RANKS if name != "period-64"])
     for place, view in ((lake, "findings_at(400)"), (tmp_path, "findings")):
-        for verdict, reason in api.sql(place, f"select verdict, reason from {view} where number = 10").rows():
+        found = api.sql(place, f"select verdict, reason from {view} where number = 10").rows()
+        assert found
+        for verdict, reason in found:
             assert verdict == "not enough data"
             assert "both periods" in reason
             assert "--lengths 100,300,400,500 " in reason

@@ -39,7 +39,7 @@ def test_the_page_has_every_figure_under_its_own_section(lake):
     assert sorted(shown) == sorted((figure.name, figure.section) for figure in FIGURES)
 
 
-def test_every_chart_is_valid_altair_and_exports(lake, tmp_path):
+def test_the_charts_of_a_plain_lake_are_valid_altair_and_export(lake, tmp_path):
     names = charts_in(Path(api.report(lake)).read_text())
     assert len(names) == 20
     for name in names:
@@ -346,4 +346,5 @@ def test_a_state_that_the_prompt_cuts_short_has_no_surprise(tmp_path, model):
     api.ingest(tmp_path, model=model, series=series, channels=True, lengths=28, score=True)
     api.compute(tmp_path, lookback=4)
     [curve] = data_of(api.chart(tmp_path, "learning-curve"))
-    assert curve["t"] == [1, 2, 3, 4]
+    [timeline] = [c for c in data_of(api.chart(tmp_path, "lookback")) if c["panel"] == "Surprise (nats)"]
+    assert curve["t"] == sorted(timeline["t"]) == [1, 2, 3, 4]
