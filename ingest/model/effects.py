@@ -66,7 +66,9 @@ class Experiment:
         if self._forecaster and not edit.kind.cuts_edges:
             with self._editing(edit, layers, {}):
                 error_change = self._error() - self._unedited_error
-        noted = [torch.cat([each.flatten() for each in own]).double().mean() for own in sizes.values() if own]
+        noted = [
+            torch.cat([each.flatten() for each in own]).cpu().double().mean() for own in sizes.values() if own
+        ]
         divergences = (self._unedited.exp() * (self._unedited - logs)).nan_to_num(posinf=torch.inf).sum(-1)
         return Effect(
             logprob_change=self._mean_change(logs),
