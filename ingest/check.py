@@ -71,7 +71,7 @@ class Checked:
 def check(step: Step, runner: Runner) -> Checked:
     subject = Subject(step, Catalog(), runner)
     try:
-        subject.try_out()
+        subject.try_out(must_work=False)
         with worker.holding(subject.runtime) as held:
             return Checked(tuple(_Examination(subject, held.probe, step.arrays).lines()))
     finally:

@@ -4,6 +4,7 @@ import copy
 import functools
 import itertools
 from dataclasses import replace
+from datetime import date
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,8 +26,8 @@ class Token(NamedTuple):
 class Encoder:
     """A tokenizer, used so that nodes are either aligned with tokens or refused."""
 
-    def __init__(self, tokenizer: Any, lead: tuple[int, ...]) -> None:
-        self._tokenizer = tokenizer
+    def __init__(self, tokenizer: Any, lead: tuple[int, ...], chat_date: date | None = None) -> None:
+        self._tokenizer, self._chat_date = tokenizer, chat_date or chat.USUAL_DATE
         self._spelling = functools.cache(self._spell)
         self.lead = lead
 
@@ -113,7 +114,7 @@ class Encoder:
 
     def _chat(self, exchange: Exchange) -> Prompt:
         """As the tokenizer's own, except where a message spells a special token."""
-        rendered = chat.render(self._tokenizer, exchange, self._special.values())
+        rendered = chat.render(self._tokenizer, exchange, self._special.values(), self._chat_date)
         tokens: list[Token] = []
         own = self._tokens(rendered.masked, as_text=False)
         for _, run in itertools.groupby(own, lambda token: token.id in self._special):

@@ -37,8 +37,11 @@ NO_LEAD = Lead((), "")
 
 def from_text(tokenizer: Any, text: str) -> Lead:
     """Unlike in a prompt, a special token's spelling here is that token."""
-    if "\\n" in text:
-        log.warning(r"The lead holds a backslash and an n. For a newline, write $'...\n' in a shell.")
+    if "\\n" in text and "\n" not in text:
+        raise AttnlakeError(
+            r"The lead holds a backslash and an n, and no line break. For a newline, write $'...\n' in a "
+            "shell, or use double quotes in a study file."
+        )
     tokens = tokenizer(text, add_special_tokens=False, split_special_tokens=False)["input_ids"]
     return Lead.of(tokenizer, tokens)
 
@@ -72,26 +75,28 @@ def probe_prompt(tokenizer: Any, lead: Lead, positions: int) -> Prompt:
     return prompt.prefix(prompt.nodes_within(positions))
 
 
-def choose(name: str, hub_shares: dict[Lead, float]) -> Lead:
-    """The lead with the least hub share, of those that were tried. Says which, and why."""
-    best = min(hub_shares, key=hub_shares.__getitem__)
-    tried = "; ".join(f"{share:.2f} after {lead.text!r}" for lead, share in hub_shares.items())
-    if hub_shares[best] > HUB_LIMIT:
-        log.warning(
-            "No lead that was tried takes the attention sink of %s: the hub share is %s, and over %g the "
-            "graphs are stars. Using %r. Look for a better --lead with `attnlake check`.",
-            name,
-            tried,
-            HUB_LIMIT,
-            best.text,
+def require_working(name: str, hub_shares: dict[Lead, float]) -> None:
+    """Refuse to go on unless one of the leads that were tried takes the attention sink."""
+    if min(hub_shares.values()) > HUB_LIMIT:
+        raise AttnlakeError(
+            f"No lead that was tried takes the attention sink of {name}: the hub share is "
+            f"{_in_words(hub_shares)}. Over {HUB_LIMIT} the graphs are stars, and the diagnostics describe "
+            "the sink instead of the input. Look for a lead that works with `attnlake check --lead TEXT`, "
+            "and ingest with it, under a new --label if the lake has this name. To go on with a lead that "
+            "fails, name it yourself with --lead or --bos."
         )
-    else:
-        log.info(
-            "The lead of %s is %r, which goes before each prompt. It works, since it takes the attention "
-            "sink: the hub share is %s (the limit is %g).",
-            name,
-            best.text,
-            tried,
-            HUB_LIMIT,
-        )
-    return best
+
+
+def explain_choice(name: str, lead: Lead, hub_shares: dict[Lead, float]) -> None:
+    log.info(
+        "The lead of %s is %r, which goes before each prompt. It works, since it takes the attention "
+        "sink: the hub share is %s (the limit is %g).",
+        name,
+        lead.text,
+        _in_words(hub_shares),
+        HUB_LIMIT,
+    )
+
+
+def _in_words(hub_shares: dict[Lead, float]) -> str:
+    return "; ".join(f"{share:.2f} after {lead.text!r}" for lead, share in hub_shares.items())

@@ -67,7 +67,7 @@ def make_request(lake: Lake, catalog: Catalog, step: Step, runner: Runner) -> Re
     _check_lengths(samples, max(step.lengths))
     subject = Subject(step, catalog, runner)
     if any(isinstance(sample.data, Exchange) and sample.data.is_chat for sample in samples):
-        subject.bind_chat_template()
+        subject.bind_chat_template(catalog)
     everything = Binding(subject.model, step.tags, samples={sample.source.id: sample for sample in samples})
     catalog.check_names(everything.records())
     _note_changed_fields(catalog, samples)

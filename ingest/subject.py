@@ -1,11 +1,14 @@
 """The model under study: its name, settings and tokenizer. Torch is imported only if something needs it."""
 
 import logging
+from datetime import date, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
+import polars as pl
 
+from attnlake.ingest import chat
 from attnlake.ingest import lead as leads
 from attnlake.ingest.encoder import Encoder
 from attnlake.ingest.inputs.families import shuffle
@@ -94,7 +97,7 @@ class Subject:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.tokenizer, self.lead.tokens)
+        return Encoder(self.tokenizer, self.lead.tokens, self.model.chat_date)
 
     @cached_property
     def shared_positions(self) -> int:
@@ -126,25 +129,51 @@ class Subject:
     def probe_prompt(self, lead: Lead) -> Prompt:
         return self._checked(leads.probe_prompt(self.tokenizer, lead, self.architecture.positions))
 
-    def bind_chat_template(self) -> None:
-        if template := self.tokenizer.chat_template:
-            self.model = self.model.model_copy(update={"chat_template": digest(template)})
+    def bind_chat_template(self, catalog: Catalog) -> None:
+        if not (template := self.tokenizer.chat_template):
+            return
+        known: dict[str, object] = {"chat_template": digest(template)}
+        if chat.asks_for_date(template) and self.model.chat_date is None:
+            known["chat_date"] = self._first_chat_date(catalog)
+        self.model = self.model.model_copy(update=known)
 
-    def try_out(self) -> None:
-        """Run the model briefly, where it is to run, and put what it shows in place of the assumptions."""
-        tried = []
-        if self.model.lead is None:
-            tried = [self._first_choice, leads.with_newline(self.tokenizer, self._first_choice)]
+    def try_out(self, must_work: bool = True) -> None:
+        """Run the model briefly, where it is to run, and put what it shows in place of the assumptions.
+
+        With `must_work`, a lead that fails to take the sink is refused, unless the user chose it.
+        """
+        is_open, tried = self.model.lead is None, [self.lead]
+        if is_open:
+            tried.append(leads.with_newline(self.tokenizer, self.lead))
         task = TrialTask(self.runtime, {lead: self.probe_prompt(lead) for lead in tried})
         trial = self._runner.call(run_trial, task)
         for note in trial.notes:
             log.warning(note)
-        self.shared_positions = trial.shared_positions
-        if tried:
-            lead = leads.choose(self.name, trial.hub_shares)
-            self._bind(lead)
-            if lead != self.lead:
-                self.lead, self.encoder, self._prompts = lead, Encoder(self.tokenizer, lead.tokens), {}
+        self.shared_positions, shares = trial.shared_positions, trial.hub_shares
+        best = min(shares, key=shares.__getitem__)
+        if must_work and not self._lead_is_chosen_by_user:
+            leads.require_working(self.name, shares)
+            if is_open:
+                leads.explain_choice(self.name, best, shares)
+        self._bind(best)
+        self.model = self.model.model_copy(update={"lead_hub_share": shares[best]})
+        if best != self.lead:
+            self.lead, self._prompts = best, {}
+            self.encoder = Encoder(self.tokenizer, best.tokens, self.model.chat_date)
+
+    @property
+    def _lead_is_chosen_by_user(self) -> bool:
+        """Whether the lead was named, in this ingest or in the one that bound the model's name."""
+        is_named_now = self._options["lead"] is not None or self._options["bos"] not in (None, "auto")
+        return is_named_now or self.model.bos != "auto"
+
+    def _first_chat_date(self, catalog: Catalog) -> date:
+        """Release 0.2 gave templates the real date, so its names go on with the day of their first prompt."""
+        prompts = [name for name, family in catalog.families.items() if family.kind.is_whole]
+        captures = catalog.captures.frame.filter(pl.col("family").is_in(prompts), model=self.name)
+        if self.model.chat_template is None or captures.is_empty():
+            return chat.USUAL_DATE
+        return datetime.fromisoformat(min(captures["time"])).date()
 
     @cached_property
     def _first_choice(self) -> Lead:

@@ -9,7 +9,7 @@ import polars as pl
 
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import columns
-from attnlake.store.definitions.columns import BOOLEAN, INTEGER, INTEGERS, LONG, TEXT, Column, Columns
+from attnlake.store.definitions.columns import BOOLEAN, INTEGER, INTEGERS, LONG, REAL, TEXT, Column, Columns
 from attnlake.store.definitions.kinds import KINDS, Kind
 
 Row = Mapping[str, Any]
@@ -79,6 +79,12 @@ CATALOG_TABLES = {
                 "keys to it.",
             ),
             "lead_tokens": Column(INTEGERS, "The token ids before the first node."),
+            "lead_hub_share": Column(
+                REAL, "The hub share of a trial prompt of random numbers after the lead; null if untried."
+            ),
+            "chat_date": Column(
+                pl.Date(), "The day that its chat template is told it is; null unless the template asks."
+            ),
         },
         _models,
     ),

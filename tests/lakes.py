@@ -103,7 +103,8 @@ def as_released(lake):
         change = json.loads(path.read_bytes())["change"]
         for record in change["put"]:
             if record["type"] == "model":
-                del record["lead"], record["lead_text"], record["behaviour"], record["chat_template"]
+                for name in "lead lead_text behaviour chat_template chat_date lead_hub_share".split():
+                    del record[name]
                 record["bos"] = "always"
         body = json.dumps(change).encode()
         path.write_bytes(b'{"crc": %d, "change": %s}\n' % (zlib.crc32(body), body))

@@ -1,7 +1,7 @@
 -- Which models are here, and how were they run?
 -- One row for each model.
 create view models as
-select model, checkpoint, revision, dtype, bos, pool, precision, layers, lead, lead_tokens
+select model, checkpoint, revision, dtype, bos, pool, precision, layers, lead, lead_tokens, lead_hub_share, chat_date
 from stored.models;
 
 -- Which families of inputs are here?

@@ -1,5 +1,6 @@
 """What the catalog can say. These classes are the JSON of a commit, so they are part of the format."""
 
+from datetime import date
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import (
@@ -58,6 +59,10 @@ class Model(Frozen):
     behaviour: Behaviour | None = None
     chat_template: str | None = None
     """A hash of it, once the model has read a chat. A folder's fingerprint leaves it out."""
+    chat_date: date | None = None
+    """The day that the chat template is told it is, if the template asks."""
+    lead_hub_share: float | None = None
+    """The hub share of the trial prompt after the lead, once the lead has been tried."""
 
     @property
     def id(self) -> str:
@@ -78,6 +83,8 @@ class Model(Frozen):
             found.append(f"the lead is {self.shown_lead} there and {other.shown_lead} here")
         if self.chat_template and other.chat_template and self.chat_template != other.chat_template:
             found.append("the chat template has changed")
+        if self.chat_date and other.chat_date and self.chat_date != other.chat_date:
+            found.append(f"the chat template's date is {self.chat_date} there and {other.chat_date} here")
         if not found and self.behaviour and other.behaviour and not self.behaviour.matches(other.behaviour):
             found.append(OTHER_BEHAVIOUR)
         return found
@@ -90,7 +97,7 @@ class Model(Frozen):
 
     def completed_by(self, other: "Model") -> "Model":
         """With what the other record of the same model knows, and an earlier release did not keep."""
-        optional = ("lead", "lead_text", "behaviour", "chat_template")
+        optional = ("lead", "lead_text", "behaviour", "chat_template", "chat_date", "lead_hub_share")
         unknown = [name for name in optional if getattr(self, name) is None]
         return self.model_copy(update={name: getattr(other, name) for name in unknown})
 

@@ -3,12 +3,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import lakes
 import tiny
 from attnlake import api
 from attnlake.ingest import capturing, lead
 from attnlake.store import AttnlakeError, Lake, NameTakenError
+from attnlake.store.definitions.records import Change
 
 ONE = {"label": "m", "family": "logistic-3.9", "realizations": 1, "lengths": 60}
 
@@ -66,17 +68,41 @@ def test_a_failed_lead_is_reported_by_compute_findings_and_the_report(tmp_path, 
     fix = "under a new --label, with --bos auto"
     assert fix in cli("compute", "--lake", tmp_path).stderr
     assert fix in cli("sql", "select claim, verdict from findings", "--lake", tmp_path).stderr
-    assert all(fix in warning for warning in api.sql(tmp_path, "from findings")["warning"])
+    assert {fix in warning for warning in api.sql(tmp_path, "from findings")["warning"]} == {True}
     assert fix in Path(api.report(tmp_path)).read_text()
 
 
-def test_short_prompts_and_text_raise_no_warning(tmp_path, late):
+def test_a_lead_that_fails_is_refused_unless_the_user_chose_it(tmp_path):
+    made = tiny.late_sink()
+    made.transformer.wpe.weight.data[[1, 5], 0] = torch.tensor([0.0, 1000.0])
+    folder, lake = tiny.save(tmp_path / "model", made=made), tmp_path / "lake"
+    with pytest.raises(AttnlakeError, match=r"No lead that was tried.*name it yourself with --lead"):
+        api.ingest(lake, model=folder, **ONE)
+    assert not lake.exists()
+    assert [line.passed for line in api.check(model=folder).lines if line.topic == "lead"] == [False]
+    assert api.ingest(lake, model=folder, lead="<s>", **ONE).captures == 1
+    assert api.ingest(lake, model=folder, **ONE | {"realizations": 2}).captures == 1
+
+
+def test_a_name_whose_automatic_lead_failed_takes_no_more_work_unasked(tmp_path, late):
+    api.ingest(tmp_path, model=late, bos="always", **ONE)
+    as_once_chosen = Lake(tmp_path).catalog().models["m"].model_copy(update={"bos": "auto"})
+    Lake(tmp_path).commit(lambda _: Change(put=(as_once_chosen,)))
+    more = ONE | {"realizations": 2}
+    with pytest.raises(AttnlakeError, match="No lead that was tried"):
+        api.ingest(tmp_path, model=late, **more)
+    assert api.ingest(tmp_path, model=late, lead="<s>", **more).captures == 1
+
+
+def test_a_failed_lead_is_reported_in_lakes_of_text_and_of_short_prompts(tmp_path, late):
     (tmp_path / "words.txt").write_text("the cat sat. " * 20)
-    api.ingest(tmp_path / "lake", model=late, bos="always", **ONE | {"lengths": 49})
-    api.ingest(tmp_path / "lake", label="m", text=tmp_path / "words.txt", lengths=60)
-    api.compute(tmp_path / "lake")
-    assert api.sql(tmp_path / "lake", "select min(hub_share) from layer_hubs").item() > 0.2
-    assert api.sql(tmp_path / "lake", "from lead_warnings").is_empty()
+    chosen = {"model": late, "label": "m", "bos": "always"}
+    api.ingest(tmp_path / "short", prompt="the cat sat", **chosen)
+    assert "on a trial prompt" in api.sql(tmp_path / "short", "select warning from lead_warnings").item()
+    api.ingest(tmp_path / "text", text=tmp_path / "words.txt", lengths=60, **chosen)
+    api.compute(tmp_path / "text")
+    lakes.as_released(tmp_path / "text")
+    assert "on text" in api.sql(tmp_path / "text", "select warning from lead_warnings").item()
 
 
 def test_the_hub_is_the_node_that_the_second_half_attends_to_most(lake):
@@ -88,7 +114,7 @@ def test_the_hub_is_the_node_that_the_second_half_attends_to_most(lake):
         assert (share, node) == (pytest.approx(received.max()), received.argmax() + 1)
 
 
-def test_any_text_can_lead_and_its_special_tokens_count(tmp_path, model, caplog):
+def test_any_text_can_lead_and_its_special_tokens_count(tmp_path, model):
     api.ingest(tmp_path, model=model, lead="</s>he<s>", **ONE)
     he = tiny.tokenizer().convert_tokens_to_ids("he")
     assert api.sql(tmp_path, "select bos, lead, lead_tokens from models").row(0) == (
@@ -96,8 +122,8 @@ def test_any_text_can_lead_and_its_special_tokens_count(tmp_path, model, caplog)
         "</s>he<s>",
         [1, he, 0],
     )
-    api.ingest(tmp_path, model=model, lead=r"<s>\n", dry_run=True, **ONE | {"label": "other"})
-    assert "For a newline" in caplog.text
+    with pytest.raises(AttnlakeError, match="For a newline"):
+        api.ingest(tmp_path, model=model, lead=r"<s>\n", **ONE | {"label": "other"})
 
 
 def test_a_name_is_bound_to_the_leads_tokens_not_to_the_option(tmp_path, late):
