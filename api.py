@@ -6,13 +6,13 @@ stage's name, the steps done and the steps in all. Notes go to the logger `attnl
 The folders are imported inside the calls that need them, so that a query does not wait for SciPy or Altair.
 """
 
+import functools
 import logging
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, Unpack
 
@@ -115,8 +115,8 @@ def run(
     With `dry_run` nothing is written, and of the result only `ingested` says anything.
     """
     from attnlake.compute import meanwhile
-    from attnlake.compute.analyses import analyses
     from attnlake.compute.job import Computed
+    from attnlake.compute.methods import methods
     from attnlake.ingest.study import read_study
 
     lake, read = _open(lake, must_exist=False), read_study(study, options)
@@ -130,7 +130,7 @@ def run(
             )
         return Run(ingested, Computed(captures=0, graphs=0), summary=pl.DataFrame(), report="")
     # A cluster's workers are busy with the ingest, and other shards are still capturing.
-    chosen = [] if scheduler or shard else analyses(graphs, "cpu", svd or read.svd, [])
+    chosen = [] if scheduler or shard else methods(lake.catalog(), graphs, "cpu", svd or read.svd, [])
     with _refreshing(lake), meanwhile.computing(lake, chosen, workers) as early:
         ingested = _ingest(lake, read, dry_run, scheduler, shard, progress)
     computed = early.result() + compute(
@@ -143,7 +143,7 @@ def run(
         progress=progress,
     )
     intervened = _intervene(lake, read, False, scheduler, shard, progress) if read.edits else None
-    summary = sql(lake, "from internal.run_summary")
+    summary = sql(lake, "from internal.run_summary", partial=True)  # Other jobs may be writing.
     return Run(ingested, computed, summary, report(lake, workers=workers, progress=progress), intervened)
 
 
@@ -192,7 +192,7 @@ def intervene(
         return _intervene(_open(lake), read_edits(study, options), dry_run, scheduler, shard, progress)
     request, lake = read_request(options), _open(lake)
     with _running_a_model(lake, dry_run, scheduler, shard, progress) as runner:
-        return lake.despite_others(partial(job.intervene, lake, request, runner, dry_run))
+        return lake.despite_others(functools.partial(job.intervene, lake, request, runner, dry_run))
 
 
 def check(**options: Unpack[ModelOptions]) -> "Checked":
@@ -221,19 +221,21 @@ def compute(
 
     `graph` names variants of the graph to compute too, and `svd` adds every layer's singular values.
     `lookback` adds, for each width, how far the nodes after each boundary attend to those before it.
+    Once a lake has any of these three, later keys get them too.
     """
     from attnlake.compute import job
-    from attnlake.compute.analyses import analyses, check_widths
     from attnlake.compute.lengths import add_lengths
+    from attnlake.compute.methods import check_widths, methods
 
     widths = parse_widths(lookback)
-    chosen, share = analyses(listed(graph or ()), device, svd, widths), Shard.parse(shard)
-    with _writing(_open(lake), progress) as lake, _runner(scheduler, workers, progress, share) as runner:
+    lake, share = _open(lake), Shard.parse(shard)
+    chosen = methods(lake.catalog(), listed(graph or ()), device, svd, widths)
+    with _writing(lake, progress), _runner(scheduler, workers, progress, share) as runner:
         if lengths is not None:
-            lake.despite_others(partial(add_lengths, lake, parse_lengths(lengths)))
+            lake.despite_others(functools.partial(add_lengths, lake, parse_lengths(lengths)))
         check_widths(lake.catalog(), widths)
         computed = job.compute(lake, chosen, runner, Selection(), afresh=recompute)
-        with _prepared(lake, "lead_warnings") as current:
+        with _prepared(lake, "lead_warnings", partial=True) as current:
             current.warn_of_leads()
         return computed
 
@@ -273,15 +275,15 @@ def map_layers(
         return user.map_layers(lake, table, function, selection, chosen, heads, version, replace, runner)
 
 
-def snapshot(lake: Lake | Location) -> Snapshot:
+def snapshot(lake: Lake | Location, *, partial: bool = False) -> Snapshot:
     """The lake as it is now, kept open: its `sql(query)` checks each table's files only once."""
     lake = _open(lake)
-    return Snapshot(lake, lake.catalog())
+    return Snapshot(lake, lake.catalog(), partial=partial)
 
 
-def sql(lake: Lake | Location, query: str) -> pl.DataFrame:
-    """A query's result."""
-    with _querying(lake, query) as result:
+def sql(lake: Lake | Location, query: str, *, partial: bool = False) -> pl.DataFrame:
+    """Return a query's result. It is refused if it reads a table with pending rows, unless `partial`."""
+    with _querying(lake, query, partial) as result:
         return results.to_frame(result)
 
 
@@ -292,6 +294,7 @@ def export(
     *,
     format: str | None = None,
     raw: bool = False,
+    partial: bool = False,
 ) -> None:
     """Write a query's result in one of `sql`'s formats; by default as the file's suffix says.
 
@@ -299,7 +302,7 @@ def export(
     run gets a leading apostrophe, unless `raw`.
     """
     form = formats.format_of(output, format)
-    with _querying(lake, query) as result:
+    with _querying(lake, query, partial) as result:
         formats.save(result.to_arrow_reader(formats.BATCH_ROWS), output, form, raw)
 
 
@@ -320,6 +323,7 @@ def compare(
     format: str | None = None,
     top: int | None = None,
     raw: bool = False,
+    partial: bool = False,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> "Comparison":
@@ -341,18 +345,19 @@ def compare(
         features=listed(feature or ()),
         seed=seed,
         names_families=family is not None,
+        is_partial=partial,
     )
     outputs = Outputs(listed(output), format, top, raw)
     selection = _selection(model, family, realization, lengths)
 
     def answer(lake: Lake, runner: Runner) -> "Comparison":
         catalog = lake.catalog()
-        with Snapshot(lake, catalog) as current:
+        with Snapshot(lake, catalog, partial=True) as current:
             current.warn_of_leads()
             return job.compare(Measurements(current, selection.rows(catalog)), question, runner)
 
     with _refreshing(_open(lake)) as lake, local(workers, progress) as runner:
-        result = lake.despite_others(partial(answer, lake, runner))
+        result = lake.despite_others(functools.partial(answer, lake, runner))
     outputs.write(result)
     return result
 
@@ -369,16 +374,23 @@ def report(
     *,
     model: Names = None,
     family: Names = None,
+    partial: bool = False,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> str:
-    """Write the report as one HTML file, and return where it is."""
+    """Write the report as one HTML file, and return where it is.
+
+    A chart of a table with pending rows is left out, unless `partial`.
+    """
+    from attnlake.reports.contents import Scope
     from attnlake.reports.export import check_page_name, write_report
     from attnlake.reports.page import render_report
 
     check_page_name(output, "A browser prints it as a PDF, and --chart NAME saves one chart as a picture.")
     with _writing(_open(lake), progress) as lake, local(workers, progress) as runner:
-        page = lake.despite_others(partial(render_report, lake, _selection(model, family), runner))
+        page = lake.despite_others(
+            functools.partial(render_report, lake, Scope(_selection(model, family), partial), runner)
+        )
         return write_report(lake, page, output)
 
 
@@ -392,17 +404,19 @@ def chart(
     n: int | None = None,
     diagnostic: str | None = None,
     choose: Mapping[str, object] | None = None,
+    partial: bool = False,
 ) -> "Chart":
     """One chart of the report, by its name, as an Altair object.
 
     `layer`, `n` and `choose` set its menus. `diagnostic` keeps the panels of that one alone.
     """
+    from attnlake.reports.contents import Scope
     from attnlake.reports.menus import starting_at
     from attnlake.reports.page import one_chart
 
-    selection = _selection(model, family)
+    scope = Scope(_selection(model, family), partial)
     with _writing(_open(lake)) as lake, local(None, None) as runner:
-        drawn = lake.despite_others(partial(one_chart, lake, name, selection, diagnostic, runner))
+        drawn = lake.despite_others(functools.partial(one_chart, lake, name, scope, diagnostic, runner))
     chosen = {menu: value for menu, value in (("layer", layer), ("n", n)) if value is not None}
     return _for_notebooks(starting_at(drawn, {**(choose or {}), **chosen}))
 
@@ -436,7 +450,9 @@ def graph(
         key = single.choose_key(lake, model, family, realization, n)
         layer = lake.capture(key).layers[-1] if layer is None else layer
         wanted = TokenGraph(key, layer, Layout(method, iterations, jitter), kappa)
-        drawn = lake.despite_others(partial(single.draw, lake, wanted, color, sheet, output, runner))
+        drawn = lake.despite_others(
+            functools.partial(single.draw, lake, wanted, color, sheet, output, runner)
+        )
     return _for_notebooks(drawn)
 
 
@@ -464,7 +480,7 @@ def inspect(
     lake, held = _open(lake), () if layers is None else parse_numbers(layers, "--layers", least=1)
     key = single.choose_key(lake, model, family, realization, n)
     with _refreshing(lake), local(workers, progress) as runner:
-        page = lake.despite_others(partial(inspection.inspect, lake, key, held, layer, runner))
+        page = lake.despite_others(functools.partial(inspection.inspect, lake, key, held, layer, runner))
     if output is not None:
         export.write_page(page.html, output)
     return page
@@ -483,12 +499,13 @@ def plot(
     x_title: str | None = None,
     y_title: str | None = None,
     title: str | None = None,
+    partial: bool = False,
 ) -> "Chart":
     """A chart of a query's result, with a band from the column `low` to `high`, or of `y` ± `error`."""
     from attnlake.reports.result import Plot
 
     lake, wanted = _open(lake), Plot(x, y, color, low, high, error, x_title, y_title, title)
-    return _for_notebooks(wanted.draw(sql(lake, query), lake.catalog()))
+    return _for_notebooks(wanted.draw(sql(lake, query, partial=partial), lake.catalog()))
 
 
 def save_chart(chart: "Chart", output: File) -> None:
@@ -500,11 +517,9 @@ def save_chart(chart: "Chart", output: File) -> None:
 
 def status(lake: Lake | Location) -> counting.Status:
     """What is ingested, computed and pending, with sizes."""
-    from attnlake.compute.analyses import analyses, pending
-
     with _refreshing(_open(lake)) as lake:
         catalog = lake.catalog()
-        return counting.status(lake, catalog, pending(catalog, analyses(), catalog.keys.frame))
+        return counting.status(lake, catalog)
 
 
 def verify(
@@ -561,7 +576,9 @@ def merge(
     piece = merging.Piece(_selection(model, family, realization, lengths), inputs_only, tensors)
     with _writing(_open(lake, must_exist=False), progress) as lake:
         reclaim(lake)
-        return other.despite_others(partial(merging.merge, lake, other, piece, TaskRunner(progress)))
+        return other.despite_others(
+            functools.partial(merging.merge, lake, other, piece, TaskRunner(progress))
+        )
 
 
 def compact(
@@ -595,11 +612,10 @@ def _ingest(
     shard: str | None,
     progress: Progress | None,
 ) -> "Estimate":
-    from attnlake.compute.analyses import finished_lengths
     from attnlake.ingest import job
 
     with _running_a_model(lake, dry_run, scheduler, shard, progress) as runner:
-        return lake.despite_others(partial(job.ingest, lake, study.steps, runner, finished_lengths, dry_run))
+        return lake.despite_others(functools.partial(job.ingest, lake, study.steps, runner, dry_run))
 
 
 def _intervene(
@@ -613,7 +629,7 @@ def _intervene(
     from attnlake.ingest.intervention import job
 
     with _running_a_model(lake, dry_run, scheduler, shard, progress) as runner:
-        return lake.despite_others(partial(job.intervene_on_study, lake, study, runner, dry_run))
+        return lake.despite_others(functools.partial(job.intervene_on_study, lake, study, runner, dry_run))
 
 
 @contextmanager
@@ -650,9 +666,9 @@ def _writing(lake: Lake, progress: Progress | None = None) -> Iterator[Lake]:
             compacting.tidy(lake, TaskRunner(progress))
 
 
-def _prepared(lake: Lake, query: str) -> Snapshot:
+def _prepared(lake: Lake, query: str, partial: bool) -> Snapshot:
     def prepare() -> Snapshot:
-        current = snapshot(lake)
+        current = snapshot(lake, partial=partial)
         current.prepare(query)
         return current
 
@@ -660,10 +676,10 @@ def _prepared(lake: Lake, query: str) -> Snapshot:
 
 
 @contextmanager
-def _querying(lake: Lake | Location, query: str) -> Iterator["DuckDBPyRelation"]:
+def _querying(lake: Lake | Location, query: str, partial: bool) -> Iterator["DuckDBPyRelation"]:
     with (
         _refreshing(_open(lake)) as lake,
-        _prepared(lake, query) as current,
+        _prepared(lake, query, partial) as current,
         current.querying(query) as result,
     ):
         if results.ends_in_vain(current.connection, query):

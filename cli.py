@@ -27,7 +27,7 @@ from typing import TYPE_CHECKING, Any, Literal, Unpack, get_args, get_origin
 import click
 
 from attnlake.ingest.edits.options import EDIT_DECLARED, EditOptions
-from attnlake.ingest.options import DECLARED, Declared, ModelOptions, Options
+from attnlake.ingest.options import DECLARED, DEFAULT_MODEL, Declared, ModelOptions, Options
 from attnlake.reports.choices import CHART_SUFFIXES, Colouring, Sheet
 from attnlake.store.definitions.variants import VARIANTS
 from attnlake.store.errors import AttnlakeError, is_full_disk
@@ -61,6 +61,18 @@ def _repeatable(name: str, **settings: Any) -> Callable[[_Command], _Command]:
     return click.option(name, multiple=True, callback=lambda _, __, values: values or None, **settings)
 
 
+def _adding_up(name: str, **settings: Any) -> Callable[[_Command], _Command]:
+    """Several values count as one with commas between them."""
+    return click.option(
+        name, multiple=True, callback=lambda _, __, values: ",".join(values) or None, **settings
+    )
+
+
+def _files(name: str, **settings: Any) -> Callable[[_Command], _Command]:
+    """As paths, since a list of texts would be taken for the data themselves."""
+    return _repeatable(name, type=click.Path(path_type=Path, readable=False), **settings)
+
+
 def _standard_input(instead: str) -> str:
     try:
         return sys.stdin.buffer.read().decode("utf-8-sig")
@@ -81,8 +93,9 @@ def _flag_of(declared: Declared) -> Callable[[_Command], _Command]:
     option, flag, text = declared.option, declared.flag, declared.option.help
     if shown := option.otherwise or option.default:
         text += f"  [default: {shown}]"
-    if option.is_repeatable:
-        return _repeatable(flag, metavar=option.metavar, help=text)
+    if option.is_repeatable or option.adds_up:
+        make = _adding_up if option.adds_up else _files if option.is_path else _repeatable
+        return make(flag, metavar=option.metavar, help=text)
     if declared.type is bool:
         return click.option(flag, is_flag=True, default=None, help=text)
     if declared.type == bool | None:
@@ -155,8 +168,8 @@ _FILTERS = _options(
 )
 _KEY_FILTERS = _options(
     _FILTERS,
-    click.option("--realization", help="Only these realizations: 0,2 or 5:19."),
-    click.option("--lengths", help="Only these n."),
+    _adding_up("--realization", help="Only these realizations: 0,2 or 5:19."),
+    _adding_up("--lengths", help="Only these n."),
 )
 _ONE_KEY = _options(
     click.option("--model", help="[default: the only one]"),
@@ -172,7 +185,7 @@ _EXTRA_TABLES = _options(
         help="Also these variants of the graph or the signal: a,b.",
     ),
     click.option("--svd", is_flag=True, help="Also the singular values of every layer's hidden states."),
-    click.option(
+    _adding_up(
         "--lookback",
         metavar="W",
         help="Also how far the W nodes after each boundary attend to those before it.",
@@ -184,6 +197,9 @@ _FORMAT = _choice(
     "[default: by the suffix of --output, or table]",
 )
 _RAW = click.option("--raw", is_flag=True, help="In CSV, leave text that a spreadsheet would run as it is.")
+_PARTIAL = click.option(
+    "--partial", is_flag=True, help="Use the rows that are there, though `compute` has more to add."
+)
 _INGEST = _options(
     _flags(DECLARED.values()),
     _LAKE,
@@ -211,12 +227,22 @@ class _Commands(click.Group):
     ) -> tuple[str | None, click.Command | None, list[str]]:
         """Click keeps only the last value of an option that is given twice, and says nothing."""
         name, command, rest = super().resolve_command(ctx, args)
-        flags = Counter(argument.partition("=")[0] for argument in rest)
-        for option in command.params if command else ():
-            takes_one = isinstance(option, click.Option) and not (option.multiple or option.is_flag)
-            if takes_one and sum(flags[flag] for flag in option.opts) > 1:
-                click.echo(f"{option.opts[0]} is given more than once here. Only the last counts.", err=True)
+        if command and not ctx.resilient_parsing:
+            own = click.Context(command, ctx, name)
+            _, _, given = command.make_parser(own).parse_args(list(rest))
+            for option, count in Counter(given).items():
+                is_switch = isinstance(option, click.Option) and option.is_flag and not option.secondary_opts
+                if count > 1 and not (option.multiple or is_switch):
+                    flags = " or ".join([*option.opts, *option.secondary_opts])
+                    raise click.UsageError(f"{flags} is given {count} times, and takes one value.", own)
         return name, command, rest
+
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        """Everything is written in UTF-8, as query results are. A redirect on Windows would not take it."""
+        for stream in (sys.stdout, sys.stderr):
+            if isinstance(stream, io.TextIOWrapper):
+                stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:
         log, notes = logging.getLogger("attnlake"), _Notes()
@@ -401,7 +427,7 @@ def intervene(
 
 @main.command()
 @_LAKE
-@click.option("--lengths", help="Also these n, wherever the captures cover them.")
+@_adding_up("--lengths", help="Also these n, wherever the captures cover them.")
 @_EXTRA_TABLES
 @click.option("--recompute", is_flag=True, help="Replace the tables that are there.")
 @click.option("--device", default="cpu", show_default=True, help="cpu, cuda or cuda:INDEX.")
@@ -446,7 +472,7 @@ def compute(
 )
 @_FORMAT
 @click.option("--output", metavar="FILE", help="Write here, not to standard output.")
-@_RAW
+@_options(_RAW, _PARTIAL)
 @click.option("--x", metavar="COLUMN", help="Chart the result, to an .html, .svg, .png or .pdf --output.")
 @click.option("--y", metavar="COLUMN")
 @click.option("--color", "--colour", metavar="COLUMN")
@@ -463,6 +489,7 @@ def sql(
     format: str | None,
     output: str | None,
     raw: bool,
+    partial: bool,
     x: str | None,
     y: str | None,
     **looks: str | None,
@@ -488,10 +515,10 @@ def sql(
     elif x or y or any(looks.values()) or Path(output or "").suffix.lower() in CHART_SUFFIXES:
         if not (x and y and output):
             raise click.UsageError("A chart needs --x, --y and --output.")
-        api.save_chart(api.plot(lake, query, x=x, y=y, **looks), output)
+        api.save_chart(api.plot(lake, query, x=x, y=y, partial=partial, **looks), output)
     else:
         _refuse_parquet_on_screen(format, output)
-        api.export(lake, query, output or sys.stdout.buffer, format=format, raw=raw)
+        api.export(lake, query, output or sys.stdout.buffer, format=format, raw=raw, partial=partial)
 
 
 @main.command()
@@ -522,7 +549,7 @@ def sql(
     "--top", type=int, help="Only this many of the strongest rows.  [default: 15 on screen, else all]"
 )
 @click.option("--seed", default=0, show_default=True, help="Of the resamples, permutations and folds.")
-@_options(_RAW, _WORKERS)
+@_options(_RAW, _PARTIAL, _WORKERS)
 def compare(
     by: str,
     between: Sequence[str] | None,
@@ -539,6 +566,7 @@ def compare(
     top: int | None,
     seed: int,
     raw: bool,
+    partial: bool,
     workers: int | None,
 ) -> None:
     """Find the measurements that tell groups of keys apart, and what survives the controls."""
@@ -563,6 +591,7 @@ def compare(
             format=format,
             top=top,
             raw=raw,
+            partial=partial,
             workers=workers,
             progress=progress,
         )
@@ -571,7 +600,7 @@ def compare(
 
 
 @main.command(cls=_ListingCharts)
-@_options(_LAKE, _FILTERS, _WORKERS)
+@_options(_LAKE, _FILTERS, _PARTIAL, _WORKERS)
 @click.option("--output", metavar="FILE", help="[default: report.html in the lake]")
 @click.option(
     "--chart", metavar="NAME", help="Save this chart alone, to an .html, .svg, .png or .pdf --output."
@@ -590,6 +619,7 @@ def report(
     n: int | None,
     diagnostic: str | None,
     choose: Sequence[str],
+    partial: bool,
     workers: int | None,
     model: Sequence[str] | None,
     family: Sequence[str] | None,
@@ -601,21 +631,33 @@ def report(
         raise click.UsageError("--layer, --n, --diagnostic and --choose go with --chart.")
     if not all("=" in each for each in choose):
         raise click.UsageError("--choose is written MENU=VALUE.")
+    if len({each.partition("=")[0] for each in choose}) < len(choose):
+        raise click.UsageError("--choose sets one menu twice. A chart shows one value of each.")
     if chart:
         output, chosen = output or f"{chart}.png", dict(each.split("=", 1) for each in choose)
         drawn = api.chart(
-            lake, chart, model=model, family=family, layer=layer, n=n, diagnostic=diagnostic, choose=chosen
+            lake,
+            chart,
+            model=model,
+            family=family,
+            layer=layer,
+            n=n,
+            diagnostic=diagnostic,
+            choose=chosen,
+            partial=partial,
         )
         api.save_chart(drawn, output)
     else:
         with _progress() as progress:
-            output = api.report(lake, output, workers=workers, progress=progress, model=model, family=family)
+            output = api.report(
+                lake, output, workers=workers, progress=progress, model=model, family=family, partial=partial
+            )
     click.echo(output)
 
 
 @main.command()
 @_options(_LAKE, _ONE_KEY)
-@click.option("--layers", help="Hold only these, in finer detail: 12 or 1:30:5.  [default: all]")
+@_adding_up("--layers", help="Hold only these, in finer detail: 12 or 1:30:5.  [default: all]")
 @click.option("--output", default="inspect.html", show_default=True, metavar="FILE")
 @_WORKERS
 def inspect(
@@ -702,7 +744,8 @@ def graph(
 
 
 @main.command()
-@_flags(DECLARED[name] for name in ModelOptions.__annotations__ if name != "label")
+@click.option("--model", help=f"A hub name or a folder.  [default: {DEFAULT_MODEL}]")
+@_flags(DECLARED[name] for name in ModelOptions.__annotations__ if name not in ("model", "label"))
 def check(**options: Unpack[ModelOptions]) -> None:
     """Say whether a model gives right numbers on this machine. Exits with 1 if not."""
     from attnlake import api

@@ -10,9 +10,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from attnlake.compute.analyses import Analysis, pending
 from attnlake.compute.measures import Measure, Row
+from attnlake.compute.methods import Method
 from attnlake.store.batch import Batch
+from attnlake.store.catalog.pending import pending
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.arrays import Layer, LayerArray
@@ -54,11 +55,11 @@ class Computed:
 @dataclass(frozen=True)
 class _Work:
     capture: Capture
-    lengths: dict[Analysis, tuple[int, ...]]
+    lengths: dict[Method, tuple[int, ...]]
 
     @property
     def layers(self) -> list[int]:
-        return sorted({layer for analysis in self.lengths for layer in analysis.layers(self.capture)})
+        return sorted({layer for method in self.lengths for layer in method.analysis.layers(self.capture)})
 
     @property
     def all_lengths(self) -> set[int]:
@@ -70,9 +71,9 @@ class _Work:
 
     def measures(self, layer: int) -> dict[int, "_Measure"]:
         return {
-            index: _Measure(analysis.measure, frozenset(analysis.reads), lengths)
-            for index, (analysis, lengths) in enumerate(self.lengths.items())
-            if layer in analysis.layers(self.capture)
+            index: _Measure(method.measure, frozenset(method.analysis.reads), lengths)
+            for index, (method, lengths) in enumerate(self.lengths.items())
+            if layer in method.analysis.layers(self.capture)
         }
 
 
@@ -105,7 +106,7 @@ _Measured = dict[int, list[Row]] | DamageError
 
 def compute(
     lake: Lake,
-    chosen: list[Analysis],
+    chosen: list[Method],
     runner: Runner,
     selection: Selection,
     afresh: bool = False,
@@ -155,10 +156,11 @@ def compute(
 
 
 def _plan(
-    catalog: Catalog, chosen: list[Analysis], runner: Runner, selection: Selection, afresh: bool
+    catalog: Catalog, chosen: list[Method], runner: Runner, selection: Selection, afresh: bool
 ) -> list[_Work]:
-    lengths: dict[str, dict[Analysis, tuple[int, ...]]] = defaultdict(dict)
-    todo = pending(catalog, chosen, selection.rows(catalog), afresh).sort("place", "n")
+    lengths: dict[str, dict[Method, tuple[int, ...]]] = defaultdict(dict)
+    analyses = [method.analysis for method in chosen]
+    todo = pending(catalog, analyses, selection.rows(catalog), afresh).sort("place", "n")
     for id_, place, ns in todo.group_by("capture_id", "place", maintain_order=True).agg("n").iter_rows():
         lengths[id_][chosen[place]] = tuple(ns)
     ours = [id_ for id_ in runner.share(catalog.captures.frame["capture_id"].to_list()) if id_ in lengths]
@@ -200,7 +202,7 @@ def _tasks(lake: Lake, works: dict[str, _Work]) -> Iterator[_Task]:
     for wanted in groups.values():
         reader = lake.tensors(wanted[0].capture)
         wanted.sort(key=lambda each: -each.slab)  # The last layer has the most to do.
-        on_gpu = any(analysis.on_gpu for analysis in works[wanted[0].capture.id].lengths)
+        on_gpu = any(method.on_gpu for method in works[wanted[0].capture.id].lengths)
         for stretch in reader.stretches(wanted, _GPU_TASK_BYTES if on_gpu else None):
             yield _Task(reader, stretch, [works[capture.id].measures(layer) for capture, layer in stretch])
 
@@ -233,7 +235,8 @@ def _run(task: _Task) -> list[tuple[str, _Measured]]:
 
 
 def _parts(work: _Work, results: dict[int, list[Row]], replace: bool) -> Iterator[NewPart]:
-    for index, (analysis, lengths) in enumerate(work.lengths.items()):
+    for index, (method, lengths) in enumerate(work.lengths.items()):
+        analysis = method.analysis
         version = analysis.version_for(work.capture)
         rows = sorted(results.get(index, []), key=lambda row: (row["n"], row["layer"]))
         for table in analysis.tables:

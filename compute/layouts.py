@@ -14,6 +14,7 @@ from attnlake.compute.spectral import graph, pictures
 from attnlake.compute.spectral.pictures import Layout, Method
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
+from attnlake.store.definitions.analyses import PROPORTIONAL_CUTOFF
 from attnlake.store.definitions.arrays import Array
 from attnlake.store.definitions.records import Slot
 from attnlake.store.definitions.tables import Table
@@ -27,7 +28,6 @@ from attnlake.store.runner import Runner
 KAPPA = 2.5
 
 _STORED_KAPPA = 2.0
-_VERSION = "1"
 _MAP_SIDE = 100
 
 
@@ -103,7 +103,9 @@ def _slots(lake: Lake, wanted: TokenGraph) -> list[Slot]:
 
 def _is_stored(lake: Lake, wanted: TokenGraph) -> bool:
     catalog = lake.catalog()
-    is_covered = all(wanted.key.n in catalog.covered(slot, _VERSION) for slot in _slots(lake, wanted))
+    # The nodes' shares of an odd n depend on how the middle mode is counted.
+    version = PROPORTIONAL_CUTOFF if wanted.key.n % 2 else None
+    is_covered = all(wanted.key.n in catalog.covered(slot, version) for slot in _slots(lake, wanted))
     return is_covered and wanted.kappa >= _STORED_KAPPA
 
 
@@ -130,7 +132,7 @@ def _make(lake: Lake, wanted: TokenGraph) -> tuple[TokenGraph, Drawing]:
 def _store(lake: Lake, catalog: Catalog, made: dict[TokenGraph, Drawing]) -> None:
     """`catalog` is from before they were made."""
     parts = [
-        NewPart(table, catalog.keys[each.key].capture, frame, (each.key.n,), _VERSION, detail)
+        NewPart(table, catalog.keys[each.key].capture, frame, (each.key.n,), PROPORTIONAL_CUTOFF, detail)
         for each, drawing in made.items()
         for (table, detail), frame in zip(
             _details(each).items(), _with_edges_above(_STORED_KAPPA, drawing), strict=True

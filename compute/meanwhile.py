@@ -8,8 +8,8 @@ from contextlib import contextmanager, suppress
 import polars as pl
 
 from attnlake.compute import job
-from attnlake.compute.analyses import Analysis
 from attnlake.compute.job import Computed
+from attnlake.compute.methods import Method
 from attnlake.compute.runners import local
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.errors import DamageError
@@ -20,7 +20,7 @@ _SHARES_THE_CORES = pl.col("device") == "cpu"
 
 
 @contextmanager
-def computing(lake: Lake, chosen: list[Analysis], workers: int | None) -> Iterator[Future[Computed]]:
+def computing(lake: Lake, chosen: list[Method], workers: int | None) -> Iterator[Future[Computed]]:
     """Put an ingest inside it. Afterwards the future says what was done, and the rest is still pending."""
     ended, known = threading.Event(), lake.catalog().captures.frame["capture_id"]
     with ThreadPoolExecutor(1) as thread:
@@ -31,7 +31,7 @@ def computing(lake: Lake, chosen: list[Analysis], workers: int | None) -> Iterat
 
 
 def _follow(
-    location: str, known: pl.Series, chosen: list[Analysis], workers: int | None, ended: threading.Event
+    location: str, known: pl.Series, chosen: list[Method], workers: int | None, ended: threading.Event
 ) -> Computed:
     lake, done = Lake(location, must_exist=False), Computed(captures=0, graphs=0)
     while chosen and not ended.wait(_PAUSE):

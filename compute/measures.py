@@ -1,4 +1,4 @@
-"""From layers of keys to rows. `analyses.py` says which tables they go to."""
+"""From layers of keys to rows. `methods.py` says which analysis each function serves."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial

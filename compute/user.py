@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from attnlake.compute.analyses import Analysis
 from attnlake.compute.fingerprint import fingerprint
 from attnlake.compute.job import Computed, compute
 from attnlake.compute.measures import Row, singly
+from attnlake.compute.methods import Method
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import columns
+from attnlake.store.definitions.analyses import Analysis
 from attnlake.store.definitions.arrays import ATTENTION, HEAD_ATTENTION, HIDDEN, Array, Layer
 from attnlake.store.definitions.records import Capture
 from attnlake.store.definitions.tables import Table, user_table
@@ -65,18 +66,22 @@ def map_layers(
     analysis = Analysis(
         (table,),
         (HEAD_ATTENTION if heads else ATTENTION, HIDDEN),
-        singly(functools.partial(_measure_heads if heads else _measure, function)),
         digest(version, *extent) if version else _FINGERPRINTED + digest(fingerprint(function), *extent),
         layers=layers_of,
     )
+    measure = singly(functools.partial(_measure_heads if heads else _measure, function))
     bound = catalog.function_of(table)
     if bound and bound != analysis.version and not replace:
         # Release 0.1 named functions in a way that cannot be repeated, so they are known by their results.
         is_unnamed = version is None and not heads and not bound.startswith(_FINGERPRINTED)
-        if (version == bound or is_unnamed) and _continues(lake, catalog, analysis, by_results=is_unnamed):
+        if (version == bound or is_unnamed) and _continues(
+            lake, catalog, Method(analysis, measure), by_results=is_unnamed
+        ):
             analysis = dataclasses.replace(analysis, version=bound)
         catalog.check_function(table, analysis.version)
-    return compute(lake, [analysis], runner, selection, afresh=replace, all_or_nothing=replace)
+    return compute(
+        lake, [Method(analysis, measure)], runner, selection, afresh=replace, all_or_nothing=replace
+    )
 
 
 def table_called(name: str) -> Table:
@@ -110,8 +115,9 @@ def _check_heads(catalog: Catalog, selection: Selection) -> None:
         log.warning(message)
 
 
-def _continues(lake: Lake, catalog: Catalog, analysis: Analysis, by_results: bool) -> bool:
+def _continues(lake: Lake, catalog: Catalog, method: Method, by_results: bool) -> bool:
     """Whether a sample of the stored parts has the analysis's rows and, if asked, its very numbers."""
+    analysis = method.analysis
     shelf = catalog.parts(analysis.tables[0].name)
     usable = catalog.captures.frame.drop_nulls("folder") if by_results else catalog.captures.frame
     rows = shelf.frame.join(usable, on="capture_id", how="semi", maintain_order="left")
@@ -126,7 +132,7 @@ def _continues(lake: Lake, catalog: Catalog, analysis: Analysis, by_results: boo
         longest = stored.filter(n=max(part.covers)).drop("capture_id").to_dicts()
         for row in longest[:: 1 + len(longest) // 4] if by_results else ():
             layer = lake.tensors(capture).layer(capture, row.pop("layer"), frozenset(analysis.reads))
-            [[found]] = analysis.measure([layer.prefix(row.pop("n"))])
+            [[found]] = method.measure([layer.prefix(row.pop("n"))])
             if not all(_is_same(found.get(name), row.get(name)) for name in {*found, *row}):
                 return False
     return bool(parts)

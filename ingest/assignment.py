@@ -1,7 +1,6 @@
 """Which capture serves each key, and which captures need a pass."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import replace
 
 from attnlake.ingest.inputs.sample import Sample
@@ -10,8 +9,9 @@ from attnlake.ingest.step import Step
 from attnlake.ingest.stored import captures_serving, stored_prompts
 from attnlake.ingest.subject import Subject
 from attnlake.ingest.tasks import Binding, CaptureTask, choose_layers
+from attnlake.store.catalog.pending import pending
 from attnlake.store.catalog.state import Catalog
-from attnlake.store.definitions import tables
+from attnlake.store.definitions import analyses, tables
 from attnlake.store.definitions.arrays import LayerArray
 from attnlake.store.definitions.records import Capture, Entry
 from attnlake.store.errors import AttnlakeError
@@ -19,9 +19,6 @@ from attnlake.store.files.parts import NewPart
 from attnlake.store.keys import Key, digest
 from attnlake.store.lake import Lake
 from attnlake.store.wording import abridge
-
-FinishedLengths = Callable[[Catalog, Capture], set[int]]
-"""The lengths at which a capture has no table left to compute."""
 
 log = logging.getLogger("attnlake")
 
@@ -69,15 +66,18 @@ class Assignment:
         for entry, sample in stored.items():
             self._binding_for(entry).add(sample, entry)
 
-    def keep(self, present: dict[Entry, Sample], finished: FinishedLengths) -> None:
+    def keep(self, present: dict[Entry, Sample]) -> None:
         """See that the captures of keys that the lake has hold what those keys need."""
+        catalog, unfinished = self._catalog, set()
+        if any(entry.pruned for entry in present):
+            pruned = catalog.keys.frame.filter(pruned=True, model=self._subject.name)
+            unfinished = set(pending(catalog, analyses.STANDARD, pruned).select("capture_id", "n").rows())
 
         def is_needed(entry: Entry) -> bool:
             if self._step.options["restore"] or not entry.pruned:
                 return True
-            capture = self._catalog.captures[entry.capture]
-            is_finished = entry.key.n in finished(self._catalog, capture)
-            return not (is_finished and self._step.demanded_arrays <= capture.arrays)
+            has_arrays = self._step.demanded_arrays <= catalog.captures[entry.capture].arrays
+            return (entry.capture, entry.key.n) in unfinished or not has_arrays
 
         self._served |= present
         needed = {entry: sample for entry, sample in present.items() if is_needed(entry)}

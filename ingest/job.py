@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 
 from attnlake.ingest import capturing, tasks, worker
-from attnlake.ingest.assignment import FinishedLengths
 from attnlake.ingest.estimate import Estimate, check_room, estimate
 from attnlake.ingest.plan import Plan, make_plan, make_request
 from attnlake.ingest.step import Step
@@ -21,10 +20,8 @@ from attnlake.store.upkeep.leftovers import reclaim
 log = logging.getLogger("attnlake")
 
 
-def ingest(
-    lake: Lake, steps: list[Step], runner: Runner, finished: FinishedLengths, dry_run: bool
-) -> Estimate:
-    job = _Job(lake, runner, finished)
+def ingest(lake: Lake, steps: list[Step], runner: Runner, dry_run: bool) -> Estimate:
+    job = _Job(lake, runner)
     try:
         plans = job.plan_all(lake.catalog(), steps)
         cost = estimate(plans)
@@ -46,11 +43,10 @@ def ingest(
 class _Job:
     lake: Lake
     runner: Runner
-    finished: FinishedLengths
 
     def plan(self, catalog: Catalog, step: Step) -> Plan:
         request = make_request(self.lake, catalog, step, self.runner)
-        return make_plan(self.lake, catalog, request, self.finished)
+        return make_plan(self.lake, request.replacement.applied_to(catalog), request)
 
     def plan_all(self, catalog: Catalog, steps: list[Step]) -> list[Plan]:
         """Before any runs, so that a mistake in the last step costs no time and changes nothing."""
@@ -60,7 +56,7 @@ class _Job:
             bindings = [plan.binding, *(task.binding for task in plan.captures)]
             names = (record for binding in bindings for record in binding.records() if record.type != "key")
             if len(plans) < len(steps):
-                catalog = catalog.after([Change(put=tuple(names))])
+                catalog = plan.catalog.after([Change(put=tuple(names))])
         return plans
 
     def carry_out(self, step: Step, plan: Plan) -> Plan:
@@ -70,7 +66,11 @@ class _Job:
             plan = self.plan(catalog, step)
         if plan.needs_trial:
             plan.request.subject.try_out()
-            plan = make_plan(self.lake, catalog, plan.request, self.finished)
+        if plan.request.replacement:  # Only now, so that a model that fails its trial costs no results.
+            plan.request.replacement.commit(self.lake)
+            catalog = self.lake.catalog()
+        if plan.needs_trial or plan.request.replacement:
+            plan = make_plan(self.lake, catalog, plan.request)
         try:
             self._run(plan)
         except NameTakenError:

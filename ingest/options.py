@@ -38,10 +38,17 @@ class Option:
     """In a study file, it is taken from that file's folder."""
     has_flag: bool = True
     is_repeatable: bool = False
+    """Its flag may be given several times, which makes a list."""
+    adds_up: bool = False
+    """Its flag may be given several times, as if the values had commas between them."""
 
 
 def listed(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, list | tuple) else (value,)
+
+
+def are_paths(value: Any) -> bool:
+    return isinstance(value, list | tuple) and bool(value) and all(isinstance(v, os.PathLike) for v in value)
 
 
 def _names(value: Any) -> tuple[str, ...]:
@@ -99,7 +106,9 @@ def _scale(value: Any) -> str:
     return text
 
 
-def _path(value: Any) -> str:
+def _path(value: Any) -> Any:
+    if are_paths(value):
+        return value
     if not isinstance(value, str | os.PathLike):
         raise ValueError("Give the path of a file or a folder")
     return str(os.fspath(value))
@@ -108,7 +117,7 @@ def _path(value: Any) -> str:
 class ModelOptions(TypedDict, total=False):
     model: Annotated[
         Any,
-        Option("A hub name, a folder, or a name in the lake.", otherwise=DEFAULT_MODEL),
+        Option("A hub name, a folder, or a name in the lake.", otherwise=DEFAULT_MODEL, is_repeatable=True),
     ]
     tokenizer: Annotated[Any, Option("The tokenizer of a model that is already loaded.", has_flag=False)]
     revision: Annotated[str | None, Option("A branch, tag or commit on the hub.")]
@@ -135,7 +144,9 @@ class ModelOptions(TypedDict, total=False):
 
 
 class CaptureOptions(TypedDict, total=False):
-    layers: Annotated[Numbers | None, Option("Layers to capture, from 1.", otherwise="all", parse=_layers)]
+    layers: Annotated[
+        Numbers | None, Option("Layers to capture, from 1.", otherwise="all", parse=_layers, adds_up=True)
+    ]
     pool: Annotated[Pool | None, Option("How a number's tokens become a node.", otherwise="last")]
     precision: Annotated[Precision | None, Option("How tensors are stored.", otherwise="as the model ran")]
     gini: Annotated[bool | None, Option("Skip Gini for speed, or capture again what lacks it.")]
@@ -147,7 +158,10 @@ class CaptureOptions(TypedDict, total=False):
     forecast: Annotated[
         Numbers,
         Option(
-            "Values of t to extrapolate from: 20,50, a range, paper or none.", default="none", parse=_forecast
+            "Values of t to extrapolate from: 20,50, a range, paper or none.",
+            default="none",
+            parse=_forecast,
+            adds_up=True,
         ),
     ]
     tag: Annotated[
@@ -160,17 +174,28 @@ class CaptureOptions(TypedDict, total=False):
 class InputOptions(TypedDict, total=False):
     family: Annotated[
         str | Iterable[str] | None,
-        Option("Families or suites (main, extra, shuffled, three-channel, none): a,b.", parse=_names),
+        Option(
+            "Families or suites (main, extra, shuffled, three-channel, none): a,b.",
+            parse=_names,
+            adds_up=True,
+        ),
     ]
     realizations: Annotated[
         int | None,
         Option("Realizations 0 to K−1.", otherwise="3, or every prompt", metavar="K", most=MOST_REALIZATIONS),
     ]
     lengths: Annotated[
-        Numbers, Option("Values of n: 60,140 or START:STOP:STEP.", default="50:400:50", parse=parse_lengths)
+        Numbers,
+        Option(
+            "Values of n: 60,140 or START:STOP:STEP.", default="50:400:50", parse=parse_lengths, adds_up=True
+        ),
     ]
     name: Annotated[
         str | None, Option("Your own family's name.", otherwise="the file's", needs=(*_FILES, "prompt"))
+    ]
+    replace: Annotated[
+        bool,
+        Option("Make the family exactly what its file now says, if that has been edited.", default=False),
     ]
     window: Annotated[
         int | None,
@@ -206,6 +231,7 @@ class SeriesOptions(TableOptions, total=False):
             "Your own numbers: CSV, TSV, text, xlsx, Parquet, JSON, npy, npz, mat or tsf.",
             metavar="FILE",
             is_path=True,
+            is_repeatable=True,
         ),
     ]
     channels: Annotated[
@@ -238,11 +264,16 @@ class SeriesOptions(TableOptions, total=False):
     scale: Annotated[
         str,
         Option(
-            "The range that becomes states 50 to 950: window, shared, LOW:HIGH or first:T.",
+            "The range that becomes states 50 to 950: window, shared, LOW:HIGH or first:T. No forecast is "
+            "scaled by later values.",
             default="window",
             parse=_scale,
             needs=("series",),
         ),
+    ]
+    season: Annotated[
+        int | None,
+        Option("Also set each forecast against the value this many steps earlier.", needs=("series",)),
     ]
     gaps: Annotated[
         Literal["refuse", "drop", "interpolate"],
@@ -258,6 +289,7 @@ class TextOptions(TableOptions, total=False):
             metavar="PATH",
             parse=_path,
             is_path=True,
+            is_repeatable=True,
         ),
     ]
     clean: Annotated[
@@ -272,6 +304,7 @@ class PromptOptions(TableOptions, total=False):
             "A table of prompts, each used whole: CSV, TSV, xlsx, JSON, JSON Lines, Parquet, or one a line.",
             metavar="FILE",
             is_path=True,
+            is_repeatable=True,
         ),
     ]
     prompt: Annotated[

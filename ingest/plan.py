@@ -1,26 +1,25 @@
 """Deciding the fewest passes that serve all the keys asked for. Planning writes nothing."""
 
 import logging
-from collections import defaultdict
+import math
 from dataclasses import dataclass
 
-import numpy as np
-
-from attnlake.ingest.assignment import Assignment, FinishedLengths, lengths_up_to
+from attnlake.ingest.assignment import Assignment, lengths_up_to
+from attnlake.ingest.forecast_plan import note_missing_forecasts, plan_forecasts
 from attnlake.ingest.inputs.exchange import Exchange
 from attnlake.ingest.inputs.gather import gather
+from attnlake.ingest.inputs.replacement import Replacement
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.replay import check_replay
 from attnlake.ingest.step import Step
 from attnlake.ingest.subject import Subject
-from attnlake.ingest.tasks import FORECAST_VERSION, Binding, CaptureTask, ForecastTask
+from attnlake.ingest.tasks import Binding, CaptureTask, ForecastTask
 from attnlake.ingest.whole import whole_keys
 from attnlake.store.catalog.state import Catalog
-from attnlake.store.definitions import tables
 from attnlake.store.definitions.records import Entry
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.parts import NewPart
-from attnlake.store.keys import Key, RunId
+from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.wording import abridge
@@ -35,6 +34,8 @@ class Request:
     step: Step
     samples: list[Sample]
     subject: Subject
+    replacement: Replacement
+    """What `--replace` must do to the lake before the step runs."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +64,11 @@ class Plan:
 
 
 def make_request(lake: Lake, catalog: Catalog, step: Step, runner: Runner) -> Request:
-    samples = _share(gather(lake, catalog, step), runner)
+    gathered, replacement = gather(lake, catalog, step)
+    samples = _share(gathered, runner)
     _check_lengths(samples, max(step.lengths))
+    _note_what_is_read(samples, step)
+    catalog = replacement.applied_to(catalog)
     subject = Subject(step, catalog, runner)
     if any(isinstance(sample.data, Exchange) and sample.data.is_chat for sample in samples):
         subject.bind_chat_template(catalog)
@@ -73,8 +77,8 @@ def make_request(lake: Lake, catalog: Catalog, step: Step, runner: Runner) -> Re
     _note_changed_fields(catalog, samples)
     check_replay(lake, catalog, subject)
     if step.forecast:
-        _note_missing_forecasts([s for s in samples if not s.family.kind.is_whole], max(step.forecast))
-    return Request(step, samples, subject)
+        note_missing_forecasts([s for s in samples if not s.family.kind.is_whole], step.forecast)
+    return Request(step, samples, subject, replacement)
 
 
 def keys_of(catalog: Catalog, request: Request) -> dict[Key, Sample]:
@@ -87,16 +91,14 @@ def keys_of(catalog: Catalog, request: Request) -> dict[Key, Sample]:
     return wanted
 
 
-def make_plan(lake: Lake, catalog: Catalog, request: Request, finished: FinishedLengths) -> Plan:
+def make_plan(lake: Lake, catalog: Catalog, request: Request) -> Plan:
     step, samples, subject = request.step, request.samples, request.subject
     wanted = keys_of(catalog, request)
     assignment = Assignment(lake, catalog, step, subject)
     assignment.assign({key: sample for key, sample in wanted.items() if key not in catalog.keys})
-    assignment.keep(
-        {entry: sample for key, sample in wanted.items() if (entry := catalog.keys.get(key))}, finished
-    )
+    assignment.keep({entry: sample for key, sample in wanted.items() if (entry := catalog.keys.get(key))})
     assignment.score()
-    forecasts = _plan_forecasts(catalog, subject, samples, step.forecast)
+    forecasts = plan_forecasts(catalog, subject, samples, step.forecast)
     return Plan(
         request,
         catalog,
@@ -131,6 +133,20 @@ def _check_lengths(samples: list[Sample], n: int) -> None:
     raise AttnlakeError(message)
 
 
+def _note_what_is_read(samples: list[Sample], step: Step) -> None:
+    """A window is usually far longer than the part of it that the model reads."""
+    n = max(step.lengths)
+    own = (sample.family for sample in samples if not sample.family.kind.is_generated)
+    for family in dict.fromkeys(family for family in own if not family.kind.is_whole):
+        read = f"{n:,} tokens" if family.kind.is_text else f"{math.ceil(n / 2 / family.channels):,} values"
+        log.info(
+            "The model reads the first %s of each window of %r, at n = %d. --lengths sets how many.",
+            read,
+            family.name,
+            n,
+        )
+
+
 def _note_changed_fields(catalog: Catalog, samples: list[Sample]) -> None:
     if changed := [f"({sample.origin})" for sample in samples if sample.has_other_fields(catalog)]:
         log.warning(
@@ -138,54 +154,3 @@ def _note_changed_fields(catalog: Catalog, samples: list[Sample]) -> None:
             f"{len(changed):,}",
             abridge(changed, 3),
         )
-
-
-def _note_missing_forecasts(samples: list[Sample], last: int) -> None:
-    unfit = {sample.family.name for sample in samples if not sample.family.has_forecasts}
-    short = {sample.family.name for sample in samples if last >= len(sample.data)} - unfit
-    if unfit:
-        log.warning(
-            "No forecasts for %s: they need one channel of numbers, in order.", abridge(sorted(unfit))
-        )
-    if short:
-        log.warning(
-            "Some forecasts for %s are left out: the one after t = %d values needs a longer window. "
-            "--forecast chooses the values of t.",
-            abridge(sorted(short)),
-            last,
-        )
-
-
-def _plan_forecasts(
-    catalog: Catalog, subject: Subject, samples: list[Sample], times: tuple[int, ...]
-) -> list[ForecastTask]:
-    missing: dict[tuple[str, tuple[int, ...]], list[Sample]] = defaultdict(list)
-    for sample in (sample for sample in samples if sample.family.has_forecasts):
-        done = catalog.covered(
-            tables.FORECASTS.slot(RunId(subject.name, *sample.source.id)), FORECAST_VERSION
-        )
-        if todo := tuple(t for t in times if t < len(sample.data) and t not in done):
-            missing[sample.content, todo].append(sample)
-    if missing and not subject.has_head:
-        raise AttnlakeError(
-            f"{subject.name} has no language-model head to forecast with. Load it with AutoModelForCausalLM, "
-            "or leave the forecasts out."
-        )
-    numbers = subject.encoder.number_tokens() if missing else []
-    tasks = []
-    for (_, todo), group in missing.items():
-        sample = group[0]
-        prompt = subject.prompt(sample, 2 * todo[-1])
-        fits = prompt.nodes_within(subject.architecture.positions - max(map(len, numbers)) + 1) // 2
-        if todo[-1] > fits:
-            raise AttnlakeError(
-                f"A forecast at t = {todo[-1]} takes more than the {subject.architecture.positions:,} "
-                f"positions of {subject.name}. The largest t that fits {sample} is {fits}: shorten "
-                "--forecast."
-            )
-        assert isinstance(sample.data, np.ndarray)
-        targets = {t: int(sample.data[t][0]) for t in todo}
-        sources = [each.source for each in group]
-        prompt = prompt.prefix(2 * todo[-1])
-        tasks.append(ForecastTask(subject.runtime, prompt, numbers, targets, subject.model, sources))
-    return tasks

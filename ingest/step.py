@@ -11,7 +11,7 @@ from pydantic import Field, TypeAdapter, ValidationError
 from attnlake.ingest.options import DECLARED, Declared, Options
 from attnlake.store.definitions.arrays import LayerArray, optional_arrays, required_arrays
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.wording import suggest
+from attnlake.store.wording import require_whole_characters, suggest
 
 
 @dataclass(frozen=True)
@@ -79,6 +79,8 @@ def check_needs(given: Mapping[str, Any]) -> None:
 def _read(declared: Declared, value: Any) -> Any:
     if value is None:
         return None
+    if not declared.option.is_path:
+        require_whole_characters(list(value.items()) if isinstance(value, Mapping) else value, declared.flag)
     parse = declared.option.parse or _adapter(declared).validate_python
     try:
         return parse(value)

@@ -1,19 +1,21 @@
 """What a plan hands to workers, and the running of one sample's forecasts."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
 from attnlake.ingest.inputs.sample import Sample
+from attnlake.ingest.inputs.series.past import ForecastScale
 from attnlake.ingest.prompts import Prompt
 from attnlake.ingest.worker import Runtime, holding
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.arrays import LayerArray
 from attnlake.store.definitions.records import Entry, Model, Record, Source, Tag
+from attnlake.store.definitions.tables import Table
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.parts import NewPart
 from attnlake.store.keys import Key, RunId, SourceId
@@ -85,6 +87,12 @@ class ForecastTask:
     model: Model
     sources: list[Source]
     """All that have these states."""
+    scale: ForecastScale | None = None
+    """That of a user's series. A built-in family is read as it is stored."""
+
+    @property
+    def table(self) -> Table:
+        return tables.SERIES_FORECASTS if self.scale else tables.FORECASTS
 
     @property
     def runs(self) -> list[RunId]:
@@ -95,7 +103,7 @@ class ForecastTask:
         return [self.prompt.positions(2 * t) for t in self.targets]
 
     def is_done(self, catalog: Catalog) -> bool:
-        slots = map(tables.FORECASTS.slot, self.runs)
+        slots = map(self.table.slot, self.runs)
         return all(catalog.covered(slot, FORECAST_VERSION) >= self.targets.keys() for slot in slots)
 
     def parts(self, found: Mapping[int, NDArray[np.float64]]) -> list[NewPart]:
@@ -110,9 +118,9 @@ class ForecastTask:
                 "numeric_mass": np.exp(masses),
             }
         )
-        return [
-            NewPart(tables.FORECASTS, run, frame, tuple(self.targets), FORECAST_VERSION) for run in self.runs
-        ]
+        if self.scale:
+            frame = frame.with_columns(**{name: pl.lit(value) for name, value in asdict(self.scale).items()})
+        return [NewPart(self.table, run, frame, tuple(self.targets), FORECAST_VERSION) for run in self.runs]
 
 
 def with_forecasts(captures: list[CaptureTask], forecasts: list[ForecastTask]) -> list[CaptureTask]:

@@ -98,6 +98,10 @@ CATALOG_TABLES = {
                 "its controls.",
             ),
             "channels": Column(INTEGER, "Numbers in a state; 0 for text."),
+            "scale": Column(
+                TEXT, "The `--scale` of a series' states; null for other kinds, or where it was not recorded."
+            ),
+            "season": Column(INTEGER, "The `--season` of a series, in values; null if none was given."),
             **{trait.name: Column(BOOLEAN) for trait in fields(Kind) if trait.type is bool},
         },
         _families,
@@ -107,6 +111,7 @@ CATALOG_TABLES = {
             **columns.SOURCE,
             "length": Column(INTEGER, "States, or characters of text."),
             "origin": Column(TEXT, "The file, column and rows, or the document."),
+            "record": Column(TEXT),
         },
         lambda catalog: catalog.sources.frame,
     ),

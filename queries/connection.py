@@ -15,13 +15,14 @@ from attnlake.store.upkeep import database
 log = logging.getLogger("attnlake")
 
 
-def connect(lake: Lake | Location) -> duckdb.DuckDBPyConnection:
+def connect(lake: Lake | Location, *, partial: bool = False) -> duckdb.DuckDBPyConnection:
     """A private, in-memory DuckDB connection with every view of the lake as it is now.
 
     It checks every table file first, and takes no lock. Connect again to see later commits.
+    A query that reads a table with pending rows raises an error, unless `partial`.
     """
     opened = lake if isinstance(lake, Lake) else Lake(lake)
-    return opened.despite_others(lambda: Snapshot(opened, opened.catalog()).complete())
+    return opened.despite_others(lambda: Snapshot(opened, opened.catalog(), partial=partial).complete())
 
 
 def refresh(lake: Lake) -> None:

@@ -1,6 +1,5 @@
 """What `compare` reads of a lake: its keys, their labels, and every measurement of them as one matrix."""
 
-import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 
 from attnlake.queries.snapshot import Snapshot
 from attnlake.queries.stored import quote
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key
 
 _KEY = list(Key._fields)
@@ -29,11 +29,13 @@ _MEASURED = (
     "scores",
     "input_sizes",
 )
+_RECORD_BY_ORIGIN = """
+    case when is_generated or not contains(family, ':') then family || ' ' || realization
+    else split_part(family, ':', 1) || ' ' || realization || ' ' || split_part(origin, ', ', 1) end"""
+"""Earlier releases kept no hash of a record. The columns of one table then share a name and a file."""
 _PLACE = ["layer", "head"]
 _ROW, _COLUMN = "matrix row", "matrix column"
 _Block = tuple[pl.DataFrame, NDArray[np.float64]]
-
-log = logging.getLogger("attnlake")
 
 
 class Measurements:
@@ -41,20 +43,32 @@ class Measurements:
         self._snapshot, self._selected = snapshot, selected
 
     def keys(self) -> pl.DataFrame:
-        """The selected ones. Those with one `record` come from one row of a user's table."""
-        return self._of(
+        """Return the selected keys.
+
+        Those with one `record` come from one row of a user's table, or from the same rows of it. Those with
+        one `series` are windows of one series or document.
+        """
+        keys = self._of(
             self._selected,
-            """
+            f"""
             select
                 model, family, realization, n, prompt_id, is_whole, is_text, is_control,
-                (case when is_generated then family else split_part(family, ':', 1) end)
-                    || ' ' || realization as record,
+                coalesce(record, {_RECORD_BY_ORIGIN}) as record, series,
                 (capture_id, n) in (select (capture_id, n) from stored.diagnostics) as is_computed
             from chosen
             natural join internal.prompts
             join stored.families using (family)
+            join stored.sources using (family, realization)
+            left join internal.windows using (family, realization)
             order by model, family, realization, n""",
         )
+        waiting = self._snapshot.waiting_keys().select(*_KEY, is_waiting=True)
+        return keys.join(waiting, on=_KEY, how="left", maintain_order="left")
+
+    def texts(self, keys: pl.DataFrame) -> pl.Series:
+        """Return each key's text, which is empty if a repair has set it aside."""
+        query = f"""select coalesce(text, '') from chosen natural left join texts order by "{_ROW}\""""
+        return self._of(keys, query).to_series()
 
     def settings(self) -> pl.DataFrame:
         """What should be the same in models that are compared."""
@@ -80,9 +94,8 @@ class Measurements:
             if (values := self._of(keys, f'{query} order by "{_ROW}"'))["value"].count()
         }
         if len(found) > 1:
-            first, *others = found
-            spellings = " or ".join(f"{source}.{name}" for source in others)
-            log.warning("%r is taken from the %s. For the other, write %s.", name, first, spellings)
+            spellings = " or ".join(f"{source}.{name}" for source in found)
+            raise AttnlakeError(f"{name!r} has several meanings for these keys. Write {spellings}.")
         return next(iter(found.values()), None)
 
     def features(self, keys: pl.DataFrame) -> _Block:
@@ -114,9 +127,10 @@ def _label_queries(name: str) -> dict[str, str]:
         "tags": f"select value, {as_number} from chosen natural left join (from tags where tag = {tag})",
         "records": f"select value, number from chosen natural left join (from records where field = {field})",
     }
-    if name not in _OF_KEYS:
+    if (own_name := name.removeprefix("keys.")) not in _OF_KEYS:
         return queries
-    own = f"select ({_OF_KEYS[name]})::varchar as value, {as_number} from chosen join families using (family)"
+    value = f"({_OF_KEYS[own_name]})::varchar as value"
+    own = f"select {value}, {as_number} from chosen join families using (family)"
     return {"keys": own} | queries
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 import duckdb
 import polars as pl
 
-from attnlake.store.errors import AttnlakeError
+from attnlake.store.errors import AttnlakeError, PendingError
 
 _CHANGES = ("CREATE", "INSERT", "UPDATE", "DELETE", "DROP", "ALTER", "MERGE_INTO")
 
@@ -24,6 +24,8 @@ def querying(
         yield connection.sql("select true as done") if relation is None else relation.project("*")
     except duckdb.Error as error:
         message = str(error).strip()
+        if PendingError.FIX in message:
+            raise PendingError(message.partition("Invalid Input Error: ")[2]) from error
         if missing := re.search(r"Table (?:Function )?with name (\S+) does not exist!", message):
             # DuckDB would suggest only among the views that were made for this query.
             near = difflib.get_close_matches(missing[1].lower(), views, n=1)
@@ -36,7 +38,8 @@ def querying(
     except OSError as error:
         if error.errno is not None:
             raise
-        raise AttnlakeError(str(error).strip()) from error  # DuckDB's, relayed by Arrow in mid-stream.
+        kind = PendingError if PendingError.FIX in str(error) else AttnlakeError
+        raise kind(str(error).strip()) from error  # DuckDB's, relayed by Arrow in mid-stream.
 
 
 def ends_in_vain(connection: duckdb.DuckDBPyConnection, query: str) -> bool:

@@ -28,11 +28,16 @@ log = logging.getLogger("attnlake")
 class Snapshot:
     """Keep it open to ask many questions quickly. It takes no lock, and sees no later commit."""
 
-    def __init__(self, lake: Lake, catalog: Catalog, file: str = ":memory:") -> None:
-        """With a `file`, it makes a database for other clients, who check nothing."""
+    def __init__(self, lake: Lake, catalog: Catalog, file: str = ":memory:", partial: bool = False) -> None:
+        """With a `file`, it makes a database for other clients, who check nothing.
+
+        A query that reads a table with pending rows is refused, unless `partial`.
+        """
+        self.catalog = catalog
         config = OFFLINE if file == ":memory:" else OFFLINE | {"storage_compatibility_version": "v1.0.0"}
         self.connection = duckdb.connect(file, config=config)
         self.connection.execute("set enable_progress_bar = false")
+        self.connection.execute(f"set variable partial = {bool(partial)}")
         self.connection.execute("create schema stored; create schema internal; create schema user_tables")
         self._maker = self.connection.cursor()  # Of its own, whatever a query does to its connection.
         self._stored = Stored(self._maker, lake, catalog, check=file == ":memory:")
@@ -45,6 +50,10 @@ class Snapshot:
     def user_tables(self) -> list[str]:
         return self._stored.user_tables
 
+    def waiting_keys(self) -> pl.DataFrame:
+        """Return the keys that lack rows which `compute` can add."""
+        return self._stored.waiting.for_any_table()
+
     def __enter__(self) -> "Snapshot":
         return self
 
@@ -54,15 +63,18 @@ class Snapshot:
     def close(self) -> None:
         self.connection.close()
 
-    def sql(self, query: str) -> pl.DataFrame:
-        """A query's result."""
-        with self.querying(query) as result:
+    def sql(self, query: str, *, warn: bool = True) -> pl.DataFrame:
+        """Return a query's result. With `warn`, a query of the findings also logs any failed lead."""
+        with self.querying(query, warn) as result:
             return results.to_frame(result)
 
     @contextmanager
-    def querying(self, query: str) -> Iterator[duckdb.DuckDBPyRelation]:
+    def querying(self, query: str, warn: bool = True) -> Iterator[duckdb.DuckDBPyRelation]:
         self.prepare(query)
-        if _names(query) & {"findings", "findings_at"}:  # It may well leave their column `warning` out.
+        if warn and _names(query) & {
+            "findings",
+            "findings_at",
+        }:  # It may well leave their column `warning` out.
             self.warn_of_leads()
         with results.querying(
             self.connection, query, [name for name in self._views if "." not in name]
@@ -93,6 +105,7 @@ class Snapshot:
             except BaseException:  # One damaged table must leave the others open to queries.
                 self._maker.rollback()
                 self._made = made
+                self._stored.forget()
                 raise
             self._maker.commit()
             self._is_complete = True

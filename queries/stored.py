@@ -7,12 +7,19 @@ import duckdb
 import polars as pl
 
 from attnlake.queries.catalog_tables import CATALOG_TABLES
+from attnlake.store.catalog import old_cutoff
+from attnlake.store.catalog.pending import Waiting
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.columns import frame_of
 from attnlake.store.definitions.records import TableFile
+from attnlake.store.errors import PendingError
 from attnlake.store.files.parts import PART_COLUMN, check_files
 from attnlake.store.lake import Lake
+
+_SO_FAR = "_so_far"
+_UNGUARDED = (tables.HUBS.name + _SO_FAR,)
+"""A warning about the lead must be given even while rows are pending."""
 
 
 def quote(text: str) -> str:
@@ -30,12 +37,21 @@ class Stored:
         self, connection: duckdb.DuckDBPyConnection, lake: Lake, catalog: Catalog, check: bool
     ) -> None:
         self._connection, self._storage, self._catalog, self._check = connection, lake.storage, catalog, check
+        self._queries: dict[str, str] = {}
         self._remote = None
         if lake.storage.filesystem:
             from attnlake.store.files.remote_tables import RemoteTables
 
             self._remote = RemoteTables(lake.storage)
             connection.register_filesystem(self._remote)
+
+    @cached_property
+    def waiting(self) -> Waiting:
+        return Waiting(self._catalog)
+
+    def forget(self) -> None:
+        """Start again, after a transaction that made some tables has been rolled back."""
+        self._queries.clear()
 
     @cached_property
     def user_tables(self) -> list[str]:
@@ -52,23 +68,72 @@ class Stored:
         return [
             *CATALOG_TABLES,
             *tables.BUILT_IN,
+            *_UNGUARDED,
             *(tables.user_table(name).name for name in self.user_tables),
         ]
 
     def create(self, name: str) -> None:
         if name in CATALOG_TABLES:
             self._create_table(name, CATALOG_TABLES[name].frame(self._catalog))
-        elif files := self._catalog.files(name):
-            self._create_view(name, files)
-        else:
-            self._create_table(name, frame_of(tables.BUILT_IN[name].all_columns, []))
+            return
+        table = name.removesuffix(_SO_FAR) if name in _UNGUARDED else name
+        rows = self._with_present_cutoff(table)
+        if name not in _UNGUARDED and (waiting := self.waiting.for_table(table)).height:
+            rows = self._refusing(rows, table, waiting)
+        self._connection.execute(f"create view stored.{name} as {rows}")
+
+    def _refusing(self, rows: str, table: str, waiting: pl.DataFrame) -> str:
+        """Return a query that raises an error when it is read, unless the variable `partial` is set."""
+        message = (
+            f"{waiting.height:,} of {len(self._catalog.keys):,} keys are not yet in the table `{table}`, so "
+            f"this result would leave them out. {PendingError.FIX}"
+        )
+        # In every column, since DuckDB would skip a branch whose nulls cannot pass the query's filter.
+        described = self._connection.sql(rows)
+        errors = ", ".join(f"error({quote(message)})::{type_}" for type_ in described.types)
+        return (
+            f"from ({rows}) where getvariable('partial') is true "
+            f"union all select {errors} where getvariable('partial') is not true"
+        )
+
+    def _with_present_cutoff(self, table: str) -> str:
+        """Return a query for the table's rows, with no value that has an earlier release's definition."""
+        rows = self._rows(table)
+        if (
+            table not in old_cutoff.CUT_COLUMNS
+            or (old := old_cutoff.outdated(self._catalog, table)).is_empty()
+        ):
+            return rows
+        column, value, modes = old_cutoff.CUT_COLUMNS[table], "null", ""
+        self._create_table(f"outdated_{table}", old)
+        if column.modes:
+            value = f"own.{column.name} - energies[len(energies) // 2 + 1] / nullif(total_energy, 0) / 2"
+            modes = f"left join ({self._rows(column.modes.name)}) using (capture_id, n, layer)"
+        is_old = (
+            f"exists (from stored.outdated_{table} as old "
+            f"where (old.capture_id, old.n, old.detail) = (own.capture_id, own.n, {column.detail}))"
+        )
+        return (
+            f"from ({rows}) as own where not {is_old} union all "
+            f"select own.* replace ({value} as {column.name}) from ({rows}) as own {modes} where {is_old}"
+        )
+
+    def _rows(self, table: str) -> str:
+        """Return a query for the table's committed rows. Its files are checked the first time."""
+        if table not in self._queries:
+            if files := self._catalog.files(table):
+                self._queries[table] = self._of_files(table, files)
+            else:
+                self._create_table(f"empty_{table}", frame_of(tables.BUILT_IN[table].all_columns, []))
+                self._queries[table] = f"from stored.empty_{table}"
+        return self._queries[table]
 
     def _create_table(self, name: str, frame: pl.DataFrame) -> None:
         self._connection.register("frame", frame.to_arrow())
-        self._connection.execute(f"create table stored.{name} as from frame")
+        self._connection.execute(f"create table if not exists stored.{name} as from frame")
         self._connection.unregister("frame")
 
-    def _create_view(self, name: str, files: dict[TableFile, int]) -> None:
+    def _of_files(self, name: str, files: dict[TableFile, int]) -> str:
         if self._remote:
             self._remote.add(files)
         elif self._check:
@@ -90,7 +155,7 @@ class Stored:
                 f"select * exclude ({PART_COLUMN}) {self._reading(name, partly_dead)} "
                 f"where {PART_COLUMN} in (from stored.alive_{name})"
             )
-        self._connection.execute(f"create view stored.{name} as {' union all by name '.join(selects)}")
+        return " union all by name ".join(selects)
 
     def _reading(self, name: str, files: list[str]) -> str:
         url = self._remote.url if self._remote else self._storage.url

@@ -5,26 +5,32 @@ import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import duckdb
 import polars as pl
 
 from attnlake.compute.layouts import Drawing, TokenGraph, is_available, lay_out
-from attnlake.queries.results import to_frame
+from attnlake.queries.snapshot import Snapshot
 from attnlake.queries.stored import quote
 from attnlake.reports import sources
-from attnlake.reports.figure import RUN_A_STUDY, Figure, Graphs, Query
+from attnlake.reports.figure import Figure, Graphs, Query
 from attnlake.reports.figures.paper import PANEL_ORDER
 from attnlake.reports.figures.pieces import DIAGNOSTICS
 from attnlake.reports.graphs import Panel
 from attnlake.reports.places import Place, Places, shared_settings
 from attnlake.reports.style import Chart, Palette
 from attnlake.store.catalog.selection import Selection
-from attnlake.store.errors import AttnlakeError
+from attnlake.store.errors import AttnlakeError, PendingError
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.wording import suggest
 
-UNCOMPUTED = "select model, family from keys natural anti join diagnostics"
+
+@dataclass(frozen=True)
+class Scope:
+    """What a report or a chart may show."""
+
+    selection: Selection
+    is_partial: bool = False
+    """Tables are used though they have pending rows."""
 
 
 @dataclass(frozen=True)
@@ -37,21 +43,23 @@ class Drawn:
 
 
 class Contents:
-    def __init__(self, lake: Lake, selection: Selection, connection: duckdb.DuckDBPyConnection) -> None:
-        self.lake, self._connection, catalog = lake, connection, lake.catalog()
+    def __init__(self, lake: Lake, scope: Scope, snapshot: Snapshot) -> None:
+        self.lake, self.scope, self._snapshot = lake, scope, snapshot
+        catalog, selection = snapshot.catalog, scope.selection
         self.keys = [entry.key for entry in selection.entries(catalog)]
         self.palette = Palette.of(catalog)
         self.models = list(dict.fromkeys(key.model for key in self.keys))
         self.families = self.palette.order(key.family for key in self.keys)
         are_prompts = [catalog.families[name].kind.is_whole for name in self.families]
         self.has_prompts, self.has_only_prompts = any(are_prompts), any(are_prompts) and all(are_prompts)
-        self._uncomputed = bool(connection.sql(UNCOMPUTED + " limit 1").fetchall())
+        self.waiting: dict[str, PendingError] = {}
+        """The figures that were left out because rows are pending, under their names."""
         self._filters = {"model": self.models} if selection.models else {}
         self._filters |= {"family": self.families} if selection.models or selection.families else {}
 
     def query(self, sql: str) -> tuple[str, pl.DataFrame]:
         """The query with the report's filters, and its result in the order in which it is shown."""
-        columns = self._connection.sql(sql).columns if self._filters else []
+        columns = self._snapshot.connection.sql(sql).columns if self._filters else []
         tests = [
             # A null family is the mean over all of them.
             f"({c} in ({', '.join(map(quote, names)) or 'null'}) or {c} is null)"
@@ -60,7 +68,7 @@ class Contents:
         ]
         if tests:
             sql = f"from (\n{textwrap.indent(sql, '    ')}\n)\nwhere {' and '.join(tests)}"
-        frame = to_frame(self._connection.sql(sql))
+        frame = self._snapshot.sql(sql, warn=False)
         orders = {
             "model": self.models,
             "diagnostic": PANEL_ORDER,
@@ -93,7 +101,7 @@ class Contents:
             raise AttnlakeError("A token graph shows no diagnostic. Leave --diagnostic out.")
         drawings = lay_out(self.lake, (place.graph for each in places.values() for place in each), runner)
         drawn = {
-            figure.name: self._of_query(figure.content, figure.title, diagnostic)
+            figure.name: self._of_query(figure, figure.content, diagnostic)
             if isinstance(figure.content, Query)
             else _of_graphs(figure.content, figure.title, places[figure.name], drawings)
             for figure in figures
@@ -102,7 +110,7 @@ class Contents:
 
     def command_to_add(self, figure: Figure) -> str:
         command = figure.content.command
-        if self._uncomputed and (command == RUN_A_STUDY or (self.has_prompts and "--prompts" in command)):
+        if figure.name in self.waiting:
             command = "attnlake compute"
         if self.models and "compute" not in command and "--model" not in command:
             command += f" --model {shlex.quote(self.models[0])}"
@@ -111,11 +119,15 @@ class Contents:
     def on_lake(self, command: str) -> str:
         return f"{command} --lake {shlex.quote(self.lake.location)}"
 
-    def _of_query(self, query: Query, title: str, diagnostic: str | None) -> Drawn | None:
-        sql, frame = self.query(query.sql)
+    def _of_query(self, figure: Figure, query: Query, diagnostic: str | None) -> Drawn | None:
+        try:
+            sql, frame = self.query(query.sql)
+        except PendingError as error:
+            self.waiting[figure.name] = error
+            return None
         if frame.is_empty():
             return None
-        chart = query.draw(_only(diagnostic, frame) if diagnostic else frame, self.palette, title)
+        chart = query.draw(_only(diagnostic, frame) if diagnostic else frame, self.palette, figure.title)
         return Drawn(
             chart, {"The numbers": sources.as_chosen(sql, chart.usermeta["choosers"], query.last_step)}
         )

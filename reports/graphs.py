@@ -249,7 +249,9 @@ def _faceted(chart: Chart, panels: Sequence[Panel], rows: list[dict[str, Any]], 
 def _coloured(chart: Chart, panels: Sequence[Panel], title: str, colouring: str, settings: str = "") -> Chart:
     remarks = [json.dumps(settings)] if settings else []
     if settings and min(panel.drawing.nodes.height for panel in panels) <= SHORT:
-        remarks.append(f"'Dashed, up to n = {SHORT}: where a node attends most, if that is under κ/n'")
+        remarks.append(
+            f"'Dashed, up to n = {SHORT}: the earlier node attended most, if its edge is under κ/n'"
+        )
     clusters: Counter[tuple[str | int, ...]] = Counter()
     for panel in panels:
         choice = tuple(panel.choice.values())

@@ -2,17 +2,17 @@
 
 import shlex
 from collections.abc import Sequence
+from typing import Any
 
-from attnlake.queries import connect
+from attnlake.queries.snapshot import Snapshot
 from attnlake.reports import export
-from attnlake.reports.contents import UNCOMPUTED, Contents, Drawn
+from attnlake.reports.contents import Contents, Drawn, Scope
 from attnlake.reports.figure import Figure, Section
 from attnlake.reports.figures import FIGURES
 from attnlake.reports.figures.pieces import PROMPTS
 from attnlake.reports.overview import what_was_run
 from attnlake.reports.style import Chart
-from attnlake.store.catalog.selection import Selection
-from attnlake.store.errors import AttnlakeError
+from attnlake.store.errors import AttnlakeError, PendingError
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.wording import suggest
@@ -20,7 +20,6 @@ from attnlake.store.wording import suggest
 _TABLES = {
     "findings": "from findings",
     "warnings": "select model, warning from lead_warnings",
-    "uncomputed": UNCOMPUTED,
     "models": """
         select
             model, checkpoint, revision, dtype, bos, to_json(lead)::varchar as lead,
@@ -61,11 +60,14 @@ _TABLES = {
 }
 
 
-def render_report(lake: Lake, selection: Selection, runner: Runner) -> str:
-    with connect(lake) as connection:
-        contents = Contents(lake, selection, connection)
+def render_report(lake: Lake, scope: Scope, runner: Runner) -> str:
+    selection = scope.selection
+    with Snapshot(lake, lake.catalog(), partial=scope.is_partial) as snapshot:
+        snapshot.complete()
+        contents = Contents(lake, scope, snapshot)
         drawn = contents.draw(FIGURES, runner)
-        tables = {name: contents.query(sql)[1].to_dicts() for name, sql in _TABLES.items()}
+        tables = {name: _rows(contents, sql) for name, sql in _TABLES.items()}
+        waiting_keys = snapshot.waiting_keys().height
     return export.render(
         "report.html",
         title=f"attnlake: {', '.join(contents.models) or 'an empty lake'}",
@@ -74,6 +76,7 @@ def render_report(lake: Lake, selection: Selection, runner: Runner) -> str:
         sections=_sections(contents, drawn),
         Section=Section,
         drawn=drawn,
+        waiting_keys=waiting_keys,
         figure_of={claim: figure for figure in FIGURES for claim in figure.claims},
         filters={
             "model": _flags("--model", selection.models),
@@ -81,6 +84,14 @@ def render_report(lake: Lake, selection: Selection, runner: Runner) -> str:
         },
         **tables,
     )
+
+
+def _rows(contents: Contents, sql: str) -> list[dict[str, Any]] | None:
+    """Return the query's rows, or None if it reads a table with pending rows."""
+    try:
+        return contents.query(sql)[1].to_dicts()
+    except PendingError:
+        return None
 
 
 def _flags(flag: str, names: Sequence[str] | None) -> str:
@@ -100,13 +111,16 @@ def _sections(contents: Contents, drawn: dict[str, Drawn]) -> dict[Section, list
     return {section: figures for section, figures in shown.items() if figures}
 
 
-def one_chart(lake: Lake, name: str, selection: Selection, diagnostic: str | None, runner: Runner) -> Chart:
+def one_chart(lake: Lake, name: str, scope: Scope, diagnostic: str | None, runner: Runner) -> Chart:
     figures = {figure.name: figure for figure in FIGURES}
     if name not in figures:
         raise AttnlakeError(f"There is no chart {name!r}. {suggest(name, figures)}")
-    with connect(lake) as connection:
-        contents = Contents(lake, selection, connection)
+    with Snapshot(lake, lake.catalog(), partial=scope.is_partial) as snapshot:
+        snapshot.complete()
+        contents = Contents(lake, scope, snapshot)
         drawn = contents.draw([figures[name]], runner, diagnostic)
+    if name in contents.waiting:
+        raise contents.waiting[name]
     if not drawn:
         command = contents.command_to_add(figures[name])
         raise AttnlakeError(f"The lake has no data for the chart {name!r}. Add it with: {command}")

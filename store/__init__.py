@@ -2,10 +2,10 @@
 
 from typing import TYPE_CHECKING
 
-from attnlake.store.errors import AttnlakeError, DamageError, NameTakenError
+from attnlake.store.errors import AttnlakeError, DamageError, NameTakenError, PendingError
 from attnlake.store.keys import Key
 
-__all__ = ["AttnlakeError", "DamageError", "Key", "Lake", "NameTakenError"]
+__all__ = ["AttnlakeError", "DamageError", "Key", "Lake", "NameTakenError", "PendingError"]
 
 if TYPE_CHECKING:
     from attnlake.store.lake import Lake

@@ -154,10 +154,14 @@ def _new_records(catalog: Catalog, records: list[Record]) -> list[Record]:
     served = {record.capture for record in new if isinstance(record, Entry)}
     restored = []
     for record in records:
-        old = catalog.stored(record) if isinstance(record, Model | Capture) else None
+        old = catalog.stored(record) if isinstance(record, Model | Family | Source | Capture) else None
         match record, old:
             case Model(), Model() if (completed := old.completed_by(record)) != old:
                 new.append(completed)
+            case Family(), Family() if (updated := old.updated_by(record)) != old:
+                new.append(updated)
+            case Source(), Source() if record.record and record != old:
+                new.append(record)  # The same data, from a row that has moved or has other labels.
             case Capture(), None if record.id in served:
                 new.append(record)
             case Capture(), Capture() if record.improves_on(old):

@@ -26,6 +26,15 @@ class DamageError(AttnlakeError):
         return error
 
 
+class PendingError(AttnlakeError):
+    """A result would leave out keys whose rows `compute` has yet to add."""
+
+    FIX = (
+        "Run `attnlake compute`. To see what is there so far, as during a job, pass --partial: in Python "
+        "`partial=True`, and in a DuckDB client `set variable partial = true`."
+    )
+
+
 class OvertakenError(AttnlakeError):
     """Another process has removed something that this one planned with."""
 

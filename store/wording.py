@@ -1,7 +1,12 @@
 """Pieces of messages."""
 
 import difflib
+import re
 from collections.abc import Iterable
+
+from attnlake.store.errors import AttnlakeError
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -35,3 +40,17 @@ def format_bytes(size: float) -> str:
         if size >= 10**power:
             return f"{size / 10**power:.1f} {unit}"
     return f"{size / 1000:.0f} kB"
+
+
+def require_whole_characters(value: object, where: str) -> None:
+    """Refuse text, or lists of text, that holds a lone surrogate, which no file or database can take."""
+    if isinstance(value, list | tuple):
+        for item in value:
+            require_whole_characters(item, where)
+    elif isinstance(value, str) and (half := _SURROGATE.search(value)):
+        around = value[max(0, half.start() - 30) : half.end() + 30]
+        place = where.encode(errors="backslashreplace").decode()
+        raise AttnlakeError(
+            f"{around!a} in {place} holds {half[0]!a}, which is half of a character or a byte of another "
+            "encoding. Write it again in UTF-8."
+        )

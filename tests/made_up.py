@@ -2,6 +2,7 @@
 
 from attnlake.ingest.inputs.families import built_in
 from attnlake.store import Key
+from attnlake.store.definitions.analyses import PROPORTIONAL_CUTOFF
 from attnlake.store.definitions.records import WHOLE, Capture, Entry, Family, Model, Provenance, Source
 from attnlake.store.definitions.tables import table_named
 from attnlake.store.draft import commit
@@ -50,4 +51,10 @@ def contents(model, family, realization, lengths, tables, prompt=None, forecasts
 def part(name, owner, rows, covers):
     """With nulls in the columns that the rows leave out."""
     table = table_named(name)
-    return NewPart(table, owner, table.frame([dict.fromkeys(table.columns) | row for row in rows]), covers)
+    return NewPart(
+        table,
+        owner,
+        table.frame([dict.fromkeys(table.columns) | row for row in rows]),
+        covers,
+        PROPORTIONAL_CUTOFF,
+    )

@@ -9,8 +9,7 @@ import zarr
 
 import lakes
 from attnlake import api
-from attnlake.compute import analyses
-from attnlake.compute.analyses import Analysis
+from attnlake.compute import methods
 from attnlake.compute.measures import singly
 from attnlake.ingest.edits import kinds
 from attnlake.ingest.model import edits, surgery
@@ -18,7 +17,7 @@ from attnlake.ingest.model.pooling import Pooling
 from attnlake.ingest.options import DECLARED, Declared, Option
 from attnlake.queries import schema
 from attnlake.store import Lake
-from attnlake.store.definitions import arrays, tables
+from attnlake.store.definitions import analyses, arrays, tables
 from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, LayerArray
 from attnlake.store.definitions.columns import GRAPH, INTEGER, REAL, Column
 from attnlake.store.draft import commit
@@ -48,18 +47,26 @@ def self_weights(layer):
 @pytest.fixture
 def add_table(monkeypatch):
     """Gives the product one more table and its view, and takes the analysis that fills it."""
-    standard, script = analyses.analyses(), schema.script()
+    stock, script = methods._all_methods, schema.script()
     monkeypatch.setitem(tables.BUILT_IN, SELF_WEIGHTS.name, SELF_WEIGHTS)
     monkeypatch.setattr(schema, "script", lambda: script + VIEW)
     schema.views.cache_clear()
     schema.statements.cache_clear()
-    yield lambda analysis: monkeypatch.setattr(analyses, "analyses", lambda *_: [*standard, analysis])
+
+    def add(reads, measure):
+        analysis = analyses.Analysis((SELF_WEIGHTS,), reads)
+        monkeypatch.setattr(analyses, "STANDARD", (*analyses.STANDARD, analysis))
+        monkeypatch.setattr(
+            methods, "_all_methods", lambda *a: [*stock(*a), methods.Method(analysis, measure)]
+        )
+
+    yield add
     schema.views.cache_clear()
     schema.statements.cache_clear()
 
 
 def test_a_table_needs_its_definition_its_analysis_and_its_view(lake, tmp_path, add_table):
-    add_table(Analysis((SELF_WEIGHTS,), (ATTENTION,), singly(self_weights)))
+    add_table((ATTENTION,), singly(self_weights))
     assert api.status(lake).pending_keys == 12
     api.compute(lake)
     api.merge(tmp_path / "copy", lake)
@@ -80,10 +87,10 @@ def test_a_table_needs_its_definition_its_analysis_and_its_view(lake, tmp_path, 
 def test_an_analysis_fails_if_it_omits_a_column_or_reads_what_it_did_not_declare(
     lake, add_table, reads, measure, lacking
 ):
-    add_table(Analysis((SELF_WEIGHTS,), reads, singly(measure)))
+    add_table(reads, singly(measure))
     with pytest.raises(KeyError, match=lacking):
         api.compute(lake, recompute=True)
-    assert api.sql(lake, "from self_weights").is_empty()
+    assert api.sql(lake, "from self_weights", partial=True).is_empty()
 
 
 def test_a_frame_that_lacks_a_column_is_not_committed(lake):

@@ -186,6 +186,6 @@ def slow_diagnostics(attention, hidden):
     shares = energies / energies.sum()
     return {
         "fiedler": np.linalg.eigvalsh(laplacian / np.sqrt(np.outer(degrees, degrees)))[1],
-        "hfer": shares[len(shares) // 2 :].sum(),
+        "hfer": (shares[len(shares) // 2 :].sum() + shares[(len(shares) + 1) // 2 :].sum()) / 2,
         "effective_support": np.exp(-(shares * np.log(shares)).sum()),
     }

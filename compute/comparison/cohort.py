@@ -3,14 +3,12 @@
 import logging
 from dataclasses import dataclass
 
-import numpy as np
 import polars as pl
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
-from attnlake.compute.comparison.labels import Indices, Labels, summing
+from attnlake.compute.comparison.labels import Labels
 from attnlake.compute.comparison.question import Question, Tables, split
-from attnlake.store.errors import AttnlakeError
+from attnlake.compute.comparison.units import NO_GROUP, find_units
+from attnlake.store.errors import AttnlakeError, PendingError
 from attnlake.store.wording import abridge, suggest
 
 _OF_THE_MAIN_SUITE = ("chaotic", "complexity_rank")
@@ -24,6 +22,8 @@ class Cohort:
     labels: Labels
     groups: dict[str, int]
     """The two groups in order, with their counts of keys; empty for a number."""
+    joins: tuple[str, ...]
+    """Sentences that say which keys were joined into units without being asked."""
 
 
 def choose_cohort(tables: Tables, question: Question) -> Cohort:
@@ -33,7 +33,9 @@ def choose_cohort(tables: Tables, question: Question) -> Cohort:
     keys = _labelled(keys.hstack(read_label(tables, question.by, keys)), question)
     if not keys["is_computed"].any():
         raise AttnlakeError("These keys have no diagnostics yet. Run `attnlake compute` first.")
-    keys = _keeping(keys, pl.col("is_computed"), "have no diagnostics yet (`attnlake compute` adds them)")
+    if (waiting := keys["is_waiting"].sum()) and not question.is_partial:
+        raise PendingError(f"{waiting:,} of these {keys.height:,} keys have rows pending. {PendingError.FIX}")
+    keys = _keeping(keys, pl.col("is_computed"), "have no diagnostics")
     keys = _of_models(keys, tables, question)
     keys = _at_one_length(keys)
     # A number that is spelled in two ways is one label.
@@ -42,14 +44,23 @@ def choose_cohort(tables: Tables, question: Question) -> Cohort:
     keys = _keeping(keys, is_first, "have the same prompt as another")
     groups = _groups(keys, question.by)
     ranks = keys["label"].rank("dense").to_numpy() - 1.0
-    labels = Labels(ranks, _units(keys, tables, question), is_two_groups=bool(groups))
+    group = (
+        None if question.group in (None, NO_GROUP) else read_label(tables, str(question.group), keys)["value"]
+    )
+    units = find_units(keys, ranks, tables, group, by_default=question.group != NO_GROUP)
+    labels = Labels(ranks, units.numbers, is_two_groups=bool(groups))
     if labels.fewest_units < (2 if groups else 3):
         raise AttnlakeError(
             f"There are too few independent units: {labels.fewest_units} "
             + ("in the smaller group. " if groups else "in all. ")
-            + ("Choose a narrower --group." if question.group else "Ingest more realizations or prompts.")
+            + "".join(f"{sentence} " for sentence in units.joins)
+            + (
+                "Choose a narrower --group."
+                if group is not None
+                else "Ingest more inputs that are independent."
+            )
         )
-    return Cohort(keys, labels, groups)
+    return Cohort(keys, labels, groups, units.joins)
 
 
 def read_label(tables: Tables, name: str, keys: pl.DataFrame) -> pl.DataFrame:
@@ -146,14 +157,3 @@ def _groups(keys: pl.DataFrame, by: str) -> dict[str, int]:
             "Pick two with --between A,B."
         )
     return {}
-
-
-def _units(keys: pl.DataFrame, tables: Tables, question: Question) -> Indices:
-    """Keys are in one unit if a chain of shared records, prompts or groups joins them."""
-    ties = [keys["record"], keys["model"] + " " + keys["prompt_id"]]
-    if question.group:
-        group = read_label(tables, question.group, keys)["value"]
-        ties.append(("group " + group).zip_with(group.is_not_null(), "record " + keys["record"]))
-    members = sparse.vstack([summing(tie.rank("dense").to_numpy().astype(np.int64) - 1) for tie in ties])
-    _, components = connected_components(sparse.block_array([[None, members.T], [members, None]]))
-    return np.asarray(components[: keys.height], np.int64)

@@ -1,7 +1,5 @@
 """A comparison, from the question to the result."""
 
-import logging
-
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -17,7 +15,11 @@ from attnlake.store.errors import AttnlakeError
 from attnlake.store.runner import Runner
 from attnlake.store.wording import suggest
 
-log = logging.getLogger("attnlake")
+_HOW_TO_GET = {
+    "mean_logprob": "Repeat their ingest with --score",
+    "response_n": "Compare only keys that have a response",
+    "distinct_states": "Compare only number sequences",
+}
 
 
 def compare(tables: Tables, question: Question, runner: Runner) -> Comparison:
@@ -52,6 +54,7 @@ def compare(tables: Tables, question: Question, runner: Runner) -> Comparison:
         probe=probe(values, labels, controls, question.seed, runner),
         fewest_units=labels.fewest_units,
         group=question.group,
+        joins=cohort.joins,
     )
 
 
@@ -81,7 +84,7 @@ def _chosen_controls(
             raise AttnlakeError(f"{name!r} is what is compared, so it cannot be a control too. Leave it out.")
         if name in of_keys:
             control = pl.Series(of_keys[name]).fill_nan(None)
-        elif name in known or name.startswith(("tags.", "records.")):
+        elif name in known or name.startswith(("keys.", "tags.", "records.")):
             label = read_label(tables, name, cohort.keys)
             control = label["number" if label["number"].count() == label["value"].count() else "value"]
         else:
@@ -100,10 +103,15 @@ def _usual_controls(keys: pl.DataFrame, of_keys: dict[str, Doubles]) -> list[str
     needed = ["mean_logprob"] if keys["is_whole"].any() else []
     needed += [] if keys["is_text"].all() else ["distinct_states"]
     needed += ["response_n"] if "response_n" in of_keys else []
+    usual = [name for name in dict.fromkeys([*LENGTHS, *needed]) if _varies(of_keys.get(name))]
     for name in needed:
-        if name not in of_keys or np.isnan(of_keys[name]).any():
-            log.warning("%s is not among the controls, since not every key has it.", name)
-    return [name for name in dict.fromkeys([*LENGTHS, *needed]) if _varies(of_keys.get(name))]
+        if lacking := int(np.isnan(of_keys[name]).sum()) if name in of_keys else keys.height:
+            raise AttnlakeError(
+                f"{name} is one of the usual controls, and {lacking:,} of these {keys.height:,} keys lack "
+                f"it. {_HOW_TO_GET[name]}, or choose the controls yourself, as with --control "
+                f"{','.join(usual) or 'none'}."
+            )
+    return usual
 
 
 def _as_arrays(controls: list[pl.Series], keys: int) -> Controls:

@@ -22,6 +22,8 @@ class Question:
     seed: int
     names_families: bool
     """The user chose the families, so none is left out for being a control."""
+    is_partial: bool = False
+    """The comparison goes ahead though some of its keys have rows pending."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.seed < 2**32:
@@ -32,6 +34,8 @@ class Tables(Protocol):
     """`queries/measurements.py` has the real one, and says what each gives."""
 
     def keys(self) -> pl.DataFrame: ...
+    def texts(self, keys: pl.DataFrame) -> pl.Series: ...
+
     def settings(self) -> pl.DataFrame: ...
     def label_names(self) -> list[str]: ...
     def label(self, name: str, keys: pl.DataFrame) -> pl.DataFrame | None: ...

@@ -27,6 +27,8 @@ class Comparison:
     fewest_units: int
     """In the smaller group."""
     group: str | None
+    joins: tuple[str, ...]
+    """Sentences that say which keys were joined into units without being asked."""
     controls: tuple[str, ...]
     explained: float
     """The share of the labels' variance, in ranks, that the controls account for."""
@@ -46,7 +48,14 @@ class Comparison:
         return "\n".join(self.sentences())
 
     def sentences(self) -> list[str]:
-        return [self._design(), *self._length(), self._survivors(), *self._probe(), *self._cautions()]
+        return [
+            self._design(),
+            *self.joins,
+            *self._length(),
+            self._survivors(),
+            *self._probe(),
+            *self._cautions(),
+        ]
 
     def _design(self) -> str:
         lengths = self.keys["n"].unique()

@@ -62,14 +62,23 @@ def hub(attention: Array) -> tuple[float, int]:
     return float(received.max()), int(received.argmax()) + 1
 
 
-def high_frequency_ratio(energies: Array) -> float | None:
-    """The share of the energy in modes m > ⌊n/2⌋; None if there is no energy.
+def upper_half(n: int) -> Doubles:
+    """Return how much each of n modes counts as a high frequency. The middle one of an odd n counts half.
 
-    >>> high_frequency_ratio(np.array([6.0, 1.0, 1.0]))
+    >>> upper_half(4).tolist(), upper_half(3).tolist()
+    ([0.0, 0.0, 1.0, 1.0], [0.0, 0.5, 1.0])
+    """
+    return np.clip(np.arange(1, n + 1) - n / 2, 0, 1)
+
+
+def high_frequency_ratio(energies: Array) -> float | None:
+    """The share of the energy in the upper half of the modes; None if there is no energy.
+
+    >>> high_frequency_ratio(np.array([5.0, 2.0, 1.0]))
     0.25
     """
     total = energies.sum(dtype=np.float64)
-    return float(energies[len(energies) // 2 :].sum(dtype=np.float64) / total) if total else None
+    return float(upper_half(len(energies)) @ energies / total) if total else None
 
 
 def spectral_entropy(energies: Array | Doubles) -> float | None:
@@ -101,9 +110,10 @@ def left_open_by_ties(eigenvalues: Array, energies: Array) -> tuple[float, float
     [0.25, 0.173]
     """
     is_apart = np.diff(eigenvalues, prepend=-1) > _TIED * min(eigenvalues[-1], 2)
-    tie_of, middle = np.cumsum(is_apart) - 1, len(energies) // 2
+    tie_of, firsts = np.cumsum(is_apart) - 1, np.flatnonzero(is_apart)
     shares = np.bincount(tie_of, energies) / (energies.sum(dtype=np.float64) or 1)
-    of_ratio = 0.0 if is_apart[middle] else float(shares[tie_of[middle]])
+    counted = upper_half(len(energies))
+    of_ratio = float(shares @ (np.maximum.reduceat(counted, firsts) - counted[firsts]))
     of_entropy = float(shares @ np.log(np.bincount(tie_of)))
     return of_ratio, of_entropy
 

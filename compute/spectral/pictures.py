@@ -81,9 +81,11 @@ def high_frequency_shares(weights: Array, signal: Array) -> Doubles:
 
 
 def shares_in_top_half(basis: Doubles, signal: Array) -> Doubles:
-    rough = fourier.band_pass(basis, signal, slice(len(basis) // 2, None))
+    # For an odd n, the mean of the shares with the middle mode and without it.
+    firsts = {len(basis) // 2, (len(basis) + 1) // 2}
+    rough = [np.square(fourier.band_pass(basis, signal, slice(first, None))).sum(axis=1) for first in firsts]
     total = np.square(signal, dtype=np.float64).sum()
-    return np.asarray(np.square(rough).sum(axis=1) / (total or 1))
+    return np.asarray(np.mean(rough, axis=0) / (total or 1))
 
 
 def strong_edges(weights: Array, kappa: float) -> tuple[NDArray[np.intp], NDArray[np.intp]]:

@@ -67,8 +67,12 @@ KINDS = (
         ("permuted", "positional"),
         edits_context=True,
     ),
-    EditKind("keep-near", "keep-near=W, with W a number of nodes", _count, ("uniform",), cuts_edges=True),
-    EditKind("cut-near", "cut-near=W, with W a number of nodes", _count, ("uniform",), cuts_edges=True),
+    EditKind(
+        "keep-near", "keep-near=W, with W a number of nodes", _count, ("matched", "uniform"), cuts_edges=True
+    ),
+    EditKind(
+        "cut-near", "cut-near=W, with W a number of nodes", _count, ("matched", "uniform"), cuts_edges=True
+    ),
 )
 
 

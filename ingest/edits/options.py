@@ -41,6 +41,7 @@ class WhatIsEdited(TypedDict, total=False):
             default="all",
             metavar="LAYERS",
             parse=_layers,
+            adds_up=True,
         ),
     ]
     together: Annotated[bool, Option("Edit them all in one run, and not each in turn.", default=False)]
@@ -65,9 +66,9 @@ class WhichKeys(TypedDict, total=False):
         str | Sequence[str] | None, Option("Only these families: a,b.", parse=texts, is_repeatable=True)
     ]
     realization: Annotated[
-        Numbers | None, Option("Only these realizations: 0,2 or 5:19.", parse=_realizations)
+        Numbers | None, Option("Only these realizations: 0,2 or 5:19.", parse=_realizations, adds_up=True)
     ]
-    lengths: Annotated[Numbers | None, Option("Only these n.", parse=parse_lengths)]
+    lengths: Annotated[Numbers | None, Option("Only these n.", parse=parse_lengths, adds_up=True)]
 
 
 class HowItRuns(TypedDict, total=False):

@@ -3,9 +3,11 @@
 import functools
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 
+from attnlake.ingest.inputs.fields import Field
 from attnlake.ingest.inputs.sample import Sample, States, Values, quantize
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
@@ -19,6 +21,7 @@ _PERIODS = {2: 3.2, 4: 3.5, 8: 3.55, 16: 3.566, 32: 3.5692, 64: 3.5698}
 MAIN = ("constant", *(f"period-{p}" for p in _PERIODS), "logistic-3.9", "logistic-4.0", "lorenz")
 EXTRA = ("gaussian-switch-1", "gaussian-switch-2", "random-walk", "drift-walk", "sine")
 _CHAOTIC_RANK = 7
+_TRANSIENT = 100_000
 _BLOCK = 256
 """A multiple of every period."""
 
@@ -84,11 +87,37 @@ def generate(family: Family, realization: int) -> Sample:
         period = int(name.removeprefix("period-"))
         phases = _phases(realization, channels)[period]
         values = np.column_stack([_orbit(period, *pair) for pair in zip(starts, phases, strict=True)])
+    elif family.kind is kinds.LOGISTIC:
+        return _settled(family, realization, starts[0])
     else:
-        values = np.column_stack(
-            [_logistic(float(name.removeprefix("logistic-")), x, LENGTH) for x in starts]
-        )
+        values = np.column_stack([_logistic(_r_of(name), x, LENGTH) for x in starts])
     return Sample.quantized(family, realization, values)
+
+
+def with_parameter(sample: Sample) -> Sample:
+    """Give a sample of the logistic map its r as a field, so that the diagnostics can be set against it."""
+    family = sample.family
+    if not (family.kind.is_generated and family.name.startswith("logistic-")):
+        return sample
+    r = _r_of(family.name)
+    return replace(sample, fields=(Field("r", str(r), r),))
+
+
+def _r_of(name: str) -> float:
+    return float(name.removeprefix("logistic-"))
+
+
+def _settled(family: Family, realization: int, x0: float) -> Sample:
+    """Return the logistic map's attractor, without the transient that leads to it.
+
+    Up to r = 3 that is one point. It is written on the scale from 0 to 1, as `constant` is, since stretching
+    would turn its last rounding errors into a signal.
+    """
+    r = _r_of(family.name)
+    if r <= 3:
+        point = np.full((LENGTH, 1), max(0, 1 - 1 / r))
+        return Sample.quantized(family, realization, point, ends=(np.zeros(1), np.ones(1)))
+    return Sample.quantized(family, realization, _logistic(r, x0, _TRANSIENT + LENGTH)[_TRANSIENT:, None])
 
 
 def shuffle(sample: Sample, count: int) -> Sample:

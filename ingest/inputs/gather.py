@@ -1,18 +1,20 @@
 """All the samples that a step asks for."""
 
 import logging
-import shlex
+import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from functools import partial
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from attnlake.ingest.inputs import families
 from attnlake.ingest.inputs.prompt_table import read_prompts, typed_prompts
+from attnlake.ingest.inputs.replacement import Replacement, stored_realizations
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.inputs.series import read_series
 from attnlake.ingest.inputs.text import read_texts
-from attnlake.ingest.options import USUAL_REALIZATIONS
+from attnlake.ingest.options import USUAL_REALIZATIONS, Options, are_paths
 from attnlake.ingest.step import Step
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
@@ -20,20 +22,40 @@ from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import SourceId
 from attnlake.store.lake import Lake
-from attnlake.store.wording import abridge
+from attnlake.store.wording import require_whole_characters
 
 _AT_ONCE = 1024
 
 log = logging.getLogger("attnlake")
 
 
-def gather(lake: Lake, catalog: Catalog, step: Step) -> list[Sample]:
-    options = step.options
-    own = read_series(options, partial(_digests, catalog)) if options["series"] is not None else []
-    if options["text"] is not None:
-        own += read_texts(Path(options["text"]), options)
-    if options["prompts"] is not None:
-        own += read_prompts(options)
+def gather(lake: Lake, catalog: Catalog, step: Step) -> tuple[list[Sample], Replacement]:
+    """Return the samples, and what `--replace` must first do where the lake differs from them."""
+    options, own = step.options, _read_files(step.options)
+    samples: list[Sample] = []
+    for family in families.choose(step.families or (() if own else ["main"]), catalog.families):
+        samples += map(families.with_parameter, _realizations(lake, catalog, family, options["realizations"]))
+    if not samples + own:
+        raise AttnlakeError("There is nothing to ingest. Give --family, --series, --text or --prompts.")
+
+    fresh = [*own, *(sample for sample in samples if sample.family.kind.is_exact)]
+    others = _left_out(catalog, fresh, options)
+    replacement = Replacement.of(catalog, fresh, others)
+    if replacement and not options["replace"]:
+        raise replacement.refusal()
+    # What the lake had of a family, it is to have again.
+    again = [sample for sample in others if sample.has_other_data(catalog)]
+    return [*samples, *own, *again], replacement
+
+
+def _read_files(options: Options) -> list[Sample]:
+    own: list[Sample] = []
+    for series in _each(options["series"]):
+        own += read_series(options | {"series": series})
+    for text in _each(options["text"]):
+        own += read_texts(Path(text), options)
+    for prompts in _each(options["prompts"]):
+        own += read_prompts(options | {"prompts": prompts})
     if options["prompt"] is not None:
         own += typed_prompts(options)
     for name in {sample.family.name for sample in own}:
@@ -43,34 +65,43 @@ def gather(lake: Lake, catalog: Catalog, step: Step) -> list[Sample]:
             )
     if twice := [id_ for id_, count in Counter(sample.source.id for sample in own).items() if count > 1]:
         raise AttnlakeError(
-            f"Two of the inputs are both named {twice[0].family!r}. Ingest them one at a time."
+            f"Two of the inputs are both named {twice[0].family!r}. Ingest them one at a time, each with its "
+            "own --name."
         )
-    _note_absent_records(catalog, own, options["realizations"])
-    samples: list[Sample] = []
-    for family in families.choose(step.families or (() if own else ["main"]), catalog.families):
-        samples += _realizations(lake, catalog, family, options["realizations"])
-    if not samples + own:
-        raise AttnlakeError("There is nothing to ingest. Give --family, --series, --text or --prompts.")
-    return samples + own
+    for sample in own:
+        require_whole_characters([sample.family.name, sample.origin, sample.fields], f"({sample.origin})")
+    return own
 
 
-def _digests(catalog: Catalog, family: str) -> dict[int, str]:
-    return dict(catalog.sources.frame.filter(family=family).select("realization", "digest").rows())
+def _each(given: Any) -> Sequence[Any]:
+    """Several paths are several inputs. Any other list is the data of one."""
+    return () if given is None else given if are_paths(given) else [given]
 
 
-def _note_absent_records(catalog: Catalog, samples: list[Sample], count: int | None) -> None:
-    for family in {sample.family.name for sample in samples if sample.family.kind.is_whole}:
-        given = {sample.realization for sample in samples if sample.family.name == family}
-        stored = _stored_realizations(catalog, family)
-        if absent := [each for each in stored if each not in given and (count is None or each < count)]:
-            log.warning(
-                "The lake keeps realizations %s of %r from an earlier ingest, which this one lacks. "
-                "Drop one with `attnlake prune --remove --family %s --realization %d`.",
-                abridge(absent),
-                family,
-                shlex.quote(family),
-                absent[0],
-            )
+def _left_out(catalog: Catalog, taken: list[Sample], options: Options) -> list[Sample]:
+    """Return what the inputs now say of the realizations that the lake has and this ingest does not take."""
+    wanted = stored_realizations(catalog, taken) - {sample.source.id for sample in taken}
+    exact = {sample.family.name: sample.family for sample in taken if sample.family.kind.is_exact}
+    found = [families.generate(exact[name], realization) for name, realization in wanted if name in exact]
+    if in_files := [id_.realization for id_ in wanted if id_.family not in exact]:
+        with _without_notes():
+            found += _read_files(options | {"realizations": max(in_files) + 1, "unfit": "skip"})
+    return [families.with_parameter(sample) for sample in found if sample.source.id in wanted]
+
+
+@contextmanager
+def _without_notes() -> Iterator[None]:
+    """The notes of a second reading would describe more than is taken."""
+    thread = threading.get_ident()
+
+    def is_of_others(record: logging.LogRecord) -> bool:
+        return record.thread != thread
+
+    log.addFilter(is_of_others)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_of_others)
 
 
 def _stored_realizations(catalog: Catalog, family: str) -> list[int]:
@@ -93,10 +124,11 @@ def _realizations(lake: Lake, catalog: Catalog, family: Family, count: int | Non
     for start in range(0, len(wanted), _AT_ONCE):
         realizations = wanted[start : start + _AT_ONCE]
         slots = [tables.data_table(family).slot(SourceId(family.name, each)) for each in realizations]
-        stored = lake.rows(catalog, slots)
-        for realization, slot in zip(realizations, slots, strict=True):
+        observations = [tables.OBSERVATIONS.slot(slot.owner) for slot in slots]
+        stored = {} if family.kind.is_exact else lake.rows(catalog, [*slots, *observations])
+        for realization, slot, observed in zip(realizations, slots, observations, strict=True):
             if slot in stored:
-                yield Sample.from_rows(family, realization, stored[slot])
+                yield Sample.from_rows(family, realization, stored[slot], stored.get(observed))
             elif family.kind.is_generated:
                 yield families.generate(family, realization)
             else:

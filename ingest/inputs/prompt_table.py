@@ -98,7 +98,16 @@ class _Table:
                 except UnfitError as error:
                     unfit[origin] = str(error)
                 else:
-                    samples.append(Sample(family, realization, exchange, origin, fields=own))
+                    samples.append(
+                        Sample(
+                            family,
+                            realization,
+                            exchange,
+                            origin,
+                            fields=own,
+                            record=self._record(realization),
+                        )
+                    )
         leave_out(unfit, self.options["unfit"], fitting=len(samples))
         self._note(samples, taken=len(fields))
         return samples
@@ -110,6 +119,9 @@ class _Table:
         if response is not None and len(self.responses) > 1:
             words.append(self.records.names[response])
         return ":".join(words)
+
+    def _record(self, row: int) -> str:
+        return digest(self.records.names, [as_text(column[row]) for column in self.records.columns])
 
     def _origin(self, row: int, text: int, response: int | None) -> str:
         place = f"{self.file}, {self.records.places[row]}"

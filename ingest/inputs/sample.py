@@ -55,6 +55,10 @@ class Sample:
     """What else its record held. None leaves what the lake has."""
     clipped: tuple[Clipped, ...] = ()
     """The values that lie outside its scale."""
+    observed: Values | None = None
+    """A series' values as the file has them, as (t, channel), with NaN where a gap was interpolated."""
+    record: str | None = None
+    """A hash of the row, or the rows, of the user's table that it came from."""
 
     @classmethod
     def quantized(
@@ -72,7 +76,9 @@ class Sample:
         return cls(family, realization, states, origin, (low.tolist(), high.tolist()), clipped=clipped)
 
     @classmethod
-    def from_rows(cls, family: Family, realization: int, frame: pl.DataFrame) -> "Sample":
+    def from_rows(
+        cls, family: Family, realization: int, frame: pl.DataFrame, observations: pl.DataFrame | None
+    ) -> "Sample":
         if family.kind.is_whole:
             messages, is_chat = frame.select("messages", "is_chat").row(0)
             return cls(family, realization, Exchange(tuple(json.loads(messages)), is_chat))
@@ -81,7 +87,8 @@ class Sample:
         first = frame.head(family.channels)
         scale = None if first["low"].has_nulls() else (first["low"].to_list(), first["high"].to_list())
         states = frame["state"].to_numpy().astype(np.int64).reshape(-1, family.channels)
-        return cls(family, realization, states, scale=scale)
+        observed = None if observations is None else observations["observed"].to_numpy().reshape(states.shape)
+        return cls(family, realization, states, scale=scale, observed=observed)
 
     @cached_property
     def content(self) -> str:
@@ -98,6 +105,23 @@ class Sample:
             digest=self.content if self.family.kind.is_generated else digest(self.content, self.scale),
             length=len(self.data),
             origin=self.origin,
+            record=self.record,
+        )
+
+    @cached_property
+    def observed_digest(self) -> str:
+        return digest(None if self.observed is None else self.observed.tolist())
+
+    def has_other_data(self, catalog: Catalog) -> bool:
+        """Return whether the lake has other data under its name, even if they round to the same states."""
+        stored, family = catalog.sources.get(self.source.id), catalog.families.get(self.family.name)
+        if stored is None or family is None:
+            return False
+        observations = catalog.parts_of(tables.OBSERVATIONS.slot(self.source.id))
+        return (
+            stored.digest != self.source.digest
+            or family.kind != self.family.kind
+            or any(part.version != self.observed_digest for part in observations)
         )
 
     @property
@@ -106,12 +130,17 @@ class Sample:
 
     def lacking_parts(self, catalog: Catalog) -> list[NewPart]:
         parts = [] if catalog.covered(self.slot) else [self.part()]
-        if self.fields is not None and self._stored_fields(catalog) != digest(self.fields):
+        if self.fields is not None and self.has_new_fields(catalog):
             frame = tables.RECORDS.frame([field._asdict() for field in self.fields])
             parts.append(NewPart(tables.RECORDS, self.source.id, frame, version=digest(self.fields)))
         if self.clipped and not catalog.covered(tables.CLIPPED.slot(self.source.id)):
             frame = tables.CLIPPED.frame([value._asdict() for value in self.clipped])
             parts.append(NewPart(tables.CLIPPED, self.source.id, frame))
+        if self.observed is not None and not catalog.covered(tables.OBSERVATIONS.slot(self.source.id)):
+            t, channel = np.indices(self.observed.shape).reshape(2, -1)
+            values = pl.Series(self.observed.ravel(), nan_to_null=True)
+            frame = pl.DataFrame({"t": t + 1, "channel": channel + 1, "observed": values})
+            parts.append(NewPart(tables.OBSERVATIONS, self.source.id, frame, version=self.observed_digest))
         return parts
 
     def _stored_fields(self, catalog: Catalog) -> str:
@@ -119,11 +148,12 @@ class Sample:
         parts = catalog.parts_of(tables.RECORDS.slot(self.source.id))
         return parts[0].version if parts else digest(())
 
+    def has_new_fields(self, catalog: Catalog) -> bool:
+        return self.fields is not None and self._stored_fields(catalog) != digest(self.fields)
+
     def has_other_fields(self, catalog: Catalog) -> bool:
-        return self.fields is not None and self._stored_fields(catalog) not in (
-            digest(()),
-            digest(self.fields),
-        )
+        """Return whether its fields will replace some that the lake has."""
+        return self.has_new_fields(catalog) and self._stored_fields(catalog) != digest(())
 
     def part(self) -> NewPart:
         if isinstance(self.data, Exchange):

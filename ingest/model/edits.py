@@ -157,6 +157,8 @@ def _cutting(site: Site, is_cut: Callable[[Tensor], Tensor]) -> Surgery:
             if site.to_match:
                 moved[:, :, is_edited] = next(site.to_match)
             visible = is_node & (logits > -torch.inf)
+            if site.edit.control == "matched":
+                visible = _least_attended(logits, weights, visible, moved)
             way = (total * visible / visible.sum(-1, keepdim=True) - weights) * is_node
             distance = way.abs().sum(-1, keepdim=True) / 2
             moved = torch.minimum(moved, distance)
@@ -165,3 +167,21 @@ def _cutting(site: Site, is_cut: Callable[[Tensor], Tensor]) -> Surgery:
         return torch.where(is_node & is_edited[:, None], changed, weights)
 
     return surgery.reweighing(site.block, reweigh)
+
+
+def _least_attended(logits: Tensor, weights: Tensor, visible: Tensor, size: Tensor) -> Tensor:
+    """Mark each row's least attended keys: as many as leave equal weights on them `size` away, or more.
+
+    That is all the visible keys if equal weights on all are far enough. One key is always far enough for a
+    cut, since a cut leaves some key its weight.
+    """
+    order = logits.masked_fill(~visible, torch.inf).argsort(stable=True)
+    ascending = weights.masked_fill(~visible, 2).gather(-1, order)
+    counts = torch.arange(1, weights.shape[-1] + 1, device=weights.device)
+    equal = (weights * visible).sum(-1, keepdim=True) / counts
+    # The distance to equal weights is what the keys under that level gain.
+    gaining = torch.minimum(torch.searchsorted(ascending, equal), counts)
+    distances = gaining * equal - nn.functional.pad(ascending.cumsum(-1), (1, 0)).gather(-1, gaining)
+    is_far_enough = (distances >= size) & (counts <= visible.sum(-1, keepdim=True))
+    count = (counts * is_far_enough).amax(-1, keepdim=True).clamp(min=1)
+    return visible & (order.argsort() < count)

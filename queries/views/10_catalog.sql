@@ -7,7 +7,7 @@ from stored.models;
 -- Which families of inputs are here?
 -- One row for each family.
 create view families as
-select family, kind, complexity_rank, channels
+select family, kind, complexity_rank, channels, scale, season
 from stored.families;
 
 -- Where did each input come from?
@@ -15,6 +15,13 @@ from stored.families;
 create view sources as
 select family, realization, length, origin
 from stored.sources;
+
+-- The series or the document that each window was cut from: its origin, without the window's place in it.
+create view internal.windows as
+select family, realization, family || ': ' || regexp_replace(origin, ', (rows \d+–\d+|from character [\d,]+)$$', '') as series
+from stored.sources
+join stored.families using (family)
+where not (is_generated or is_whole);
 
 -- Which forward passes were stored, when, with what, and how large are they?
 -- One row for each capture.

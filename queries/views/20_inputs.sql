@@ -2,13 +2,16 @@
 -- One row for each (family, realization, t, channel).
 --   value: The state in the input's own units; null where the family is not rescaled.
 --   clipped: The value itself, if it lay outside `low` to `high`; otherwise null.
+--   is_interpolated: The file has a gap here, so the value is invented. Null if an earlier release read the file.
 create view states as
 select
     family, realization, t, channel, state, low + (state - 50) / 900 * (high - low) as value, low, high,
-    outside.value as clipped
+    outside.value as clipped, observed,
+    case when is_generated then false when observations.t is not null then observed is null end as is_interpolated
 from stored.states
 join stored.families using (family)
 left join stored.clipped as outside using (family, realization, t, channel)
+left join stored.observations using (family, realization, t, channel)
 where not is_shuffled;
 
 -- What are the text inputs, once cleaned, and the prompts? A chat is here without its template.

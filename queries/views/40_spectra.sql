@@ -19,16 +19,20 @@ case
     else coalesce(list_sum(list_slice(energies, first_mode, last_mode)), 0)
 end;
 
--- Halves go to the even side, as in NumPy.
+-- The energy in the top `count` modes, where the mode on the cutoff counts in proportion.
+create macro internal.top_modes(energies, n, count) as
+internal.band(energies, n - floor(count)::integer + 1, n)
+    + (count - floor(count)) * coalesce(energies[n - floor(count)::integer], 0);
+
 create macro internal.tail(energies, n, q) as
 case
-    when q between 0 and 1 then internal.band(energies, n - round_even(q::double * n, 0)::integer + 1, n)
+    when q between 0 and 1 then internal.top_modes(energies, n, round(q::double * n, 9))
     else error('q is a fraction of the modes, from 0 to 1.')
 end;
 
--- What share of the energy is in the top round(q·n) modes?
+-- What share of the energy is in the top fraction q of the modes?
 -- One row for each (key, layer).
---   hfer: The share of the energy in the top round(q·n) modes, halves rounded to even.
+--   hfer: The share of the energy in the top q·n modes. The mode on the cutoff counts in proportion.
 create macro hfer_at(q) as table
 select model, family, realization, n, layer, internal.tail(energies, n, q) / nullif(total_energy, 0) as hfer
 from stored.keys

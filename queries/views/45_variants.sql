@@ -12,7 +12,7 @@ select model, family, realization, n, variant, layer, fiedler, hfer, spectral_en
 from stored.keys
 join variants using (capture_id, n);
 
--- How do a variant's layer means differ by family and length?
+-- How do a variant's layer means differ by family and length? HFER is null unless every realization has it.
 -- One row for each (model, family, n, variant).
 --   n: The number of nodes. Null for a family of prompts, all of which count, whatever their lengths.
 create view variant_summary as
@@ -26,7 +26,8 @@ with layer_means as (
 select
     model, family, case when not is_whole then n end as n, variant, count(*) as realizations,
     avg(fiedler) as fiedler_mean, stddev_samp(fiedler) as fiedler_std,
-    avg(hfer) as hfer_mean, stddev_samp(hfer) as hfer_std,
+    case when count(hfer) = count(*) then avg(hfer) end as hfer_mean,
+    case when count(hfer) = count(*) then stddev_samp(hfer) end as hfer_std,
     avg(spectral_entropy) as spectral_entropy_mean, stddev_samp(spectral_entropy) as spectral_entropy_std,
     avg(effective_support) as effective_support_mean, stddev_samp(effective_support) as effective_support_std
 from layer_means

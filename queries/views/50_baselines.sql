@@ -14,7 +14,8 @@ select
 from layer_baselines
 group by model, family, realization, n;
 
--- How do the baselines differ by family and length (Figure 19)? Gini is null unless every realization has it.
+-- How do the baselines differ by family and length (Figure 19)? Gini and positional HFER are null
+-- unless every realization has them.
 -- One row for each (model, family, n).
 create view baseline_summary as
 select
@@ -22,7 +23,8 @@ select
     case when count(gini) = count(*) then avg(gini) end as gini_mean,
     case when count(gini) = count(*) then stddev_samp(gini) end as gini_std,
     avg(sink_mass) as sink_mass_mean, stddev_samp(sink_mass) as sink_mass_std,
-    avg(positional_hfer) as positional_hfer_mean, stddev_samp(positional_hfer) as positional_hfer_std,
+    case when count(positional_hfer) = count(*) then avg(positional_hfer) end as positional_hfer_mean,
+    case when count(positional_hfer) = count(*) then stddev_samp(positional_hfer) end as positional_hfer_std,
     avg(positional_support) as positional_support_mean, stddev_samp(positional_support) as positional_support_std
 from baselines
 group by model, family, n;

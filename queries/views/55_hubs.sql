@@ -13,7 +13,7 @@ create view lead_warnings as
 with shares as (
     select model, if(is_text, 'text', 'numeric prompts') as inputs, avg(hub_share) as hub_share
     from stored.keys
-    join stored.hubs using (capture_id, n)
+    join stored.hubs_so_far using (capture_id, n)
     join stored.families using (family)
     where n >= 50
     group by model, is_text

@@ -166,13 +166,6 @@ where scope = 'shuffled' and n = longest;
 create macro internal.rank_correlation(value_rank, complexity_rank) as
 case when count(distinct complexity_rank) >= 3 then coalesce(nullif(corr(value_rank, complexity_rank), 'nan'), 0) end;
 
--- Student's t for a two-sided 95% interval: a table, and then its Cornish–Fisher expansion.
-create macro internal.t_quantile(df) as
-coalesce(
-    [12.706, 4.303, 3.182, 2.776, 2.571, 2.447, 2.365, 2.306, 2.262][df],
-    1.959964 + 2.372272 / df + 2.822499 / df ^ 2 + 2.555850 / df ^ 3
-);
-
 -- Whether one more realization could well have the other sign: its 95% prediction interval holds 0.
 create macro internal.is_unsettled(value, least_std) as
 abs(avg(value)) <= internal.t_quantile(count(value) - 1)

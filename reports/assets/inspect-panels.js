@@ -158,7 +158,7 @@ function drawRows(canvas, rows, { across, chosen, marks, shadedFrom = n }) {
 function drawSpectrum(canvas, { layer, node, mode }) {
   const spread = node === undefined ? [] : range(n).map((index) => layer.inMode(node, index));
   const rows = [{ title: "Eigenvalue", values: layer.eigenvalues }, { title: "Share of the energy", values: layer.energies, isLog: true }];
-  return drawRows(canvas, rows, { across: "mode", chosen: mode, marks: strengths(spread), shadedFrom: Math.floor(n / 2) });
+  return drawRows(canvas, rows, { across: "mode", chosen: mode, marks: strengths(spread), shadedFrom: n / 2 });
 }
 
 function drawBars(canvas, { layer, node, lit }) {

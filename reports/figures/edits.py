@@ -14,18 +14,37 @@ _MEASURES = """unpivot include nulls ((mean, std) for measure in (
     (error_change_mean, error_change_std) as "change in forecast error"
 ))"""
 
-_BY_LAYER = f"""select model, {_SETTING},
+_BY_LAYER = f"""with measured as (
+    from (select *, size_mean is not null as has_size from effect_summary)
+    unpivot include nulls ((effect, effect_std, difference, difference_std) for measure in (
+        (logprob_change_mean, logprob_change_std, logprob_difference_mean, logprob_difference_std)
+            as "change in log-probability",
+        (kl_mean, kl_std, kl_difference_mean, kl_difference_std) as "KL divergence",
+        (error_change_mean, error_change_std, error_difference_mean, error_difference_std)
+            as "change in forecast error"
+    ))
+    where effect is not null and not (edit like 'head=%' and layer is not null)
+),
+shown as (
+    from measured
+    unpivot include nulls ((mean, std) for quantity in (
+        (effect, effect_std) as "1", (size_mean, size_std) as "2", (difference, difference_std) as "3"
+    ))
+    where mean is not null
+)
+select model, {_SETTING},
     edit || if(layer is null, ' in layers ' || array_to_string(layers, ', '), '') as edit, measure, family,
-    if(control = 'none', 'The edit', 'Control: ' || control) as panel, 1 as axis, unnest(layers) as layer,
-    mean, mean - std as low, mean + std as high,
+    case quantity
+        when '1' then if(control = 'none', 'The edit', 'Control: ' || control)
+        when '2' then 'Size of ' || if(control = 'none', 'the edit', control)
+        else 'The edit minus ' || control
+    end as panel,
+    quantity::integer as axis, unnest(layers) as layer, mean, mean - std as low, mean + std as high,
     dense_rank() over (
-        order by n desc, scope, horizon, size_mean is null, edit, layer is null, control <> 'none', control
+        order by n desc, scope, horizon, not has_size, edit, layer is null, axis, control <> 'none', control
     ) as rank
-from effect_summary
-{_MEASURES}
-where mean is not null and not (edit like 'head=%' and layer is not null)
+from shown
 order by measure like '%log-probability' desc, measure"""
-
 _BY_HEAD = f"""select model, {_SETTING},
     family, measure, layer, edit[6:]::integer as head, mean, -n as rank
 from effect_summary
@@ -57,8 +76,10 @@ FIGURES = (
         Section.EDITS,
         "Each edit beside its controls",
         "What an edit at one layer does to the predictions of the scored nodes, with a band of one standard "
-        "deviation. A control is a change of the same size that is blind to the graph, so only a difference "
-        "from it is evidence about the graph. The axis is logarithmic away from zero.",
+        "deviation. Layers that were edited together all show their joint effect. A control is a change that "
+        "is blind to the graph, so only a difference from it is evidence about the graph. Below the effects "
+        "are the sizes of the changes, and then the differences, paired by prompt. A difference is drawn "
+        "only where the control's size is within 5% of the edit's. The axes are logarithmic away from zero.",
         Query(
             _BY_LAYER,
             Curves("layer", "edited layer", ("model", "setting", "edit", "measure"), is_effect=True),
@@ -69,8 +90,8 @@ FIGURES = (
         "head-effects",
         Section.EDITS,
         "Silencing one head",
-        "Each cell is one run with that head's output set to zero. Heads can stand in for one another, so a "
-        "pale cell does not show that a head does nothing.",
+        "Each cell is the mean effect, over the family's realizations, of setting that head's output to "
+        "zero. Heads can stand in for one another, so a pale cell does not show that a head does nothing.",
         Query(
             _BY_HEAD,
             HeadMap(("model", "setting", "family", "measure"), is_signed=True),

@@ -2,18 +2,71 @@
 
 from attnlake.reports.curves import Curves
 from attnlake.reports.figure import Figure, Query, Section
-from attnlake.reports.figures.pieces import MAIN
+from attnlake.reports.figures.pieces import MAIN, PROMPTS
 from attnlake.reports.head_map import HeadMap
 
 _ADD_HEADS = "attnlake run --heads stats"
 
-_AT_LONGEST = """select model, coalesce('n = ' || n, 'whole prompts') as length, family, measure, layer, head,
-    value_mean as mean, -n as rank
-from head_summary
-where n is null or (model, n) in (select model, max(n) from head_summary group by model, family)
-qualify realizations = max(realizations) over (partition by model, family, n, measure){}
+_AT_LONGEST = """\
+with summary as (
+    from head_summary
+    where n is null or (model, n) in (select model, max(n) from head_summary group by model, family)
+    qualify realizations = max(realizations) over (partition by model, family, n, measure)
+)"""
+_OF_EACH_FAMILY = f"""{_AT_LONGEST},
+totals as (
+    select model, family, if({PROMPTS}, null, n) as n, count(distinct realization) as total
+    from head_stats join families using (family)
+    group by all
+)
+select model, coalesce('n = ' || summary.n, 'whole prompts') as length, family, measure,
+    format('{{}} of {{}} realizations', realizations, total) as counted, layer, head, value_mean as mean,
+    -summary.n as rank
+from summary join totals using (model, family)
+where summary.n is not distinct from totals.n
 order by measure = 'induction' desc, measure, head"""
-_OF_SEVERAL = "\n    and count(distinct family) over (partition by model, n, measure) > 1"
+
+_MOST_PAIRS = 28
+_AT_SHARED_LENGTHS = f"""{_AT_LONGEST},
+by_length as (
+    select model, family, n, measure, layer, head, count(*) as prompts, avg(value) as mean
+    from head_measures join families using (family)
+    where {PROMPTS}
+    group by all
+    qualify prompts = max(prompts) over (partition by model, family, n, measure)
+),
+names as (select distinct model, family from by_length),
+pairs as (
+    select model, one.family as first, other.family as second
+    from names as one join names as other using (model)
+    where first < second
+    qualify row_number() over (
+        partition by model order by split_part(first, ':', 1) <> split_part(second, ':', 1), first, second
+    ) <= {_MOST_PAIRS}
+),
+matched as (
+    select pairs.model, first, second, one.n, one.measure, one.layer, one.head,
+        one.mean as of_first, other.mean as of_second, least(one.prompts, other.prompts) as weight
+    from pairs
+    join by_length as one on (one.model, one.family) = (pairs.model, first)
+    join by_length as other on (other.model, other.family) = (pairs.model, second)
+        and (other.n, other.measure, other.layer, other.head) = (one.n, one.measure, one.layer, one.head)
+),
+sides as (
+    select model, 'the lengths that ' || first || ' and ' || second || ' share' as length,
+        unnest([first, second]) as family, measure, layer, head,
+        unnest([sum(weight * of_first), sum(weight * of_second)]) / sum(weight) as mean, null as rank
+    from matched
+    group by model, first, second, measure, layer, head
+    qualify sum(weight) = max(sum(weight)) over (partition by model, first, second, measure)
+    union all
+    select model, 'n = ' || n, family, measure, layer, head, value_mean, -n
+    from summary
+    where n is not null
+    qualify count(distinct family) over (partition by model, n, measure) > 1
+)
+from sides
+order by measure = 'induction' desc, measure, head"""
 _DIFFERENCE = """select layer, head, one.mean - other.mean as mean
 from chosen
 join charted as one using (model, length, family, measure)
@@ -50,17 +103,20 @@ FIGURES = (
         "Every head",
         "The mean of a measure over a family's realizations. Previous, duplicate and induction are the "
         "weight on the node before, on earlier copies of a node, and on what followed those copies. With "
-        "--heads full, the diagnostics of each head's own graph are here too. A cell is blank if "
-        "its value is null in some realizations.",
-        Query(_AT_LONGEST.format(""), HeadMap(("model", "length", "family", "measure")), _ADD_HEADS),
+        "--heads full, the diagnostics of each head's own graph are here too. A realization counts only if "
+        "it has the measure, as a prompt with no repeated token has no induction, and the title says how "
+        "many count. A cell is blank if it is null in some of those.",
+        Query(_OF_EACH_FAMILY, HeadMap(("model", "length", "family", "measure", "counted")), _ADD_HEADS),
     ),
     Figure(
         "head-difference",
         Section.HEADS,
         "Every head, one family minus another",
-        "The same means, at the same length. Red heads have more of the measure in the first family.",
+        "Red heads have more of the measure in the first family. Both means are at the same length. Prompts "
+        "are compared length by length, and each length that both families have counts by its smaller number "
+        f"of prompts. Up to {_MOST_PAIRS} pairs of families of prompts are here.",
         Query(
-            _AT_LONGEST.format(_OF_SEVERAL),
+            _AT_SHARED_LENGTHS,
             HeadMap(("model", "length", "family", "minus", "measure")),
             _ADD_HEADS,
             _DIFFERENCE,

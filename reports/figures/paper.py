@@ -154,8 +154,8 @@ FIGURES = (
         "all-layers",
         Section.DEPTH,
         "Every layer at one length",
-        "Figure 9, bottom. Where the curves keep their order from left to right, the layer means hide "
-        "nothing.",
+        "Figure 9, bottom. Where the curves keep their order from left to right, the order of the layer "
+        "means holds in every layer.",
         Query(
             panels("model, n, family, layer", numeric("layer_summary")),
             Curves("layer", "layer", ("model", "n")),
@@ -224,8 +224,8 @@ FIGURES = (
         "baselines",
         Section.BASELINES,
         "Diagnostics and their baselines",
-        "Figure 19. Each diagnostic is followed by a measure that uses no graph, on the same axis. Wider "
-        "spacing between the curves is better separation.",
+        "Figure 19. Each diagnostic is followed by a measure that uses no graph, on the same axis. "
+        "Curves that lie far apart for the width of their bands are well separated.",
         Query(
             panels(
                 "model, family, n,\n    case when panel like '%support' then 3 when panel similar to "
@@ -260,11 +260,12 @@ FIGURES = (
         Section.EXTRAPOLATION,
         "Error in the next state",
         "Figure 5. The geometric mean of |expected − true| / 900, with a band of one standard deviation of "
-        "its log. The dashed line is one quantization step.",
+        "its log. The dashed line is one quantization step. Your own series are scaled by their past, and "
+        "the built-in families by their whole window, so their steps differ.",
         Query(
             "select model, family, t, 'Error' as panel, error_geomean as mean,\n"
             "    mean / exp(log_error_std) as low, mean * exp(log_error_std) as high\n"
-            "from extrapolation_summary",
+            "from extrapolation_summary\nwhere scale <> 'unknown'",
             Curves("t", "t (states seen)", log_y=True, reference=1 / 900),
             "attnlake ingest --forecast 20,50,100",
         ),
@@ -287,9 +288,10 @@ FIGURES = (
         "inputs",
         Section.INPUTS,
         "What the model read",
-        "The first 80 states of each family's first realization.",
+        "The states that the longest prompt of each family's first realization holds, up to 80.",
         Query(
-            "select family, channel, t, state, value\nfrom states\nwhere t <= 80\n"
+            "select family, channel, t, state, value\nfrom states\n"
+            "semi join nodes using (family, realization, t, channel)\nwhere t <= 80\n"
             "qualify realization = min(realization) over (partition by family)",
             traces,
         ),
@@ -298,7 +300,8 @@ FIGURES = (
         "state-entropy",
         Section.INPUTS,
         "State entropy",
-        "Figure 6; its right edge is Table 1. How varied the first t states are, with no model involved.",
+        "Figure 6; its right edge is Table 1. How varied the first t states are, with no model involved. "
+        "It goes on to the end of each window, past the states that the model read.",
         Query(
             panels("family, t", "from state_entropy_summary", {"Entropy (bits)": "entropy_bits"}),
             Curves("t", "t (states)", choosers=()),
@@ -340,8 +343,8 @@ FIGURES = (
         "attention",
         Section.TOKEN_GRAPHS,
         "The attention matrix",
-        "Figure 10. The head mean on a log scale, floored at 0.0001. Beyond 100 nodes each cell is the "
-        "mean of a square of them.",
+        "Figure 10. The head mean, rescaled to leave out the lead, on a log scale floored at 0.0001. Beyond "
+        "100 nodes each cell is the mean of a square of them.",
         Graphs(Places.one_at_a_time, graphs.heat_map, sources.CELLS),
     ),
     Figure(
@@ -370,7 +373,8 @@ FIGURES = (
         "sheet-kappa",
         Section.TOKEN_GRAPHS,
         "The edges above κ/n",
-        "Figure 15. The threshold changes which edges are drawn, and nothing else.",
+        "Figure 15. An edge weighs half the attention between its two nodes. The threshold changes which "
+        "edges are drawn, and nothing else.",
         Graphs(lambda places: places.varying("kappa")),
     ),
     Figure(

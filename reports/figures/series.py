@@ -7,30 +7,33 @@ from attnlake.reports.timeline import timeline
 from attnlake.store.definitions import kinds
 
 _OWN = kind_in([kinds.SERIES])
+_LOGISTIC, _BUILT_IN = kind_in([kinds.LOGISTIC]), kind_in([kinds.LOGISTIC, kinds.MAIN])
 
 _BY_PARAMETER = f"""
     select
-        model, family, field, n, number as parameter,
+        model, if({_OWN}, family, null) as family, field, n, number as parameter,
         avg(fiedler) as fiedler_mean, stddev_samp(fiedler) as fiedler_std,
         avg(hfer) as hfer_mean, stddev_samp(hfer) as hfer_std,
         avg(effective_support) as effective_support_mean,
         stddev_samp(effective_support) as effective_support_std
     from diagnostics natural join records natural join families
-    where {_OWN} and number is not null
-    group by model, family, field, n, parameter
-    qualify count(*) over (partition by model, family, field, n) > 1
+    where number is not null and (
+        {_OWN} or (family like 'logistic-%' and {_BUILT_IN} and exists (from families where {_LOGISTIC}))
+    )
+    group by model, if({_OWN}, family, null), field, n, parameter
+    qualify count(*) over (partition by model, if({_OWN}, family, null), field, n) > 1
 """
 
 _FORECASTS = f"""\
 with shown as (
-    from forecast_errors natural join families
-    where {_OWN}
+    from forecast_errors join families using (family)
+    where {_OWN} and not may_leak
     qualify dense_rank() over (partition by model, family order by realization) <= 5
 ),
 runs as (select model, family, realization, max(t) + 10 as last from shown group by all)
 select
     model, family, realization, 'The series' as panel, 1 as rank, channel, t,
-    coalesce(clipped, value) as value, null as low, null as high
+    coalesce(observed, clipped, value) as value, null as low, null as high
 from runs natural join states
 where t <= last
 union all
@@ -38,12 +41,21 @@ select model, family, realization, 'The series', 1, 1, t + 1, forecast, low, hig
 from shown"""
 
 _ERRORS = f"""\
-select model, family, t, 'Mean error, in the series'' units' as panel, forecast, mean
-from (from forecast_summary natural join families where {_OWN})
+select model, family, t, 'Mean error, in the series'' units' as panel, 1 as rank, forecast, mean,
+    null as low, null as high
+from (from forecast_summary join families using (family) where {_OWN} and not may_leak)
 unpivot (mean for forecast in (
     error_mean as "the model's mean", crps_mean as "the model's distribution (CRPS)",
-    last_error_mean as "the last value", mean_error_mean as "the running mean"
-))"""
+    last_error_mean as "the last value", mean_error_mean as "the running mean",
+    seasonal_error_mean as "a season earlier"
+))
+union all
+select model, family, t, 'The model''s error minus that one', 2,
+    case baseline when 'last' then 'the last value' when 'mean' then 'the running mean'
+        else 'a season earlier' end,
+    difference, low, high
+from forecast_differences join families using (family)
+where {_OWN} and not may_leak"""
 
 _LOOKBACK = f"""\
 with runs as (
@@ -60,7 +72,7 @@ numbers as (
 curves as (
     select
         model, family, realization, width, 'The series' as panel, 1 as rank, channel, t,
-        coalesce(clipped, value, numbers.state) as value
+        coalesce(observed, clipped, value, numbers.state) as value
     from numbers left join states using (family, realization, t, channel)
     union all
     select model, family, realization, width, 'Surprise (nats)', 2, 1, t, -sum(logprob)
@@ -80,8 +92,9 @@ FIGURES = (
         "sweep",
         Section.SERIES,
         "The diagnostics against a parameter",
-        "A field is a group's id, or a column that is constant within each group. Where several windows "
-        "share a value, the band is one standard deviation.",
+        "A field is a group's id, or a column that is constant within each group. The curve called all goes "
+        "through the built-in families logistic-R, whose field is r. Where several realizations share a "
+        "value, the band is one standard deviation.",
         Query(
             panels("model, family, field, n, parameter", _BY_PARAMETER) + "\norder by parameter",
             Curves("parameter", "the field's value", ("model", "field", "n")),
@@ -92,17 +105,17 @@ FIGURES = (
         "forecasts",
         Section.SERIES,
         "Forecasts of the next value",
-        "Each point is the model's mean forecast from all the values before it, and its bar the 80% "
-        "interval. The first five windows are here.",
+        "Each point is the model's mean forecast from the window's values before it, and its bar the "
+        "80% interval. The first five windows are here.",
         Query(_FORECASTS, timeline, "attnlake run --series FILE --forecast 10:100:10"),
     ),
     Figure(
         "forecast-errors",
         Section.SERIES,
-        "The model against two naive forecasts",
-        "Means over the windows. Lower is better, and a model that is not below both naive forecasts adds "
-        "nothing. Unless you passed --scale first:T or LOW:HIGH, later values have set the scale, which "
-        "flatters the model.",
+        "The model against naive forecasts",
+        "Means over the windows; lower is better. The second panel pairs the errors by window, with 95% "
+        "intervals: the model beats a naive forecast where that band lies below zero. No later value set the "
+        "scale of any of these forecasts. Those that an earlier release made are left out.",
         Query(
             _ERRORS,
             Curves("t", "t (states seen)", ("model", "family"), by="forecast"),

@@ -1,11 +1,13 @@
 """What must go with the records that are dropped."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import polars as pl
 
+from attnlake.store.catalog.shelf import Shelf
 from attnlake.store.catalog.state import Catalog
-from attnlake.store.definitions.records import Entry, Part, Record
+from attnlake.store.definitions.records import Entry, Part, Record, Source
 from attnlake.store.keys import RunId, SourceId
 
 _RUN, _SOURCE = RunId._fields, SourceId._fields
@@ -28,6 +30,24 @@ def with_dependents(catalog: Catalog, keys: Iterable[Entry]) -> list[Record]:
     unused += [family for family in rest.families.values() if family.name not in families]
     unused += [model for model in rest.models.values() if model.name not in models]
     return [*gone, *unused, *_parts_without_owner(rest, runs=left)]
+
+
+def of_sources(catalog: Catalog, sources: Sequence[Source]) -> list[Record]:
+    """Return the sources with their keys, tags and rows under every model, but not their captures."""
+    ids = pl.DataFrame(
+        [source.id for source in sources], catalog.keys.frame[list(_SOURCE)].schema, orient="row"
+    )
+    shelves: list[Shelf[Any]] = [catalog.keys, catalog.tags, *catalog.tables.values()]
+    owned = (shelf.records(shelf.frame.join(ids, on=_SOURCE, how="semi")) for shelf in shelves)
+    return [*sources, *(record for records in owned for record in records)]
+
+
+def unused_captures(catalog: Catalog) -> list[Record]:
+    """Return the captures that serve no key, with their rows."""
+    unused = catalog.captures.frame.join(catalog.keys.frame, on="capture_id", how="anti")
+    is_theirs = pl.col("capture_id").is_in(unused["capture_id"].implode())
+    parts = [part for shelf in catalog.tables.values() for part in shelf.where(is_theirs)]
+    return [*catalog.captures.records(unused), *parts]
 
 
 def dangling(catalog: Catalog) -> list[Record]:

@@ -64,7 +64,10 @@ _SOURCE = {"family": TEXT, "realization": INTEGER}
 _RUN = {"model": TEXT, **_SOURCE}
 
 SOURCES = Form[Source](
-    "sources", {**_SOURCE, "digest": TEXT, "length": INTEGER, "origin": TEXT}, vars, Source.model_validate
+    "sources",
+    {**_SOURCE, "digest": TEXT, "length": INTEGER, "origin": TEXT, "record": TEXT},
+    vars,
+    Source.model_validate,
 )
 TAGS = Form[Tag]("tags", {**_RUN, "name": TEXT, "value": TEXT}, vars, Tag.model_validate)
 KEYS = Form[Entry](

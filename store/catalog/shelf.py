@@ -20,10 +20,13 @@ class Checkpointed(Generic[Shelved]):
     def __init__(self, form: Form[Shelved], rows: pl.LazyFrame | None = None) -> None:
         self.form: Form[Shelved] = form
         self._rows = form.frame([]).lazy() if rows is None else rows
+        # A checkpoint of an earlier release lacks the newer fields.
+        absent = form.schema.keys() - self._rows.collect_schema().keys()
+        self._rows = self._rows.with_columns(pl.lit(None, form.schema[name]).alias(name) for name in absent)
 
     @cached_property
     def frame(self) -> pl.DataFrame:
-        return self._rows.collect()
+        return self._rows.select(*self.form.schema, LOOKUP).collect()
 
     def find(self, id_: Hashable) -> dict[int, Shelved]:
         """The records with that id, under their row numbers."""

@@ -251,16 +251,16 @@ def _conflict(old: Record, new: Record) -> str | None:
     match old, new:
         case Model(), Model() if differences := old.differences(new):
             return another_model(old.name, differences)
-        case Family(), Family() if old != new:
+        case Family(), Family() if (old.kind, old.channels) != (new.kind, new.channels):
             return (
                 f"The lake already has a family named {old.name!r} of another kind ({old.kind}, "
-                f"{old.channels} channels). Ingest this one under another name with --name."
+                f"{old.channels} channels). Give this one another name with --name, or pass --replace."
             )
         case Source(), Source() if old.digest != new.digest:
             return (
                 f"Realization {old.realization} of {old.family!r} is bound to other data ({old.origin}), or "
                 "to that data read with other options. Ingest the new data under another name with --name, "
-                "or drop the old with `attnlake prune --remove --family`."
+                "or pass --replace to make the family what the file now says."
             )
         case Tag(), Tag() if old.value != new.value:
             return (

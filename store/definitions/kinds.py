@@ -13,6 +13,8 @@ class Kind:
     """What its inputs are, for a reader."""
     is_generated: bool = False
     """attnlake makes its data. Otherwise they are windows of a user's."""
+    is_exact: bool = False
+    """Every machine generates the same states, so the lake's are checked against new ones as a file's are."""
     is_main: bool = False
     """The paper's claims are judged on it."""
     is_control: bool = False
@@ -32,7 +34,7 @@ KINDS = (
     MAIN := Kind(
         "main", "Number sequences, from constant through periodic to chaotic", is_generated=True, is_main=True
     ),
-    LOGISTIC := Kind("logistic", "Number sequences from the logistic map", is_generated=True),
+    LOGISTIC := Kind("logistic", "Number sequences from the logistic map", is_generated=True, is_exact=True),
     EXTRA := Kind("extra", "Other built-in number sequences", is_generated=True),
     SERIES := Kind("series", "Your series, as number sequences"),
     TEXT := Kind("text", "Passages of text", is_text=True),

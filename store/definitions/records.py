@@ -109,10 +109,20 @@ class Family(Frozen):
     complexity_rank: int | None = None
     channels: int = 1
     """Numbers in a state."""
+    scale: str | None = None
+    """How a user's series became states. Releases before 0.3 did not record it."""
+    season: int | None = None
+    """The period of a user's series, for the seasonal forecast that the model is set against."""
 
     @property
     def id(self) -> str:
         return self.name
+
+    def updated_by(self, other: "Family") -> "Family":
+        """Return this record with the scale and the season that a later ingest gave, if it gave any."""
+        return self.model_copy(
+            update={"scale": other.scale or self.scale, "season": other.season or self.season}
+        )
 
     @property
     def has_forecasts(self) -> bool:
@@ -128,6 +138,8 @@ class Source(Frozen):
     digest: str
     length: int
     origin: str
+    record: str | None = None
+    """A hash of the row, or the rows, of a user's table. Families from one table have it in common."""
 
     @property
     def id(self) -> SourceId:

@@ -116,6 +116,11 @@ def data_table(family: Family) -> Table:
     return TEXTS if family.kind.is_text else STATES
 
 
+def forecast_table(family: Family) -> Table:
+    """The paper's forecasts read the family's own states. Those of a user's series each have a scale."""
+    return FORECASTS if family.kind.is_generated else SERIES_FORECASTS
+
+
 def for_variant(table: Table, variant: Variant) -> Table:
     return replace(table, name=variant.prefix + table.name)
 
@@ -129,7 +134,10 @@ _NODE = {"node": Column(INTEGER, "The node's place in the prompt, from 1.")}
 _CHARACTERS = {"text": Column(TEXT, "Its characters.")}
 _SPECTRAL = {
     "fiedler": Column(REAL, "The second smallest eigenvalue of the normalized Laplacian."),
-    "hfer": Column(REAL, "The share of the energy in modes above ⌊n/2⌋."),
+    "hfer": Column(
+        REAL,
+        "The share of the energy in the upper half of the modes; a middle mode counts half.",
+    ),
     "spectral_entropy": Column(REAL, "−Σ p ln p over the modes' shares of the energy."),
     "effective_support": Column(REAL, "The exponential of the spectral entropy, taken in each layer."),
 }
@@ -157,6 +165,19 @@ CLIPPED = define(
             "value": Column(REAL, "A value outside the scale, whose state is therefore 50 or 950."),
         },
         covers=None,
+    )
+)
+OBSERVATIONS = define(
+    Table(
+        "observations",
+        Owner.SOURCE,
+        {
+            "t": _STATE["t"],
+            "channel": _STATE["channel"],
+            "observed": Column(REAL, "The value as the file has it; null in a gap, or if it was not kept."),
+        },
+        covers=None,
+        is_given=True,
     )
 )
 TEXTS = define(Table("texts", Owner.SOURCE, _CHARACTERS, covers=None))
@@ -345,6 +366,19 @@ FORECASTS = define(
             "numeric_mass": Column(
                 REAL, "The probability of all 1,000 numbers together, before normalising."
             ),
+        },
+        covers="t",
+    )
+)
+SERIES_FORECASTS = define(
+    Table(
+        "series_forecasts",
+        Owner.RUN,
+        {
+            **FORECASTS.columns,
+            "scale": Column(TEXT, "How the values so far became states: `past`, `first:T` or `LOW:HIGH`."),
+            "low": Column(REAL, "The value that is state 50 in this forecast."),
+            "high": Column(REAL, "The value that is state 950 in this forecast."),
         },
         covers="t",
     )

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from attnlake.store.keys import Key, digest
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 MARKER = "lake.json"
 HEAD = "lake.head"
 DATABASE = "lake.duckdb"

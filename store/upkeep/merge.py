@@ -64,7 +64,8 @@ def merge(lake: Lake, other: Lake, piece: Piece, runner: Runner) -> Merged:
     skipped = {
         source.id
         for source in sources
-        if theirs.families[source.family].kind.is_generated
+        if (kind := theirs.families[source.family].kind).is_generated
+        and not kind.is_exact
         and (ours.sources.get(source.id) or source).digest != source.digest
     }
     sources = [source for source in sources if source.id not in skipped]

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from attnlake.store.catalog.pending import due, pending
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.files import paths
@@ -27,9 +28,8 @@ class Status:
     """Of the commits, the checkpoints and `lake.duckdb`."""
 
 
-def status(lake: Lake, catalog: Catalog, pending: pl.DataFrame) -> Status:
-    """`pending` has each `capture_id` and `n` that has a table left to compute."""
-    families = _families(catalog, pending)
+def status(lake: Lake, catalog: Catalog) -> Status:
+    families = _families(catalog)
     tensor_bytes = sum(size for path, size in catalog.sizes.items() if path.startswith(paths.TENSORS))
     return Status(
         location=lake.location,
@@ -49,9 +49,10 @@ def _bytes_in(lake: Lake, *places: str) -> int:
     return sum(info.size for place in places for info in lake.storage.files(place).values())
 
 
-def _families(catalog: Catalog, pending: pl.DataFrame) -> pl.DataFrame:
+def _families(catalog: Catalog) -> pl.DataFrame:
     captures = catalog.captures.frame.select("capture_id", bytes=pl.col("size") // pl.col("places"))
-    waiting = pending.select("capture_id", "n").unique().with_columns(is_pending=True)
+    waiting = pending(catalog, due(catalog), catalog.keys.frame)
+    waiting = waiting.select("capture_id", "n").unique().with_columns(is_pending=True)
     keys = catalog.keys.frame.join(captures, on="capture_id", how="left", maintain_order="left").join(
         waiting, on=["capture_id", "n"], how="left", maintain_order="left"
     )
@@ -66,8 +67,10 @@ def _families(catalog: Catalog, pending: pl.DataFrame) -> pl.DataFrame:
         forecasts=0,
         bytes=pl.col("bytes").filter(pl.col("capture_id").is_first_distinct()).sum(),
     )
-    forecasts = catalog.parts(tables.FORECASTS.name).frame.group_by("model", "family")
-    counted = forecasts.agg(forecasts=pl.col("covers").list.len().sum())
+    forecasts = pl.concat(
+        catalog.parts(each.name).frame for each in (tables.FORECASTS, tables.SERIES_FORECASTS)
+    )
+    counted = forecasts.group_by("model", "family").agg(forecasts=pl.col("covers").list.len().sum())
     counts = counts.with_columns(pl.exclude("model", "family").cast(pl.Int64)).update(
         counted, on=["model", "family"]
     )

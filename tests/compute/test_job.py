@@ -6,8 +6,9 @@ import pytest
 import lakes
 import tiny
 from attnlake import api
-from attnlake.compute import analyses
+from attnlake.compute import measures
 from attnlake.store import AttnlakeError, Lake
+from attnlake.store.definitions import analyses
 
 
 def test_only_what_is_missing_is_computed(lake, model, tmp_path):
@@ -38,13 +39,12 @@ def test_a_shared_capture_serves_a_prompt_only_as_far_as_they_agree(tmp_path, mo
 
 
 def test_a_corrected_algorithm_makes_its_tables_pending(lake, monkeypatch):
-    spectral, baseline, *others = analyses.analyses()
-    corrected = dataclasses.replace(
-        baseline,
-        version="2",
-        measure=lambda layers: [[row | {"sink_mass": 7.0}] for [row] in baseline.measure(layers)],
+    stock, corrected = measures.without_graph, dataclasses.replace(analyses.BASELINES, version="3")
+    monkeypatch.setattr(analyses, "STANDARD", (analyses.SPECTRAL, corrected))
+    monkeypatch.setattr(analyses, "BASELINES", corrected)
+    monkeypatch.setattr(
+        measures, "without_graph", lambda layer: [r | {"sink_mass": 7.0} for r in stock(layer)]
     )
-    monkeypatch.setattr(analyses, "analyses", lambda *_: [spectral, corrected, *others])
     assert api.status(lake).pending_keys == 12
     api.compute(lake)
     assert api.sql(lake, "select sink_mass from layer_baselines")["sink_mass"].to_list() == [7.0] * 24

@@ -22,7 +22,8 @@ def by_the_book(variant, a, x):
         values, basis = np.linalg.eigh(np.eye(len(w)) - w / np.sqrt(np.outer(w.sum(1), w.sum(1))))
         shares = np.square(basis.T @ x).sum(1) / np.square(x).sum()
         support = np.exp(-shares @ np.log(shares))
-        return {"fiedler": values[1], "hfer": shares[len(w) // 2 :].sum(), "effective_support": support}
+        hfer = (shares[len(w) // 2 :].sum() + shares[(len(w) + 1) // 2 :].sum()) / 2
+        return {"fiedler": values[1], "hfer": hfer, "effective_support": support}
     changed = {
         "centered": (a, x - x.mean(0)),
         "unit": (a, x / np.linalg.norm(x, axis=1)[:, None]),

@@ -122,8 +122,10 @@ def in_time_order(
 def _sorted(runs: list[_Run], rows: Indices, is_asked: bool) -> Order:
     first, name = runs[0], runs[0].clock.name
     if not (is_asked or first.can_sort):
-        note = f"Rows are taken in the file's order, which is not that of {name!r}. --order time sorts by it."
-        return Order(in_file_order(first.series), note)
+        raise AttnlakeError(
+            f"Its rows are not in the order of {name!r}, which may be a time. Pass --order time to sort by "
+            "it, or --order file to take the rows as they stand."
+        )
     if first.clock.times.has_nulls():
         row = rows[first.clock.times.is_null().arg_true()[0]]
         raise AttnlakeError(f"Its rows are not in the order of {name!r}, which row {row} lacks. {_SAY_WHICH}")

@@ -1,7 +1,6 @@
 """From the options to the samples, with a note of all that was read and left out."""
 
 import logging
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,7 +12,6 @@ from attnlake.ingest.inputs.sample import Sample, Values
 from attnlake.ingest.inputs.series import windows
 from attnlake.ingest.inputs.series.choice import choose_tracks
 from attnlake.ingest.inputs.series.formats import read_table
-from attnlake.ingest.inputs.series.order import in_file_order
 from attnlake.ingest.inputs.series.table import Indices
 from attnlake.ingest.inputs.series.tracks import Tracks
 from attnlake.ingest.inputs.series.values import numbers
@@ -22,15 +20,13 @@ from attnlake.ingest.options import SeriesOptions
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.keys import digest
 from attnlake.store.wording import abridge
-
-Stored = Callable[[str], dict[int, str]]
-"""The digest of each realization that the lake has of a family."""
 
 log = logging.getLogger("attnlake")
 
 
-def read_series(options: SeriesOptions, stored: Stored = lambda _: {}) -> list[Sample]:
+def read_series(options: SeriesOptions) -> list[Sample]:
     path = Path(options["series"]) if isinstance(options["series"], str | Path) else None
     file = path.name if path else "the array"
     name = options["name"] or (files.unpacked(path).stem if path else "series")
@@ -39,9 +35,7 @@ def read_series(options: SeriesOptions, stored: Stored = lambda _: {}) -> list[S
         families = [(name, tracks.columns)]
         if len(tracks.columns) > 1 and not options["channels"]:
             families = [(f"{name}:{tracks.table.names[column]}", [column]) for column in tracks.columns]
-        return [
-            sample for each in families for sample in _Reading(*each, tracks, file, options).samples(stored)
-        ]
+        return [sample for each in families for sample in _Reading(*each, tracks, file, options).samples()]
     except AttnlakeError as error:
         raise AttnlakeError(f"Cannot use {path or file}. {error}") from error
 
@@ -56,9 +50,9 @@ class _Reading:
     file: str
     options: SeriesOptions
 
-    def samples(self, stored: Stored) -> list[Sample]:
+    def samples(self) -> list[Sample]:
         self._check_gaps()
-        cut = self._as_stored(stored(self.name)) or self._cut(self.tracks.order.places)
+        cut = windows.cut(self._values, self.tracks.series, self.tracks.order.places, self.options)
         taken = dict.fromkeys(window.series for window in cut.taken)
         fields = {series: self.tracks.fields(series, self.columns) for series in taken}
         samples = [
@@ -77,6 +71,11 @@ class _Reading:
     def _range(self) -> tuple[Values, Values]:
         return np.nanmin(self._values, axis=0), np.nanmax(self._values, axis=0)
 
+    @cached_property
+    def _table_digest(self) -> str:
+        """It is the same for all columns of one table, whatever the file is called."""
+        return digest(self.tracks.table.names, repr(self.tracks.table.sample))
+
     @property
     def _label(self) -> str:
         if self.options["rows"]:
@@ -91,35 +90,6 @@ class _Reading:
                 raise AttnlakeError(f"It has {where}. Pass --gaps drop or --gaps interpolate.")
             log.warning("%s %s.", "Dropped" if self.options["gaps"] == "drop" else "Interpolated", where)
 
-    def _cut(self, order: Indices) -> Cut:
-        return windows.cut(self._values, self.tracks.series, order, self.options)
-
-    def _as_stored(self, digests: dict[int, str]) -> Cut | None:
-        """In the file's order, if only that gives what the lake has: release 0.1 knew no other."""
-        if not digests or self.options["order"]:
-            return None
-        as_written, by_time = in_file_order(self.tracks.series), self.tracks.places_by_time
-        if by_time is not None and (
-            np.array_equal(by_time, as_written) or self._agrees(self._cut(by_time), digests)
-        ):
-            return None
-        cut = self._cut(as_written)
-        if not self._agrees(cut, digests):
-            return None
-        log.warning(
-            "The lake has %r in the file's order, and that is kept, though its times do not rise. "
-            "To read it afresh, give another --name; to hide this note, pass --order file.",
-            self.name,
-        )
-        return cut
-
-    def _agrees(self, cut: Cut, digests: dict[int, str]) -> bool:
-        return all(
-            self._sample(realization, window).source.digest == digests[realization]
-            for realization, window in enumerate(cut.taken)
-            if realization in digests
-        )
-
     def _sample(self, realization: int, window: Window) -> Sample:
         first, last = self.tracks.rows[window.places[[0, -1]]]
         rows = f"row {first}" if first == last else f"rows {first}–{last}"
@@ -129,9 +99,17 @@ class _Reading:
             self.tracks.name(window.series),
             rows,
         ]
-        family = Family(name=self.name, kind=kinds.SERIES, channels=len(self.columns))
+        family = Family(
+            name=self.name,
+            kind=kinds.SERIES,
+            channels=len(self.columns),
+            scale=self.options["scale"],
+            season=self.options["season"],
+        )
         ends = windows.ends_of(window.values, self._range, self.options)
-        return Sample.quantized(family, realization, window.values, ", ".join(filter(None, parts)), ends)
+        sample = Sample.quantized(family, realization, window.values, ", ".join(filter(None, parts)), ends)
+        record = digest(self._table_digest, int(first), int(last))
+        return replace(sample, observed=self._values[window.places], record=record)
 
     def _note(self, cut: Cut, samples: list[Sample]) -> None:
         if len(cut.unfilled):
@@ -147,7 +125,7 @@ class _Reading:
         used = sum(len(window.places) for window in cut.taken)
         low, high = self._range
         log.info(
-            "Read %s of %s as %r: %s values, from %g to %g. Took %d of %d windows, which hold %s of them.%s",
+            "Read %s of %s as %r: %s values, from %g to %g. Took %d of %d windows, of up to %s values.%s",
             self._label,
             self.file,
             self.name,
@@ -156,7 +134,7 @@ class _Reading:
             high.max(),
             len(cut.taken),
             cut.count,
-            f"{used:,}",
+            f"{max(len(window.places) for window in cut.taken):,}",
             " --realizations takes more." if len(cut.taken) < cut.count else "",
         )
         if self.options["scale"] not in ("window", "shared"):

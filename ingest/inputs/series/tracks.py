@@ -64,23 +64,11 @@ class Tracks(ABC):
                 return Order(order.in_file_order(self.series))
             case "reverse":
                 return Order(order.in_reverse(self.series))
-        found = self._in_time_order
+        is_asked = self._options["order"] == "time"
+        found = order.in_time_order(self._clocks(), self.series, self.rows, self._ids, is_asked)
         if found.note:
             log.warning(found.note)
         return found
-
-    @property
-    def places_by_time(self) -> Indices | None:
-        """None if its times leave the order open."""
-        try:
-            return self._in_time_order.places
-        except AttnlakeError:
-            return None
-
-    @cached_property
-    def _in_time_order(self) -> Order:
-        is_asked = self._options["order"] == "time"
-        return order.in_time_order(self._clocks(), self.series, self.rows, self._ids, is_asked)
 
     def _record(self, values: Iterable[tuple[int, object]]) -> tuple[Field, ...]:
         found: list[Field] = []

@@ -1,0 +1,69 @@
+"""Finding texts that are nearly the same, and telling them from texts that only share a template."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from sklearn.feature_extraction.text import CountVectorizer
+from sklearn.neighbors import radius_neighbors_graph
+
+from attnlake.compute.comparison.labels import Doubles, Indices
+
+_WORD = r"[^\W\u3040-\u9fff]+|[\u3040-\u9fff]"
+"""Chinese and Japanese have no spaces, so each of their characters counts as a word."""
+_SIMILARITIES = (0.6, 0.7, 0.8, 0.9)
+_COMMON = 0.4
+"""A word that this share of the texts has belongs to a template."""
+_FEW_VARIANTS, _LARGE_SHARE = 16, 1 / 6
+
+
+def near_duplicates(texts: Sequence[str], labels: Doubles) -> Indices:
+    """Return a number for each text, which near duplicates have in common.
+
+    Two texts are near if the cosine of their words is at least 0.6, where a word counts the more the rarer
+    it is. A set of near texts is taken for a template if it has over 16 members, and either holds over a
+    sixth of all the texts or has several labels. Its members must then be nearer still.
+
+    >>> texts = ["Tom fed the old cat.", "Rain fell all night.", "Tom fed the old cat, yes.", "Who knows?"]
+    >>> near_duplicates(texts, np.zeros(4)).tolist()
+    [0, 1, 0, 3]
+    """
+    numbers = np.arange(len(texts))
+    if not any(character.isalnum() for text in texts for character in text):
+        return numbers
+    words = sparse.csr_array(CountVectorizer(token_pattern=_WORD, binary=True).fit_transform(texts))
+
+    def is_template(members: Indices) -> bool:
+        is_large = len(members) > _LARGE_SHARE * len(texts)
+        return len(members) > _FEW_VARIANTS and (is_large or float(np.ptp(labels[members])) > 1e-9)
+
+    def sets_within(among: Indices) -> Iterator[Indices]:
+        """Words are weighed by how rare they are among these texts alone."""
+        vectors, left = _weighted(words[among]), [np.arange(len(among))]
+        for similarity in _SIMILARITIES:
+            found = [some[near] for some in left for near in _near_sets(vectors[some], similarity)]
+            yield from (among[some] for some in found if not is_template(among[some]))
+            left = [some for some in found if is_template(among[some])]
+        for some in left:
+            if len(some) < len(among):  # A long template, whose words now count for nothing.
+                yield from sets_within(among[some])
+
+    for members in sets_within(np.arange(len(texts))):
+        numbers[members] = members[0]
+    return numbers
+
+
+def _weighted(words: sparse.csr_array) -> sparse.csr_array:
+    """In a cosine, each word then counts with the logarithm of its rarity."""
+    total, having = words.shape[0], words.sum(axis=0).clip(min=1)
+    is_common = (having >= _COMMON * total) & (having > 2)
+    return sparse.csr_array(words * np.where(is_common, 0, np.sqrt(np.log(total / having))))
+
+
+def _near_sets(vectors: sparse.csr_array, similarity: float) -> list[Indices]:
+    """Return the sets of two rows or more that chains of near rows connect."""
+    near = radius_neighbors_graph(vectors, 1 - similarity, metric="cosine")
+    _, components = connected_components(near, directed=False)
+    sets = np.split(np.argsort(components, kind="stable"), np.cumsum(np.bincount(components))[:-1])
+    return [members for members in sets if len(members) > 1]

@@ -1,0 +1,70 @@
+"""The function that carries out each analysis of `store/definitions/analyses.py`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+from attnlake.compute import measures
+from attnlake.compute.measures import Measure, singly
+from attnlake.store.catalog.pending import due
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions import analyses, tables
+from attnlake.store.definitions.analyses import Analysis
+from attnlake.store.definitions.variants import VARIANTS, variants_named
+from attnlake.store.errors import AttnlakeError
+
+
+@dataclass(frozen=True)
+class Method:
+    """A method is an analysis together with its function."""
+
+    analysis: Analysis
+    measure: Measure
+    """Each of the analysis's tables takes its own columns from each row."""
+    on_gpu: bool = False
+    """It is then given several layers even of a large capture."""
+
+
+def methods(
+    catalog: Catalog, graphs: Sequence[str], device: str, svd: bool, widths: Sequence[int]
+) -> list[Method]:
+    """Return the methods of all that is due in the lake, and of what is now asked for besides."""
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
+        raise AttnlakeError(f"Eigensolves cannot run on {device!r}. Choose from: cpu, cuda, cuda:INDEX.")
+    asked = [*map(analyses.of_variant, variants_named(graphs)), *map(analyses.of_lookback, widths)]
+    asked += [analyses.LAYER_SVD] if svd else []
+    chosen = [analysis for analysis in due(catalog) if analysis not in asked] + asked
+    known = {method.analysis: method for method in _all_methods(chosen, device)}
+    return [replace(known[analysis], analysis=analysis) for analysis in chosen]
+
+
+def _all_methods(chosen: list[Analysis], device: str) -> list[Method]:
+    on_gpu = device != "cpu"
+    return [
+        Method(analyses.SPECTRAL, partial(measures.spectral, device), on_gpu),
+        Method(analyses.BASELINES, singly(measures.without_graph)),
+        Method(analyses.LAST_SVD, singly(measures.singular)),
+        Method(analyses.LAYER_SVD, singly(measures.singular)),
+        Method(analyses.HUBS, singly(measures.hubs)),
+        Method(analyses.HEAD_STATS, singly(measures.head_stats)),
+        Method(analyses.HEAD_DIAGNOSTICS, singly(partial(measures.head_diagnostics, device))),
+        *(
+            Method(analyses.of_variant(variant), partial(measures.varied, variant, device), on_gpu)
+            for variant in VARIANTS
+        ),
+        *(
+            Method(analysis, singly(partial(measures.lookback, int(analysis.detail))))
+            for analysis in chosen
+            if tables.LOOKBACK in analysis.tables
+        ),
+    ]
+
+
+def check_widths(catalog: Catalog, widths: Sequence[int]) -> None:
+    longest = max(catalog.keys.frame["n"], default=None)
+    if widths and longest and 2 * max(widths) > longest:
+        raise AttnlakeError(
+            f"--lookback {max(widths)} needs that many nodes on each side of a boundary, and the longest "
+            f"key has {longest}. Give {longest // 2} or less."
+        )

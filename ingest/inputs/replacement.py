@@ -1,0 +1,137 @@
+"""Bringing a family in the lake into line with its file, after the file has been edited."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from attnlake.ingest.inputs.sample import Sample
+from attnlake.store.catalog.dependents import of_sources, unused_captures
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions.records import Change, Entry, Part, Record, Source, Tag
+from attnlake.store.draft import drafting
+from attnlake.store.errors import AttnlakeError, OvertakenError
+from attnlake.store.files.parts import NewPart
+from attnlake.store.keys import SourceId
+from attnlake.store.lake import Lake
+from attnlake.store.wording import abridge
+
+log = logging.getLogger("attnlake")
+
+
+@dataclass(frozen=True)
+class Replacement:
+    """The ways in which the lake differs from the files of some families."""
+
+    stale: tuple[Source, ...] = ()
+    """The lake's sources that the files no longer have, or have with other data."""
+    changed: tuple[Sample, ...] = ()
+    """What the files now have in the place of some of those."""
+    added: tuple[Sample, ...] = ()
+    """The samples that the lake lacks, which may be stale ones under new numbers."""
+    relabelled: tuple[Sample, ...] = ()
+    """The samples with other fields than the lake's, among those that the ingest does not take."""
+
+    @classmethod
+    def of(cls, catalog: Catalog, taken: Sequence[Sample], others: Sequence[Sample]) -> "Replacement":
+        """`others` has what the files say of the realizations that the lake has and the ingest leaves out."""
+        changed = [sample for sample in (*taken, *others) if sample.has_other_data(catalog)]
+        sound = {each.source.id for each in (*taken, *others)} - {each.source.id for each in changed}
+        stored = stored_realizations(catalog, taken)
+        return cls(
+            stale=tuple(catalog.sources[id_] for id_ in sorted(stored - sound)),
+            changed=tuple(changed),
+            added=tuple(sample for sample in taken if sample.source.id not in stored),
+            relabelled=tuple(
+                each for each in others if each.source.id in sound and each.has_new_fields(catalog)
+            ),
+        )
+
+    def __bool__(self) -> bool:
+        return bool(self.stale or self.relabelled)
+
+    def refusal(self) -> AttnlakeError:
+        changed = [sample.source.id for sample in self.changed]
+        differences = {
+            "is bound to other data, or to that data read with other options": changed,
+            "is in the lake, and no longer in the input": sorted(
+                {each.id for each in self.stale} - set(changed)
+            ),
+            "would keep its old fields, since --realizations leaves it out": [
+                sample.source.id for sample in self.relabelled
+            ],
+        }
+        lines = [
+            f"Realization {abridge(realizations)} of {family!r} {difference}."
+            for difference, ids in differences.items()
+            for family, realizations in _by_family(ids).items()
+        ]
+        return AttnlakeError(
+            "\n".join(lines) + "\nOld and new results must not be mixed. Pass --replace to make the family "
+            "exactly what the input now says, or ingest it under another name with --name."
+        )
+
+    def applied_to(self, catalog: Catalog) -> Catalog:
+        """Return the catalog as it will be, apart from the new rows. Nothing is written."""
+        return catalog.after([self._change(catalog, [])]) if self else catalog
+
+    def commit(self, lake: Lake) -> None:
+        """Make the change in one commit. Every model keeps its keys for data that have only moved."""
+        before = lake.catalog()
+        after = self.applied_to(before)
+        tables: dict[str, list[NewPart]] = defaultdict(list)
+        for sample in (*self._successors(), *self.relabelled):
+            for part in sample.lacking_parts(after):
+                tables[part.table.name].append(part)
+        with drafting(lake) as draft:
+            parts = [part for new in tables.values() for part in draft.write(new)]
+            change = draft.conclude(lambda catalog: self._change(catalog, parts))
+        keys = [sum(isinstance(each, Entry) for each in records) for records in (change.drop, change.put)]
+        log.info(
+            "--replace took out %s keys, and put %s of them back under new numbers.",
+            *(f"{k:,}" for k in keys),
+        )
+
+    def _successors(self) -> list[Sample]:
+        digests = {source.digest for source in self.stale}
+        return [*self.changed, *(sample for sample in self.added if sample.source.digest in digests)]
+
+    def _change(self, catalog: Catalog, parts: list[Part]) -> Change:
+        if any(catalog.sources.get(source.id) != source for source in self.stale):
+            raise OvertakenError("Another job has replaced this family meanwhile. Run the command again.")
+        dropped = of_sources(catalog, self.stale)
+        of_source: dict[SourceId, list[Entry | Tag]] = defaultdict(list)
+        for record in dropped:
+            if isinstance(record, Entry | Tag):
+                of_source[record.run.source].append(record)
+        predecessors = {source.digest: source.id for source in self.stale}
+        put: list[Record] = [*{sample.family.name: sample.family for sample in self.changed}.values()]
+        for sample in (*self._successors(), *self.relabelled):
+            put.append(sample.source)
+        for sample in self._successors():
+            if old := predecessors.get(sample.source.digest):
+                put += [_moved(record, sample.source.id) for record in of_source[old]]
+        change = Change(drop=tuple(dropped), put=(*put, *parts))
+        return Change(drop=(*dropped, *unused_captures(catalog.after([change]))), put=change.put)
+
+
+def stored_realizations(catalog: Catalog, samples: Sequence[Sample]) -> set[SourceId]:
+    """Return all that the lake has of the samples' families."""
+    families = list({sample.family.name for sample in samples})
+    rows = catalog.sources.frame.filter(pl.col("family").is_in(families))
+    return {SourceId(*row) for row in rows.select(SourceId._fields).iter_rows()}
+
+
+def _moved(record: Entry | Tag, place: SourceId) -> Entry | Tag:
+    if isinstance(record, Tag):
+        return record.model_copy(update=place._asdict())
+    return record.model_copy(update={"key": record.key._replace(**place._asdict())})
+
+
+def _by_family(ids: Sequence[SourceId]) -> dict[str, list[int]]:
+    found = defaultdict(list)
+    for family, realization in ids:
+        found[family].append(realization)
+    return found

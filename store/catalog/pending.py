@@ -1,0 +1,76 @@
+"""Which rows `compute` has yet to add."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import polars as pl
+
+from attnlake.store.catalog import old_cutoff
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions import analyses, tables
+from attnlake.store.definitions.analyses import Analysis
+from attnlake.store.definitions.variants import VARIANTS
+
+_GRAPH = ["capture_id", "n"]
+
+
+def due(catalog: Catalog) -> list[Analysis]:
+    """Return the standard analyses, and every other one that the lake has some rows of."""
+    details = catalog.parts(tables.LOOKBACK.name).frame["detail"].unique()
+    widths = sorted(int(detail) for detail in details if detail.isdecimal())
+    optional = [analyses.LAYER_SVD, *map(analyses.of_lookback, widths), *map(analyses.of_variant, VARIANTS)]
+    begun = [
+        replace(analysis, worth_a_pass=False)
+        for analysis in optional
+        if any(analysis.detail in catalog.parts(table.name).frame["detail"] for table in analysis.tables)
+    ]
+    return [*analyses.STANDARD, *begun]
+
+
+def pending(
+    catalog: Catalog, chosen: Sequence[Analysis], keys: pl.DataFrame, afresh: bool = False
+) -> pl.DataFrame:
+    """Return what is left to do for some of the keys: `capture_id`, `n`, and a `place` in `chosen`."""
+    wanted, found = keys.select(_GRAPH).unique(), []
+    stored = {table.name: old_cutoff.up_to_date(catalog, table.name) for a in chosen for table in a.tables}
+    # An analysis treats alike the captures that agree in these, and a lake has few such sorts.
+    sorts = catalog.captures.frame.group_by(
+        "layers", "optional", "channels", pl.col("folder", "response").is_null()
+    )
+    for ids in sorts.agg("capture_id")["capture_id"]:
+        example, theirs = catalog.captures[ids[0]], wanted.filter(pl.col("capture_id").is_in(ids.implode()))
+        for place, analysis in enumerate(chosen):
+            for table in analysis.tables if analysis.applies_to(example) else ():
+                version = analysis.version_for(example)
+                done = stored[table.name].filter(not afresh, version=version, detail=analysis.detail)
+                found.append(theirs.join(done, on=_GRAPH, how="anti").with_columns(place=place))
+    return pl.concat([wanted.clear().with_columns(place=0), *found]).unique()
+
+
+class Waiting:
+    """The keys that lack rows which `compute` can add. A mean over their table would leave them out."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._due = due(catalog)
+
+    def for_table(self, table: str) -> pl.DataFrame:
+        catalog = self._catalog
+        chosen = [
+            replace(analysis, tables=(each,), worth_a_pass=False)
+            for analysis in self._due
+            for each in analysis.tables
+            if each.name == table
+        ]
+        if not chosen:
+            return catalog.keys.frame.clear()
+        details = pl.Series([analysis.detail for analysis in chosen])
+        rows = pending(catalog, chosen, catalog.keys.frame)
+        rows = rows.with_columns(detail=details.gather(rows["place"]))
+        # A row with an outdated value is there all the same, and that value reads as null.
+        absent = rows.join(old_cutoff.outdated(catalog, table), on=[*_GRAPH, "detail"], how="anti")
+        return catalog.keys.frame.join(absent, on=_GRAPH, how="semi")
+
+    def for_any_table(self) -> pl.DataFrame:
+        names = {table.name for analysis in self._due for table in analysis.tables}
+        return pl.concat(map(self.for_table, names)).unique()

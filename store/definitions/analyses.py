@@ -1,0 +1,87 @@
+"""Which tables `compute` owes each capture. `compute/methods.py` has the function that fills each.
+
+To correct an algorithm, change it and raise its `version` here: its rows become pending in every lake.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from attnlake.store.definitions import tables
+from attnlake.store.definitions.arrays import (
+    ATTENTION,
+    GINI,
+    HEAD_ATTENTION,
+    HEAD_ROWS,
+    HIDDEN,
+    SINK_MASS,
+    LayerArray,
+)
+from attnlake.store.definitions.records import Capture
+from attnlake.store.definitions.tables import Table
+from attnlake.store.definitions.variants import Variant
+
+PROPORTIONAL_CUTOFF = "2"
+"""The first version in which the middle mode of an odd count is half a high frequency."""
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """An analysis is one calculation, which gives some tables their rows for each layer of a key."""
+
+    tables: tuple[Table, ...]
+    reads: tuple[LayerArray, ...]
+    """Its function is given no other arrays, and an optional one only if the capture has it."""
+    version: str = "1"
+    layers: Callable[[Capture], tuple[int, ...]] = field(
+        default=lambda capture: capture.layers, compare=False
+    )
+    """They may depend on the capture's layers, arrays and channels, and on whether it has a response."""
+    worth_a_pass: bool = field(default=True, compare=False)
+    """Whether a pruned capture that lacks its rows is pending, and so is captured again by its ingest."""
+    detail: str = ""
+    """This tells its parts from those of other analyses in the same table."""
+
+    def applies_to(self, capture: Capture) -> bool:
+        return bool(self.layers(capture)) and (self.worth_a_pass or capture.tensors is not None)
+
+    def version_for(self, capture: Capture) -> str:
+        """Rows that were made without an optional array become pending when the capture gains it."""
+        lacking = [f"no-{array.name}" for array in self.reads if array not in capture.arrays]
+        return "-".join([self.version, *lacking])
+
+
+def _if_it_has(array: LayerArray) -> Callable[[Capture], tuple[int, ...]]:
+    return lambda capture: capture.layers if array in capture.arrays else ()
+
+
+STANDARD = (
+    SPECTRAL := Analysis((tables.DIAGNOSTICS, tables.MODES), (ATTENTION, HIDDEN), PROPORTIONAL_CUTOFF),
+    BASELINES := Analysis((tables.BASELINES,), (HIDDEN, GINI, SINK_MASS), PROPORTIONAL_CUTOFF),
+    LAST_SVD := Analysis((tables.SVD,), (HIDDEN,), layers=lambda capture: capture.layers[-1:]),
+    HUBS := Analysis((tables.HUBS,), (ATTENTION,), worth_a_pass=False),
+    HEAD_STATS := Analysis((tables.HEAD_STATS,), (HEAD_ROWS,), layers=_if_it_has(HEAD_ROWS)),
+    HEAD_DIAGNOSTICS := Analysis(
+        (tables.HEAD_DIAGNOSTICS,), (HEAD_ATTENTION, HIDDEN), PROPORTIONAL_CUTOFF, _if_it_has(HEAD_ATTENTION)
+    ),
+)
+"""Every key gets these. The ones below are computed once they have been asked for."""
+
+LAYER_SVD = Analysis((tables.LAYER_SVD,), (HIDDEN,))
+
+
+def of_lookback(width: int) -> Analysis:
+    return Analysis((tables.LOOKBACK,), (ATTENTION,), detail=str(width))
+
+
+def of_variant(variant: Variant) -> Analysis:
+    def layers(capture: Capture) -> tuple[int, ...]:
+        lacks_numbers = variant.needs_numbers and capture.is_text
+        return () if lacks_numbers or (variant.needs_response and not capture.response) else capture.layers
+
+    analysis = Analysis(
+        (tables.VARIANT_DIAGNOSTICS,), (ATTENTION, HIDDEN), PROPORTIONAL_CUTOFF, layers, detail=variant.name
+    )
+    if variant.has_own_views:
+        own = tables.for_variant(tables.DIAGNOSTICS, variant), tables.for_variant(tables.MODES, variant)
+        return replace(analysis, tables=own, detail="")
+    return analysis
