@@ -25,6 +25,7 @@ from attnlake.ingest.options import ModelOptions, Options, listed
 from attnlake.queries import connect, formats, reference, results
 from attnlake.queries import schema as views
 from attnlake.queries.connection import refresh
+from attnlake.queries.output import refuse_inputs
 from attnlake.queries.snapshot import Snapshot
 from attnlake.reports.choices import Colouring, Sheet
 from attnlake.store.catalog.selection import Selection
@@ -37,7 +38,7 @@ from attnlake.store.upkeep import merge as merging
 from attnlake.store.upkeep import prune as pruning
 from attnlake.store.upkeep import status as counting
 from attnlake.store.upkeep import verify as verifying
-from attnlake.store.upkeep.leftovers import delete, find_leftovers, reclaim
+from attnlake.store.upkeep.leftovers import delete_superseded, reclaim
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyRelation
@@ -301,7 +302,8 @@ def export(
     They are `table`, `markdown`, `latex`, `csv`, `json` and `parquet`. In CSV, text that a spreadsheet would
     run gets a leading apostrophe, unless `raw`.
     """
-    form = formats.format_of(output, format)
+    lake, form = _open(lake), formats.format_of(output, format)
+    refuse_inputs(lake.catalog(), output)
     with _querying(lake, query, partial) as result:
         formats.save(result.to_arrow_reader(formats.BATCH_ROWS), output, form, raw)
 
@@ -352,13 +354,14 @@ def compare(
 
     def answer(lake: Lake, runner: Runner) -> "Comparison":
         catalog = lake.catalog()
+        refuse_inputs(catalog, *outputs.destinations)
         with Snapshot(lake, catalog, partial=True) as current:
             current.warn_of_leads()
             return job.compare(Measurements(current, selection.rows(catalog)), question, runner)
 
     with _refreshing(_open(lake)) as lake, local(workers, progress) as runner:
         result = lake.despite_others(functools.partial(answer, lake, runner))
-    outputs.write(result)
+    outputs.write(result, lake.catalog())
     return result
 
 
@@ -375,12 +378,14 @@ def report(
     model: Names = None,
     family: Names = None,
     partial: bool = False,
+    prompts: bool = True,
     workers: int | None = None,
     progress: Progress | None = None,
 ) -> str:
     """Write the report as one HTML file, and return where it is.
 
-    A chart of a table with pending rows is left out, unless `partial`.
+    A chart of a table with pending rows is left out, unless `partial`. Without `prompts`, the page quotes
+    none of your text.
     """
     from attnlake.reports.contents import Scope
     from attnlake.reports.export import check_page_name, write_report
@@ -388,8 +393,9 @@ def report(
 
     check_page_name(output, "A browser prints it as a PDF, and --chart NAME saves one chart as a picture.")
     with _writing(_open(lake), progress) as lake, local(workers, progress) as runner:
+        refuse_inputs(lake.catalog(), output)
         page = lake.despite_others(
-            functools.partial(render_report, lake, Scope(_selection(model, family), partial), runner)
+            functools.partial(render_report, lake, Scope(_selection(model, family), partial, prompts), runner)
         )
         return write_report(lake, page, output)
 
@@ -418,7 +424,7 @@ def chart(
     with _writing(_open(lake)) as lake, local(None, None) as runner:
         drawn = lake.despite_others(functools.partial(one_chart, lake, name, scope, diagnostic, runner))
     chosen = {menu: value for menu, value in (("layer", layer), ("n", n)) if value is not None}
-    return _for_notebooks(starting_at(drawn, {**(choose or {}), **chosen}))
+    return _for_notebooks(starting_at(drawn, {**(choose or {}), **chosen}), lake)
 
 
 def graph(
@@ -447,13 +453,14 @@ def graph(
     from attnlake.reports import single
 
     with _writing(_open(lake)) as lake, local(None, None) as runner:
+        refuse_inputs(lake.catalog(), output)
         key = single.choose_key(lake, model, family, realization, n)
         layer = lake.capture(key).layers[-1] if layer is None else layer
         wanted = TokenGraph(key, layer, Layout(method, iterations, jitter), kappa)
         drawn = lake.despite_others(
             functools.partial(single.draw, lake, wanted, color, sheet, output, runner)
         )
-    return _for_notebooks(drawn)
+    return _for_notebooks(drawn, lake)
 
 
 def inspect(
@@ -478,6 +485,7 @@ def inspect(
 
     export.check_page_name(output, "`attnlake graph` saves pictures.")
     lake, held = _open(lake), () if layers is None else parse_numbers(layers, "--layers", least=1)
+    refuse_inputs(lake.catalog(), output)
     key = single.choose_key(lake, model, family, realization, n)
     with _refreshing(lake), local(workers, progress) as runner:
         page = lake.despite_others(functools.partial(inspection.inspect, lake, key, held, layer, runner))
@@ -505,13 +513,18 @@ def plot(
     from attnlake.reports.result import Plot
 
     lake, wanted = _open(lake), Plot(x, y, color, low, high, error, x_title, y_title, title)
-    return _for_notebooks(wanted.draw(sql(lake, query, partial=partial), lake.catalog()))
+    return _for_notebooks(wanted.draw(sql(lake, query, partial=partial), lake.catalog()), lake)
 
 
-def save_chart(chart: "Chart", output: File) -> None:
-    """Save a chart as .html, .svg, .png or .pdf. None of them needs a browser or a network."""
+def save_chart(chart: "Chart", output: File, *, lake: Lake | Location | None = None) -> None:
+    """Save a chart as .html, .svg, .png or .pdf. None of them needs a browser or a network.
+
+    With a `lake`, it refuses to overwrite a file which that lake has ingested.
+    """
     from attnlake.reports.export import save
 
+    if lake is not None:
+        refuse_inputs(_open(lake).catalog(), output)
     save(chart, output)
 
 
@@ -590,18 +603,18 @@ def compact(
         reclaim(lake)
         compacted = compacting.compact(lake, compacting.thoroughly, TaskRunner(progress), delete=now)
         if now:
-            superseded = lake.catalog().retired.keys() - lake.catalog().set_aside.keys()
-            delete(lake, superseded & {leftover.path for leftover in find_leftovers(lake)})
+            delete_superseded(lake)
         lake.upgrade()
         lake.log.checkpoint()
         return compacted
 
 
-def _for_notebooks(chart: "Chart") -> "Chart":
+def _for_notebooks(chart: "Chart", lake: Lake) -> "Chart":
     from attnlake.reports.notebook import show_charts_offline
+    from attnlake.reports.rewriting import chart_without_paths
 
     show_charts_offline()
-    return chart
+    return chart_without_paths(chart, lake.catalog())
 
 
 def _ingest(

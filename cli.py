@@ -505,6 +505,8 @@ def sql(
 
         if query:
             raise click.UsageError("Give a query or --file, not both.")
+        if output and Path(output).resolve() == file.resolve():
+            raise click.UsageError("--output would overwrite the query's own file. Give it another name.")
         query = read_text(file)
     elif query == "-":
         query = _standard_input("--file")
@@ -515,7 +517,7 @@ def sql(
     elif x or y or any(looks.values()) or Path(output or "").suffix.lower() in CHART_SUFFIXES:
         if not (x and y and output):
             raise click.UsageError("A chart needs --x, --y and --output.")
-        api.save_chart(api.plot(lake, query, x=x, y=y, partial=partial, **looks), output)
+        api.save_chart(api.plot(lake, query, x=x, y=y, partial=partial, **looks), output, lake=lake)
     else:
         _refuse_parquet_on_screen(format, output)
         api.export(lake, query, output or sys.stdout.buffer, format=format, raw=raw, partial=partial)
@@ -536,7 +538,9 @@ def sql(
     "prompts or distinct_states for numbers]",
 )
 @click.option(
-    "--group", metavar="FIELD", help="Keys that share this are not independent: keep them together."
+    "--group",
+    metavar="FIELD",
+    help="Keys that share this are one unit; none joins no series or near duplicates.",
 )
 @_repeatable("--feature", metavar="A,B", help="Search only these, such as fiedler,hfer.  [default: all]")
 @_options(_LAKE, _KEY_FILTERS, _FORMAT)
@@ -611,6 +615,9 @@ def compare(
     "--diagnostic", metavar="NAME", help="Keep only fiedler, hfer or effective_support in that chart."
 )
 @click.option("--choose", multiple=True, metavar="MENU=VALUE", help="Set any of that chart's menus.")
+@click.option(
+    "--no-prompts", is_flag=True, help="Quote none of your prompts or text, nor their fields' values."
+)
 def report(
     lake: str,
     output: str | None,
@@ -619,6 +626,7 @@ def report(
     n: int | None,
     diagnostic: str | None,
     choose: Sequence[str],
+    no_prompts: bool,
     partial: bool,
     workers: int | None,
     model: Sequence[str] | None,
@@ -629,6 +637,8 @@ def report(
 
     if not chart and (choose or (layer, n, diagnostic) != (None, None, None)):
         raise click.UsageError("--layer, --n, --diagnostic and --choose go with --chart.")
+    if chart and no_prompts:
+        raise click.UsageError("--no-prompts is for the whole report, so it does not go with --chart.")
     if not all("=" in each for each in choose):
         raise click.UsageError("--choose is written MENU=VALUE.")
     if len({each.partition("=")[0] for each in choose}) < len(choose):
@@ -646,11 +656,18 @@ def report(
             choose=chosen,
             partial=partial,
         )
-        api.save_chart(drawn, output)
+        api.save_chart(drawn, output, lake=lake)
     else:
         with _progress() as progress:
             output = api.report(
-                lake, output, workers=workers, progress=progress, model=model, family=family, partial=partial
+                lake,
+                output,
+                workers=workers,
+                progress=progress,
+                model=model,
+                family=family,
+                partial=partial,
+                prompts=not no_prompts,
             )
     click.echo(output)
 

@@ -1,4 +1,4 @@
-"""Writing a file that the user named, so that a failure leaves what was there."""
+"""Writing a file that the user named, so that neither a failure nor a slip of the hand loses anything."""
 
 import os
 import secrets
@@ -6,13 +6,21 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import polars as pl
+
+from attnlake.store.catalog.state import Catalog
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.files import paths
+from attnlake.store.files.local import LocalStorage
+
+_NEVER_READ = (".png", ".pdf")
 
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     """A draft, with the same suffix, that takes the file's place after a clean exit."""
     target = Path(path).expanduser()
+    _refuse_files_of_lakes(target)
     if target.is_dir():
         raise AttnlakeError(f"{target} is a folder. Give --output the name of a file.")
     if target.exists() and not target.is_file():  # A pipe or a device, which must not be replaced.
@@ -26,3 +34,35 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def refuse_inputs(catalog: Catalog, *outputs: object) -> None:
+    """Refuse to overwrite a file that the lake may have ingested. It knows only their names."""
+    folders = {family.folder for family in catalog.families.values()}
+    origin = pl.concat_str(pl.lit("/"), "origin", pl.lit(","))
+    for target in (Path(each).expanduser() for each in outputs if isinstance(each, str | os.PathLike)):
+        if not target.is_file() or target.suffix.lower() in _NEVER_READ:
+            continue
+        real = target.resolve()
+        has_name = origin.str.contains_any(
+            [f"/{target.name},", f"/{real.name},"], ascii_case_insensitive=True
+        )
+        if (
+            folders & {parent.name for parent in real.parents}
+            or catalog.sources.frame.filter(has_name).height
+        ):
+            raise AttnlakeError(
+                f"The lake has ingested a file named {real.name!r}, or its folder, and this would overwrite "
+                f"{target}. Give --output another name, or delete that file first if it is not the input."
+            )
+
+
+def _refuse_files_of_lakes(target: Path) -> None:
+    """Refuse any lake's own files, and any link inside a lake, which its sender may have put there."""
+    for place in (target.absolute(), target.resolve()):
+        for folder in (parent for parent in place.parents if (parent / paths.MARKER).is_file()):
+            inner = Path(os.path.normpath(place.relative_to(folder)))
+            if inner.parts and inner.parts[0].lower() in {*paths.OWN_NAMES, f"{paths.DATABASE}.wal"}:
+                raise AttnlakeError(f"{target} belongs to the lake at {folder}. Give --output another name.")
+            if ".." not in inner.parts:
+                LocalStorage(folder).inside(inner.as_posix())

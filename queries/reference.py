@@ -6,6 +6,10 @@ from attnlake.queries.schema import View, meanings_of, views
 from attnlake.queries.stored import identifier, quote
 from attnlake.store.definitions.columns import GRAPH, HEAD, RUN
 
+USER_TABLE_COMMENT = (
+    "What did your own function return? One row for each (key, layer), or for each of its heads."
+)
+
 
 def comment(connection: duckdb.DuckDBPyConnection, user_tables: list[str]) -> None:
     """On every view and column, once all are there."""
@@ -16,10 +20,7 @@ def comment(connection: duckdb.DuckDBPyConnection, user_tables: list[str]) -> No
         comments.append(f"comment on {kind} {identifier(view.name)} is {quote(view.comment)}")
     for name in user_tables:
         if name not in built_in:
-            text = (
-                "What did your own function return? One row for each (key, layer), or for each of its heads."
-            )
-            comments.append(f"comment on view {identifier(name)} is {quote(text)}")
+            comments.append(f"comment on view {identifier(name)} is {quote(USER_TABLE_COMMENT)}")
     of_key = meanings_of({**RUN, **GRAPH, **HEAD})
     for name, column, _ in columns(connection):
         if name in built_in:

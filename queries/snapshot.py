@@ -12,6 +12,7 @@ from attnlake.queries import reference, results, schema
 from attnlake.queries.stored import Stored
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.lake import Lake
+from attnlake.store.wording import require_whole_characters
 
 OFFLINE: dict[str, str | bool | int | float | list[str]] = {"autoinstall_known_extensions": False}
 
@@ -87,6 +88,7 @@ class Snapshot:
 
     def prepare(self, query: str) -> None:
         """Make all that a query names, and check the files of those tables."""
+        require_whole_characters(query, "the query")
         names = _names(query)
         if any(map(_OPEN_ENDED.fullmatch, names)):
             self.complete()

@@ -14,6 +14,7 @@ from attnlake.store.definitions import tables
 from attnlake.store.definitions.columns import frame_of
 from attnlake.store.definitions.records import TableFile
 from attnlake.store.errors import PendingError
+from attnlake.store.files import paths
 from attnlake.store.files.parts import PART_COLUMN, check_files
 from attnlake.store.lake import Lake
 
@@ -38,6 +39,9 @@ class Stored:
     ) -> None:
         self._connection, self._storage, self._catalog, self._check = connection, lake.storage, catalog, check
         self._queries: dict[str, str] = {}
+        # A view names its files by their full paths, which a lake that was made for sharing must not hold.
+        has_tensors = not check and catalog.captures.frame["folder"].count()
+        self._copies_rows = not (check or has_tensors) and lake.storage.read(paths.SHARED) is not None
         self._remote = None
         if lake.storage.filesystem:
             from attnlake.store.files.remote_tables import RemoteTables
@@ -123,6 +127,9 @@ class Stored:
         if table not in self._queries:
             if files := self._catalog.files(table):
                 self._queries[table] = self._of_files(table, files)
+                if self._copies_rows:
+                    self._connection.execute(f"create table stored.copied_{table} as {self._queries[table]}")
+                    self._queries[table] = f"from stored.copied_{table}"
             else:
                 self._create_table(f"empty_{table}", frame_of(tables.BUILT_IN[table].all_columns, []))
                 self._queries[table] = f"from stored.empty_{table}"
@@ -136,7 +143,7 @@ class Stored:
     def _of_files(self, name: str, files: dict[TableFile, int]) -> str:
         if self._remote:
             self._remote.add(files)
-        elif self._check:
+        elif self._check or self._copies_rows:
             check_files(self._storage, files)
         parts = self._catalog.parts(name).frame
         unnumbered = set(parts.filter(pl.col("number").is_null())["path"])

@@ -12,6 +12,8 @@ from attnlake.queries import formats
 from attnlake.reports import export
 from attnlake.reports.choices import CHART_SUFFIXES
 from attnlake.reports.comparison_charts import charts
+from attnlake.reports.rewriting import chart_without_paths, without_paths
+from attnlake.store.catalog.state import Catalog
 from attnlake.store.errors import AttnlakeError
 
 _STRONGEST = 15
@@ -33,7 +35,7 @@ class Outputs:
             if _suffix(destination) not in CHART_SUFFIXES:
                 formats.format_of(destination, self.format)
 
-    def write(self, result: Comparison) -> None:
+    def write(self, result: Comparison, catalog: Catalog) -> None:
         top = self.top or _STRONGEST
         for destination in self.destinations:
             if not isinstance(destination, str | os.PathLike) or _suffix(destination) not in CHART_SUFFIXES:
@@ -44,9 +46,9 @@ class Outputs:
                 page = export.render(
                     "comparison.html", title=title, result=result, charts=charts(result, top), table=table
                 )
-                export.write_page(page, destination)
+                export.write_page(without_paths(page, catalog), destination)
             else:
-                export.save(charts(result, top)[0].chart, destination)
+                export.save(chart_without_paths(charts(result, top)[0].chart, catalog), destination)
 
     def _write_table(self, rows: pl.DataFrame, destination: formats.Destination) -> None:
         form = formats.format_of(destination, self.format)

@@ -31,6 +31,8 @@ class Scope:
     selection: Selection
     is_partial: bool = False
     """Tables are used though they have pending rows."""
+    quotes_prompts: bool = True
+    """The user's own text, and the values of its fields, may be shown."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,8 @@ class Contents:
         self.models = list(dict.fromkeys(key.model for key in self.keys))
         self.families = self.palette.order(key.family for key in self.keys)
         are_prompts = [catalog.families[name].kind.is_whole for name in self.families]
+        self._text_families = {name for name in self.families if catalog.families[name].kind.is_text}
+        self.has_text = bool(self._text_families)
         self.has_prompts, self.has_only_prompts = any(are_prompts), any(are_prompts) and all(are_prompts)
         self.waiting: dict[str, PendingError] = {}
         """The figures that were left out because rows are pending, under their names."""
@@ -91,7 +95,8 @@ class Contents:
         self, figures: Sequence[Figure], runner: Runner, diagnostic: str | None = None
     ) -> dict[str, Drawn]:
         """Those that have data, under their names. Their token graphs are laid out together."""
-        arrangements = Places(self.lake, self.keys, self.palette)
+        hidden = set() if self.scope.quotes_prompts else self._text_families
+        arrangements = Places(self.lake, [key for key in self.keys if key.family not in hidden], self.palette)
         places = {
             figure.name: [p for p in figure.content.places(arrangements) if is_available(self.lake, p.graph)]
             for figure in figures
@@ -114,14 +119,18 @@ class Contents:
             command = "attnlake compute"
         if self.models and "compute" not in command and "--model" not in command:
             command += f" --model {shlex.quote(self.models[0])}"
-        return self.on_lake(command)
+        return command
 
     def on_lake(self, command: str) -> str:
-        return f"{command} --lake {shlex.quote(self.lake.location)}"
+        """A page is for sharing, so it names the lake's folder and not the path to it."""
+        folder = self.lake.storage.folder
+        return f"{command} --lake {shlex.quote(folder.name if folder else self.lake.location)}"
 
     def _of_query(self, figure: Figure, query: Query, diagnostic: str | None) -> Drawn | None:
         try:
-            sql, frame = self.query(query.sql)
+            sql, frame = self.query(
+                query.sql if self.scope.quotes_prompts else query.unquoted_sql or query.sql
+            )
         except PendingError as error:
             self.waiting[figure.name] = error
             return None

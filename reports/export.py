@@ -15,12 +15,14 @@ from markupsafe import Markup
 
 from attnlake.queries.output import replacing
 from attnlake.reports.choices import CHART_SUFFIXES
+from attnlake.reports.rewriting import drawable
 from attnlake.reports.style import Chart
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.files import paths
 from attnlake.store.lake import Lake
 
 _NOT_PAGES = (".pdf", ".svg", ".png", ".jpg", ".jpeg", ".docx", ".md", ".tex", ".csv", ".json")
+_VEGA_LITE = alt.SCHEMA_VERSION.removeprefix("v").rpartition(".")[0]
 _GLOBALS = "window.vegaEmbed = vegaEmbed;"
 
 
@@ -47,8 +49,15 @@ def save(chart: Chart, output: str | os.PathLike[str]) -> None:
     if suffix == ".html":
         write_page(chart_page(chart.to_dict(validate=False), Path(output).stem), output)
         return
+    with alt.data_transformers.enable("default", max_rows=None):
+        spec = drawable(chart.to_dict())
     with replacing(output) as draft:
-        chart.save(draft, format=suffix[1:], **({"scale_factor": 2} if suffix == ".png" else {}))
+        if suffix == ".svg":
+            draft.write_text(vl_convert.vegalite_to_svg(spec, _VEGA_LITE), "utf-8")
+        elif suffix == ".png":
+            draft.write_bytes(vl_convert.vegalite_to_png(spec, _VEGA_LITE, scale=2))
+        else:
+            draft.write_bytes(vl_convert.vegalite_to_pdf(spec, _VEGA_LITE))
 
 
 def chart_page(spec: dict[str, Any], title: str) -> str:
@@ -92,8 +101,7 @@ def _templates() -> jinja2.Environment:
 
 @functools.cache
 def _vega() -> Markup:
-    version = alt.SCHEMA_VERSION.removeprefix("v").rpartition(".")[0]
-    return Markup(vl_convert.javascript_bundle(_GLOBALS, version).replace("</script", r"<\/script"))
+    return Markup(vl_convert.javascript_bundle(_GLOBALS, _VEGA_LITE).replace("</script", r"<\/script"))
 
 
 def _embedded(value: Chart | dict[str, Any]) -> Markup:

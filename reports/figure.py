@@ -43,6 +43,8 @@ class Query:
     """What would add its data."""
     last_step: str = ""
     """From the rows `charted` and the menus' values `chosen` to what is drawn, if a join does not do it."""
+    unquoted_sql: str = ""
+    """This takes the place of `sql` in a report that must not show the user's text, if `sql` would."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from attnlake.compute.spectral.graph import Doubles
 from attnlake.queries.snapshot import Snapshot
 from attnlake.queries.stored import quote
 from attnlake.reports import export, notebook
+from attnlake.reports.rewriting import without_paths
 from attnlake.reports.tokens import parts_of_characters, visible
 from attnlake.store.definitions.records import Capture
 from attnlake.store.errors import AttnlakeError
@@ -70,7 +71,7 @@ def inspect(lake: Lake, key: Key, layers: Sequence[int], first: int | None, runn
         warnings=warnings,
         data=data,
     )
-    return Inspection(key, page)
+    return Inspection(key, without_paths(page, lake.catalog()))
 
 
 def _spans(n: int, layers: int, heads: int) -> Spans:

@@ -11,7 +11,9 @@ from attnlake.reports.figure import Figure, Section
 from attnlake.reports.figures import FIGURES
 from attnlake.reports.figures.pieces import PROMPTS
 from attnlake.reports.overview import what_was_run
+from attnlake.reports.rewriting import without_paths
 from attnlake.reports.style import Chart
+from attnlake.store.catalog.sharing import short_names, shown_checkpoint
 from attnlake.store.errors import AttnlakeError, PendingError
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
@@ -68,7 +70,9 @@ def render_report(lake: Lake, scope: Scope, runner: Runner) -> str:
         drawn = contents.draw(FIGURES, runner)
         tables = {name: _rows(contents, sql) for name, sql in _TABLES.items()}
         waiting_keys = snapshot.waiting_keys().height
-    return export.render(
+    for row in tables["models"] or ():
+        row["checkpoint"] = shown_checkpoint(row["checkpoint"])
+    page = export.render(
         "report.html",
         title=f"attnlake: {', '.join(contents.models) or 'an empty lake'}",
         contents=contents,
@@ -82,8 +86,10 @@ def render_report(lake: Lake, scope: Scope, runner: Runner) -> str:
             "model": _flags("--model", selection.models),
             "family": _flags("--family", selection.families),
         },
+        has_short_names=bool(short_names(snapshot.catalog.models)),
         **tables,
     )
+    return without_paths(page, snapshot.catalog)
 
 
 def _rows(contents: Contents, sql: str) -> list[dict[str, Any]] | None:
@@ -122,6 +128,6 @@ def one_chart(lake: Lake, name: str, scope: Scope, diagnostic: str | None, runne
     if name in contents.waiting:
         raise contents.waiting[name]
     if not drawn:
-        command = contents.command_to_add(figures[name])
+        command = f"{contents.command_to_add(figures[name])} --lake {shlex.quote(lake.location)}"
         raise AttnlakeError(f"The lake has no data for the chart {name!r}. Add it with: {command}")
     return drawn[name].chart

@@ -1,6 +1,6 @@
 """A chart of any query's result."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import altair as alt
@@ -9,7 +9,7 @@ import polars as pl
 from attnlake.reports.style import INK, Chart, Palette, finish
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.wording import suggest
+from attnlake.store.wording import require_whole_characters, suggest
 
 _MOST_ROWS = 100_000
 _ROLES = ("x", "y", "color", "low", "high", "error")
@@ -30,6 +30,7 @@ class Plot:
     title: str | None
 
     def __post_init__(self) -> None:
+        require_whole_characters(astuple(self), "the chart's options")
         if bool(self.low) != bool(self.high) or (self.low and self.error):
             raise AttnlakeError("For a band, give both --low and --high, or else --error alone.")
 

@@ -1,6 +1,7 @@
 """One token graph, on its own."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import get_args
 
@@ -11,8 +12,10 @@ from attnlake.queries.output import replacing
 from attnlake.reports import export, graphs
 from attnlake.reports.choices import CHART_SUFFIXES, Colouring, Sheet
 from attnlake.reports.places import shared_settings, sheet, usual_length
+from attnlake.reports.rewriting import chart_without_paths, drawable
 from attnlake.reports.style import Chart
 from attnlake.store.catalog.selection import Selection
+from attnlake.store.catalog.sharing import short_names
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
@@ -63,18 +66,20 @@ def draw(
     panels = [graphs.Panel(title, drawings[each], choice) for title, each in titled.items()]
     settings = shared_settings(titled.values())
     chart = graphs.gallery(panels, key.family, settings, color, side=260 if setting else 600)
+    chart = chart_without_paths(chart, lake.catalog())
     if output and graphml:
-        _write_graphml(graph, drawings[graph], Path(output))
+        shown = key._replace(model=short_names(lake.catalog().models).get(key.model, key.model))
+        _write_graphml(replace(graph, key=shown), drawings[graph], Path(output))
     elif output:
         export.save(chart, output)
     return chart
 
 
 def _write_graphml(graph: TokenGraph, drawing: Drawing, path: Path) -> None:
-    network = nx.Graph(**graph.key._asdict(), layer=graph.layer, kappa=graph.kappa)
+    network = nx.Graph(**drawable(graph.key._asdict()), layer=graph.layer, kappa=graph.kappa)
     for node in drawing.nodes.drop("capture_id", "n", "layer", "layout").to_dicts():
         network.add_node(
-            node.pop("node"), **{name: value for name, value in node.items() if value is not None}
+            node.pop("node"), **{name: drawable(value) for name, value in node.items() if value is not None}
         )
     network.add_weighted_edges_from(drawing.edges.select("source", "target", "weight").rows())
     with replacing(path) as draft:

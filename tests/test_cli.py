@@ -159,11 +159,3 @@ def test_sql_without_a_query_lists_the_views(clean, cli):
     assert json.loads(
         cli("sql", "select count(*) as c from keys", "--format", "json", "--lake", clean).stdout
     ) == [{"c": 12}]
-
-
-def test_an_option_that_takes_one_value_says_so_when_it_is_given_two(tmp_path, model, cli):
-    twice = cli("ingest", "--lake", tmp_path, "--model=other", "--model", model, *SMALL, "--dry-run")
-    assert "--model is given more than once here. Only the last counts." in twice.stderr
-    tags = "--tag", "a=1", "--tag", "b=2"
-    repeatable = cli("ingest", "--lake", tmp_path, "--model", model, *SMALL, *tags, "--dry-run")
-    assert "more than once" not in repeatable.stderr

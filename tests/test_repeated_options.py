@@ -21,7 +21,9 @@ def test_models_families_lengths_files_and_layers_add_up(tmp_path, model, cli):
     }
     arguments = [word for flag, values in repeated.items() for value in values for word in (flag, value)]
     assert cli("ingest", *arguments, "--realizations", 1, "--lake", lake).exit_code == 0
-    found = api.sql(lake, "select family, count(distinct model), count(*) from keys group by all order by all")
+    found = api.sql(
+        lake, "select family, count(distinct model), count(*) from keys group by all order by all"
+    )
     assert found.rows() == [("a", 2, 2), ("b", 2, 2), ("constant", 2, 6), ("lorenz", 2, 6)]
     assert api.sql(lake, "select distinct t from extrapolation").height == 2
     edit = "intervene --edit skip --horizon 2 --family lorenz --at 1 --at=2 --lengths 8 --lengths 12"
@@ -52,4 +54,20 @@ def test_options_that_contradict_each_other_are_refused(cli, arguments):
 
 
 def test_a_value_that_looks_like_a_flag_is_no_repeat(cli, lake):
-    assert cli("sql", "from keys", "--title", "--x", "--x", "n", "--y", "n", "--output", lake.parent / "a.svg", "--lake", lake).exit_code == 0
+    assert (
+        cli(
+            "sql",
+            "from keys",
+            "--title",
+            "--x",
+            "--x",
+            "n",
+            "--y",
+            "n",
+            "--output",
+            lake.parent / "a.svg",
+            "--lake",
+            lake,
+        ).exit_code
+        == 0
+    )

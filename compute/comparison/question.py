@@ -1,7 +1,7 @@
 """What a comparison is asked, and what it needs of a lake to answer."""
 
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Protocol
 
 import polars as pl
@@ -9,6 +9,7 @@ import polars as pl
 from attnlake.compute.comparison.labels import Doubles
 from attnlake.store.catalog.selection import split_names
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import require_whole_characters
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Question:
     """The comparison goes ahead though some of its keys have rows pending."""
 
     def __post_init__(self) -> None:
+        require_whole_characters(astuple(self), "the comparison's options")
         if not 0 <= self.seed < 2**32:
             raise AttnlakeError(f"--seed cannot be {self.seed}. Give a number from 0 to {2**32 - 1}.")
 

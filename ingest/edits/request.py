@@ -34,6 +34,10 @@ def read_request(values: Mapping[str, Any], where: str = "") -> EditRequest:
                 f"{where}{edit.text} changes the context, so it has no --scope {read['scope']}. Run it apart."
             )
     models, checkpoint = read["model"], None
+    if read["trust_remote_code"] and not models:
+        raise AttnlakeError(
+            f"{where}--trust-remote-code is only for a checkpoint that you name yourself. Add --model."
+        )
     if read["label"]:
         if len(models or ()) > 1:
             raise AttnlakeError(f"{where}--label names one model. Give --model once.")

@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -53,7 +54,9 @@ def _read_files(options: Options) -> list[Sample]:
     for series in _each(options["series"]):
         own += read_series(options | {"series": series})
     for text in _each(options["text"]):
-        own += read_texts(Path(text), options)
+        folder = {"folder": Path(text).resolve().name if Path(text).is_dir() else None}
+        texts = read_texts(Path(text), options)
+        own += [replace(sample, family=sample.family.model_copy(update=folder)) for sample in texts]
     for prompts in _each(options["prompts"]):
         own += read_prompts(options | {"prompts": prompts})
     if options["prompt"] is not None:

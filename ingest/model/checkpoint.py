@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+import re
+import shlex
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 from attnlake.ingest.model.failures import explaining_failures
 from attnlake.ingest.options import DEFAULT_MODEL, ModelOptions
 from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions.records import FOLDER_ELSEWHERE
 from attnlake.store.errors import AttnlakeError
 
 LOADED = "loaded in Python"
@@ -30,6 +33,10 @@ _IDENTITY_FILES = (
 )
 _ON = " on "
 """Joins an adapter's revision to its base model's."""
+
+
+_COMMITS = re.compile(rf"[\w:]+({_ON}[\w:]+)?")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 
 @dataclass(frozen=True)
@@ -83,8 +90,11 @@ def resolve(options: ModelOptions, catalog: Catalog) -> tuple[str, Checkpoint]:
         raise AttnlakeError(
             f"{given!r} was ingested as a loaded model. Pass it and its tokenizer from Python."
         )
+    _check_who_chose(given, location, options)
     bound = catalog.models.get(name, known)
-    identity = bound.revision if bound and bound.checkpoint == location else ""
+    # Anyone can add a commit to a repository, as a pull request. So a lake never picks the code that runs.
+    is_pinned = bound and bound.checkpoint == location and not options["trust_remote_code"]
+    identity = bound.revision if bound and is_pinned and _COMMITS.fullmatch(bound.revision) else ""
     commit, _, base_commit = identity.partition(_ON)
     if options["revision"] not in (None, commit):
         commit = base_commit = ""
@@ -93,6 +103,28 @@ def resolve(options: ModelOptions, catalog: Catalog) -> tuple[str, Checkpoint]:
     if not known_to_be_whole and checkpoint.file("config.json") is None:
         checkpoint = replace(checkpoint, base=_base(checkpoint, base_commit))
     return name, checkpoint
+
+
+def _check_who_chose(given: str, location: str, options: ModelOptions) -> None:
+    """A lake may come from anyone, so it cannot choose code to run, or make a hub name mean another model."""
+    if location.startswith(FOLDER_ELSEWHERE):
+        raise AttnlakeError(
+            f"{given!r} was loaded from {location!r} on another machine. Give your copy of it with "
+            f"--model FOLDER --label {shlex.quote(given)}."
+        )
+    naming_it = f"--model {shlex.quote(location)} --label {shlex.quote(given)}"
+    is_by_label = options["model"] is None and given == options["label"]
+    if options["trust_remote_code"] and (location != given or is_by_label):
+        raise AttnlakeError(
+            f"The lake says that {given!r} is the checkpoint {location!r}, and --trust-remote-code is only "
+            f"for a checkpoint that you name yourself. If you trust that one, pass {naming_it}."
+        )
+    is_own_folder = Path(location).is_absolute() and Path(location).resolve().as_posix().endswith(f"/{given}")
+    if _HUB_NAME.fullmatch(given) and given not in (location, options["label"]) and not is_own_folder:
+        raise AttnlakeError(
+            f"In this lake {given!r} does not mean the hub's model, but the checkpoint {location!r}. To use "
+            f"that checkpoint, pass {naming_it}. To use the hub's model, ingest it into another lake."
+        )
 
 
 def _locate(location: str, revision: str | None, commit: str, trusted: bool) -> Checkpoint:

@@ -118,6 +118,7 @@ FIGURES = (
             _PROMPTS_BY_FIELD,
             Curves("layer", "layer", ("model", "prompts", "field"), by="split", is_regrouped=True),
             "attnlake run --prompts FILE",
+            unquoted_sql=f"from (\n{_PROMPTS_BY_FIELD}\n)\nwhere field = '(none)'",
         ),
     ),
     Figure(

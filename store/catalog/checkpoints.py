@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from attnlake.store.catalog import forms
+from attnlake.store.catalog import forms, reading
 from attnlake.store.catalog.envelope import Envelope
 from attnlake.store.catalog.shelf import Checkpointed, Shelf
 from attnlake.store.catalog.state import Catalog, Position
@@ -19,6 +19,7 @@ from attnlake.store.files import paths
 from attnlake.store.files.storage import Storage
 
 _MANIFEST = "manifest.json"
+_FILES = {form.name for form in (forms.SOURCES, forms.CAPTURES, forms.KEYS, forms.TAGS, forms.PARTS)}
 _KEPT = 2
 
 
@@ -76,12 +77,17 @@ def read(storage: Storage, folder: str) -> Catalog | None:
     envelope = Envelope.opened(storage.read(f"{folder}/{_MANIFEST}"))
     if envelope is None:
         return None
-    manifest, rows = _Manifest.model_validate_json(envelope.body), {}
+    manifest, rows = reading.parse(_Manifest, envelope), {}
+    if manifest.crcs.keys() != _FILES:
+        return None
     files = storage.read_many([f"{folder}/{name}.parquet" for name in manifest.crcs])
     for (name, crc), data in zip(manifest.crcs.items(), files, strict=True):
         if data is None or zlib.crc32(data) != crc:
             return None
         rows[name] = pl.scan_parquet(data)
+    paths.require_units([*manifest.retired, *manifest.abandoned, *manifest.set_aside])
+    reading.check_column(rows[forms.CAPTURES.name], "folder")
+    reading.check_column(rows[forms.PARTS.name], "path")
     return Catalog(
         sources=Shelf(Checkpointed(forms.SOURCES, rows[forms.SOURCES.name])),
         captures=Shelf(Checkpointed(forms.CAPTURES, rows[forms.CAPTURES.name])),

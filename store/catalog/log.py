@@ -17,6 +17,7 @@ from contextlib import suppress
 
 from attnlake.store.catalog import checkpoints
 from attnlake.store.catalog.envelope import Envelope
+from attnlake.store.catalog.reading import read_change
 from attnlake.store.catalog.state import Catalog, Position
 from attnlake.store.definitions.records import Change
 from attnlake.store.errors import DamageError
@@ -131,7 +132,7 @@ class Log:
             if envelope := Envelope.opened(line) or self.envelope(number):
                 if not follows(envelope, position.crc) and not self._has(number, SEAM):
                     raise foreign_commit(number)
-                changes.append(Change.model_validate_json(envelope.body))
+                changes.append(read_change(envelope))
                 position = Position(commits=number, crc=envelope.crc, skipped=position.skipped)
             elif self._has(number, VOID):
                 position = Position(commits=number, skipped=(*position.skipped, number))

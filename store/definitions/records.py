@@ -19,6 +19,8 @@ from attnlake.store.keys import Key, RunId, SourceId
 
 OTHER_BEHAVIOUR = "the same weights give other outputs, as they do under a hook or with an adapter switched"
 
+FOLDER_ELSEWHERE = "a folder named "
+"""A shared lake has this and the folder's own name in place of a checkpoint's path."""
 _SKETCH_TOLERANCE = 2e-3
 
 
@@ -113,15 +115,17 @@ class Family(Frozen):
     """How a user's series became states. Releases before 0.3 did not record it."""
     season: int | None = None
     """The period of a user's series, for the seasonal forecast that the model is set against."""
+    folder: str | None = None
+    """The name of the folder that a family of text was read from, so that no output overwrites its files."""
 
     @property
     def id(self) -> str:
         return self.name
 
     def updated_by(self, other: "Family") -> "Family":
-        """Return this record with the scale and the season that a later ingest gave, if it gave any."""
+        """Return this record with whichever of its optional fields a later ingest has given."""
         return self.model_copy(
-            update={"scale": other.scale or self.scale, "season": other.season or self.season}
+            update=other.model_dump(include={"scale", "season", "folder"}, exclude_none=True)
         )
 
     @property

@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import shutil
+import stat
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -23,6 +24,19 @@ class LocalStorage(Storage):
         self.folder = folder.expanduser().resolve()
         self.location = str(self.folder)
 
+    def inside(self, path: str) -> Path:
+        """Return where a path of the lake is. Refuse one that leads through a link or out of it."""
+        target = self.folder / path
+        if not target.is_relative_to(self.folder) or os.path.realpath(target) != str(target):
+            raise _not_its_own(target)
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            _describe(target)
+        return target
+
+    def url(self, path: str) -> str:
+        self.inside(path)
+        return super().url(path)
+
     @property
     def writable(self) -> bool:
         # The mode bits too, since root may write where the owner meant no one to.
@@ -30,7 +44,7 @@ class LocalStorage(Storage):
 
     def read(self, path: str) -> bytes | None:
         try:
-            return (self.folder / path).read_bytes()
+            return self.inside(path).read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
 
@@ -38,7 +52,7 @@ class LocalStorage(Storage):
         """A block at a time, which stays in the processor's cache."""
         crc = 0
         try:
-            with (self.folder / path).open("rb", buffering=0) as file:
+            with self.inside(path).open("rb", buffering=0) as file:
                 block = memoryview(bytearray(min(2**19, os.fstat(file.fileno()).st_size)))
                 while size := file.readinto(block):
                     crc = zlib.crc32(block[:size], crc)
@@ -47,7 +61,7 @@ class LocalStorage(Storage):
         return crc
 
     def write(self, path: str, data: bytes) -> None:
-        target = self.folder / path
+        target = self.inside(path)
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.open("wb") as file:
             file.write(data)
@@ -57,7 +71,7 @@ class LocalStorage(Storage):
     def create(self, path: str, data: bytes) -> bool:
         with self._drafted(path, data) as draft:
             try:
-                os.link(draft, self.folder / path)
+                os.link(draft, self.inside(path))
             except FileExistsError:
                 return False
             except OSError as error:
@@ -71,30 +85,31 @@ class LocalStorage(Storage):
 
     def replace(self, path: str, data: bytes) -> None:
         with self._drafted(path, data) as draft:
-            draft.replace(self.folder / path)
+            draft.replace(self.inside(path))
 
     def move(self, file: str, target: str) -> None:
-        (self.folder / target).parent.mkdir(parents=True, exist_ok=True)
+        self.inside(target).parent.mkdir(parents=True, exist_ok=True)
         with contextlib.suppress(FileNotFoundError):
-            (self.folder / file).replace(self.folder / target)
+            self.inside(file).replace(self.inside(target))
 
     def names(self, folder: str) -> list[str]:
         try:
-            return [child.name for child in (self.folder / folder).iterdir()]
+            return [child.name for child in self.inside(folder).iterdir()]
         except FileNotFoundError:
             return []
 
     def files(self, path: str) -> dict[str, FileInfo]:
-        top = self.folder / path
+        top = self.inside(path)
         found = {}
-        below = (Path(parent, name) for parent, _, names in os.walk(top) for name in names)
+        below = (Path(parent, name) for parent, folders, names in os.walk(top) for name in (*folders, *names))
         for file in [top] if top.is_file() else below:
             with contextlib.suppress(FileNotFoundError):  # Another writer has just dropped it.
-                found[file.as_posix()[len(self.location) + 1 :]] = _describe(file)
+                if info := _describe(file):
+                    found[file.as_posix()[len(self.location) + 1 :]] = info
         return found
 
     def remove(self, path: str) -> None:
-        target = self.folder / path
+        target = self.inside(path)
         if target.is_dir():
             shutil.rmtree(target, ignore_errors=True)
         else:
@@ -102,7 +117,7 @@ class LocalStorage(Storage):
 
     def flush(self, folder: str) -> None:
         for path in self.files(folder):
-            with (self.folder / path).open("r+b") as file:
+            with self.inside(path).open("r+b") as file:
                 os.fsync(file.fileno())
 
     @contextlib.contextmanager
@@ -110,11 +125,23 @@ class LocalStorage(Storage):
         draft = paths.draft_beside(path)
         try:
             self.write(draft, data)
-            yield self.folder / draft
+            yield self.inside(draft)
         finally:
             self.remove(draft)
 
 
-def _describe(file: Path) -> FileInfo:
-    stat = file.stat()
-    return FileInfo(stat.st_size, stat.st_mtime)
+def _describe(file: Path) -> FileInfo | None:
+    """Return None for a folder, and refuse whatever is neither a file nor a folder."""
+    found = file.lstat()
+    if stat.S_ISDIR(found.st_mode):
+        return None
+    if not stat.S_ISREG(found.st_mode):
+        raise _not_its_own(file)
+    return FileInfo(found.st_size, found.st_mtime)
+
+
+def _not_its_own(path: Path) -> AttnlakeError:
+    return AttnlakeError(
+        f"{path} is a symbolic link or a special file, or lies behind one. It could lead out of the lake, so "
+        "attnlake does not follow it. Delete it or, if it is your own, put what it points to in its place."
+    )

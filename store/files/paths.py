@@ -5,8 +5,10 @@ import os
 import re
 import secrets
 import socket
+from collections.abc import Iterable
 from pathlib import Path, PurePosixPath
 
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key, digest
 
 FORMAT_VERSION = 3
@@ -15,14 +17,30 @@ HEAD = "lake.head"
 DATABASE = "lake.duckdb"
 DATABASE_STAMP = "lake.duckdb.stamp"
 REPORT = "report.html"
+SHARED = "lake.shared"
 CATALOG = "catalog"
 CHECKPOINTS = "checkpoints"
 TENSORS = "tensors"
 TABLES = "tables"
 DAMAGED = "damaged"
 SCRATCH = ".scratch"
+OWN_NAMES = {
+    MARKER,
+    HEAD,
+    DATABASE,
+    DATABASE_STAMP,
+    SHARED,
+    CATALOG,
+    CHECKPOINTS,
+    TENSORS,
+    TABLES,
+    DAMAGED,
+    SCRATCH,
+}
+"""What only the lake may write."""
 
 _FRESH = r"([0-9a-f]{8})-(\d+)-[0-9a-f]{12}"
+_PLAIN = re.compile(r"[a-z0-9._/-]+")
 _UNIT = re.compile(
     rf"(?:{TENSORS}/(?:[^/]+/){{3}}\d+-|{TABLES}/[^/]+/|\{SCRATCH}/|(?:{CATALOG}/)?\.){_FRESH}[^/]*"
 )
@@ -57,6 +75,16 @@ def unit_of(file: str) -> str | None:
     """The tensor folder, table file or scratch file that a file is part of; None if it is not ours."""
     match = _UNIT.match(file)
     return match[0] if match else None
+
+
+def require_units(named: Iterable[str]) -> None:
+    """Refuse any path from the catalog that attnlake cannot have written, since it may lead anywhere."""
+    for path in named:
+        if unit_of(path) != path or not _PLAIN.fullmatch(path) or ".." in path.split("/"):
+            raise AttnlakeError(
+                f"The lake's catalog names the path {path!r}, which is none of a lake's own. It has been "
+                "edited by hand, so attnlake will not touch it. Ask for a sound copy."
+            )
 
 
 def writer_is_dead(unit: str) -> bool:

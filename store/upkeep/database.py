@@ -18,7 +18,7 @@ def refresh(lake: Lake, views: str, build: Callable[[Path, Catalog], None]) -> N
     folder, storage = lake.storage.folder, lake.storage
     if folder is None or lake.id is None or not storage.writable:
         return
-    target = folder / paths.DATABASE
+    target, log = Path(storage.url(paths.DATABASE)), Path(storage.url(f"{paths.DATABASE}.wal"))
 
     def stamp(catalog: Catalog, file: Path) -> bytes:
         # The file's own identity is in the stamp, so another process's replacement voids it.
@@ -38,8 +38,8 @@ def refresh(lake: Lake, views: str, build: Callable[[Path, Catalog], None]) -> N
         try:
             storage.write(draft, data)
             built = stamp(catalog, folder / draft)
-            # A client's write-ahead log belongs to the old file, and would corrupt the new one.
-            storage.remove(f"{paths.DATABASE}.wal")
+            # A client's write-ahead log would corrupt the new file, and `build` has kept what it held.
+            log.unlink(missing_ok=True)
             (folder / draft).replace(target)
             storage.replace(paths.DATABASE_STAMP, built)
         finally:

@@ -59,6 +59,12 @@ def reclaim(lake: Lake) -> None:
         delete(lake, {leftover.path for leftover in find_leftovers(lake) if leftover.reclaimable})
 
 
+def delete_superseded(lake: Lake) -> None:
+    """Delete the replaced files now, and not after their day of grace."""
+    superseded = lake.catalog().retired.keys() - lake.catalog().set_aside.keys()
+    delete(lake, superseded & {leftover.path for leftover in find_leftovers(lake)})
+
+
 def delete(lake: Lake, leftovers: set[str]) -> None:
     """They are first abandoned in a commit. A writer that was only stalled then fails to commit, rather than
     publishing files that are gone."""

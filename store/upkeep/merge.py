@@ -1,19 +1,22 @@
 """Taking in another lake, or a piece of it."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import polars as pl
 
+from attnlake.store.catalog import sharing
 from attnlake.store.catalog.forms import Shelved
-from attnlake.store.catalog.selection import Selection
+from attnlake.store.catalog.selection import Selection, split_names
 from attnlake.store.catalog.shelf import Shelf
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Capture, Entry, OwnerId, Record, Source
 from attnlake.store.definitions.tables import BUILT_IN, table_of
 from attnlake.store.draft import Draft, commit, drafting
 from attnlake.store.errors import AttnlakeError, DamageError, NameTakenError
+from attnlake.store.files import paths
 from attnlake.store.files.parts import NewPart, read_parts
 from attnlake.store.files.sizes import GROUP_BYTES, GROUP_CAPTURES
 from attnlake.store.keys import RunId, SourceId
@@ -21,6 +24,8 @@ from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.compact import copy_captures
 from attnlake.store.wording import abridge
+
+log = logging.getLogger("attnlake")
 
 
 @dataclass(frozen=True)
@@ -54,6 +59,15 @@ def merge(lake: Lake, other: Lake, piece: Piece, runner: Runner) -> Merged:
     if lake.location == other.location:
         raise AttnlakeError("A lake cannot be merged into itself. Name the other lake.")
     ours, theirs = lake.catalog(), other.log.read_whole()
+    is_for_sharing = piece.inputs_only or not piece.tensors
+    if is_for_sharing:
+        chosen_models = split_names(piece.selection.models or (), theirs.models)
+        theirs, names = sharing.without_paths(theirs, known=ours.models)
+        if chosen_models:
+            models = [names.get(name, name) for name in chosen_models]
+            piece = replace(piece, selection=replace(piece.selection, models=models))
+        for name, short in names.items():
+            log.info("The model %s is named %r in the copy, so that it holds no path.", name, short)
     entries = piece.selection.entries(theirs)
     sources = list(theirs.sources)
     if piece.selection != Selection():
@@ -73,6 +87,8 @@ def merge(lake: Lake, other: Lake, piece: Piece, runner: Runner) -> Merged:
     job = _Merge(lake, other, theirs, piece)
     job.check(sources, entries)
     lake.prepare_to_write()
+    if is_for_sharing and not ours.position.commits:
+        lake.storage.write(paths.SHARED, b"")
     for start in range(0, len(sources), GROUP_CAPTURES):
         job.take_sources(sources[start : start + GROUP_CAPTURES])
     lots = list(_lots(theirs, entries))

@@ -13,6 +13,7 @@ from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.compact import compact, holders_of, the_dead
+from attnlake.store.upkeep.leftovers import delete_superseded
 from attnlake.store.wording import format_bytes
 
 log = logging.getLogger("attnlake")
@@ -30,6 +31,8 @@ class Pruning:
     """Captures of these keys whose tensors stay, because other keys need them."""
     uncomputed_keys: int
     bytes: int
+    shared_inputs: int = 0
+    """With `remove`, the inputs of these keys whose text or states stay, because other keys need them."""
 
     def __str__(self) -> str:
         what = "and every table row of" if self.remove else "but no table row of"
@@ -41,6 +44,16 @@ class Pruning:
         lines += [f"  {model}, {family}" for model, family in families]
         if self.shared_captures:
             lines.append(f"{self.shared_captures:,} captures stay, because other keys need them.")
+        if self.shared_inputs:
+            lines.append(
+                f"The text or states of {self.shared_inputs:,} of these inputs stay on disk, because other "
+                "keys need them: of another model, at another length, or with the same prompt."
+            )
+        if self.remove:
+            lines.append(
+                "The lake's report.html and damaged/ go too. The catalog's commits keep the names of the "
+                "models, families, files, columns and series, and the tags."
+            )
         if self.uncomputed_keys and not self.remove:
             lines.append(f"{self.uncomputed_keys:,} of the keys have no tables yet. Run `compute` first.")
         return "\n".join(lines)
@@ -54,6 +67,7 @@ def plan_prune(catalog: Catalog, keys: list[Key], remove: bool) -> Pruning:
     freed = sum(
         not (kept and kept.tensors) for kept in (after.captures.get(capture.id) for capture in stored)
     )
+    shared = {e.key.source for e in entries if e.key.source in after.sources or e.capture in after.captures}
     return Pruning(
         remove=remove,
         keys=tuple(keys),
@@ -61,6 +75,7 @@ def plan_prune(catalog: Catalog, keys: list[Key], remove: bool) -> Pruning:
         shared_captures=len(stored) - freed,
         uncomputed_keys=sum(not _has_rows(catalog, entry) for entry in entries),
         bytes=_alive_bytes(catalog) - _alive_bytes(after),
+        shared_inputs=len(shared) if remove else 0,
     )
 
 
@@ -94,12 +109,20 @@ def prune(lake: Lake, pruning: Pruning, runner: Runner) -> Pruning:
             "Some of what was pruned shares files with what was kept, and the disk has no room to rewrite "
             "those. Make room, then run `attnlake compact --now`."
         )
+    if pruning.remove and (pruning.keys or not len(lake.catalog().keys)):
+        _delete_copies(lake)
     return replace(pruning, bytes=before - sum(lake.catalog().sizes.values()))
+
+
+def _delete_copies(lake: Lake) -> None:
+    """Delete all else that may hold removed rows. A reader that has an old file open will then fail."""
+    delete_superseded(lake)
+    lake.storage.remove(paths.REPORT)
+    lake.storage.remove(paths.DAMAGED)
 
 
 def _make_room(lake: Lake, change: Change) -> None:
     """For the commit itself. If that then fails too, pruning again finishes the work."""
-    lake.storage.remove(paths.DATABASE)
     for path in change.abandon:
         if path.startswith(paths.TENSORS):
             lake.storage.remove(path)

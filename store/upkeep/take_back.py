@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 
+from attnlake.store.catalog.reading import read_change
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Capture, Change, Part
 from attnlake.store.errors import DamageError
@@ -19,7 +20,7 @@ def take_back(lake: Lake) -> None:
             repairs[number].add(path)
     for number, returned in sorted(repairs.items()):
         if envelope := lake.log.envelope(number):
-            _undo(lake, Change.model_validate_json(envelope.body), returned)
+            _undo(lake, read_change(envelope), returned)
 
 
 def _undo(lake: Lake, repair: Change, returned: set[str]) -> None:

@@ -67,11 +67,15 @@ def test_any_fraction_counts_the_mode_on_its_cutoff_in_proportion(new):
     expected = {0.5: shares[6:].sum() + shares[5] / 2, 0.3: shares[8:].sum() + 0.3 * shares[7], 1: 1, 0: 0}
     for q, share in expected.items():
         assert api.sql(new, f"select hfer from hfer_at({q}) where {key}").item() == pytest.approx(share)
-    assert api.sql(new, f"select hfer from layer_diagnostics where {key}").item() == pytest.approx(expected[0.5])
+    assert api.sql(new, f"select hfer from layer_diagnostics where {key}").item() == pytest.approx(
+        expected[0.5]
+    )
 
 
 def test_the_nodes_shares_sum_to_hfer_at_an_odd_n(new):
-    query = "select sum(high_frequency_share), any_value(hfer) from graph_nodes natural join layer_diagnostics"
+    query = (
+        "select sum(high_frequency_share), any_value(hfer) from graph_nodes natural join layer_diagnostics"
+    )
     total, hfer = api.sql(new, query).row(0)
     assert total == pytest.approx(hfer, abs=1e-6)
 

@@ -22,7 +22,9 @@ PLACES = "river market bridge garden station castle harbour forest".split()
 
 def sentences(rng, count):
     """From a small vocabulary, so that different sentences share many words."""
-    picks = ((*rng.choice(NOUNS, 2, replace=False), rng.choice(VERBS), rng.choice(PLACES)) for _ in range(count))
+    picks = (
+        (*rng.choice(NOUNS, 2, replace=False), rng.choice(VERBS), rng.choice(PLACES)) for _ in range(count)
+    )
     return [f"The {one} {verb} the {other} near the {place}" for one, other, verb, place in picks]
 
 
@@ -60,7 +62,8 @@ def test_random_labels_on_near_duplicates_are_seldom_found_once_those_are_joined
 @pytest.mark.parametrize("words", [4, 200])
 def test_prompts_that_only_share_a_template_stay_apart(templates, words):
     texts = [
-        " ".join(f"word{template}x{k}" for k in range(words)) + f" What is the capital of land{template}x{fill}?"
+        " ".join(f"word{template}x{k}" for k in range(words))
+        + f" What is the capital of land{template}x{fill}?"
         for template in range(templates)
         for fill in range(30)
     ]
@@ -72,13 +75,20 @@ def test_prompts_that_only_share_a_template_stay_apart(templates, words):
 def test_near_duplicates_are_found_inside_long_templates():
     own = [" ".join(f"own{sentence}x{k}" for k in range(6)) for sentence in range(24)]
     templates = [" ".join(f"word{template}x{k}" for k in range(500)) for template in range(3)]
-    texts = [f"{templates[k % 3]} {sentence}{ending}" for k, sentence in enumerate(own) for ending in ENDINGS[:5]]
+    texts = [
+        f"{templates[k % 3]} {sentence}{ending}" for k, sentence in enumerate(own) for ending in ENDINGS[:5]
+    ]
     assert units_of(texts).tolist() == np.arange(24).repeat(5).tolist()
 
 
 def test_near_duplicates_are_joined_by_default_and_group_overrides_that(compare):
-    texts = [f"The {noun} {verb} it at the {place}" for noun, verb, place in zip(NOUNS, VERBS, PLACES, strict=False)]
-    rows = [(text + end, k % 2, k + 10 * e) for k, text in enumerate(texts) for e, end in enumerate(ENDINGS[:4])]
+    texts = [
+        f"The {noun} {verb} it at the {place}"
+        for noun, verb, place in zip(NOUNS, VERBS, PLACES, strict=False)
+    ]
+    rows = [
+        (text + end, k % 2, k + 10 * e) for k, text in enumerate(texts) for e, end in enumerate(ENDINGS[:4])
+    ]
     result = compare("label", {"prompts": pl.DataFrame(rows, ["text", "label", "own"], orient="row")})
     assert result.units == 8
     assert "32 records are near duplicates of others, and were joined into 8 units." in str(result)
@@ -89,7 +99,14 @@ def test_a_series_is_one_unit_where_its_label_is_constant(compare):
     table = pl.DataFrame(itertools.product(range(6), range(16)), ["store", "t"], orient="row").with_columns(
         y=np.random.default_rng(0).normal(size=96), label=pl.col("store") % 2
     )
-    options = {"series": table, "column": "y", "group": "store", "window": 4, "realizations": 24, "lengths": 8}
+    options = {
+        "series": table,
+        "column": "y",
+        "group": "store",
+        "window": 4,
+        "realizations": 24,
+        "lengths": 8,
+    }
     result = compare("label", options | {"scale": "shared"})
     assert (result.keys.height, result.units) == (24, 6)
     assert "windows of a series" in str(result)
@@ -114,6 +131,8 @@ def test_families_are_paired_by_their_records_and_not_by_their_names(compare):
 
 def test_a_usual_control_that_some_keys_lack_is_refused(compare):
     scored, bare = ({"prompts": [f"{noun}!?" for noun in nouns]} for nouns in (NOUNS[:8], NOUNS[8:]))
-    with pytest.raises(AttnlakeError, match=r"mean_logprob.* 8 of these 16 keys lack it.*--score.*--control n"):
+    with pytest.raises(
+        AttnlakeError, match=r"mean_logprob.* 8 of these 16 keys lack it.*--score.*--control n"
+    ):
         compare("family", scored | {"name": "a"}, bare | {"name": "b", "score": False}, control=None)
     assert compare("family", bare | {"name": "b"}, control=None).controls == ("n", "mean_logprob")

@@ -33,7 +33,8 @@ def test_changing_any_value_after_t_never_changes_the_forecast_at_t(tmp_path, in
     later = np.concatenate([values[:12], 50 + 9 * NOISE[12:]])
     for name, series in (("one", values), ("other", later)):
         ingest(series, name=name, scale=scale, gaps="interpolate", forecast="12,20")
-    query = "select probability, value from extrapolation_distribution where family = '{}' and t = {} order by state"
+    query = "select probability, value from extrapolation_distribution "
+    query += "where family = '{}' and t = {} order by state"
     one, other = (api.sql(tmp_path, query.format(name, 12)).to_numpy() for name in ("one", "other"))
     np.testing.assert_allclose(one, other, rtol=1e-4, atol=1e-7)
     one, other = (api.sql(tmp_path, query.format(name, 20)).to_numpy() for name in ("one", "other"))
@@ -45,9 +46,9 @@ def test_the_model_reads_the_past_on_states_250_to_750(tmp_path, ingest):
     model, tokenizer = tiny.model(), tiny.tokenizer()
     for t, text, target in ((3, "250,750,500,", 875), (4, "250,650,450,750,", 999)):
         ids = [0, *tokenizer(f"{text}{target}", add_special_tokens=False)["input_ids"]]
-        query = f"select target, target_logprob + ln(numeric_mass), scale, may_leak from extrapolation where t = {t}"
+        query = f"from extrapolation select target, target_logprob + ln(numeric_mass), scale where t = {t}"
         expected = pytest.approx(float(sum(tiny.slow_scores(model, ids)[-3:])), abs=1e-3)
-        assert api.sql(tmp_path, query).row(0) == (target, expected, "past", False)
+        assert api.sql(tmp_path, query).row(0) == (target, expected, "past")
     query = "select value from extrapolation_distribution where t = 3 and state in (250, 750) order by state"
     assert api.sql(tmp_path, query)["value"].to_list() == pytest.approx([10, 30])
     assert api.sql(tmp_path, "select actual from forecast_errors order by t")["actual"].to_list() == [35, 90]
@@ -66,7 +67,9 @@ def test_an_invented_value_is_marked_and_is_neither_a_target_nor_a_baseline(tmp_
     ingest([1, 3, np.nan, 9, 2, 5], gaps="interpolate", forecast="2,3")
     assert api.sql(tmp_path, "select t, observed from states where is_interpolated").rows() == [(3, None)]
     assert api.sql(tmp_path, "select t from extrapolation").rows() == [(3,)]
-    assert api.sql(tmp_path, "select actual, last_error, mean_error from forecast_errors").rows() == [(9, 6, 7)]
+    assert api.sql(tmp_path, "select actual, last_error, mean_error from forecast_errors").rows() == [
+        (9, 6, 7)
+    ]
 
 
 def test_each_baseline_has_a_paired_difference_with_its_interval(tmp_path, ingest):
@@ -85,7 +88,14 @@ def test_each_baseline_has_a_paired_difference_with_its_interval(tmp_path, inges
 
 def test_the_interval_rests_on_the_series_where_there_are_several(tmp_path, ingest):
     ingest(NOISE.reshape(2, 12), rows=True, window=4, realizations=6, forecast=3)
-    ingest({"id": np.repeat(["a", "b"], 12), "y": NOISE}, group="id", name="long", window=4, realizations=6, forecast=3)
+    ingest(
+        {"id": np.repeat(["a", "b"], 12), "y": NOISE},
+        group="id",
+        name="long",
+        window=4,
+        realizations=6,
+        forecast=3,
+    )
     found = api.sql(tmp_path, "select realizations, units from forecast_differences")
     assert found.rows() == [(6, 2)] * 4
 
@@ -102,7 +112,9 @@ def test_forecasts_of_an_earlier_release_are_kept_marked_and_never_pooled(tmp_pa
     lake = Lake(tmp_path)
     lake.commit(lambda catalog: Change(drop=tuple(catalog.parts("observations"))))
     row = {"t": 10, "target": 5, "log_probabilities": np.full(1000, -np.log(1000)), "numeric_mass": 1.0}
-    commit(lake, parts=[NewPart(tables.FORECASTS, RunId("m", "series", 0), tables.FORECASTS.frame([row]), (10,))])
+    commit(
+        lake, parts=[NewPart(tables.FORECASTS, RunId("m", "series", 0), tables.FORECASTS.frame([row]), (10,))]
+    )
     with pytest.raises(AttnlakeError, match="give its file again with --series"):
         ingest(None, family="series", realizations=1, forecast=10)
     with pytest.raises(AttnlakeError, match="no data for the chart"):

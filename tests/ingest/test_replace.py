@@ -73,11 +73,16 @@ def test_labels_are_never_corrected_for_only_some_records(tmp_path, ingest):
     with pytest.raises(AttnlakeError, match=r"Realization 3, 4 .* would keep its old fields"):
         ingest(prompts=corrected, realizations=3)
     assert ingest(prompts=corrected, realizations=3, replace=True).captures == 0
-    assert api.sql(tmp_path / "lake", "select value from records natural join keys")["value"].to_list() == ["c"] * 5
+    assert (
+        api.sql(tmp_path / "lake", "select value from records natural join keys")["value"].to_list()
+        == ["c"] * 5
+    )
 
 
 @pytest.mark.parametrize(
-    ("edited", "windows"), [(SERIES[:18], 3), (np.append(SERIES[:-1], 9), 6)], ids=["shortened", "changed late"]
+    ("edited", "windows"),
+    [(SERIES[:18], 3), (np.append(SERIES[:-1], 9), 6)],
+    ids=["shortened", "changed late"],
 )
 def test_a_series_is_checked_beyond_the_windows_that_are_taken(tmp_path, ingest, edited, windows):
     options = {"window": 6, "lengths": 12, "forecast": 4}
@@ -126,7 +131,8 @@ def test_shards_replace_a_family_once(tmp_path, ingest):
 
 def test_the_logistic_map_has_no_transient_and_its_r_is_a_field(tmp_path, ingest):
     ingest(family="logistic-2.8,logistic-3.0,logistic-3.2,logistic-3.9", realizations=2, lengths=8)
-    query = "select list_sort(list(distinct state)) from states where family < 'logistic-3.9' group by family order by family"
+    query = "select list_sort(list(distinct state)) from states where family < 'logistic-3.9' "
+    query += "group by family order by family"
     assert api.sql(tmp_path / "lake", query).to_series().to_list() == [[629], [650], [50, 950]]
     assert '\\"parameter\\":[2.8,3.0,3.2,3.9]' in api.chart(tmp_path / "lake", "sweep").to_json()
 
@@ -142,5 +148,8 @@ def test_a_logistic_family_that_was_stored_with_its_transient_is_not_continued(t
     with pytest.raises(AttnlakeError, match="--replace"):
         ingest(**options)
     ingest(replace=True, **options)
-    found = api.sql(tmp_path / "lake", "select count(distinct realization), list(distinct state) from states natural join keys")
+    found = api.sql(
+        tmp_path / "lake",
+        "select count(distinct realization), list(distinct state) from states natural join keys",
+    )
     assert found.row(0) == (4, [629])

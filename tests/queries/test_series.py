@@ -21,6 +21,10 @@ def lake(tmp_path_factory, model):
 @pytest.mark.parametrize("t", [5, 20])
 def test_a_forecast_is_scored_in_the_series_units_against_what_really_came(lake, t):
     low, high = VALUES[:8].min(), VALUES[:8].max()
+    if t < 8:  # The first 8 values would give the next one away.
+        low, high = np.interp(
+            [50, 950], [0, 1000], VALUES[:t].min() + np.ptp(VALUES[:t]) * np.array([-0.5, 1.5])
+        )
     step = (high - low) / 900
     chances = api.sql(lake, f"from extrapolation_distribution where t = {t} order by state")[
         "probability"

@@ -149,7 +149,7 @@ ANSWERS = {
     "input_sizes": ("realization, distinct_states, response_n from $", [(0, None, None), (1, None, None)]),
     "models": ("model, dtype, layers from $", [("m", "float32", None)]),
     "families": (
-        "* from $",
+        "* exclude (scale, season) from $",
         [("lorenz", "main", 7, 1), ("mine", "series", None, 1), ("words", "text", None, 0)],
     ),
     "sources": ("length, origin from $ where family = 'mine' and realization = 0", [(4, "a.csv")]),
@@ -173,12 +173,12 @@ ANSWERS = {
     "table_1": ("* from $", [("mine", None, 4, 2, 1.25, SD / 4)]),
     "mean_normalized_spectrum": ("realization, eigenvalue from $ where k = 2", [(0, 1), (1, 3)]),
     "normalized_spectrum_summary": ("k, eigenvalue_mean, eigenvalue_std from $", [(1, 0, 0), (2, 2, SD)]),
-    # Half of 5 modes rounds to 2, and 0.3 of them to 2 as well.
+    # Half of 5 modes are 2.5, and 0.3 of them 1.5.
     "hfer_at": (
         "realization, a.hfer, b.hfer, c.hfer, d.hfer from $(0.5) a join $(0.3) b using (realization, "
         "layer) join $(0) c using (realization, layer) join $(1) d using (realization, layer) where layer "
         "= 1",
-        [(0, 0.5, 0.5, 0, 1), (1, 0.5, 0.5, 0, 1)],
+        [(0, 0.5, 2.5 / 8, 0, 1), (1, 5 / 8, 3 / 8, 0, 1)],
     ),
     "mean_hfer_at": ("realization, hfer from $(0.2)", [(0, 1 / 16), (1, 5 / 8)]),
     "hfer_summary_at": ("hfer_mean, hfer_std from $(0.4)", [(0.5, SD / 4)]),
@@ -259,7 +259,7 @@ ANSWERS = {
         [(7, 1), (100, 0.25), (220, 0.75)],
     ),
     "extrapolation": (
-        "* exclude (model, family) from $",
+        "* exclude (model, family, scale, may_leak) from $",
         [(0, 2, 100, 190, 0.1, math.log(0.25), 0.5), (1, 2, 7, 7, 0, 0, 0.5)],
     ),
     "extrapolation_summary": (
@@ -272,7 +272,7 @@ ANSWERS = {
 }
 
 
-TESTED_APART = ("forecast_errors", "forecast_summary", "lookback")
+TESTED_APART = ("forecast_errors", "forecast_summary", "forecast_differences", "lookback")
 TESTED_APART += ("findings", "findings_at", "model_separation", "lead_warnings", "head_complexity")
 
 
@@ -283,7 +283,7 @@ def test_a_view_gives_the_known_answer(connection, view):
     assert rows == [close_to(row) for row in expected]
 
 
-def test_a_lead_is_warned_of_by_its_mean_hub_share_on_numeric_prompts_of_fifty_nodes(tmp_path):
+def test_a_lead_is_warned_of_by_its_mean_hub_share_on_numbers_or_text_of_fifty_nodes(tmp_path):
     lake = Lake.create(tmp_path)
     for model, family, n, shares in (
         ("star", "lorenz", 50, [0.1, 0.5]),
@@ -293,7 +293,8 @@ def test_a_lead_is_warned_of_by_its_mean_hub_share_on_numeric_prompts_of_fifty_n
     ):
         rows = [{"n": n, "layer": index, "hub_share": share} for index, share in enumerate(shares, 1)]
         made_up.add(lake, model, family, 0, [n], {"hubs": rows})
-    [(model, share, warning)] = api.sql(lake, "from lead_warnings").rows()
+    (model, share, warning), (other, _, of_text) = api.sql(lake, "from lead_warnings").rows()
+    assert (other, "90% of the attention on text" in of_text) == ("text", True)
     assert (model, share) == ("star", pytest.approx(0.3))
     assert "30% of the attention" in warning
     assert "--bos auto" in warning

@@ -93,8 +93,8 @@ def test_the_first_write_upgrades_a_lake_before_it_commits(tmp_path, monkeypatch
     assert api.prune(lake, confirm=lambda plan: False) is None
     assert json.loads((lake / "lake.json").read_text()) == marker
     api.compute(lake)
-    assert set(versions) == {2}
-    assert json.loads((lake / "lake.json").read_text()) == marker | {"format_version": 2}
+    assert set(versions) == {3}
+    assert json.loads((lake / "lake.json").read_text()) == marker | {"format_version": 3}
 
 
 @pytest.fixture
@@ -136,7 +136,7 @@ def test_an_old_lake_takes_new_work(old, model):
 
 
 @pytest.mark.parametrize(
-    ("marker", "message"), [('{"format_version": 3}', "version 3.*Upgrade"), ('{"format_ver', "damaged")]
+    ("marker", "message"), [('{"format_version": 4}', "version 4.*Upgrade"), ('{"format_ver', "damaged")]
 )
 def test_a_newer_or_unreadable_version_is_refused(lake, marker, message):
     (lake / "lake.json").write_text(marker)
