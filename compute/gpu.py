@@ -1,5 +1,6 @@
 """Solving a stack of graphs on a GPU."""
 
+import re
 import threading
 from collections.abc import Sequence
 
@@ -10,6 +11,8 @@ from attnlake.compute.spectral import stacks
 from attnlake.store.definitions.arrays import Array
 from attnlake.store.errors import AttnlakeError
 
+_FULL_MEMORY = re.compile("out of memory|ALLOC_FAILED")
+"""The driver and cuSOLVER report it as a plain RuntimeError, unlike torch's own allocator."""
 _one_stack_at_a_time = threading.Lock()
 """A stack fills the GPU. The other threads read, and work out what needs no graph, meanwhile."""
 
@@ -25,10 +28,12 @@ def solve(
             # In float64: no TF32 setting can reach it, and cuSOLVER's float32 solver can stop early.
             on_device = [each.to(device).double() for each in stacked]
             found = stacks.solve(torch, on_device[0], on_device[1], is_normalized)
+            return [each.cpu().numpy() for each in found]
         except torch.linalg.LinAlgError as error:  # type: ignore[attr-defined]
             raise np.linalg.LinAlgError from error
-        except torch.OutOfMemoryError as error:
+        except RuntimeError as error:
+            if not _FULL_MEMORY.search(str(error)):
+                raise
             raise AttnlakeError(
                 f"{device} ran out of memory. Finished work is kept: free the GPU, or pass --device cpu."
             ) from error
-        return [each.cpu().numpy() for each in found]

@@ -106,11 +106,14 @@ def _memory(plan: Plan) -> int:
     import torch
 
     from attnlake.ingest.model.attention import block_rows
+    from attnlake.ingest.model.cpu import rows_to_widen
     from attnlake.ingest.model.scores import LOGITS_AT_ONCE
 
     subject, prompt = plan.request.subject, max(prompts, key=lambda prompt: len(prompt.tokens))
     shape = subject.architecture
-    value_bytes = 4 if subject.model.dtype == "float32" else 2
+    is_narrow = subject.model.dtype != "float32"
+    # A forecast's shortcut is checked in float32, on the whole prompt and with a cache.
+    value_bytes = 2 if is_narrow and not plan.forecasts else 4
     is_text = any(task.prompt.channels == kinds.NO_CHANNELS for task in plan.captures)
     batch = min(BATCH_TOKENS, sum(len(task.prompt.ids) for task in plan.captures)) if is_text else 0
     states = max(batch, len(prompt.ids)) * shape.width * value_bytes
@@ -125,5 +128,7 @@ def _memory(plan: Plan) -> int:
     if any(HEAD_ATTENTION in task.arrays for task in plan.captures):
         pooling += 4 * _LIVE_HEADS * max(shape.heads) * prompt.n**2
         waiting += 4 * batch * min(prompt.n, batch) * sum(shape.heads)
-    weights = subject.parameters * value_bytes
+    weights = subject.weights.bytes_in(subject.model.dtype)
+    if is_narrow:  # Every check in float32 widens a piece of a weight at a time.
+        weights += 4 * rows_to_widen(shape.width) * shape.width
     return _LIBRARIES + weights + _LIVE_STATES * states + cache + pooling + waiting + logits

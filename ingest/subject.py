@@ -11,7 +11,7 @@ import polars as pl
 from attnlake.ingest import chat
 from attnlake.ingest import lead as leads
 from attnlake.ingest.encoder import Encoder
-from attnlake.ingest.inputs.families import shuffle
+from attnlake.ingest.inputs import families
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.lead import Lead
 from attnlake.ingest.model.checkpoint import resolve
@@ -26,19 +26,26 @@ from attnlake.store.keys import digest
 from attnlake.store.runner import Runner
 
 if TYPE_CHECKING:
+    from attnlake.ingest.default_dtype import Fallback
+    from attnlake.ingest.examination import CheckInput
     from attnlake.ingest.model.architecture import Architecture
+    from attnlake.ingest.model.loading import WeightsSize
 
 log = logging.getLogger("attnlake")
 
 
 class Subject:
-    """Until `try_out`, what only the weights can tell is assumed: the first lead, and shared prefixes."""
+    """Until `try_out`, what only the weights can tell is assumed.
+
+    That is the first lead, shared prefixes, and, where float32 is out, that the model passes in 16 bits.
+    """
 
     def __init__(self, step: Step, catalog: Catalog, runner: Runner) -> None:
         options = step.options
         self._options, self._layers, self._runner = options, step.layers, runner
         self.name, self.checkpoint = resolve(options, catalog)
-        self._longest = max(step.lengths)
+        self._longest, self._arrays = max(step.lengths), step.arrays
+        self._unchecked_fallback: Fallback | None = None
         self._prompts: dict[tuple[str, int | None], Prompt] = {}
         if self.checkpoint.model is not None and (runner.is_remote or options["device"]):
             raise AttnlakeError(
@@ -57,10 +64,10 @@ class Subject:
         return describe(load_config(self.checkpoint), self.name)
 
     @cached_property
-    def parameters(self) -> int:
-        from attnlake.ingest.model.loading import count_parameters
+    def weights(self) -> "WeightsSize":
+        from attnlake.ingest.model.loading import measure_weights
 
-        return count_parameters(self.checkpoint)
+        return measure_weights(self.checkpoint)
 
     @cached_property
     def tokenizer(self) -> Any:
@@ -116,7 +123,7 @@ class Subject:
     def prompt(self, sample: Sample, n: int) -> Prompt:
         """A prompt whose first n nodes are the key's. It may be longer, or too short."""
         if sample.family.kind.is_shuffled:
-            sample = shuffle(sample, min((n + 1) // 2, len(sample.data)))
+            sample = families.shuffle(sample, min((n + 1) // 2, len(sample.data)))
         data, states = sample.data, None
         if isinstance(data, np.ndarray):
             # No token spans two nodes, so the states that follow would change nothing.
@@ -128,6 +135,18 @@ class Subject:
 
     def probe_prompt(self, lead: Lead) -> Prompt:
         return self._checked(leads.probe_prompt(self.tokenizer, lead, self.architecture.positions))
+
+    def check_input(self) -> "CheckInput":
+        """Return the prompt on which the model's numbers are checked, with what the check needs besides."""
+        from attnlake.ingest.examination import NODES, CheckInput
+
+        sample, refusal = families.generate(families.choose(["logistic-3.9"], {})[0], 0), None
+        try:
+            prompt, numbers = self.prompt(sample, NODES), self.encoder.number_tokens()
+        except AttnlakeError as error:  # Such a model still reads text.
+            prompt, numbers, refusal = self.probe_prompt(self.lead), [], str(error)
+        prompt = prompt.prefix(min(NODES, prompt.nodes_within(self.architecture.positions)))
+        return CheckInput(prompt, self._arrays, numbers, refusal)
 
     def bind_chat_template(self, catalog: Catalog) -> None:
         if not (template := self.tokenizer.chat_template):
@@ -142,6 +161,13 @@ class Subject:
 
         With `must_work`, a lead that fails to take the sink is refused, unless the user chose it.
         """
+        if self._unchecked_fallback:
+            from attnlake.ingest.default_dtype import first_that_passes
+
+            dtype = first_that_passes(
+                self._unchecked_fallback, self.runtime, self.check_input(), self._runner
+            )
+            self.model, self._unchecked_fallback = self.model.model_copy(update={"dtype": dtype}), None
         is_open, tried = self.model.lead is None, [self.lead]
         if is_open:
             tried.append(leads.with_newline(self.tokenizer, self.lead))
@@ -211,8 +237,8 @@ class Subject:
         given |= {"revision": self.checkpoint.identity, "behaviour": self._behaviour()}
         if bound:
             return Model.model_validate(bound.model_dump() | given)
-        stored = self.architecture.dtype  # Also refuses an unfit model before anything else is said of it.
-        dtype = given.get("dtype") or ("float32" if self.device == "cpu" else options["gpu_dtype"] or stored)
+        architecture = self.architecture  # It refuses an unfit model before anything else is said of it.
+        dtype = given.get("dtype") or self._default_dtype(architecture)
         defaults = {
             "name": self.name,
             "checkpoint": self.checkpoint.location,
@@ -223,6 +249,16 @@ class Subject:
             "layers": None,
         }
         return Model.model_validate(defaults | given)
+
+    def _default_dtype(self, architecture: "Architecture") -> Dtype:
+        from attnlake.ingest.default_dtype import fallback
+        from attnlake.ingest.model.memory import total_memory
+
+        if self.device != "cpu" and self._options["gpu_dtype"]:
+            return self._options["gpu_dtype"]
+        memory = self._runner.call(total_memory, self.device)
+        self._unchecked_fallback = fallback(architecture, self.weights, self.device, memory)
+        return self._unchecked_fallback.dtypes[0] if self._unchecked_fallback else "float32"
 
     def _behaviour(self) -> Behaviour | None:
         """A checkpoint that attnlake loads itself does what its files say."""

@@ -95,6 +95,7 @@ _one_pass_at_a_time = threading.Lock()
 def holding(runtime: Runtime) -> Iterator[Held]:
     """The model, for this thread alone. A process loads a model once, and holds one at a time."""
     from attnlake.ingest.model.loading import load_model
+    from attnlake.ingest.model.memory import reporting_full_memory
     from attnlake.ingest.model.network import Network
     from attnlake.ingest.model.probe import probe
 
@@ -102,8 +103,10 @@ def holding(runtime: Runtime) -> Iterator[Held]:
         if runtime not in _held:
             unload()
             model = load_model(runtime.checkpoint, runtime.dtype, runtime.device)
-            _held[runtime] = Held(probe(Network.of(model, runtime.name)))
-        yield _held[runtime]
+            with reporting_full_memory(runtime.name, runtime.dtype, runtime.device):
+                _held[runtime] = Held(probe(Network.of(model, runtime.name)))
+        with reporting_full_memory(runtime.name, runtime.dtype, runtime.device, has_prompts=True):
+            yield _held[runtime]
 
 
 def unload() -> None:

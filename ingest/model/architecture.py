@@ -32,6 +32,9 @@ class Architecture:
     window: int
     """The most tokens over which every layer's attention is plainly causal."""
     dtype: str
+    """The one that the checkpoint was saved in."""
+    keeps_dtype: bool
+    """It is loaded in that dtype whichever is asked for, as a bitsandbytes checkpoint is."""
     bos_token: int | None
 
 
@@ -84,6 +87,7 @@ def _describe(config: Any, name: str) -> Architecture:
         shared_positions=0 if _may_quantize_activations(config) else shared,
         window=min(filter(None, windows), default=_UNLIMITED),
         dtype=str(config.dtype or text.dtype or "float32").removeprefix("torch."),
+        keeps_dtype=_is_bitsandbytes(quantization(config)),
         bos_token=bos if isinstance(bos, int) else None,
     )
 
@@ -107,13 +111,24 @@ def _positions(text: Any) -> tuple[int, int]:
     return longest, shared
 
 
+def quantization(config: Any) -> dict[str, Any]:
+    """Return how the checkpoint is quantized, as transformers' settings. It is empty if it is not."""
+    for each in (config, config.get_text_config()):
+        if settings := getattr(each, "quantization_config", None):
+            return settings if isinstance(settings, dict) else dict(settings.to_dict())
+    return {}
+
+
 def _may_quantize_activations(config: Any) -> bool:
     """Their scales are then taken from the whole prompt, so a prefix depends on what follows it."""
-    settings = getattr(config, "quantization_config", None)
-    if settings is None:
+    settings = quantization(config)
+    if not settings:
         return False
-    settings = settings if isinstance(settings, dict) else settings.to_dict()
     return not (settings.get("quant_method") in _WEIGHTS_ONLY or settings.get("load_in_4bit"))
+
+
+def _is_bitsandbytes(settings: dict[str, Any]) -> bool:
+    return bool(settings.get("load_in_4bit") or settings.get("load_in_8bit"))
 
 
 def unfit(name: str, kind: str, reason: str) -> AttnlakeError:

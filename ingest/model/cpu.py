@@ -80,10 +80,18 @@ class Linears(TorchFunctionMode):
         return func(*args, **kwargs or {})
 
 
+def rows_to_widen(width: int) -> int:
+    """Return how many rows of a 16-bit weight to make float32 at a time. So few stay in a CPU's cache."""
+    return max(1, _WIDENED_AT_ONCE // width)
+
+
 def widened_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """With a 16-bit weight, which becomes float32 a piece at a time. The result has the type of `x`."""
+    """With a 16-bit weight, which becomes float32 a piece at a time. The result has the type of `x`.
+
+    It works on any device.
+    """
     wide, result = x.float(), x.new_empty(*x.shape[:-1], len(weight))
-    step = max(1, _WIDENED_AT_ONCE // weight.shape[1])
+    step = rows_to_widen(weight.shape[1])
     for start in range(0, len(weight), step):
         piece = slice(start, start + step)
         operands = wide, weight[piece].float(), None if bias is None else bias[piece].float()

@@ -36,8 +36,11 @@ def choose_device(device: str | None) -> Device:
 def free_memory() -> None:
     """Give back what dropped models held. Torch would keep it, and the driver counts that as used."""
     if torch.cuda.is_initialized():
-        gc.collect()  # Accelerate's hooks tie a model into cycles.
+        gc.collect()  # Hooks tie a model into cycles.
         torch.cuda.empty_cache()
+    elif torch.backends.mps.is_available():
+        gc.collect()
+        torch.mps.empty_cache()
 
 
 def _idle_card() -> str | None:

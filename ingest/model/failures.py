@@ -1,13 +1,13 @@
 """Turning whatever the hub or transformers raises, while fetching or loading, into its cause and fix."""
 
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 from attnlake.store.errors import AttnlakeError
 
-_OUT_OF_MEMORY = re.compile(r"out of memory|can(no|')t allocate memory", re.IGNORECASE)
-"""Torch has an error class for it only on CUDA."""
+
+class DtypeError(AttnlakeError):
+    """A model cannot run in the dtype that it was given, though it may in another."""
 
 
 @contextmanager
@@ -48,11 +48,6 @@ def _explain(location: str, error: BaseException) -> str:
         return (
             f"{location} is not downloaded, and the hub cannot be reached. "
             "Check the network and HF_HUB_OFFLINE, or give --model a folder."
-        )
-    if caused_by(MemoryError) or any(_OUT_OF_MEMORY.search(str(link)) for link in chain):
-        return (
-            f"{location} does not fit in the free memory. Stop what else uses the device, pass a 16-bit "
-            "--dtype, or choose another --device."
         )
     if caused_by(ImportError):
         return f"{location} needs a package that is not installed: {first_line(error)}"

@@ -10,6 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from attnlake.ingest.model import probe
+from attnlake.ingest.model.memory import reporting_full_memory
 from attnlake.ingest.model.network import Network
 from attnlake.store.definitions.records import Behaviour
 from attnlake.store.errors import AttnlakeError
@@ -35,7 +36,7 @@ def fingerprint(model: Any, tokenizer: Any) -> str:
 def behaviour(network: Network) -> Behaviour:
     """Taken in float32, so that another machine gives the same within rounding."""
     ids = probe.probe_ids(network)
-    with network.refusing_failures():
+    with reporting_full_memory(network.name, network.dtype, str(network.device)), network.refusing_failures():
         logits = probe.in_float32(network).run(ids, list(range(len(ids)))).logits
     logs = logits.double().log_softmax(-1).nan_to_num(nan=0, neginf=0).numpy()
     rng = np.random.RandomState(0)

@@ -12,10 +12,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from attnlake.ingest.model import architecture, attention, cpu, precision
+from attnlake.ingest.model import architecture, attention, cpu, hub_kernels, precision
 from attnlake.ingest.model.architecture import Architecture
 from attnlake.ingest.model.attention import Heads, Weights
-from attnlake.ingest.model.failures import first_line
+from attnlake.ingest.model.failures import DtypeError, first_line
+from attnlake.ingest.model.memory import is_full_memory
 from attnlake.store.definitions.settings import AttentionPath
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.memory import keep_freed_memory
@@ -61,6 +62,7 @@ class Network:
     @classmethod
     def of(cls, model: Any, name: str) -> "Network":
         shape = architecture.describe(model.config, name)
+        hub_kernels.check_unused(model, name)
         if any(adapter.is_prompt_learning for adapter in getattr(model, "peft_config", {}).values()):
             raise AttnlakeError(f"The adapter of {name} adds virtual tokens, which are no nodes. Use a LoRA.")
         # Some models call their head the decoder.
@@ -160,9 +162,9 @@ class Network:
         """Around a first, plain pass: whatever the model raises there means that it cannot run."""
         try:
             yield
-        except AttnlakeError:
-            raise
         except Exception as error:
+            if isinstance(error, AttnlakeError) or is_full_memory(error):
+                raise
             reason = f"{type(error).__name__}: {first_line(error)}"
             raise self.unfit(f"fails on a short prompt of tokens alone ({reason})") from error
 
@@ -171,7 +173,7 @@ class Network:
 
     def not_finite(self, where: str) -> AttnlakeError:
         fix = "Check its weights." if self.dtype == "float32" else "Pass --dtype float32."
-        return AttnlakeError(
+        return DtypeError(
             f"{self.name} gives values that are not finite in {where} when run in {self.dtype}. Nothing of "
             f"this pass was stored. {fix} If the name is already bound in the lake, add a new --label."
         )
@@ -184,6 +186,7 @@ class Network:
     @contextmanager
     def _running(self) -> Iterator[None]:
         with ExitStack() as undo:
+            undo.enter_context(hub_kernels.refusing_downloads(self.name))
             undo.enter_context(self._evaluating())
             undo.enter_context(self._attending())
             undo.enter_context(self._rewinding())
@@ -193,13 +196,7 @@ class Network:
                 keep_freed_memory()
                 if self.attention_path == "fast":
                     undo.enter_context(cpu.Linears())
-            try:
-                yield
-            except torch.OutOfMemoryError as error:
-                raise AttnlakeError(
-                    f"{self.name} ran out of memory on {self.device}. Use shorter --lengths or a 16-bit "
-                    "--dtype."
-                ) from error
+            yield
 
     @contextmanager
     def _evaluating(self) -> Iterator[None]:

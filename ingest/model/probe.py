@@ -15,6 +15,7 @@ from torch import Tensor
 
 from attnlake.ingest.model import architecture
 from attnlake.ingest.model.attention import Heads
+from attnlake.ingest.model.memory import is_full_memory
 from attnlake.ingest.model.network import Network
 from attnlake.store.errors import AttnlakeError
 
@@ -93,24 +94,26 @@ class Attention:
 
 
 @contextmanager
-def trying(shortcut: str, network: Network) -> Iterator[None]:
-    """A failure just ends the block: a model may raise anything when it is not run in the plain way."""
+def trying(shortcut: str, network: Network, may_be_refused: bool = False) -> Iterator[None]:
+    """A failure just ends the block: a model may raise anything when it is not run in the plain way.
+
+    A full memory says nothing about the shortcut, and so is still an error. So is a refusal of attnlake's
+    own, unless `may_be_refused`.
+    """
     try:
         yield
-    except AttnlakeError:
-        raise
     except Exception as error:
+        if is_full_memory(error) or (isinstance(error, AttnlakeError) and not may_be_refused):
+            raise
         log.debug("%s fails on %s: %r", shortcut, network.name, error)
 
 
 def probe(network: Network) -> Probe:
     exact, ids = in_float32(network), probe_ids(network)
     reference = _reference(exact, ids)
-    try:
+    distance = np.inf
+    with trying("The fast path", network, may_be_refused=True):
         distance = Attention.of(replace(exact, attention_path="fast"), ids).distance(reference)
-    except Exception as error:  # A model may do anything with an implementation it does not know.
-        log.debug("The fast path fails on %s: %r", network.name, error)
-        distance = np.inf
     if distance < tolerance(exact):
         network = replace(network, attention_path="fast")
     half = len(ids) // 2
@@ -133,12 +136,10 @@ def in_float32(network: Network) -> Network:
     if network.dtype == "float32":
         return network
     widened = replace(network, widened=True)
-    try:
+    with trying("A float32 pass", network, may_be_refused=True):
         widened.observe([probe_ids(network)[:2]], lambda *_: None)
-    except Exception as error:
-        log.debug("%s cannot run in float32: %r", network.name, error)
-        return network
-    return widened
+        return widened
+    return network
 
 
 def tolerance(network: Network) -> float:

@@ -1,6 +1,5 @@
 """Whether a model's batches and scores give what plain passes do. Each is asked once, in float32."""
 
-import logging
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +14,6 @@ from attnlake.store.errors import AttnlakeError
 _TOLERANCE = 1e-4
 """Of a layer's attention, and of its states over their largest."""
 
-log = logging.getLogger("attnlake")
-
 
 def can_batch(probed: probe.Probe, scored: bool) -> bool:
     """Whether a prompt gives the same numbers beside others, and padded, as it does alone."""
@@ -28,10 +25,10 @@ def can_batch(probed: probe.Probe, scored: bool) -> bool:
     together: list[Layer] = []
     apart: list[Layer] = []
     alone = [capture(network, [prompt], wanted, apart.append)[0] for prompt in prompts]
-    try:
+    batched = None
+    with probe.trying("A batch", network, may_be_refused=True):
         batched = capture(network, prompts, wanted, together.append)
-    except Exception as error:  # A model may do anything with a batch that it does not expect.
-        log.debug("A batch fails on %s: %r", network.name, error)
+    if batched is None:
         return False
     return all(map(_agree, together, apart)) and all(
         np.allclose(ours.scores, theirs.scores, rtol=0, atol=probe.tolerance(network), equal_nan=True)

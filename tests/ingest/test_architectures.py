@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from transformers import AutoConfig, AutoModel
+from polars.testing import assert_frame_equal
+from transformers import AutoConfig, AutoModel, AutoModelForImageTextToText
 
 import lakes
 import tiny
@@ -281,6 +282,38 @@ def test_encoders_and_models_without_attention_are_refused_by_name(tmp_path, kin
     with pytest.raises(AttnlakeError, match=rf"\({kind}\) .*{message}"):
         api.ingest(tmp_path / "lake", model=tmp_path / "model")
     assert not (tmp_path / "lake").exists()
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "vision"), [("mistral3", "mistral", "pixtral"), ("llava", "llama", "clip_vision_model")]
+)
+def test_a_checkpoint_that_also_reads_images_gives_the_results_of_its_text_model(
+    tmp_path, kind, text, vision
+):
+    alone = tiny.model(text)
+    small = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    parts = {"text_config": alone.config.to_dict(), "vision_config": small | {"model_type": vision}}
+    whole = AutoModelForImageTextToText.from_config(
+        AutoConfig.for_model(kind, tie_word_embeddings=False, **parts)
+    )
+    whole.model.language_model.load_state_dict(alone.model.state_dict())
+    whole.lm_head.load_state_dict(alone.lm_head.state_dict())
+    for name, made in {"whole": whole, "alone": alone}.items():
+        lakes.build(
+            tmp_path / name, tiny.save(tmp_path / f"{name}-model", made=made), realizations=1, score=True
+        )
+        api.intervene(tmp_path / name, **lakes.EDITS)
+    lakes.assert_same_tables(tmp_path / "whole", tmp_path / "alone")
+    for view in ("effects", "node_scores"):
+        found = (api.sql(tmp_path / name, f"from {view} order by all") for name in ("whole", "alone"))
+        assert_frame_equal(*found, abs_tol=1e-5, rel_tol=1e-4)
+
+
+def test_a_checkpoint_whose_text_model_cannot_be_loaded_is_refused_before_its_weights_are_read(tmp_path):
+    AutoConfig.for_model("audioflamingo3").save_pretrained(tmp_path / "model")
+    tiny.tokenizer().save_pretrained(tmp_path / "model")
+    with pytest.raises(AttnlakeError, match=r"\(audioflamingo3\) holds a text model that .* cannot load"):
+        api.ingest(tmp_path / "lake", model=tmp_path / "model", dry_run=True)
 
 
 def test_a_decoder_made_bidirectional_is_refused(tmp_path):

@@ -1,4 +1,4 @@
-"""16 bits, and what can be shown of GPUs without one. tests/test_gpu.py has the rest."""
+"""16 bits, and loading and memory. tests/test_on_standin.py runs the features on a stand-in GPU."""
 
 import os
 import weakref
@@ -9,11 +9,11 @@ import torch
 from accelerate.utils import send_to_device
 from transformers import AutoConfig, AutoModelForCausalLM
 
+import standin
 import tiny
 from attnlake import api
-from attnlake.ingest.model import architecture, devices, loading, probe
+from attnlake.ingest.model import architecture, loading, probe
 from attnlake.ingest.model.network import Network
-from attnlake.store import AttnlakeError
 
 ONE = {"label": "m", "family": "logistic-3.9", "realizations": 1, "lengths": 30}
 
@@ -105,23 +105,11 @@ def test_the_last_model_is_freed_before_the_next_is_loaded(tmp_path, model, monk
     assert (events[second - 1], events[-1]) == (0, 0)
 
 
-@pytest.mark.parametrize(
-    "error",
-    [torch.OutOfMemoryError("CUDA out of memory."), RuntimeError("can't allocate memory"), MemoryError()],
-)
-def test_running_out_of_memory_at_load_is_not_blamed_on_the_checkpoint(tmp_path, model, monkeypatch, error):
-    def fail(*_, **__):
-        raise error
-
-    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", fail)
-    with pytest.raises(AttnlakeError, match=r"does not fit in the free memory.*--dtype"):
-        api.ingest(tmp_path, model=model, **ONE)
-
-
-def test_the_memory_estimate_counts_the_larger_blocks_that_a_gpu_pools(tmp_path, model, monkeypatch):
+def test_the_memory_estimate_counts_the_larger_blocks_that_a_gpu_pools(tmp_path, model):
     def estimate(device):
-        monkeypatch.setattr(devices, "choose_device", lambda _: devices.Device(device))
-        return api.ingest(tmp_path, model=model, dry_run=True, **ONE | {"lengths": 2000}).memory_bytes
+        options = ONE | {"lengths": 2000, "device": device}
+        with standin.cuda():
+            return api.ingest(tmp_path, model=model, dry_run=True, **options).memory_bytes
 
     block = 2 * 4001**2 * 4  # Two heads' float32 weights over all tokens.
     assert estimate("cuda") - estimate("cpu") > 3 * block
