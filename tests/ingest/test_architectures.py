@@ -266,11 +266,10 @@ def test_huge_hidden_states_survive_half_precision_and_overflow_commits_nothing(
     groups = api.sql(tmp_path / "half", "select tokens from nodes order by node")["tokens"].to_list()
     assert np.abs(hidden).max() > 7e4
     np.testing.assert_allclose(hidden, tiny.slow_layers(model, groups)[2]["hidden"], rtol=1e-3, atol=1)
-    for bos in ("auto", "always"):  # The first fails in the probe of the lead, and the second in the capture.
+    for bos in ("auto", "always"):  # Either lead is tried before anything is captured.
         with pytest.raises(AttnlakeError, match=r"not finite in layer 2.*--dtype float32"):
             capture(tmp_path / "lake", model.half(), tiny.tokenizer(), lengths=12, bos=bos)
-    assert api.sql(tmp_path / "lake", "from models").is_empty()
-    assert not lakes.contents(tmp_path / "lake" / "tensors")
+    assert not (tmp_path / "lake").exists()
 
 
 @pytest.mark.parametrize(
