@@ -6,10 +6,9 @@ from pathlib import Path
 import duckdb
 
 from attnlake.queries import schema
-from attnlake.queries.own_objects import carry_over
+from attnlake.queries.own_objects import keep_own_objects
 from attnlake.queries.snapshot import Snapshot
 from attnlake.store.catalog.state import Catalog
-from attnlake.store.files import paths
 from attnlake.store.keys import digest
 from attnlake.store.lake import Lake, Location
 from attnlake.store.upkeep import database
@@ -30,17 +29,16 @@ def connect(lake: Lake | Location, *, partial: bool = False) -> duckdb.DuckDBPyC
 def refresh(lake: Lake) -> None:
     """Bring `lake.duckdb` up to date with the lake's commits, its place and this release's views."""
 
-    def build(path: Path, catalog: Catalog) -> None:
+    def build(path: Path, catalog: Catalog) -> list[Path]:
         with Snapshot(lake, catalog, str(path)) as snapshot:
             snapshot.complete()
-        if (old := Path(lake.storage.url(paths.DATABASE))).exists():
-            carry_over(old, path)
+        return keep_own_objects(lake.storage, path)
 
     try:
         database.refresh(lake, digest(schema.script(), [view.meanings for view in schema.views()]), build)
     except (OSError, duckdb.Error) as error:
         log.warning(
-            "lake.duckdb is out of date, and was left as it is: %s\nIf a client has it open for writing, "
-            "close that client and run `attnlake status`. A client that opens it read-only is never in the way.",
+            "lake.duckdb is out of date, and was left as it is: %s. If a client has it open, close that "
+            "client and run `attnlake status`.",
             error,
         )

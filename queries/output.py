@@ -62,7 +62,8 @@ def _refuse_files_of_lakes(target: Path) -> None:
     for place in (target.absolute(), target.resolve()):
         for folder in (parent for parent in place.parents if (parent / paths.MARKER).is_file()):
             inner = Path(os.path.normpath(place.relative_to(folder)))
-            if inner.parts and inner.parts[0].lower() in {*paths.OWN_NAMES, f"{paths.DATABASE}.wal"}:
+            top = inner.as_posix().partition("/")[0].lower()
+            if top in paths.OWN_NAMES or top.startswith(paths.DATABASE):
                 raise AttnlakeError(f"{target} belongs to the lake at {folder}. Give --output another name.")
             if ".." not in inner.parts:
                 LocalStorage(folder).inside(inner.as_posix())

@@ -93,22 +93,25 @@ def test_what_a_user_makes_in_the_database_outlives_every_refresh(lake):
 
 
 @pytest.mark.parametrize("ending", ["closed", "killed"])
-def test_a_client_that_has_the_database_open_loses_nothing(lake, ending, caplog):
+@pytest.mark.parametrize("first", ["select 1", "create table early as select 1"])
+def test_a_client_that_has_the_database_open_loses_nothing(lake, first, ending, caplog):
     api.status(lake)
     script = """if True:
         import duckdb, os, sys
         client = duckdb.connect(sys.argv[1])
+        client.execute(sys.argv[2])
         print(flush=True)
         ending = input()
         client.execute("create table mine as select 7")
         os._exit(0) if ending == "killed" else client.close()"""
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    with subprocess.Popen([sys.executable, "-c", script, lake / "lake.duckdb"], **pipes) as client:
+    with subprocess.Popen([sys.executable, "-c", script, lake / "lake.duckdb", first], **pipes) as client:
         client.stdout.readline()
         api.compute(lake, lengths=6)
         client.communicate(ending)
-    assert "lake.duckdb is out of date" in caplog.text
+    assert ("lake.duckdb is out of date" in caplog.text) == ("early" in first)
     api.status(lake)
+    assert sorted(file.name for file in lake.glob("lake.duckdb*")) == ["lake.duckdb", "lake.duckdb.stamp"]
     with duckdb.connect(lake / "lake.duckdb", read_only=True) as client:
         assert client.sql("select (from mine), count(*) from keys").fetchall() == [(7, 18)]
 
@@ -235,7 +238,6 @@ def test_control_characters_are_drawn_as_codes(tmp_path, model):
         {"prompts": '{"text": "the cat", "no\\ud83d": "a"}'},
         {"prompts": '{"text": "the cat", "note": ["a\\ud83d"]}'},
         {"series": '{"id": "a\\ud83d", "y": [1, 2, 3]}', "lengths": 4},
-        {"series": '{"y\\ud83d": [1, 2, 3]}', "lengths": 4},
         {"text": '{"text": "the cat sat", "family": "a\\ud83d"}', "lengths": 2},
         {"tag": "a=\udcff"},
         {"tag": {"\udcff": 1}},

@@ -32,7 +32,12 @@ log = logging.getLogger("attnlake")
 
 def gather(lake: Lake, catalog: Catalog, step: Step) -> tuple[list[Sample], Replacement]:
     """Return the samples, and what `--replace` must first do where the lake differs from them."""
-    options, own = step.options, _read_files(step.options)
+    options = step.options
+    try:
+        own = _read_files(options)
+    except UnicodeEncodeError as error:
+        require_whole_characters(error.object, "the input")
+        raise
     samples: list[Sample] = []
     for family in families.choose(step.families or (() if own else ["main"]), catalog.families):
         samples += map(families.with_parameter, _realizations(lake, catalog, family, options["realizations"]))

@@ -23,7 +23,7 @@ from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import digest
-from attnlake.store.wording import abridge
+from attnlake.store.wording import abridge, require_whole_characters
 
 _USUAL_COLUMNS = ("text", "prompt", "messages")
 
@@ -36,6 +36,7 @@ def read_prompts(options: PromptOptions) -> list[Sample]:
     name = options["name"] or (unpacked(path).stem if path else "prompts")
     try:
         records = read_records(source, given or _USUAL_COLUMNS, options)
+        require_whole_characters(records.names, "the names of its fields")
         texts = columns.find_all(records.names, given, records.has_header) or [_usual_column(records)]
         responses = columns.find_all(records.names, listed(options["response"] or ()), records.has_header)
         if both := set(texts) & set(responses):

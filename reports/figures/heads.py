@@ -32,7 +32,7 @@ by_length as (
     select model, family, n, measure, layer, head, count(*) as prompts, avg(value) as mean
     from head_measures join families using (family)
     where {PROMPTS}
-    group by all
+    group by model, family, n, measure, layer, head
     qualify prompts = max(prompts) over (partition by model, family, n, measure)
 ),
 names as (select distinct model, family from by_length),

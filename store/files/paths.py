@@ -15,6 +15,7 @@ FORMAT_VERSION = 3
 MARKER = "lake.json"
 HEAD = "lake.head"
 DATABASE = "lake.duckdb"
+HELD_DATABASE = "lake.duckdb.held-"
 DATABASE_STAMP = "lake.duckdb.stamp"
 REPORT = "report.html"
 SHARED = "lake.shared"
@@ -28,7 +29,6 @@ OWN_NAMES = {
     MARKER,
     HEAD,
     DATABASE,
-    DATABASE_STAMP,
     SHARED,
     CATALOG,
     CHECKPOINTS,

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.files import paths
+from attnlake.store.files.storage import Storage
 from attnlake.store.keys import digest
 from attnlake.store.lake import Lake
 
@@ -13,34 +14,48 @@ _ATTEMPTS = 5
 """Each commit that overtakes a refresh has a writer, who refreshes in turn."""
 
 
-def refresh(lake: Lake, views: str, build: Callable[[Path, Catalog], None]) -> None:
-    """Have `build` make the file anew, unless it shows this catalog, at this place, with these views."""
+def refresh(lake: Lake, views: str, build: Callable[[Path, Catalog], list[Path]]) -> None:
+    """Have `build` make the file anew, unless it shows this catalog, at this place, with these views.
+
+    `build` returns the held files that it has taken in, which are deleted once the new file is in place.
+    """
     folder, storage = lake.storage.folder, lake.storage
     if folder is None or lake.id is None or not storage.writable:
         return
     target, log = Path(storage.url(paths.DATABASE)), Path(storage.url(f"{paths.DATABASE}.wal"))
 
-    def stamp(catalog: Catalog, file: Path) -> bytes:
-        # The file's own identity is in the stamp, so another process's replacement voids it.
-        stat = file.stat()
-        return digest(
-            lake.location, views, catalog.position.model_dump(), stat.st_ino, stat.st_mtime_ns
-        ).encode()
+    def stamp(catalog: Catalog, files: list[Path]) -> bytes:
+        # The files' own identities are in the stamp, so a change by another process voids it.
+        identities = [(each.stat().st_ino, each.stat().st_mtime_ns) for each in files]
+        return digest(lake.location, views, catalog.position.model_dump(), identities, log.exists()).encode()
 
     for _ in range(_ATTEMPTS):
         catalog = lake.catalog()
-        if target.exists() and storage.read(paths.DATABASE_STAMP) == stamp(catalog, target):
+        if target.exists() and storage.read(paths.DATABASE_STAMP) == stamp(
+            catalog, [target, *held_files(storage)]
+        ):
             return
         with tempfile.TemporaryDirectory() as elsewhere:  # DuckDB cannot write under a folder named with `?`.
-            build(Path(elsewhere, paths.DATABASE), catalog)
+            taken_in = build(Path(elsewhere, paths.DATABASE), catalog)
             data = Path(elsewhere, paths.DATABASE).read_bytes()
         draft = paths.scratch_file()
         try:
             storage.write(draft, data)
-            built = stamp(catalog, folder / draft)
             # A client's write-ahead log would corrupt the new file, and `build` has kept what it held.
             log.unlink(missing_ok=True)
+            built = stamp(
+                catalog, [folder / draft, *(each for each in held_files(storage) if each not in taken_in)]
+            )
             (folder / draft).replace(target)
+            for file in taken_in:
+                file.unlink(missing_ok=True)
             storage.replace(paths.DATABASE_STAMP, built)
         finally:
             storage.remove(draft)
+
+
+def held_files(storage: Storage) -> list[Path]:
+    """Return the replaced databases that a client had open for writing, and may have added to since."""
+    return [
+        Path(storage.url(name)) for name in sorted(storage.names("")) if name.startswith(paths.HELD_DATABASE)
+    ]

@@ -115,7 +115,8 @@ def with_code(tmp_path, monkeypatch):
     """A checkpoint whose own code leaves a mark, and a lake that has it as `org/name`."""
     folder, mark = tiny.save(tmp_path / "theirs"), tmp_path / "ran"
     (folder / "own.py").write_text(
-        f"open({str(mark)!r}, 'w').close()\nfrom transformers import LlamaConfig\nclass Own(LlamaConfig): pass\n"
+        f"open({str(mark)!r}, 'w').close()\n"
+        "from transformers import LlamaConfig\nclass Own(LlamaConfig): pass\n"
     )
     config = json.loads((folder / "config.json").read_text()) | {"auto_map": {"AutoConfig": "own.Own"}}
     (folder / "config.json").write_text(json.dumps(config))
