@@ -131,7 +131,9 @@ class ModelOptions(TypedDict, total=False):
     ]
     dtype: Annotated[
         Dtype | None,
-        Option("The type that it runs in.", otherwise="float32 on a CPU, the checkpoint's on a GPU"),
+        Option(
+            "The type that it runs in.", otherwise="float32 if it fits, or else 16 bits that pass the check"
+        ),
     ]
     gpu_dtype: Annotated[
         Dtype | None, Option("The dtype if the device turns out to be a GPU.", has_flag=False)

@@ -16,6 +16,7 @@ _ESCAPES: tuple[Callable[[str], str], ...] = (
     lambda text: text.replace("<", r"\u003c"),
     lambda text: str(escape(text)),
     lambda text: text.replace("'", "''"),
+    lambda text: text.replace("'", "'\\''"),
     lambda text: text.replace("'", "'\"'\"'"),
 )
 """How a name is written in JSON, in a script, in HTML, in SQL and in a shell. One may lie within another."""
@@ -50,7 +51,10 @@ def drawable(value: Any, key: str = "") -> Any:
     {'title': 'a‹U+0000›', 'values': '["b‹U+000B›"]'}
     """
     if isinstance(value, dict):
-        return {drawable(name): drawable(item, name) for name, item in value.items()}
+        return {
+            drawable(name): drawable(item, "values" if key == "datasets" else name)
+            for name, item in value.items()
+        }
     if isinstance(value, list | tuple):
         return [drawable(item) for item in value]
     if not isinstance(value, str):

@@ -232,7 +232,7 @@ def test_changing_a_scored_node_changes_no_prediction_before_it(tmp_path, monkey
         bench = Bench(tmp_path / str(changed), tiny.model(), series=series, name="mine")
         bench.run("skip,head=1,band=0:0.5,band=0.5:1,keep-near=2,cut-near=2")
     ours, theirs = map(torch.stack, seen)
-    assert len(ours) == 1 + 2 * 12
+    assert len(ours) == 1 + 2 * 14
     torch.testing.assert_close(ours[:, :5], theirs[:, :5], rtol=0, atol=1e-5)
     assert (ours[:, 5] - theirs[:, 5]).abs().amax(-1).min() > 1e-2
 
@@ -253,6 +253,37 @@ def test_a_controls_size_is_its_edits_unless_it_reached_uniform_weights(tmp_path
         assert 0.8 < (control == ours).float().mean() < 1
     sizes = dict(rows.filter(edit="keep-near=0").group_by("control").agg(pl.mean("size")).rows())
     assert 0.3 < sizes["uniform"] < sizes["none"]
+
+
+def test_a_cut_is_judged_only_against_a_control_of_its_own_size(tmp_path, monkeypatch):
+    moved, stock = [], edits.surgery.reweighing
+
+    def watched(block, reweigh):
+        def measured(logits, weights, rows, cached):
+            changed = reweigh(logits, weights, rows, cached)
+            assert changed.min() > -1e-6
+            torch.testing.assert_close(changed.sum(-1), weights.sum(-1))
+            moved[-1].append((changed - weights).abs().sum(-1).flatten() / 2)
+            return changed
+
+        moved.append([])
+        return stock(block, measured)
+
+    monkeypatch.setattr(edits.surgery, "reweighing", watched)
+    Bench(tmp_path, tiny.model()).run("keep-near=1", at=2)
+    of_edit, matched, uniform = map(torch.cat, moved)
+    torch.testing.assert_close(matched, of_edit, rtol=0, atol=1e-5)
+    assert uniform.mean() < 0.8 * of_edit.mean()
+    query = "select size_ratio, kl_difference_mean is not null from effect_summary order by control"
+    ratio = float(uniform.mean() / of_edit.mean())
+    assert api.sql(tmp_path, query).rows() == [
+        (pytest.approx(1), True),
+        (None, False),
+        (pytest.approx(ratio, rel=1e-4), False),
+    ]
+    chart = api.chart(tmp_path, "effects").to_json()
+    panels = ("Size of the edit", "Size of uniform", "The edit minus matched", "The edit minus uniform")
+    assert [panel in chart for panel in panels] == [True, True, True, False]
 
 
 def test_together_is_one_run_with_every_layer_edited(tmp_path):

@@ -56,7 +56,7 @@ def test_prompts_go_in_one_batch_and_each_gets_the_numbers_of_a_stock_pass_alone
     model = tiny.model(kind, **{"final_logit_softcapping": 1.0} if kind == "gemma2" else {})
     shapes = watch(model.get_input_embeddings())
     ingest(tmp_path, model, prompts=PROMPTS)
-    assert [shape[0] for shape in shapes if shape[1] > 24] == [4]
+    assert [shape[0] for shape in shapes if shape[1] > 24] == [1, 4]  # The lead's trial, and then one batch.
     api.compute(tmp_path)
     assert_as_if_alone(tmp_path, model)
 
@@ -100,7 +100,7 @@ def test_a_numbers_score_sums_its_tokens_and_comes_from_the_captures_own_pass(tm
     passes, logits = watch(model.get_input_embeddings()), watch(model.lm_head)
     ingest(tmp_path, model, family="lorenz", realizations=1, lengths="9,60", score=True, bos=bos)
     assert ([shape[1] for shape in passes if shape[1] > 24], max(shape[1] for shape in logits)) == (
-        [120 + len(lead)],
+        [128 + len(lead), 120 + len(lead)],  # The first is the lead's trial.
         30,
     )
     groups = api.sql(tmp_path, "select tokens from nodes where n = 60 order by node").to_series().to_list()

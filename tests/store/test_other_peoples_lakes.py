@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -113,7 +114,7 @@ def test_a_pipe_in_a_lake_is_refused_and_not_waited_for(lake):
 @pytest.fixture
 def with_code(tmp_path, monkeypatch):
     """A checkpoint whose own code leaves a mark, and a lake that has it as `org/name`."""
-    folder, mark = tiny.save(tmp_path / "theirs"), tmp_path / "ran"
+    folder, mark = Path(tiny.save(tmp_path / "theirs")), tmp_path / "ran"
     (folder / "own.py").write_text(
         f"open({str(mark)!r}, 'w').close()\n"
         "from transformers import LlamaConfig\nclass Own(LlamaConfig): pass\n"
