@@ -1,7 +1,5 @@
 """Checking a loaded model against a stored capture, where its sketch cannot vouch for it."""
 
-import logging
-
 import numpy as np
 
 from attnlake.ingest.stored import stored_prompts
@@ -13,8 +11,6 @@ from attnlake.store.definitions.arrays import required_arrays
 from attnlake.store.definitions.records import OTHER_BEHAVIOUR, Capture
 from attnlake.store.errors import NameTakenError
 from attnlake.store.lake import Lake
-
-log = logging.getLogger("attnlake")
 
 
 def check_replay(lake: Lake, catalog: Catalog, subject: Subject) -> None:
@@ -34,9 +30,9 @@ def check_replay(lake: Lake, catalog: Catalog, subject: Subject) -> None:
     if stored and not _reproduces(lake, catalog, subject, stored[0]):
         raise NameTakenError(another_model(subject.name, [OTHER_BEHAVIOUR]))
     if not stored and bound.behaviour is None:
-        log.warning(
-            "%s has no tensors left to compare with, so its hooks and adapters are taken to be as they were.",
-            subject.name,
+        raise NameTakenError(
+            f"{subject.name} is from release 0.1 and has no tensors left to compare with, so whether its "
+            "hooks and adapters are as they were cannot be told. Ingest this model under a new --label."
         )
 
 

@@ -7,7 +7,7 @@ with paired as (
     from effects as edits
     join effects as controls using (model, family, realization, n, edit, layer)
     join families using (family)
-    where edits.control = 'none' and controls.control <> 'none'
+    where edits.control = 'none' and controls.control not in ('none', 'uniform')  -- That one can be smaller than its cut.
     group by all
 )
 select

@@ -175,12 +175,13 @@ def test_each_group_is_put_in_order_and_keeps_its_constant_columns(read):
 @pytest.mark.parametrize(
     "content", ["d,v\n" + lines(DAYS[::-1], V), "d,id,v\n" + lines(DAYS[:4] * 2, "aaaabbbb", V)]
 )
-def test_a_family_that_the_lake_has_in_file_order_keeps_working(tmp_path, model, caplog, content):
+def test_a_family_that_the_lake_has_in_file_order_goes_on_only_if_that_is_asked_for(tmp_path, model, content):
     (tmp_path / "a.csv").write_text(content)
     options = {"model": model, "series": tmp_path / "a.csv", "realizations": 1}
     api.ingest(tmp_path / "lake", order="file", lengths=8, **options)
-    assert api.ingest(tmp_path / "lake", lengths="8,12", **options).new_keys == 1
-    assert "has 'a' in the file's order" in caplog.text
+    with pytest.raises(AttnlakeError, match=r"read with other options|--order file"):
+        api.ingest(tmp_path / "lake", lengths="8,12", **options)
+    assert api.ingest(tmp_path / "lake", lengths="8,12", order="file", **options).new_keys == 1
 
 
 HEADERS = {
@@ -549,8 +550,11 @@ def test_fields_that_were_not_asked_for_are_no_obstacle(read, caplog):
     assert_holds(read(json.dumps([{"target": V, "dynamic": [[1, 0]]}] * 2), "a.json"), V, V)
     with pytest.raises(AttnlakeError, match="repeats a time"):
         read(pl.DataFrame({"d": DAYS[:4] * 2, "raw": [b"\xff"] * 8, "v": V}))
-    read("id,date,v\n" + lines("aaaaAAAA", "pqrspqrs", V), group="id")
-    assert ("spelled nearly alike" in caplog.text, "not recognised as a time" in caplog.text) == (True, True)
+    unclear = "id,date,v\n" + lines("aaaaAAAA", "pqrspqrs", V)
+    with pytest.raises(AttnlakeError, match=r"not recognised as a time.*--order file"):
+        read(unclear, group="id")
+    read(unclear, group="id", order="file")
+    assert "spelled nearly alike" in caplog.text
 
 
 def test_years_under_a_header_are_data_and_counted_ids_far_from_their_columns_are_asked_about(read):

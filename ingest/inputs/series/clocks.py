@@ -1,6 +1,5 @@
 """The columns of a table that tell the time, each in every way in which it can be read."""
 
-import logging
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from attnlake.ingest.inputs.files import plain
 from attnlake.ingest.inputs.series.header import YEARS
 from attnlake.ingest.inputs.series.table import Table, in_pieces, some_of
 from attnlake.ingest.inputs.series.values import parse
+from attnlake.store.errors import AttnlakeError
 
 _DAYS = [
     *(
@@ -48,8 +48,6 @@ _OF_A_YEAR = (
 )
 _MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
 
-log = logging.getLogger("attnlake")
-
 
 @dataclass(frozen=True)
 class Clock:
@@ -86,11 +84,11 @@ def clocks_of(table: Table, values: Collection[int]) -> list[Clock]:
     unnamed = [index for index in free if index in table.index_columns or (index == 0 and not table.named)]
     found += [index for index in unnamed if all(map(_is_year, table.sample[index]))]
     clocks = [_numbers(table, index) for index in sorted(found) if index in table.numeric]
-    if not (clocks or hours):
-        for index in found:
-            log.warning(
-                "%r was not recognised as a time, so the rows are in the file's order.", table.names[index]
-            )
+    if found and not (clocks or hours):
+        raise AttnlakeError(
+            f"{table.names[found[0]]!r} was not recognised as a time, so the order of the rows cannot be "
+            "checked. Pass --order file if they run from the earliest to the latest, or else --order reverse."
+        )
     return [*clocks, _joined(clocks)] if len(clocks) > 1 else clocks or hours
 
 
