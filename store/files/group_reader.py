@@ -1,5 +1,6 @@
 """Reading a Zarr group, only if every byte that is read checks."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -7,16 +8,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import zarr
 from numpy.typing import NDArray
+from zarr.storage import StorePath
 
 from attnlake.store.definitions import arrays
 from attnlake.store.definitions.arrays import Array, Layer, LayerArray
 from attnlake.store.definitions.records import Capture, Tensors
 from attnlake.store.errors import AttnlakeError, DamageError
-from attnlake.store.files.groups import NodeValues, Slab, metadata_crc, zarr_store
+from attnlake.store.files.groups import NodeValues, Slab, checksum_of, read_metadata, zarr_store
 from attnlake.store.files.storage import Storage
+from attnlake.store.files.zarr_metadata import ArrayMetadata, GroupMetadata
 from attnlake.store.wording import abridge
 
 _STRETCH_BYTES, _STRETCH_SLABS = 2**21, 128
+_PLAIN_NAME = re.compile(r"[\w-]{1,255}", re.ASCII)
 
 
 class CaptureLayer(NamedTuple):
@@ -139,9 +143,24 @@ class GroupReader:
         return found
 
     @cached_property
-    def _is_described(self) -> bool:
-        tensors = self._tensors
-        return metadata_crc(self._storage, tensors.folder, tensors.arrays) == tensors.metadata_crc
+    def _metadata(self) -> dict[str, ArrayMetadata] | str:
+        """Each array's metadata, or else what is wrong with the group."""
+        names = self._tensors.arrays
+        if not all(map(_PLAIN_NAME.fullmatch, names)):
+            return "the name of one of its arrays is not a plain name"
+        documents = read_metadata(self._storage, self._tensors.folder, names)
+        if checksum_of(documents) != self._tensors.metadata_crc:
+            return "a zarr.json is missing or changed"
+        try:
+            GroupMetadata.model_validate_json(documents[0])
+            # A record of format 1 names some arrays that its group may lack.
+            return {
+                name: ArrayMetadata.model_validate_json(document)
+                for name, document in zip(names, documents[1:], strict=True)
+                if document
+            }
+        except ValueError:
+            return "a zarr.json has a format or a codec that attnlake does not write, and that could run code"
 
     def _all(self, capture: Capture, name: str) -> NDArray[Any]:
         if name not in self._whole:
@@ -155,14 +174,18 @@ class GroupReader:
         return self._whole[name]
 
     def _open(self, capture: Capture, name: str) -> zarr.Array[Any]:
-        if not self._is_described:
-            raise _damage(capture, "a zarr.json is missing or changed")
+        if isinstance(self._metadata, str):
+            raise _damage(capture, self._metadata)
+        if name not in self._metadata:
+            raise _damage(capture, f"the zarr.json of {name} is missing")
         if name not in self._opened:
-            store = zarr_store(self._storage, self._tensors.folder)
+            place = StorePath(zarr_store(self._storage, self._tensors.folder, read_only=True), name)
+            checked = self._metadata[name].model_dump(mode="json", exclude_unset=True)
             try:
-                self._opened[name] = zarr.open_array(store, path=name, mode="r", zarr_format=3)
-            except (ValueError, FileNotFoundError) as error:
-                raise _damage(capture, f"the zarr.json of {name} is missing") from error
+                # Zarr is not left to read the file itself, since it may have changed since the check.
+                self._opened[name] = zarr.Array.from_dict(place, checked)
+            except (ValueError, TypeError, KeyError) as error:
+                raise _damage(capture, f"the zarr.json of {name} is not valid") from error
         return self._opened[name]
 
     def _read(self, capture: Capture, name: str, span: Any) -> NDArray[Any]:

@@ -21,12 +21,23 @@ Slab = dict[LayerArray, NDArray[Any]]
 NodeValues = dict[NodeArray, NDArray[Any]]
 
 
-def zarr_store(storage: Storage, folder: str) -> FsspecStore | LocalStore:
-    if storage.filesystem:
-        return FsspecStore.from_url(storage.url(folder), storage.filesystem.storage_options)
-    return LocalStore(storage.url(folder))
+def zarr_store(storage: Storage, folder: str, read_only: bool = False) -> FsspecStore | LocalStore:
+    if ours := storage.filesystem:
+        # Zarr has an event loop of its own, and so needs its own instance of the filesystem.
+        theirs = type(ours)(asynchronous=True, **ours.storage_options)
+        return FsspecStore(theirs, read_only, path=storage.url(folder).removeprefix("s3://"))
+    return LocalStore(storage.url(folder), read_only=read_only)
+
+
+def read_metadata(storage: Storage, folder: str, arrays: Iterable[str]) -> list[bytes]:
+    """Read the group's `zarr.json`, and then each array's. A missing file is read as no bytes."""
+    files = [f"{folder}/zarr.json", *(f"{folder}/{name}/zarr.json" for name in arrays)]
+    return [document or b"" for document in storage.read_many(files)]
+
+
+def checksum_of(documents: Iterable[bytes]) -> int:
+    return zlib.crc32(b"".join(documents))
 
 
 def metadata_crc(storage: Storage, folder: str, arrays: Iterable[str]) -> int:
-    files = [f"{folder}/zarr.json", *(f"{folder}/{name}/zarr.json" for name in arrays)]
-    return zlib.crc32(b"".join(document or b"" for document in storage.read_many(files)))
+    return checksum_of(read_metadata(storage, folder, arrays))
