@@ -1,11 +1,13 @@
 """A lake, as its readers see it."""
 
+import errno
 import functools
 import json
 import os
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -19,7 +21,6 @@ from attnlake.store.errors import AttnlakeError, DamageError, OvertakenError
 from attnlake.store.files import paths
 from attnlake.store.files.local import LocalStorage
 from attnlake.store.files.parts import read_parts
-from attnlake.store.files.s3 import S3Storage
 from attnlake.store.files.storage import Storage
 from attnlake.store.keys import Key
 from attnlake.store.runner import Result
@@ -124,6 +125,8 @@ class Lake:
 
     def prepare_to_write(self) -> None:
         if self.id is None:
+            if self.storage.filesystem:
+                self._check_conditional_writes()
             self.storage.create(paths.MARKER, _marker(uuid.uuid4().hex))
             self.id = self._read_marker()
         if not self.storage.writable:
@@ -194,6 +197,24 @@ class Lake:
                 "Give --lake a new or empty folder."
             )
 
+    def _check_conditional_writes(self) -> None:
+        """Refuse a server that lets two writers create the same file, since it would lose commits."""
+        probe = paths.draft_beside(paths.MARKER)
+        try:
+            is_safe = self.storage.create(probe, b"first") and not self.storage.create(probe, b"second")
+        except OSError as error:
+            if error.errno != errno.ENOSYS:  # The server's answer was "not implemented".
+                raise
+            is_safe = False
+        with suppress(PermissionError):  # Credentials that may not delete can still add to a lake.
+            self.storage.remove(probe)
+        if not is_safe:
+            raise AttnlakeError(
+                f"No lake was made at {self.location}, because its server does not honour If-None-Match on "
+                "writes, so one job could overwrite another's commits. Upgrade the server, or keep the lake "
+                "in a folder or on another server."
+            )
+
     def __reduce__(self) -> tuple[Callable[..., "Lake"], tuple[str, str | None]]:
         return _reopen, (self.location, self.id)
 
@@ -208,6 +229,10 @@ def _marker(id_: str | None) -> bytes:
 def _open_storage(location: Location) -> Storage:
     text = os.fspath(location)
     if text.startswith("s3://"):
+        try:
+            from attnlake.store.files.s3 import S3Storage
+        except ImportError as error:
+            raise AttnlakeError("A lake on S3 needs the s3 extra: pip install '.[s3]'.") from error
         return S3Storage(text)
     if "://" in text or not text:
         raise AttnlakeError(f"{text!r} is no place for a lake. Give a folder or s3://bucket/path.")

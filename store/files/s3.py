@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.files.s3_filesystem import CHECK_SETTINGS, ExplainingS3FileSystem, error_code
 from attnlake.store.files.storage import FileInfo, Storage
 
 _PAUSES = [0.05 * 2**attempt for attempt in range(8)]
@@ -13,25 +14,16 @@ _PAUSES = [0.05 * 2**attempt for attempt in range(8)]
 
 class S3Storage(Storage):
     def __init__(self, url: str) -> None:
-        try:
-            import s3fs
-        except ImportError as error:
-            raise AttnlakeError("A lake on S3 needs the s3 extra: pip install '.[s3]'.") from error
         self.location = url.rstrip("/")
-        self.filesystem = s3fs.S3FileSystem(use_listings_cache=False)
+        self.filesystem = ExplainingS3FileSystem(use_listings_cache=False)
 
     def read(self, path: str) -> bytes | None:
-        from botocore.exceptions import BotoCoreError
-
         try:
             return bytes(self.filesystem.cat_file(self.url(path)))
         except FileNotFoundError:
             return None
-        except (BotoCoreError, PermissionError) as error:
-            raise AttnlakeError(
-                f"Cannot read {self.location}: {error}. "
-                "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_PROFILE and AWS_ENDPOINT_URL."
-            ) from error
+        except PermissionError as error:
+            raise AttnlakeError(f"Cannot read {self.location}. {error}. {CHECK_SETTINGS}") from error
 
     def read_many(self, paths: list[str]) -> list[bytes | None]:
         with ThreadPoolExecutor(16) as pool:
@@ -44,14 +36,17 @@ class S3Storage(Storage):
         self.write(path, data)
 
     def create(self, path: str, data: bytes) -> bool:
+        """A file that already holds exactly these bytes counts as this writer's."""
         for pause in _PAUSES:
             try:
                 self.filesystem.pipe_file(self.url(path), data, mode="create")
-            except OSError as error:
-                # Servers differ in how they refuse the loser of a conditional write.
-                if self.read(path) is not None:
-                    return False
-                if not _is_conflict(error):
+            except (OSError, AttnlakeError) as error:
+                # No error tells who won. Servers differ in how they refuse the loser, and a write that
+                # landed may be answered with a 500, or be sent again by the client and then refused.
+                if (stored := self.read(path)) is not None:
+                    return stored == data
+                # After this error, another write of the same key was in flight, and neither may have won.
+                if error_code(error) != "ConditionalRequestConflict":
                     raise
                 time.sleep(pause * random.random())
             else:
@@ -67,7 +62,8 @@ class S3Storage(Storage):
             listed = {name.rstrip("/") for name in self.filesystem.ls(self.url(folder))} - {inside}
             return [name.rsplit("/", 1)[-1] for name in listed]
         except FileNotFoundError as error:
-            if not self.filesystem.exists(bucket := self.location.split("/")[2]):
+            if error_code(error) == "NoSuchBucket":
+                bucket = self.location.split("/")[2]
                 raise AttnlakeError(
                     f"There is no bucket {bucket!r}. Check its name, or create it."
                 ) from error
@@ -84,12 +80,6 @@ class S3Storage(Storage):
 
     def flush(self, folder: str) -> None:
         """An object is durable once it is written."""
-
-
-def _is_conflict(error: OSError) -> bool:
-    """Another conditional write of the same key was in flight, and neither may have won."""
-    response = getattr(error.__cause__, "response", {})
-    return bool(response.get("Error", {}).get("Code") == "ConditionalRequestConflict")
 
 
 def _describe_object(info: dict[str, Any]) -> FileInfo:
