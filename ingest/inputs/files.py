@@ -138,25 +138,13 @@ def read_parquet(path: Path) -> pl.DataFrame:
         # Repeated values take next to no room, even before they are compressed.
         cells = sum(group.column(index).num_values for group in groups for index in range(group.num_columns))
         check_size(path, max(sum(group.total_byte_size for group in groups), 4 * cells))
-        return pl.read_parquet(data)
+        frame = pl.read_parquet(data)
     except (pl.exceptions.PolarsError, ArrowException, OSError) as error:
         raise AttnlakeError(f"{path} is not a whole Parquet file. Save or copy it again.") from error
-
-
-def read_sheets(path: Path, name: str | None) -> tuple[list[str], dict[str, list[tuple[Any, ...]]]]:
-    """A workbook's titles, and the rows of the sheet of that name, or else of all."""
-    import openpyxl
-
-    sheets = {}
-    try:
-        book = openpyxl.load_workbook(read_archive(path), read_only=True, data_only=True)
-        for sheet in book.worksheets:
-            sheet.reset_dimensions()  # The size that a file declares can be wrong.
-            if name is None or plain(name) == plain(sheet.title):
-                sheets[sheet.title] = list(sheet.iter_rows(values_only=True))
-    except (zipfile.BadZipFile, zlib.error, KeyError, SyntaxError) as error:
-        raise AttnlakeError("It is no whole xlsx workbook. Save it again, as xlsx or CSV.") from error
-    return book.sheetnames, sheets
+    # A repeated text is still held only once. The 8 bytes that any cell may take were counted above.
+    categories = frame.select(pl.col(pl.Categorical, pl.Enum).cat.len_bytes().cast(pl.Int64))
+    check_size(path, int(frame.estimated_size() + sum(column.sum() for column in categories)) - 8 * cells)
+    return frame
 
 
 def plain(name: str) -> str:

@@ -7,7 +7,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from attnlake.ingest.inputs import delimited, files
+from attnlake.ingest.inputs import delimited, files, workbooks
 from attnlake.ingest.inputs.delimited import TITLE_ROWS, Row
 from attnlake.ingest.inputs.objects import as_python, columns_of, common_length
 from attnlake.ingest.options import TableOptions
@@ -59,15 +59,16 @@ def _names_one(cells: Sequence[Any], names: set[str]) -> bool:
 def _sheet(path: Path, names: set[str], title: str | None) -> list[Row]:
     from openpyxl.utils.escape import unescape
 
-    titles, sheets = files.read_sheets(path, title)
-    filled = [rows for rows in sheets.values() if any(Row(0, cells).filled for cells in rows)]
+    titles, sheets = workbooks.read_sheets(path, title)
+    filled = [sheet for sheet in sheets if any(Row(0, cells).filled for cells in sheet.rows)]
     found = [
-        rows for rows in filled if any(_names_one(cells, names) for cells in rows[:TITLE_ROWS])
+        sheet for sheet in filled if any(_names_one(cells, names) for cells in sheet.rows[:TITLE_ROWS])
     ] or filled
     if len(found) != 1:
         raise AttnlakeError(f"Pick a sheet that has data with --sheet. {suggest(title or '', titles)}")
-    width = max(map(len, found[0]))
-    padded = ([*cells, *[None] * (width - len(cells))] for cells in found[0])
+    width = max(map(len, found[0].rows))
+    found[0].check_not_too_sparse(width)
+    padded = ([*cells, *[None] * (width - len(cells))] for cells in found[0].rows)
     return [
         Row(
             number,

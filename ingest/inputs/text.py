@@ -36,8 +36,10 @@ _GUTENBERG = re.compile(
     re.DOTALL,
 )
 _BOILERPLATE = re.compile(
-    r"\s*((end of )?(the )?project gutenberg('s| ebook).{0,120}|(copyright (\(c\)|©|\d{4})|©).{0,120}"
-    r"|.{0,80}all rights reserved\.?|e-mail to a friend ?\.?|[-=*_#~ ]{3,})\s*",
+    r"(?>\s*)((end of )?(the )?project gutenberg('s| ebook).{0,120}|(copyright (\(c\)|©|\d{4})|©).{0,120}"
+    r"|.{0,80}all rights reserved\.?|e-mail to a friend ?\.?)\s*"
+    # A ruled line. Its groups are atomic, or a long run of spaces would take hours to try in every way.
+    r"|(?>\s*[^\S ]|)(?>[-=*_#~ ]{3,})\s*",
     re.IGNORECASE,
 )
 

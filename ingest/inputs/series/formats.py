@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from attnlake.ingest.inputs import cells, files
+from attnlake.ingest.inputs import cells, files, workbooks
 from attnlake.ingest.inputs.columns import matches
 from attnlake.ingest.inputs.series import lines
 from attnlake.ingest.inputs.series.frames import table_of
@@ -61,13 +61,14 @@ def _as_gaps(found: pl.DataFrame | pl.Series, words: list[str]) -> pl.DataFrame 
 
 
 def _sheet(path: Path, name: str | None, skip: int) -> Grid:
-    titles, sheets = files.read_sheets(path, name)
-    with_numbers = [rows for rows in sheets.values() if any(is_real(cell) for row in rows for cell in row)]
-    found = with_numbers or [rows for rows in sheets.values() if rows]
+    titles, sheets = workbooks.read_sheets(path, name)
+    with_numbers = [sheet for sheet in sheets if any(is_real(cell) for row in sheet.rows for cell in row)]
+    found = with_numbers or [sheet for sheet in sheets if sheet.rows]
     if len(found) != 1:
         raise AttnlakeError(f"Pick a sheet that has data with --sheet. {suggest(name or '', titles)}")
-    texts = [[spelled(cell) or "" for cell in row] for row in found[0]]
+    texts = [[spelled(cell) or "" for cell in row] for row in found[0].rows]
     used = sorted({index for row in texts for index, cell in enumerate(row) if cell})
+    found[0].check_not_too_sparse(len(used))
     rows = [[row[index] if index < len(row) else "" for index in used] for row in texts]
     values = [place for place, row in enumerate(rows) if len(row) == 1 and cells.is_number(row[0])]
     for place in range(values[0], values[-1]) if values else ():
@@ -137,6 +138,7 @@ def _matlab(path: Path) -> dict[str, np.ndarray]:
 def _chosen_arrays(arrays: dict[str, Any], options: SeriesOptions) -> Any:
     """One array, or several of one length as the columns of a table."""
     arrays = {name: array for name, array in arrays.items() if np.size(array) > 1 or len(arrays) == 1}
+    arrays = {name: array for name, array in arrays.items() if array.nbytes}  # An empty one can be vast.
     names = list(arrays)
     if not names:
         raise AttnlakeError("It holds no array of numbers. Save the series as one.")
