@@ -31,7 +31,8 @@ def whole_keys(catalog: Catalog, subject: Subject, samples: list[Sample], policy
         try:
             n = known.get(sample.source.id) or _length(subject, sample)
             if sample.source.id not in known and n > (most := _most(subject)):
-                reason = f"has {n:,} tokens, and {subject.name} can take {most:,}"
+                count = f"{n:,}" if n <= LARGEST_N else f"over {LARGEST_N:,}"  # The rest is not tokenized.
+                reason = f"has {count} tokens, and {subject.name} can take {most:,}"
                 if policy != "truncate":
                     raise UnfitError(f"{reason}. --unfit truncate would cut its end off")
                 n, cut[_place(sample)] = most, reason
