@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from attnlake.ingest import chat
+from attnlake.ingest.excerpt import encode_start
 from attnlake.ingest.inputs.exchange import Exchange
 from attnlake.ingest.inputs.sample import States
 from attnlake.ingest.prompts import Prompt
@@ -33,12 +34,13 @@ class Encoder:
 
     def encode(self, data: States | str | Exchange) -> Prompt:
         if isinstance(data, str):
-            return self._text(data, self._tokens(data))
+            return self._plain(data)
         if not isinstance(data, Exchange):
             return self._numbers(data)
         if data.is_chat:
-            return self._chat(data)
-        return self._text(data.text, self._tokens(data.text), data.response_span)
+            rendered = chat.render(self._tokenizer, data, self._special.values(), self._chat_date)
+            return encode_start(functools.partial(self._chat, rendered), len(rendered.text))
+        return self._plain(data.text, data.response_span)
 
     def number_tokens(self) -> list[tuple[int, ...]]:
         """The tokens of each of 000…999 where it follows a comma."""
@@ -112,11 +114,13 @@ class Encoder:
         prompt = Prompt.of_tokens([token.id for token in tokens], self.lead, labels)
         return replace(prompt, response=range(inside[0], inside[-1] + 1)) if inside else prompt
 
-    def _chat(self, exchange: Exchange) -> Prompt:
+    def _plain(self, text: str, response: range = range(0)) -> Prompt:
+        return encode_start(lambda size: self._text(text, self._tokens(text[:size]), response), len(text))
+
+    def _chat(self, rendered: chat.Rendered, characters: int) -> Prompt:
         """As the tokenizer's own, except where a message spells a special token."""
-        rendered = chat.render(self._tokenizer, exchange, self._special.values(), self._chat_date)
         tokens: list[Token] = []
-        own = self._tokens(rendered.masked, as_text=False)
+        own = self._tokens(rendered.masked[:characters], as_text=False)
         for _, run in itertools.groupby(own, lambda token: token.id in self._special):
             stretch = list(run)
             start, end = stretch[0].start, stretch[-1].end

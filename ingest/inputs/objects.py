@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from attnlake.ingest.inputs.files import TOO_DEEP
+from attnlake.ingest.inputs.files import LARGEST_FILE, TOO_DEEP
 from attnlake.store.errors import AttnlakeError
 
 
@@ -41,6 +41,7 @@ def columns_of(data: Any) -> tuple[dict[Any, list[Any]], bool]:
         except RecursionError as error:
             raise AttnlakeError(TOO_DEEP) from error
         names = dict.fromkeys(name for record in records for name in record)
+        _check_cells(len(records), len(names))
         return {name: [record.get(name) for record in records] for name in names}, True
     if not any(isinstance(row, list | tuple) for row in rows):
         return {"1": rows}, False
@@ -65,8 +66,18 @@ def _mapping_columns(data: dict[Any, Any]) -> tuple[dict[Any, list[Any]], bool]:
         labels = list(dict.fromkeys(label for value in data.values() for label in value))
         if len(labels) < len(data):  # The long axis is time.
             return columns_of(list(data.values()))
+        _check_cells(len(labels), len(data))
         return {name: [value.get(label) for label in labels] for name, value in data.items()}, True
     return {"1": list(data.values())}, False
+
+
+def _check_cells(rows: int, columns: int) -> None:
+    """Refuse records whose fields differ so much that their table would not fit in memory."""
+    if rows * columns > LARGEST_FILE // 4:
+        raise AttnlakeError(
+            f"Its {rows:,} records have {columns:,} different fields between them, which makes too large a "
+            "table. Give every record the same few fields."
+        )
 
 
 def _flatten(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:

@@ -26,6 +26,8 @@ from attnlake.store.keys import digest
 from attnlake.store.wording import abridge, require_whole_characters
 
 _USUAL_COLUMNS = ("text", "prompt", "messages")
+_LONGEST_LITERAL = 2_000_000
+"""Python's parser takes up to some hundred bytes of memory for each character."""
 
 log = logging.getLogger("attnlake")
 
@@ -190,9 +192,12 @@ def _spells_messages(name: str, text: str) -> bool:
 
 def _parsed(messages: str) -> Any:
     """As a CSV file holds them: in JSON or, from pandas, in Python's spelling."""
-    for parse in (json.loads, ast.literal_eval):
-        with suppress(ValueError, SyntaxError, RecursionError):
-            return parse(messages)
+    with suppress(ValueError, RecursionError):
+        return json.loads(messages)
+    if len(messages) > _LONGEST_LITERAL:
+        raise UnfitError(f"is a list of messages of {len(messages):,} characters, which must be valid JSON")
+    with suppress(ValueError, SyntaxError, RecursionError):
+        return ast.literal_eval(messages)
     raise UnfitError("starts as a list of messages, and is not valid JSON")
 
 
