@@ -4,9 +4,11 @@ import json
 import pickle
 import shutil
 import zlib
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import zarr
 from zarr import registry
 from zarr.codecs import Crc32cCodec
 
@@ -70,8 +72,13 @@ def rewrite(folder, change):
 
 def as_pickle(folder, marker):
     shape = json.loads((folder / "zarr.json").read_text())["shape"]
-    metadata = {"zarr_format": 2, "node_type": "array", "shape": shape, "chunks": shape, "dtype": "<f4"}
-    metadata |= {"compressor": {"id": "pickle"}, "filters": None, "fill_value": 0, "order": "C"}
+    metadata = {"zarr_format": 2, "node_type": "array", "shape": shape, "chunks": shape, "dtype": "|O"}
+    metadata |= {
+        "compressor": {"id": "pickle"},
+        "filters": [{"id": "vlen-utf8"}],
+        "fill_value": "",
+        "order": "C",
+    }
     (folder / "zarr.json").write_text(json.dumps(metadata))
     (folder / ".".join("0" * len(shape))).write_bytes(pickle.dumps(MakesMarker(marker)))
 
@@ -119,6 +126,13 @@ def test_no_command_uses_a_format_or_codec_that_we_do_not_write(pieces, tmp_path
     assert reason in api.verify(pieces).problems[0]
     api.verify(pieces, repair=True)
     assert (api.verify(pieces).problems, groups(pieces), marker.exists()) == ((), [], False)
+
+
+def test_plain_zarr_does_run_the_pickle_of_these_tests(lake, marker):
+    as_pickle(folder := groups(lake)[0] / "attention", marker)
+    with suppress(TypeError, ValueError):  # What the pickle returns is no chunk.
+        zarr.open_array(folder, mode="r", zarr_format=3)[...]
+    assert marker.exists()
 
 
 def test_an_unknown_array_is_checked_like_the_others(lake, marker):
