@@ -143,7 +143,8 @@ def read_parquet(path: Path) -> pl.DataFrame:
         raise AttnlakeError(f"{path} is not a whole Parquet file. Save or copy it again.") from error
     # A repeated text is still held only once. The 8 bytes that any cell may take were counted above.
     categories = frame.select(pl.col(pl.Categorical, pl.Enum).cat.len_bytes().cast(pl.Int64))
-    check_size(path, int(frame.estimated_size() + sum(column.sum() for column in categories)) - 8 * cells)
+    size = int(frame.estimated_size()) + sum(int(column.sum()) for column in categories)
+    check_size(path, size - 8 * cells)
     return frame
 
 
