@@ -1,5 +1,6 @@
 """Tiny files that stand for vast tables are read rightly or refused, under a cap on memory."""
 
+import json
 import zipfile
 
 import numpy as np
@@ -104,6 +105,13 @@ def test_a_long_text_that_parquet_repeats_counts_each_time(ingest, tmp_path, dty
     )
     status, errors = ingest("prompts", tmp_path / "a.parquet")
     assert (status, "unpacks to at least 4.0 GB" in errors) == (1, True)
+
+
+def test_records_that_each_have_a_field_of_their_own_are_refused(ingest, tmp_path):
+    lines = (json.dumps({"text": "The cat.", f"field {number}": 1}) for number in range(25_000))
+    (tmp_path / "a.jsonl").write_text("\n".join(lines))
+    status, errors = ingest("prompts", tmp_path / "a.jsonl")
+    assert (status, "25,001 different fields" in errors) == (1, True)
 
 
 def test_an_array_of_countless_empty_rows_is_refused(ingest, tmp_path):
