@@ -246,6 +246,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         log, notes = logging.getLogger("attnlake"), _Notes()
+        level = log.level
         log.setLevel(logging.INFO)
         log.addHandler(notes)
         try:
@@ -266,6 +267,7 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from error
         finally:
             log.removeHandler(notes)
+            log.setLevel(level)
 
 
 @contextmanager

@@ -88,15 +88,14 @@ def _rows(text: str, skipped: int, **dialect: Any) -> list[Row]:
             'cell in quotation marks, and double those inside it: """Hi,"" she said."'
         ) from error
     if dialect["delimiter"] == "\t":
-        _note_swallowed_rows(rows)
+        _refuse_swallowed_rows(rows)
     return rows
 
 
-def _note_swallowed_rows(rows: list[Row]) -> None:
+def _refuse_swallowed_rows(rows: list[Row]) -> None:
     """Many programs write tabs with no quoting, so a quotation mark there may be a text's own."""
     if odd := [row.number for row in rows if any("\t" in cell and "\n" in cell for cell in row.cells)]:
-        log.warning(
-            "Quotation marks join several lines, with their tabs, into one cell at lines %s. If those are "
-            "records of their own, save the table as CSV or JSON Lines.",
-            abridge(odd),
+        raise AttnlakeError(
+            f"Quotation marks join several lines, with their tabs, into one cell at lines {abridge(odd)}. "
+            "Those may be records of their own, so save the table as CSV or JSON Lines."
         )

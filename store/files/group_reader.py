@@ -148,6 +148,8 @@ class GroupReader:
         names = self._tensors.arrays
         if not all(map(_PLAIN_NAME.fullmatch, names)):
             return "the name of one of its arrays is not a plain name"
+        if self._storage.folder:
+            self._storage.files(self._tensors.folder)  # This refuses any link, which Zarr would follow.
         documents = read_metadata(self._storage, self._tensors.folder, names)
         if checksum_of(documents) != self._tensors.metadata_crc:
             return "a zarr.json is missing or changed"
