@@ -29,6 +29,8 @@ _MEASURED = (
     "scores",
     "input_sizes",
 )
+_COMPUTED = ("diagnostics", "baselines", "numeric_diagnostics", *_MEASURED)
+"""The stored tables behind those views. The others have their views' names."""
 _RECORD_BY_ORIGIN = """
     case when is_generated or not contains(family, ':') then family || ' ' || realization
     else split_part(family, ':', 1) || ' ' || realization || ' ' || split_part(origin, ', ', 1) end"""
@@ -62,7 +64,7 @@ class Measurements:
             left join internal.windows using (family, realization)
             order by model, family, realization, n""",
         )
-        waiting = self._snapshot.waiting_keys().select(*_KEY, is_waiting=True)
+        waiting = self._snapshot.waiting.for_any_table(_COMPUTED).select(*_KEY, is_waiting=True)
         return keys.join(waiting, on=_KEY, how="left", maintain_order="left")
 
     def texts(self, keys: pl.DataFrame) -> pl.Series:

@@ -10,6 +10,7 @@ import polars as pl
 
 from attnlake.queries import reference, results, schema
 from attnlake.queries.stored import Stored
+from attnlake.store.catalog.pending import Waiting
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.lake import Lake
 from attnlake.store.wording import require_whole_characters
@@ -51,9 +52,9 @@ class Snapshot:
     def user_tables(self) -> list[str]:
         return self._stored.user_tables
 
-    def waiting_keys(self) -> pl.DataFrame:
-        """Return the keys that lack rows which `compute` can add."""
-        return self._stored.waiting.for_any_table()
+    @property
+    def waiting(self) -> Waiting:
+        return self._stored.waiting
 
     def __enter__(self) -> "Snapshot":
         return self

@@ -48,7 +48,9 @@ class Curves:
             if column in frame.columns
         ]
         values = [column for column in (self.x, "mean", "low", "high") if column in frame.columns]
-        panels = frame["panel"].unique(maintain_order=True).to_list()
+        # Each edit has controls of its own, whose panels must still stand beside the edit's.
+        in_order = frame.sort("axis", maintain_order=True) if self.is_effect else frame
+        panels = in_order["panel"].unique(maintain_order=True).to_list()
         frame = frame.with_columns(place=pl.col("panel").replace_strict(panels, range(len(panels))))
         chart = (
             alt.layer(*self._layers(frame, palette))

@@ -69,7 +69,7 @@ def render_report(lake: Lake, scope: Scope, runner: Runner) -> str:
         contents = Contents(lake, scope, snapshot)
         drawn = contents.draw(FIGURES, runner)
         tables = {name: _rows(contents, sql) for name, sql in _TABLES.items()}
-        waiting_keys = snapshot.waiting_keys().height
+        waiting_keys = snapshot.waiting.for_any_table().height
     for row in tables["models"] or ():
         row["checkpoint"] = shown_checkpoint(row["checkpoint"])
     page = export.render(

@@ -40,13 +40,13 @@ class Replacement:
         changed = [sample for sample in (*taken, *others) if sample.has_other_data(catalog)]
         sound = {each.source.id for each in (*taken, *others)} - {each.source.id for each in changed}
         stored = stored_realizations(catalog, taken)
+        # An earlier step of the same study may only have planned a source, and will give it its fields.
+        written = [each for each in others if each.source.id in sound and catalog.covered(each.slot)]
         return cls(
             stale=tuple(catalog.sources[id_] for id_ in sorted(stored - sound)),
             changed=tuple(changed),
             added=tuple(sample for sample in taken if sample.source.id not in stored),
-            relabelled=tuple(
-                each for each in others if each.source.id in sound and each.has_new_fields(catalog)
-            ),
+            relabelled=tuple(sample for sample in written if sample.has_new_fields(catalog)),
         )
 
     def __bool__(self) -> bool:

@@ -76,7 +76,8 @@ def intervene_on_study(lake: Lake, study: Study, runner: Runner, dry_run: bool) 
     try:
         ingests = [make_request(lake, catalog, step, runner) for step in study.steps]
         keys = [keys_of(catalog, ingest) for ingest in ingests]
-        if not all(key in catalog.keys for own in keys for key in own):
+        is_outdated = any(ingest.replacement for ingest in ingests)
+        if is_outdated or not all(key in catalog.keys for own in keys for key in own):
             raise AttnlakeError("The lake lacks some of the study's keys. Run or ingest the study first.")
         for place, request in enumerate(study.edits, 1):
             chosen = request.selection.entries(catalog)

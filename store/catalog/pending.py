@@ -1,6 +1,6 @@
 """Which rows `compute` has yet to add."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 import polars as pl
@@ -71,6 +71,5 @@ class Waiting:
         absent = rows.join(old_cutoff.outdated(catalog, table), on=[*_GRAPH, "detail"], how="anti")
         return catalog.keys.frame.join(absent, on=_GRAPH, how="semi")
 
-    def for_any_table(self) -> pl.DataFrame:
-        names = {table.name for analysis in self._due for table in analysis.tables}
+    def for_any_table(self, names: Collection[str] = tables.BUILT_IN) -> pl.DataFrame:
         return pl.concat(map(self.for_table, names)).unique()

@@ -109,7 +109,7 @@ def prune(lake: Lake, pruning: Pruning, runner: Runner) -> Pruning:
             "Some of what was pruned shares files with what was kept, and the disk has no room to rewrite "
             "those. Make room, then run `attnlake compact --now`."
         )
-    if pruning.remove and (pruning.keys or not len(lake.catalog().keys)):
+    if pruning.remove and pruning.keys:
         _delete_copies(lake)
     return replace(pruning, bytes=before - sum(lake.catalog().sizes.values()))
 

@@ -153,3 +153,8 @@ def test_a_logistic_family_that_was_stored_with_its_transient_is_not_continued(t
         "select count(distinct realization), list(distinct state) from states natural join keys",
     )
     assert found.row(0) == (4, [629])
+
+
+def test_a_later_step_of_a_study_may_take_fewer_records(tmp_path, ingest):
+    (tmp_path / "study.toml").write_text('[[ingest]]\n[[ingest]]\nrealizations = 2\nlabel = "other"\n')
+    assert ingest(study=tmp_path / "study.toml", prompts=TABLE, label=None).new_keys == 7
