@@ -12,7 +12,7 @@ from attnlake.store.batch import Batch
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Change
 from attnlake.store.draft import commit
-from attnlake.store.errors import NameTakenError
+from attnlake.store.errors import AttnlakeError, NameTakenError
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.leftovers import reclaim
@@ -50,9 +50,15 @@ class _Job:
 
     def plan_all(self, catalog: Catalog, steps: list[Step]) -> list[Plan]:
         """Before any runs, so that a mistake in the last step costs no time and changes nothing."""
-        plans = []
+        plans: list[Plan] = []
         for step in steps:
+            earlier = {sample.source.id for plan in plans for sample in plan.request.samples}
             plans.append(plan := self.plan(catalog, step))
+            if clashing := [source for source in plan.request.replacement.stale if source.id in earlier]:
+                raise AttnlakeError(
+                    f"Two steps of the study give {clashing[0].family!r} different data, so one would "
+                    "replace the other's results. Give each its own `name`."
+                )
             bindings = [plan.binding, *(task.binding for task in plan.captures)]
             names = (record for binding in bindings for record in binding.records() if record.type != "key")
             if len(plans) < len(steps):

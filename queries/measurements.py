@@ -31,10 +31,14 @@ _MEASURED = (
 )
 _COMPUTED = ("diagnostics", "baselines", "numeric_diagnostics", *_MEASURED)
 """The stored tables behind those views. The others have their views' names."""
-_RECORD_BY_ORIGIN = """
-    case when is_generated or not contains(family, ':') then family || ' ' || realization
-    else split_part(family, ':', 1) || ' ' || realization || ' ' || split_part(origin, ', ', 1) end"""
-"""Earlier releases kept no hash of a record. The columns of one table then share a name and a file."""
+_SIBLING = """
+    case
+        when contains(family, ':')
+            and (is_text and not is_whole or contains(origin, split_part(family, ':', -1) || ''''))
+        then split_part(family, ':', 1) || ' ' || realization || ' ' || split_part(origin, ', ', 1)
+    end"""
+"""One ingest of several columns names each family after its file and its column. That pairs them even where
+their records' hashes are missing, as in an older lake, or were taken before and after an edit of the file."""
 _PLACE = ["layer", "head"]
 _ROW, _COLUMN = "matrix row", "matrix column"
 _Block = tuple[pl.DataFrame, NDArray[np.float64]]
@@ -47,7 +51,7 @@ class Measurements:
     def keys(self) -> pl.DataFrame:
         """Return the selected keys.
 
-        Those with one `record` come from one row of a user's table, or from the same rows of it. Those with
+        Those with one `record` or `sibling` come from the same row, or rows, of a user's table. Those with
         one `series` are windows of one series or document.
         """
         keys = self._of(
@@ -55,7 +59,7 @@ class Measurements:
             f"""
             select
                 model, family, realization, n, prompt_id, is_whole, is_text, is_control,
-                coalesce(record, {_RECORD_BY_ORIGIN}) as record, series,
+                family || ' ' || realization as source, record, {_SIBLING} as sibling, series,
                 (capture_id, n) in (select (capture_id, n) from stored.diagnostics) as is_computed
             from chosen
             natural join internal.prompts

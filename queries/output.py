@@ -13,8 +13,6 @@ from attnlake.store.errors import AttnlakeError
 from attnlake.store.files import paths
 from attnlake.store.files.local import LocalStorage
 
-_NEVER_READ = (".png", ".pdf")
-
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
@@ -38,22 +36,23 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 def refuse_inputs(catalog: Catalog, *outputs: object) -> None:
     """Refuse to overwrite a file that the lake may have ingested. It knows only their names."""
-    folders = {family.folder for family in catalog.families.values()}
     origin = pl.concat_str(pl.lit("/"), "origin", pl.lit(","))
     for target in (Path(each).expanduser() for each in outputs if isinstance(each, str | os.PathLike)):
-        if not target.is_file() or target.suffix.lower() in _NEVER_READ:
+        if not target.is_file():
             continue
         real = target.resolve()
         has_name = origin.str.contains_any(
             [f"/{target.name},", f"/{real.name},"], ascii_case_insensitive=True
         )
-        if (
-            folders & {parent.name for parent in real.parents}
-            or catalog.sources.frame.filter(has_name).height
-        ):
+        # Of several short documents that were joined, an origin names only the first.
+        above = {parent.name for parent in real.parents}
+        of_folders = [name for name, family in catalog.families.items() if family.folder in above]
+        is_alike = pl.col("family").is_in(of_folders) & origin.str.contains(real.suffix, literal=True)
+        if catalog.sources.frame.filter(has_name | is_alike).height:
             raise AttnlakeError(
-                f"The lake has ingested a file named {real.name!r}, or its folder, and this would overwrite "
-                f"{target}. Give --output another name, or delete that file first if it is not the input."
+                f"The lake has ingested a file named {real.name!r}, or such files from its folder, and "
+                f"this would overwrite {target}. Give --output another name, or delete that file first if "
+                "it is not the input."
             )
 
 

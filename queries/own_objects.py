@@ -9,7 +9,7 @@ import duckdb
 
 from attnlake.queries import reference, schema
 from attnlake.queries.snapshot import OFFLINE
-from attnlake.queries.stored import identifier, quote
+from attnlake.queries.stored import identifier, is_stored_table, quote
 from attnlake.store.files import paths
 from attnlake.store.files.storage import Storage
 from attnlake.store.upkeep.database import held_files
@@ -84,12 +84,12 @@ def _carry_over(old: Path, new: Path) -> bool:
             return False
         for kind, place, name, _ in ours:
             connection.execute(f"drop {kind} old.{identifier(place)}.{identifier(name)}")
-        for place in _OUR_SCHEMAS:
-            connection.execute(f"drop schema if exists old.{place}")
         connection.execute("copy from database old to new; checkpoint new")
     return True
 
 
 def _is_ours(kind: str, place: str, name: str, comment: str | None) -> bool:
     is_known = name in schema.statements() or comment == reference.USER_TABLE_COMMENT
-    return place in _OUR_SCHEMAS or (place == "main" and kind != "table" and is_known)
+    if kind == "table":
+        return place == "stored" and is_stored_table(name)
+    return place in _OUR_SCHEMAS or (place == "main" and is_known)

@@ -31,6 +31,12 @@ def identifier(name: str) -> str:
     return '"' + name.replace('"', '""') + '"'
 
 
+def is_stored_table(name: str) -> bool:
+    """Return whether this or an earlier release makes a table of that name in the schema `stored`."""
+    name = re.sub(r"^(alive|empty|outdated|copied)_", "", name)
+    return name in CATALOG_TABLES or tables.table_named(name) is not None
+
+
 class Stored:
     """Makes them one at a time, as queries need them."""
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+import altair as alt
 from markupsafe import escape
 
 from attnlake.reports.style import Chart
@@ -38,7 +39,8 @@ def without_paths(page: str, catalog: Catalog) -> str:
 def chart_without_paths(chart: Chart, catalog: Catalog) -> Chart:
     if not short_names(catalog.models):
         return chart
-    spec = without_paths(json.dumps(chart.to_dict(validate=False)), catalog)
+    with alt.data_transformers.enable(consolidate_datasets=False):
+        spec = without_paths(json.dumps(chart.to_dict(validate=False)), catalog)
     return type(chart).from_dict(json.loads(spec), validate=False)
 
 

@@ -53,8 +53,8 @@ def build(lake, model, **options):
     api.compute(lake)
 
 
-def tables(lake):
-    with api.snapshot(lake) as snapshot:
+def tables(lake, partial=False):
+    with api.snapshot(lake, partial=partial) as snapshot:
         return {name: snapshot.sql(f"{query} order by all") for name, query in VIEWS.items()}
 
 

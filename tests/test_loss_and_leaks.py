@@ -1,6 +1,7 @@
 """No command destroys what is the user's, and nothing that is removed or shared gives anything away."""
 
 import os
+import shutil
 import subprocess
 import sys
 
@@ -57,7 +58,7 @@ def test_no_command_overwrites_a_file_that_was_ingested(patients, model, cli, tm
         assert (done.exit_code, "would overwrite" in done.stderr) == (1, True), command
     assert {path: path.read_bytes() for path in before} == before
     for _ in range(2):
-        api.export(lake, "from keys", tmp_path / "result.csv")
+        api.export(lake, "from keys", tmp_path / "notes/result.csv")
 
 
 @pytest.mark.parametrize(
@@ -77,7 +78,7 @@ OWN = """
     create table notes.moods (id integer primary key default nextval('ids'), mood mood);
     insert into notes.moods (mood) values ('bad');
     create table mine as select family, n from keys; create view counted as select count(*) from keys;
-    create macro twice(x) as 2 * x;
+    create macro twice(x) as 2 * x; create table user_tables.a as select 1; create table stored.b as select 2;
 """
 
 
@@ -90,6 +91,7 @@ def test_what_a_user_makes_in_the_database_outlives_every_refresh(lake):
     with duckdb.connect(lake / "lake.duckdb", read_only=True) as client:
         query = "select (select count(*) from mine), (from counted), twice(id), mood from notes.moods"
         assert client.sql(query).fetchall() == [(12, 18, 2, "bad")]
+        assert client.sql("from user_tables.a, stored.b").fetchall() == [(1, 2)]
 
 
 @pytest.mark.parametrize("ending", ["closed", "killed"])
@@ -196,6 +198,13 @@ def test_a_lake_for_sharing_holds_no_path_and_works_anywhere(home, tmp_path):
         ).captures
         == 3
     )
+
+
+def test_a_model_is_not_doubled_by_meeting_its_own_short_name(home, tmp_path):
+    piece, source = tmp_path / "piece", shutil.copytree(home / "lake", tmp_path / "source")
+    assert api.merge(piece, source, tensors=False).keys == 12
+    assert (api.merge(source, piece).keys, api.merge(piece, source).keys) == (0, 0)
+    assert api.sql(piece, "select count(*), bool_and(has_tensors) from keys").row(0) == (12, True)
 
 
 def test_a_report_says_that_it_quotes_prompts_and_can_be_made_without_them(patients, cli):

@@ -15,15 +15,16 @@ _WORD = r"[^\W\u3040-\u9fff]+|[\u3040-\u9fff]"
 _SIMILARITIES = (0.6, 0.7, 0.8, 0.9)
 _COMMON = 0.4
 """A word that this share of the texts has belongs to a template."""
-_FEW_VARIANTS, _LARGE_SHARE = 16, 1 / 6
+_FEW_VARIANTS, _LARGE_SHARE = 16, 0.3
 
 
 def near_duplicates(texts: Sequence[str], labels: Doubles) -> Indices:
     """Return a number for each text, which near duplicates have in common.
 
     Two texts are near if the cosine of their words is at least 0.6, where a word counts the more the rarer
-    it is. A set of near texts is taken for a template if it has over 16 members, and either holds over a
-    sixth of all the texts or has several labels. Its members must then be nearer still.
+    it is. A set of near texts is taken for a template if it has over 16 members, and either holds over
+    30% of all the texts or has several labels. Its members must then be nearer still. A label of NaN stands
+    for several, as a pair has.
 
     >>> texts = ["Tom fed the old cat.", "Rain fell all night.", "Tom fed the old cat, yes.", "Who knows?"]
     >>> near_duplicates(texts, np.zeros(4)).tolist()
@@ -36,7 +37,8 @@ def near_duplicates(texts: Sequence[str], labels: Doubles) -> Indices:
 
     def is_template(members: Indices) -> bool:
         is_large = len(members) > _LARGE_SHARE * len(texts)
-        return len(members) > _FEW_VARIANTS and (is_large or float(np.ptp(labels[members])) > 1e-9)
+        has_one_label = (labels[members] == labels[members[0]]).all()
+        return len(members) > _FEW_VARIANTS and (is_large or not has_one_label)
 
     def sets_within(among: Indices) -> Iterator[Indices]:
         """Words are weighed by how rare they are among these texts alone."""

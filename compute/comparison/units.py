@@ -31,7 +31,9 @@ def find_units(
     With `by_default`, keys that have no such value are also joined to the other windows of their series,
     and to their near duplicates.
     """
-    units = _joined(np.arange(keys.height), keys["record"], keys["model"] + " " + keys["prompt_id"])
+    units = _joined(
+        np.arange(keys.height), *keys["source", "record", "sibling"], keys["model"] + " " + keys["prompt_id"]
+    )
     is_free = pl.repeat(by_default, keys.height, eager=True)
     if group is not None:
         units, is_free = _joined(units, group), group.is_null()
@@ -48,7 +50,7 @@ def find_units(
         records = (
             prompts.with_columns(text=tables.texts(prompts))
             .group_by("unit", maintain_order=True)
-            .agg(pl.col("text").str.join(" "), pl.mean("rank"))
+            .agg(pl.col("text").str.join(" "), pl.when(pl.n_unique("rank") == 1).then(pl.first("rank")))
         )
         sets = near_duplicates(records["text"].to_list(), records["rank"].to_numpy())
         if len(alike := sets[np.bincount(sets)[sets] > 1]):

@@ -94,7 +94,12 @@ def _rows(text: str, skipped: int, **dialect: Any) -> list[Row]:
 
 def _refuse_swallowed_rows(rows: list[Row]) -> None:
     """Many programs write tabs with no quoting, so a quotation mark there may be a text's own."""
-    if odd := [row.number for row in rows if any("\t" in cell and "\n" in cell for cell in row.cells)]:
+
+    def reads_as_records(row: Row) -> bool:
+        lines = "\t".join(row.cells).split("\n")
+        return len(lines) > 1 and all(line.count("\t") == len(row.cells) - 1 > 0 for line in lines)
+
+    if odd := [row.number for row in rows if reads_as_records(row)]:
         raise AttnlakeError(
             f"Quotation marks join several lines, with their tabs, into one cell at lines {abridge(odd)}. "
             "Those may be records of their own, so save the table as CSV or JSON Lines."

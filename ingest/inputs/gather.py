@@ -11,7 +11,7 @@ from typing import Any
 
 from attnlake.ingest.inputs import families
 from attnlake.ingest.inputs.prompt_table import read_prompts, typed_prompts
-from attnlake.ingest.inputs.replacement import Replacement, stored_realizations
+from attnlake.ingest.inputs.replacement import Replacement, refuse_differences, stored_realizations
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.inputs.series import read_series
 from attnlake.ingest.inputs.text import read_texts
@@ -46,12 +46,10 @@ def gather(lake: Lake, catalog: Catalog, step: Step) -> tuple[list[Sample], Repl
 
     fresh = [*own, *(sample for sample in samples if sample.family.kind.is_exact)]
     others = _left_out(catalog, fresh, options)
-    replacement = Replacement.of(catalog, fresh, others)
-    if replacement and not options["replace"]:
-        raise replacement.refusal()
-    # What the lake had of a family, it is to have again.
-    again = [sample for sample in others if sample.has_other_data(catalog)]
-    return [*samples, *own, *again], replacement
+    if options["replace"]:  # All that the lake had of a family, it is to have again.
+        return [*samples, *own, *others], Replacement.of(catalog, [*fresh, *others])
+    refuse_differences(catalog, fresh, others)
+    return [*samples, *own], Replacement()
 
 
 def _read_files(options: Options) -> list[Sample]:

@@ -12,7 +12,7 @@ from attnlake.store.catalog.dependents import of_sources, unused_captures
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Change, Entry, Part, Record, Source, Tag
 from attnlake.store.draft import drafting
-from attnlake.store.errors import AttnlakeError, OvertakenError
+from attnlake.store.errors import NameTakenError, OvertakenError
 from attnlake.store.files.parts import NewPart
 from attnlake.store.keys import SourceId
 from attnlake.store.lake import Lake
@@ -31,47 +31,21 @@ class Replacement:
     """What the files now have in the place of some of those."""
     added: tuple[Sample, ...] = ()
     """The samples that the lake lacks, which may be stale ones under new numbers."""
-    relabelled: tuple[Sample, ...] = ()
-    """The samples with other fields than the lake's, among those that the ingest does not take."""
 
     @classmethod
-    def of(cls, catalog: Catalog, taken: Sequence[Sample], others: Sequence[Sample]) -> "Replacement":
-        """`others` has what the files say of the realizations that the lake has and the ingest leaves out."""
-        changed = [sample for sample in (*taken, *others) if sample.has_other_data(catalog)]
-        sound = {each.source.id for each in (*taken, *others)} - {each.source.id for each in changed}
-        stored = stored_realizations(catalog, taken)
-        # An earlier step of the same study may only have planned a source, and will give it its fields.
-        written = [each for each in others if each.source.id in sound and catalog.covered(each.slot)]
+    def of(cls, catalog: Catalog, samples: Sequence[Sample]) -> "Replacement":
+        """The samples must include every realization that both the lake and the files have."""
+        changed = [sample for sample in samples if sample.has_other_data(catalog)]
+        sound = {each.source.id for each in samples} - {each.source.id for each in changed}
+        stored = stored_realizations(catalog, samples)
         return cls(
             stale=tuple(catalog.sources[id_] for id_ in sorted(stored - sound)),
             changed=tuple(changed),
-            added=tuple(sample for sample in taken if sample.source.id not in stored),
-            relabelled=tuple(sample for sample in written if sample.has_new_fields(catalog)),
+            added=tuple(sample for sample in samples if sample.source.id not in stored),
         )
 
     def __bool__(self) -> bool:
-        return bool(self.stale or self.relabelled)
-
-    def refusal(self) -> AttnlakeError:
-        changed = [sample.source.id for sample in self.changed]
-        differences = {
-            "is bound to other data, or to that data read with other options": changed,
-            "is in the lake, and no longer in the input": sorted(
-                {each.id for each in self.stale} - set(changed)
-            ),
-            "would keep its old fields, since --realizations leaves it out": [
-                sample.source.id for sample in self.relabelled
-            ],
-        }
-        lines = [
-            f"Realization {abridge(realizations)} of {family!r} {difference}."
-            for difference, ids in differences.items()
-            for family, realizations in _by_family(ids).items()
-        ]
-        return AttnlakeError(
-            "\n".join(lines) + "\nOld and new results must not be mixed. Pass --replace to make the family "
-            "exactly what the input now says, or ingest it under another name with --name."
-        )
+        return bool(self.stale)
 
     def applied_to(self, catalog: Catalog) -> Catalog:
         """Return the catalog as it will be, apart from the new rows. Nothing is written."""
@@ -82,7 +56,7 @@ class Replacement:
         before = lake.catalog()
         after = self.applied_to(before)
         tables: dict[str, list[NewPart]] = defaultdict(list)
-        for sample in (*self._successors(), *self.relabelled):
+        for sample in self._successors():
             for part in sample.lacking_parts(after):
                 tables[part.table.name].append(part)
         with drafting(lake) as draft:
@@ -108,13 +82,40 @@ class Replacement:
                 of_source[record.run.source].append(record)
         predecessors = {source.digest: source.id for source in self.stale}
         put: list[Record] = [*{sample.family.name: sample.family for sample in self.changed}.values()]
-        for sample in (*self._successors(), *self.relabelled):
-            put.append(sample.source)
         for sample in self._successors():
+            put.append(sample.source)
             if old := predecessors.get(sample.source.digest):
                 put += [_moved(record, sample.source.id) for record in of_source[old]]
         change = Change(drop=tuple(dropped), put=(*put, *parts))
         return Change(drop=(*dropped, *unused_captures(catalog.after([change]))), put=change.put)
+
+
+def refuse_differences(catalog: Catalog, taken: Sequence[Sample], others: Sequence[Sample]) -> None:
+    """Refuse an ingest that would mix old and new rows.
+
+    `others` has what the files now say of the realizations that the lake has and the ingest leaves out.
+    """
+    replacement = Replacement.of(catalog, [*taken, *others])
+    changed = {sample.source.id for sample in replacement.changed}
+    # An earlier step of the same study may only have planned a source, and will give it its fields.
+    relabelled = {
+        each.source.id for each in others if catalog.covered(each.slot) and each.has_new_fields(catalog)
+    }
+    differences = {
+        "is bound to other data, or to that data read with other options": changed,
+        "is in the lake, and no longer in the input": {source.id for source in replacement.stale} - changed,
+        "would keep its old fields, since --realizations leaves it out": relabelled - changed,
+    }
+    lines = [
+        f"Realization {abridge(realizations)} of {family!r} {difference}."
+        for difference, ids in differences.items()
+        for family, realizations in _by_family(sorted(ids)).items()
+    ]
+    if lines:
+        raise NameTakenError(
+            "\n".join(lines) + "\nOld and new results must not be mixed. Pass --replace to make the family "
+            "exactly what the input now says, or ingest it under another name with --name."
+        )
 
 
 def stored_realizations(catalog: Catalog, samples: Sequence[Sample]) -> set[SourceId]:

@@ -37,15 +37,16 @@ by_length as (
 ),
 names as (select distinct model, family from by_length),
 pairs as (
-    select model, one.family as first, other.family as second
+    select model, one.family as first, other.family as second,
+        row_number() over (
+            partition by model order by split_part(first, ':', 1) <> split_part(second, ':', 1), first, second
+        ) as pair
     from names as one join names as other using (model)
     where first < second
-    qualify row_number() over (
-        partition by model order by split_part(first, ':', 1) <> split_part(second, ':', 1), first, second
-    ) <= {_MOST_PAIRS}
+    qualify pair <= {_MOST_PAIRS}
 ),
 matched as (
-    select pairs.model, first, second, one.n, one.measure, one.layer, one.head,
+    select pairs.model, pair, first, second, one.n, one.measure, one.layer, one.head,
         one.mean as of_first, other.mean as of_second, least(one.prompts, other.prompts) as weight
     from pairs
     join by_length as one on (one.model, one.family) = (pairs.model, first)
@@ -53,12 +54,12 @@ matched as (
         and (other.n, other.measure, other.layer, other.head) = (one.n, one.measure, one.layer, one.head)
 ),
 sides as (
-    select model, 'the lengths that ' || first || ' and ' || second || ' share' as length,
+    select model, 'shared lengths, pair ' || pair as length,
         unnest([first, second]) as family, measure, layer, head,
         unnest([sum(weight * of_first), sum(weight * of_second)]) / sum(weight) as mean, null as rank
     from matched
-    group by model, first, second, measure, layer, head
-    qualify sum(weight) = max(sum(weight)) over (partition by model, first, second, measure)
+    group by model, pair, first, second, measure, layer, head
+    qualify sum(weight) = max(sum(weight)) over (partition by model, pair, measure)
     union all
     select model, 'n = ' || n, family, measure, layer, head, value_mean, -n
     from summary

@@ -50,7 +50,7 @@ unpivot (mean for forecast in (
     seasonal_error_mean as "a season earlier"
 ))
 union all
-select model, family, t, 'The model''s error minus that one', 2,
+select model, family, t, 'The model''s error minus each naive one', 2,
     case baseline when 'last' then 'the last value' when 'mean' then 'the running mean'
         else 'a season earlier' end,
     difference, low, high

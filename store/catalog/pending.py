@@ -54,7 +54,8 @@ class Waiting:
         self._catalog = catalog
         self._due = due(catalog)
 
-    def for_table(self, table: str) -> pl.DataFrame:
+    def for_table(self, table: str, with_outdated: bool = False) -> pl.DataFrame:
+        """A row with an outdated value is there all the same, and counts as absent only `with_outdated`."""
         catalog = self._catalog
         chosen = [
             replace(analysis, tables=(each,), worth_a_pass=False)
@@ -64,12 +65,12 @@ class Waiting:
         ]
         if not chosen:
             return catalog.keys.frame.clear()
-        details = pl.Series([analysis.detail for analysis in chosen])
         rows = pending(catalog, chosen, catalog.keys.frame)
-        rows = rows.with_columns(detail=details.gather(rows["place"]))
-        # A row with an outdated value is there all the same, and that value reads as null.
-        absent = rows.join(old_cutoff.outdated(catalog, table), on=[*_GRAPH, "detail"], how="anti")
-        return catalog.keys.frame.join(absent, on=_GRAPH, how="semi")
+        if not with_outdated:
+            details = pl.Series([analysis.detail for analysis in chosen]).gather(rows["place"])
+            outdated = old_cutoff.outdated(catalog, table)
+            rows = rows.with_columns(detail=details).join(outdated, on=[*_GRAPH, "detail"], how="anti")
+        return catalog.keys.frame.join(rows, on=_GRAPH, how="semi")
 
     def for_any_table(self, names: Collection[str] = tables.BUILT_IN) -> pl.DataFrame:
-        return pl.concat(map(self.for_table, names)).unique()
+        return pl.concat(self.for_table(name, with_outdated=True) for name in names).unique()

@@ -1,7 +1,7 @@
 """Keeping the paths of one machine, and with them its user's name, out of what is made for sharing."""
 
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from pathlib import PurePosixPath, PureWindowsPath
 
 from attnlake.store.catalog.state import Catalog
@@ -35,45 +35,53 @@ def shown_checkpoint(checkpoint: str) -> str:
     return FOLDER_ELSEWHERE + _steps(checkpoint)[-1] if _is_absolute(checkpoint) else checkpoint
 
 
-def without_paths(catalog: Catalog, known: Collection[str]) -> tuple[Catalog, dict[str, str]]:
-    """Return the catalog as a colleague is to see it, and the new names. The `known` models keep theirs."""
-    names = {name: short for name, short in short_names(catalog.models).items() if name not in known}
+def for_merging(
+    theirs: Catalog, ours: Mapping[str, Model], is_for_sharing: bool
+) -> tuple[Catalog, dict[str, str]]:
+    """Return their catalog as it is to be merged into a lake with our models, and the names that change.
+
+    A model that we have under its path, or under the end of it, keeps our name.
+    """
+    names = short_names(theirs.models) if is_for_sharing else {}
+    for name, model in theirs.models.items():
+        if alike := next((own for own in ours.values() if _is_same_folder(model, own)), None):
+            names[name] = alike.name
+    names = {name: new for name, new in names.items() if name not in ours}
     models = [
         model.model_copy(
-            update={"name": names.get(name, name), "checkpoint": shown_checkpoint(model.checkpoint)}
+            update={
+                "name": names.get(name, name),
+                "checkpoint": shown_checkpoint(model.checkpoint) if is_for_sharing else model.checkpoint,
+            }
         )
-        for name, model in catalog.models.items()
+        for name, model in theirs.models.items()
     ]
     if not names:
-        return catalog.after([Change(put=tuple(models))]), names
-    # A capture's id is a hash of its model's name, among other things, so it changes too.
-    ids = {
-        c.id: digest(c.id, names[c.first_key.model]) for c in catalog.captures if c.first_key.model in names
-    }
+        return theirs.after([Change(put=tuple(models))]), names
 
     def renamed(record: Record) -> Record:
         change: dict[str, object] = {}
         match record:
             case Capture(first_key=key) if key.model in names:
-                change = {"id": ids[record.id], "first_key": key._replace(model=names[key.model])}
+                change = {"first_key": key._replace(model=names[key.model])}
             case Entry(key=key) if key.model in names:
-                change = {"capture": ids[record.capture], "key": key._replace(model=names[key.model])}
+                change = {"key": key._replace(model=names[key.model])}
             case Tag() if record.model in names:
                 change = {"model": names[record.model]}
-            case Part(slot=slot) if slot.model in names or slot.capture in ids:
-                owner = {"model": names.get(slot.model or ""), "capture": ids.get(slot.capture or "")}
-                change = {"slot": slot.model_copy(update=owner)}
+            case Part(slot=slot) if slot.model in names:
+                change = {"slot": slot.model_copy(update={"model": names[slot.model]})}
         return record.model_copy(update=change)
 
-    records: list[Record] = [
-        *catalog.families.values(),
-        *catalog.sources,
-        *catalog.captures,
-        *catalog.keys,
-        *catalog.tags,
-    ]
-    records += [part for shelf in catalog.tables.values() for part in shelf]
+    records: list[Record] = [*theirs.families.values(), *theirs.sources, *theirs.captures, *theirs.keys]
+    records += [*theirs.tags, *(part for shelf in theirs.tables.values() for part in shelf)]
     return Catalog().after([Change(put=(*models, *map(renamed, records)))]), names
+
+
+def _is_same_folder(one: Model, other: Model) -> bool:
+    """Return whether one's name is what sharing made of the other's."""
+    short, long = sorted((one, other), key=lambda model: len(model.name))
+    is_ending = _steps(long.name)[-len(_steps(short.name)) :] == _steps(short.name)
+    return short.checkpoint.startswith(FOLDER_ELSEWHERE) and is_ending and not one.differences(other)
 
 
 def _is_absolute(path: str) -> bool:

@@ -60,14 +60,13 @@ def merge(lake: Lake, other: Lake, piece: Piece, runner: Runner) -> Merged:
         raise AttnlakeError("A lake cannot be merged into itself. Name the other lake.")
     ours, theirs = lake.catalog(), other.log.read_whole()
     is_for_sharing = piece.inputs_only or not piece.tensors
-    if is_for_sharing:
-        chosen_models = split_names(piece.selection.models or (), theirs.models)
-        theirs, names = sharing.without_paths(theirs, known=ours.models)
-        if chosen_models:
-            models = [names.get(name, name) for name in chosen_models]
-            piece = replace(piece, selection=replace(piece.selection, models=models))
-        for name, short in names.items():
-            log.info("The model %s is named %r in the copy, so that it holds no path.", name, short)
+    chosen_models = split_names(piece.selection.models or (), theirs.models)
+    theirs, names = sharing.for_merging(theirs, ours.models, is_for_sharing)
+    if chosen_models:
+        models = [names.get(name, name) for name in chosen_models]
+        piece = replace(piece, selection=replace(piece.selection, models=models))
+    for name, new in names.items():
+        log.info("The model %r is named %r in this lake, since a shared lake holds no path.", name, new)
     entries = piece.selection.entries(theirs)
     sources = list(theirs.sources)
     if piece.selection != Selection():

@@ -3,13 +3,15 @@
 import logging
 from dataclasses import dataclass, replace
 
+import polars as pl
+
 from attnlake.store.catalog.dependents import with_dependents
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.records import Change, Entry
 from attnlake.store.errors import is_full_disk
 from attnlake.store.files import paths
-from attnlake.store.keys import Key
+from attnlake.store.keys import Key, SourceId
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.compact import compact, holders_of, the_dead
@@ -33,6 +35,8 @@ class Pruning:
     bytes: int
     shared_inputs: int = 0
     """With `remove`, the inputs of these keys whose text or states stay, because other keys need them."""
+    keyless_inputs: int = 0
+    """With `remove`, the inputs of the same families that stay, because no key was ever made of them."""
 
     def __str__(self) -> str:
         what = "and every table row of" if self.remove else "but no table row of"
@@ -49,6 +53,8 @@ class Pruning:
                 f"The text or states of {self.shared_inputs:,} of these inputs stay on disk, because other "
                 "keys need them: of another model, at another length, or with the same prompt."
             )
+        if self.keyless_inputs:
+            lines.append(f"{self.keyless_inputs:,} inputs of these families have no key, and stay on disk.")
         if self.remove:
             lines.append(
                 "The lake's report.html and damaged/ go too. The catalog's commits keep the names of the "
@@ -68,6 +74,8 @@ def plan_prune(catalog: Catalog, keys: list[Key], remove: bool) -> Pruning:
         not (kept and kept.tensors) for kept in (after.captures.get(capture.id) for capture in stored)
     )
     shared = {e.key.source for e in entries if e.key.source in after.sources or e.capture in after.captures}
+    of_families = after.sources.frame.filter(pl.col("family").is_in(list({key.family for key in keys})))
+    keyless = of_families.join(after.keys.frame, on=SourceId._fields, how="anti")
     return Pruning(
         remove=remove,
         keys=tuple(keys),
@@ -76,6 +84,7 @@ def plan_prune(catalog: Catalog, keys: list[Key], remove: bool) -> Pruning:
         uncomputed_keys=sum(not _has_rows(catalog, entry) for entry in entries),
         bytes=_alive_bytes(catalog) - _alive_bytes(after),
         shared_inputs=len(shared) if remove else 0,
+        keyless_inputs=keyless.height if remove else 0,
     )
 
 

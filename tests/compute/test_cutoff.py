@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 
 from attnlake import api
 from attnlake.compute.spectral import graph, pictures
-from attnlake.store import Lake
+from attnlake.store import Lake, PendingError
 from attnlake.store.definitions.records import Change
 
 PROMPTS = [{"text": "the cat" + "!" * k, "answer": "no" + "?" * (k // 2)} for k in range(4)]
@@ -94,6 +94,11 @@ def test_a_pruned_lake_gives_the_new_value_or_null_and_never_the_old(old, new, v
 def test_a_mean_over_prompts_does_not_rest_on_the_even_ones_alone(old):
     means = api.sql(old, "select hfer_mean from variant_summary where family = 'prompts'")
     assert means["hfer_mean"].to_list() == [None, None]
+
+
+def test_a_comparison_waits_for_the_outdated_rows(old):
+    with pytest.raises(PendingError):
+        api.compare(old, "realization", family="prompts")
 
 
 def test_compute_makes_only_the_outdated_rows_again(old, new):

@@ -68,8 +68,10 @@ def test_prompts_that_only_share_a_template_stay_apart(templates, words):
         for fill in range(30)
     ]
     assert units_of(texts, np.arange(len(texts)) % 2.0).max() + 1 == len(texts)
-    if templates <= 5:  # Even where each template has one label.
-        assert units_of(texts).max() + 1 == len(texts)
+    assert units_of(texts, np.full(len(texts), np.nan)).max() + 1 == len(texts)  # As pairs are.
+    # Where the label goes by the template, many templates are the units; two could only be refused.
+    if words > 4 or templates <= 2:
+        assert units_of(texts).max() + 1 == (len(texts) if templates <= 2 else templates)
 
 
 def test_near_duplicates_are_found_inside_long_templates():
@@ -127,6 +129,12 @@ def test_families_are_paired_by_their_records_and_not_by_their_names(compare):
     assert compare("family", *unrelated, family="exp:good,exp:bad").units == 16
     related = [{"prompts": table, "column": column, "name": column} for column in table.columns]
     assert compare("family", *related, family="good,bad").units == 8
+
+
+def test_columns_stay_paired_when_only_some_are_read_again_from_an_edited_table(compare):
+    table = pl.DataFrame({"a": NOUNS[:5], "b": NOUNS[5:10], "c": NOUNS[10:15]}).select(pl.all() + "!?")
+    ingests = {"prompts": table, "column": "a,b"}, {"prompts": table.with_columns(note=1), "column": "a,c"}
+    assert compare("family", *ingests, between="prompts:a,prompts:b").units == 5
 
 
 def test_a_usual_control_that_some_keys_lack_is_refused(compare):

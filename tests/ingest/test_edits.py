@@ -151,7 +151,7 @@ def test_cuts_and_their_controls_equal_rewritten_weights(tmp_path, kind, monkeyp
     cuts = {"keep-near=3": lambda back: back > 3, "cut-near=2": lambda back: (back >= 1) & (back <= 2)}
     for scope in ("all", "scored"):
         rows = bench.run(list(cuts), scope=scope)
-    assert rows.height == 16
+    assert rows.height == 24
     for row in rows.to_dicts():
         hook, moved = slow_cut(
             bench, row["layer"], cuts[row["edit"]], row["control"], bench.start(row["scope"]), monkeypatch
@@ -213,7 +213,7 @@ def test_an_edit_of_nothing_has_no_effect(tmp_path):
     bench.run("band=0.3:0.3,band=0:0.04", forecast=True)
     for scope in ("all", "scored"):
         rows = bench.run(f"keep-near={N},cut-near=0", scope=scope)
-    assert rows.height == 12 + 16
+    assert rows.height == 12 + 24
     assert rows.select(pl.col("logprob_change", "kl", "error_change").abs().max()).row(0) == pytest.approx(
         (0, 0, 0), abs=1e-5
     )

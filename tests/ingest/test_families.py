@@ -88,8 +88,9 @@ def test_the_logistic_family_takes_any_r():
         "logistic-4.0",
     ]
     x = [np.random.default_rng(42).uniform(0.3, 0.7)]
-    for _ in range(999):
+    for _ in range(100_999):
         x.append(3.7 * x[-1] * (1 - x[-1]))
+    x = x[100_000:]
     assert (
         states("logistic-3.7")[:, 0].tolist()
         == np.round(50 + (np.array(x) - min(x)) / np.ptp(x) * 900).tolist()

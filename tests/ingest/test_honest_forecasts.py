@@ -86,6 +86,11 @@ def test_each_baseline_has_a_paired_difference_with_its_interval(tmp_path, inges
     assert api.sql(tmp_path, query.format(2))["baseline"].to_list() == ["last", "mean"]
 
 
+def test_gaps_cannot_be_dropped_out_of_a_season(ingest):
+    with pytest.raises(AttnlakeError, match="would shift the --season"):
+        ingest([1, 2, np.nan, 2, 1, 2], gaps="drop", season=2)
+
+
 def test_the_interval_rests_on_the_series_where_there_are_several(tmp_path, ingest):
     ingest(NOISE.reshape(2, 12), rows=True, window=4, realizations=6, forecast=3)
     ingest(

@@ -21,12 +21,12 @@ def test_equal_prompts_run_once_and_a_second_run_does_only_what_is_missing(lake,
         ["--edit", "skip", "--edit", "cut-near=2", "--horizon", 4, "--lake", lake],
     )
     assert cli("intervene", "--dry-run", *flags).stdout.startswith(
-        "60 edited passes on 10 prompts, for 12 keys"
+        "80 edited passes on 10 prompts, for 12 keys"
     )
     assert lakes.contents(lake) == before
     assert api.intervene(lake, at=2, controls=False, family="period-2", lengths=24, **EDITS).passes == 4
     done = cli("intervene", *flags)
-    assert (done.stdout, "edit: 56/56" in done.stderr) == ("Ran 56 edited passes for 12 keys.\n", True)
+    assert (done.stdout, "edit: 76/76" in done.stderr) == ("Ran 76 edited passes for 12 keys.\n", True)
     assert api.intervene(lake, **EDITS).passes == 0
     assert effects(lake).height == 12 * PASSES
     assert_frame_equal(effects(lake), effects(edited), abs_tol=1e-6)

@@ -129,9 +129,9 @@ def test_a_table_that_cannot_be_read_names_the_row_and_the_fix(tmp_path, name, c
         read(saved(tmp_path, content, name), **options)
 
 
-def test_stray_quotation_marks_that_join_tab_separated_rows_are_noted(tmp_path, caplog):
-    read(saved(tmp_path, 'text\tlabel\nOne\t0\n"Hi\t1\n5"\t0\n', "p.tsv"))
-    assert "into one cell at lines 3" in caplog.text
+def test_stray_quotation_marks_that_join_tab_separated_rows_are_refused(tmp_path):
+    with pytest.raises(AttnlakeError, match="into one cell at lines 3"):
+        read(saved(tmp_path, 'text\tlabel\nOne\t0\n"Hi\t1\n5"\t0\n', "p.tsv"))
 
 
 def test_several_columns_stay_paired_when_an_empty_cell_is_skipped(tmp_path, caplog):

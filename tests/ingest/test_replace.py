@@ -6,6 +6,7 @@ import pytest
 from polars.testing import assert_frame_equal
 
 import lakes
+import tiny
 from attnlake import api
 from attnlake.ingest.inputs import families
 from attnlake.ingest.inputs.sample import Sample
@@ -158,3 +159,21 @@ def test_a_logistic_family_that_was_stored_with_its_transient_is_not_continued(t
 def test_a_later_step_of_a_study_may_take_fewer_records(tmp_path, ingest):
     (tmp_path / "study.toml").write_text('[[ingest]]\n[[ingest]]\nrealizations = 2\nlabel = "other"\n')
     assert ingest(study=tmp_path / "study.toml", prompts=TABLE, label=None).new_keys == 7
+
+
+def test_every_model_of_a_replacing_ingest_gets_all_the_windows_again(tmp_path, ingest, model):
+    options = {
+        "model": [model, tiny.save(tmp_path / "other", seed=1)],
+        "label": None,
+        "window": 6,
+        "lengths": 12,
+    }
+    ingest(series=SERIES, realizations=6, **options)
+    ingest(series=SERIES[::-1], replace=True, **options)
+    assert api.sql(tmp_path / "lake", "select count(*) from keys group by model").rows() == [(6,), (6,)]
+
+
+def test_one_step_of_a_study_never_replaces_another(tmp_path, ingest):
+    (tmp_path / "study.toml").write_text("[[ingest]]\nwindow = 6\n[[ingest]]\nwindow = 9\n")
+    with pytest.raises(AttnlakeError, match="Give each its own `name`"):
+        ingest(study=tmp_path / "study.toml", series=SERIES, lengths=12, replace=True)

@@ -128,14 +128,15 @@ def test_a_time_may_be_in_several_columns_a_frames_own_type_or_jsons_keys(read):
     assert_holds(read(json.dumps(by_day), "a.json"), V)
 
 
-def test_what_only_might_be_a_time_keeps_the_files_order(read, caplog):
+def test_what_only_might_be_a_time_is_never_sorted_unasked(read, caplog):
     assert_holds(read("T,v\n" + lines(range(8, 0, -1), V), column="v"), V)
     assert_holds(read("year,v\n" + lines([2020] * 4 + [2021] * 4, V), column="v"), V)
     assert_holds(read("released,v\n" + lines([DAYS[0]] * 8, V)), V)
     assert not caplog.text
     durations = "time,v\n" + lines([0.3, 0.1, 0.9, 0.4], V[:4])
-    assert_holds(read(durations, column="v"), V[:4])
-    assert "--order time" in caplog.text
+    with pytest.raises(AttnlakeError, match=r"--order time.*--order file"):
+        read(durations, column="v")
+    assert_holds(read(durations, column="v", order="file"), V[:4])
     assert_holds(read(durations, column="v", order="time"), [V[1], V[0], V[3], V[2]])
 
 

@@ -65,12 +65,10 @@ def test_run_takes_every_prompt_beside_other_families_and_from_the_lake(tmp_path
     assert api.run(tmp_path, model=model, label="other", family="prompts", dry_run=True).ingested.keys == 5
 
 
-def test_records_that_have_left_the_file_are_named_with_the_way_to_drop_them(tmp_path, caplog):
+def test_records_that_are_now_unfit_count_as_having_left_the_file(tmp_path):
     ingest(tmp_path, ROWS)
-    ingest(tmp_path, ROWS, realizations=1)
-    assert "keeps realizations" not in caplog.text
-    ingest(tmp_path, [ROWS[0], ROWS[1] | {"text": ""}, ROWS[2]], unfit="skip")
-    assert "keeps realizations 1, 3 of 'prompts'" in caplog.text
+    with pytest.raises(NameTakenError, match="Realization 1, 3 of 'prompts' is in the lake, and no longer"):
+        ingest(tmp_path, [ROWS[0], ROWS[1] | {"text": ""}, ROWS[2]], unfit="skip")
 
 
 def test_lengths_are_added_to_other_families_and_never_to_prompts(lake):

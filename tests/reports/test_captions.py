@@ -32,7 +32,7 @@ def test_families_of_prompts_are_subtracted_at_the_same_lengths(prompts):
         query = f"""select avg(entropy) from head_stats
             where (family, layer, head) = ('{family}', {layers[0]}, {heads[0]}) and n in (3, 4) group by n"""
         assert means[0] == pytest.approx(api.sql(prompts, query).to_series().mean())
-    assert rows["length"].to_list() == ["the lengths that long and short share"] * 2
+    assert rows["length"].to_list() == ["shared lengths, pair 1"] * 2
 
 
 def test_a_map_of_heads_says_how_many_prompts_it_averages(prompts):

@@ -98,14 +98,15 @@ def test_null_graphs_stand_beside_their_diagnostic_on_one_axis(lake):
     np.testing.assert_allclose(row[2]["mean"], api.sql(lake, query)["hfer_mean"], rtol=1e-4)
 
 
-def test_a_variant_and_its_diagnostic_are_drawn_from_the_same_keys(lake):
+def test_a_variant_and_its_diagnostic_are_drawn_from_the_same_keys(lake, model):
     def drawn():
         return [data_of(api.chart(lake, name)) for name in ("null-graphs", "effective-rank")]
 
     api.compute(lake, graph="uniform,centered", svd=True)
     before = drawn()
-    api.ingest(lake, **lakes.SMALL | {"family": "logistic-3.9", "realizations": 5})
-    api.compute(lake, graph="uniform")
+    lakes.build(lake.parent / "more", model, family="logistic-3.9", realizations=5)
+    api.compute(lake.parent / "more", graph="uniform")
+    api.merge(lake, lake.parent / "more", tensors=False)  # These keys can never get the rest.
     assert drawn() == before
 
 

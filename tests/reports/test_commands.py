@@ -59,7 +59,8 @@ def as_the_page_keeps(rows, name):
     return rows.with_columns(pl.selectors.by_name("family", require_all=False).fill_null("all"))
 
 
-def test_each_charts_query_gives_the_rows_that_are_drawn(visit, full_lake, cli):
+def test_each_charts_query_gives_the_rows_that_are_drawn(visit, full_lake, cli, monkeypatch):
+    monkeypatch.chdir(full_lake.parent)
     page = visit(full_lake / "report.html")
     for figure in FIGURES:
         choose_the_second_of_each(page, f"#{figure.name}")
@@ -83,7 +84,8 @@ def test_each_charts_query_gives_the_rows_that_are_drawn(visit, full_lake, cli):
 
 
 @pytest.mark.parametrize("name", ["one-layer", "all-layers", "head-difference", "growth"])
-def test_the_export_command_and_the_button_save_what_was_chosen(visit_figures, tmp_path, name):
+def test_the_export_command_and_the_button_save_what_was_chosen(visit_figures, full_lake, tmp_path, name):
+    (tmp_path / full_lake.name).symlink_to(full_lake)
     page, figure = visit_figures(name), f"#{name}"
     before = texts(page, figure)
     if name == "one-layer":

@@ -34,7 +34,7 @@ def test_many_small_captures_take_no_more_files_than_a_few(tmp_path, model):
         api.compute(tmp_path / str(count))
     lake = tmp_path / "120"
     assert api.status(lake).captures > 100
-    assert [files(lake, folder) for folder in ("tensors", "tables")] == [17, 7]
+    assert [files(lake, folder) for folder in ("tensors", "tables")] == [17, 8]
     assert len(list((lake / "catalog").glob("*.json"))) == 2
     assert files(lake) <= files(tmp_path / "40") + 6  # One more checkpoint.
 
@@ -85,7 +85,7 @@ def test_small_files_are_compacted_by_themselves_and_an_open_reader_goes_on(tmp_
         reader = api.snapshot(Lake.create(tmp_path))
         api.ingest(tmp_path, model=model, realizations=count, **MANY)
         api.compute(tmp_path)
-    assert len(Lake(tmp_path).catalog().paths) == 1 + 7
+    assert len(Lake(tmp_path).catalog().paths) == 1 + 8
     assert [reader.sql("from diagnostics").height, api.sql(tmp_path, "from diagnostics").height] == [3, 4]
 
 
@@ -94,7 +94,7 @@ def test_compact_keeps_the_old_files_until_it_is_told_not_to(pieces, clean, cli)
     assert cli("compact", "--lake", pieces).stdout.startswith("Rewrote ")
     assert files(pieces, "tables") > before
     assert cli("compact", "--now", "--lake", pieces).stdout == "Nothing to compact.\n"
-    assert (files(pieces, "tables"), files(pieces, "tensors")) == (8, 17)
+    assert (files(pieces, "tables"), files(pieces, "tensors")) == (9, 17)
     lakes.assert_same_tables(pieces, clean)
 
 

@@ -103,7 +103,7 @@ def test_forecasts_do_not_outlive_the_series_they_were_made_from(tmp_path, model
     assert api.sql(tmp_path, "from extrapolation").is_empty()
     assert "Left out the results of x, realization 0" in caplog.text
     api.ingest(tmp_path, model=model, series=[9, 8, 7, 0], forecast=2, **X)
-    assert api.sql(tmp_path, "select target from extrapolation").item() == 750
+    assert api.sql(tmp_path, "select actual from forecast_errors").item() == 7
 
 
 def test_forecasts_from_a_captures_pass_do_not_go_to_a_series_that_took_the_name(
@@ -138,7 +138,7 @@ def test_forecasts_and_diagnostics_do_not_outlive_their_model(tmp_path, monkeypa
     before_first(monkeypatch, batch, "commit", lambda: swap(hooked=False))
     api.compute(tmp_path)
     assert api.sql(tmp_path, "select capture_id from keys").item() == capture
-    assert api.sql(tmp_path, "from diagnostics").is_empty()
+    assert api.sql(tmp_path, "from diagnostics", partial=True).is_empty()
 
 
 def test_added_lengths_do_not_outlive_their_series(tmp_path, model, monkeypatch):

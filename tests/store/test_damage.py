@@ -56,7 +56,9 @@ def test_one_bad_capture_spares_the_others_of_its_group(tmp_path, model, cli, mo
     result = cli("compute", "--lake", tmp_path)
     assert (result.exit_code, "The other 4 captures were computed" in result.stderr) == (1, True)
     assert api.sql(
-        tmp_path, "select family, realization from keys anti join diagnostics using (family, realization, n)"
+        tmp_path,
+        "select family, realization from keys anti join diagnostics using (family, realization, n)",
+        partial=True,
     ).unique().rows() == [KEY[1:3]]
     assert api.verify(tmp_path, repair=True).set_aside == (
         "tensors of 1: (tiny, logistic-3.9, realization 1)",
@@ -137,7 +139,7 @@ def test_files_that_come_back_from_a_backup_are_taken_back(pieces, clean_in_piec
 def test_rows_that_were_set_aside_do_not_come_back_under_other_data(tmp_path, model):
     lake, options = tmp_path / "lake", {"model": model, "name": "x", "lengths": 4}
     api.ingest(lake, series=[0, 1, 2, 9], forecast=2, **options)
-    [path] = (lake / "tables/forecasts").iterdir()
+    [path] = (lake / "tables/series_forecasts").iterdir()
     backup = path.read_bytes()
     path.unlink()
     api.verify(lake, repair=True)

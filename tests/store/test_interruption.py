@@ -54,7 +54,7 @@ def assert_resumes(lake, commands, end):
     finished = set()
     if (lake / "lake.json").exists():
         assert api.verify(lake).problems == ()
-        assert all(table.is_unique().all() for table in lakes.tables(lake).values())
+        assert all(table.is_unique().all() for table in lakes.tables(lake, partial=True).values())
         finished = set(api.sql(lake, "select capture_id, captured_at from captures where has_tensors").rows())
         if b'"format": 2' in b"".join(lakes.contents(lake / "catalog").values()):
             assert Lake(lake).is_current

@@ -173,7 +173,9 @@ def caught_midway(lake, tmp_path):
 
 def test_a_lake_copied_during_a_job_is_read_as_it_once_was_and_not_written(caught_midway, caplog):
     before = lakes.contents(caught_midway / "tables")
-    assert [api.sql(caught_midway, f"from {view}").height for view in ("keys", "diagnostics")] == [12, 0]
+    assert [
+        api.sql(caught_midway, f"from {view}", partial=True).height for view in ("keys", "diagnostics")
+    ] == [12, 0]
     assert "as it was at an earlier time" in caplog.text
     with pytest.raises(DamageError, match=r"00000002.json on.*Copy the lake again"):
         api.compute(caught_midway)

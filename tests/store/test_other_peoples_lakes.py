@@ -71,10 +71,11 @@ def test_a_commit_that_is_no_change_is_refused_in_words(lake):
     "name", ["report.html", "lake.head", "lake.duckdb", "lake.duckdb.wal", "lake.duckdb.stamp"]
 )
 def test_a_link_in_place_of_a_file_is_never_written_through(lake, outside, name):
+    lake = Path(Lake.create(lake.parent / "empty").location) if name == "report.html" else lake
     (lake / name).unlink(missing_ok=True)
     (lake / name).symlink_to(outside / "x")
     with pytest.raises(AttnlakeError, match="symbolic link"):
-        api.report(lake, family="period-2") if name == "report.html" else api.compute(lake, lengths=6)
+        api.report(lake) if name == "report.html" else api.compute(lake, lengths=6)
     assert lakes.contents(outside) == {outside / "x": b"private"}
 
 
@@ -136,7 +137,8 @@ def test_a_lake_cannot_choose_the_code_that_is_trusted(with_code):
         with pytest.raises(AttnlakeError, match="that you name yourself"):
             api.intervene(lake, edit="skip", horizon=2, **named, **trusting)
     assert not mark.exists()
-    api.ingest(lake, model=folder, label="org/name", family="lorenz", **trusting)
+    with pytest.raises(AttnlakeError, match="cannot be loaded"):  # Its own code makes no whole model.
+        api.ingest(lake, model=folder, label="org/name", family="lorenz", **trusting)
     assert mark.exists()
 
 

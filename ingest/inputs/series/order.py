@@ -122,6 +122,8 @@ def in_time_order(
 def _sorted(runs: list[_Run], rows: Indices, is_asked: bool) -> Order:
     first, name = runs[0], runs[0].clock.name
     if not (is_asked or first.can_sort):
+        if first.clock.goes_round or first.clock.first_part:  # The hours fall where a day ends.
+            return Order(in_file_order(first.series))
         raise AttnlakeError(
             f"Its rows are not in the order of {name!r}, which may be a time. Pass --order time to sort by "
             "it, or --order file to take the rows as they stand."

@@ -88,6 +88,10 @@ class _Reading:
             where = f"{gaps.sum():,} gaps (empty, NA, infinite or --missing) in {self._label}, in rows {rows}"
             if self.options["gaps"] == "refuse":
                 raise AttnlakeError(f"It has {where}. Pass --gaps drop or --gaps interpolate.")
+            if self.options["gaps"] == "drop" and self.options["season"]:
+                raise AttnlakeError(
+                    f"It has {where}. Dropping them would shift the --season. Pass --gaps interpolate."
+                )
             log.warning("%s %s.", "Dropped" if self.options["gaps"] == "drop" else "Interpolated", where)
 
     def _sample(self, realization: int, window: Window) -> Sample:
