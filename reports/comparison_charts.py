@@ -83,7 +83,8 @@ def _by_layer(result: Comparison, rows: pl.DataFrame) -> Chart:
     def y(field: str) -> alt.Y:
         return alt.Y(f"{field}:Q", title=result.measure, scale=_scale(result))
 
-    across = alt.Scale(nice=False, zero=False, padding=6)
+    # Left to the data, the axis has no extent for the filled points when the test finds nothing.
+    across = alt.Scale(domain=[min(rows["layer"]), max(rows["layer"])], nice=False, zero=False, padding=6)
     base = _coloured(result).encode(alt.X("layer:Q", scale=across, axis=alt.Axis(**WHOLE)))
     chart = alt.layer(
         base.mark_area(opacity=0.18).encode(y("low"), y2="high:Q"),

@@ -61,10 +61,14 @@ def split(text: str, skip: int, is_header: Callable[[Sequence[str]], bool]) -> S
     body = "\n".join(lines[skip:])
     padded = delimiter == " " or line.count(f"{delimiter} ") == len(_cells(line, delimiter)) - 1 > 0
     try:
-        return Split(_rows(body, skip, delimiter=delimiter, skipinitialspace=padded), delimiter)
+        rows = _rows(body, skip, delimiter=delimiter, skipinitialspace=padded)
     except AttnlakeError:
         if delimiter not in ("\t", NO_DELIMITER):
             raise
+    else:
+        if delimiter == "\t":
+            _refuse_swallowed_rows(rows)
+        return Split(rows, delimiter)
     log.warning("Its quotation marks do not enclose whole cells, so they were all read as part of the text.")
     return Split(_rows(body, skip, delimiter=delimiter, quoting=csv.QUOTE_NONE), delimiter)
 
@@ -87,8 +91,6 @@ def _rows(text: str, skipped: int, **dialect: Any) -> list[Row]:
             f"The cell that opens with a quotation mark in line {line} does not end with one. Put the whole "
             'cell in quotation marks, and double those inside it: """Hi,"" she said."'
         ) from error
-    if dialect["delimiter"] == "\t":
-        _refuse_swallowed_rows(rows)
     return rows
 
 

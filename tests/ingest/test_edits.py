@@ -108,6 +108,14 @@ def test_a_head_is_silenced_before_a_model_mixes_its_heads_or_else_refused(tmp_p
         Bench(tmp_path / "diffllama", tiny.model("diffllama", **tiny.GROUPED)).run("head=2")
 
 
+def least_attended(row, distance):
+    """Drops the most attended key until equal weights on the rest are `distance` away, or one is left."""
+    keys = row > 0
+    while keys.sum() > 1 and (keys * row.sum() / keys.sum() - row).abs().sum() / 2 < distance:
+        keys[(row * keys).argmax()] = False
+    return keys
+
+
 def slow_cut(bench, layer, is_cut, control, start, monkeypatch):
     """Rewrites the weights of one layer's eager attention a row at a time. Also gives the weight moved."""
     softmax, moved = torch.nn.functional.softmax, []
@@ -125,6 +133,8 @@ def slow_cut(bench, layer, is_cut, control, start, monkeypatch):
                 if control == "none":
                     row[:] = row * ~cut * row.sum() / row[~cut].sum()
                 else:
+                    if control == "matched":
+                        visible = least_attended(row, distance)
                     way = visible * row.sum() / visible.sum() - row
                     distance = min(distance, way.abs().sum() / 2)
                     row += way * distance / (way.abs().sum() / 2) if distance else 0

@@ -12,7 +12,7 @@ from attnlake.ingest.study import read_study
 from attnlake.store import AttnlakeError
 from lakes import EDITS, effects
 
-PROMPTS, PASSES = 10, 2 + 4
+PROMPTS, PASSES = 10, 2 + 6
 
 
 def test_equal_prompts_run_once_and_a_second_run_does_only_what_is_missing(lake, edited, cli):

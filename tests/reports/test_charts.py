@@ -22,7 +22,7 @@ GRAPH = ["graph", "--family", "logistic-3.9", "--n", "24", "--layer", "1"]
 
 
 def data_of(chart):
-    return json.loads(chart.data.values)
+    return json.loads(chart.data.to_dict()["values"])
 
 
 def charts_in(page):

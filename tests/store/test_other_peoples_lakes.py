@@ -137,7 +137,7 @@ def test_a_lake_cannot_choose_the_code_that_is_trusted(with_code):
         with pytest.raises(AttnlakeError, match="that you name yourself"):
             api.intervene(lake, edit="skip", horizon=2, **named, **trusting)
     assert not mark.exists()
-    with pytest.raises(AttnlakeError, match="cannot be loaded"):  # Its own code makes no whole model.
+    with pytest.raises(AttnlakeError, match="cannot load"):  # Its own code makes no whole model.
         api.ingest(lake, model=folder, label="org/name", family="lorenz", **trusting)
     assert mark.exists()
 
