@@ -11,7 +11,8 @@ join stored.hubs using (capture_id, n);
 --   warning: Why the model's numbers describe its attention sink, and the fix.
 create view lead_warnings as
 with shares as (
-    select model, if(is_text, 'text', 'numeric prompts') as inputs, avg(hub_share) as hub_share
+    select model, case when is_text then 'text' else 'numeric prompts' end as inputs,
+        avg(hub_share) as hub_share
     from stored.keys
     join stored.hubs_so_far using (capture_id, n)
     join stored.families using (family)

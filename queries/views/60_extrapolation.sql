@@ -2,7 +2,8 @@
 create view internal.forecasts as
 select
     model, family, realization, forecasts.t, target, log_probabilities, numeric_mass,
-    if(is_generated, 'built-in', 'unknown') as scale, not is_generated or low is not null as may_leak,
+    case when is_generated then 'built-in' else 'unknown' end as scale,
+    not is_generated or low is not null as may_leak,
     coalesce(low, 50) as origin, coalesce((high - low) / 900, 1) as unit
 from stored.forecasts
 join stored.families using (family)

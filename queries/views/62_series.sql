@@ -89,7 +89,7 @@ centred as (
     select
         model, family, t, scale, may_leak, baseline, own_difference,
         own_difference - avg(own_difference) over cell as deviation,
-        if(count(distinct series) over cell > 1, series, realization::varchar) as unit
+        case when count(distinct series) over cell > 1 then series else realization::varchar end as unit
     from paired
     window cell as (partition by model, family, t, scale, baseline)
 ),

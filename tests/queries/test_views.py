@@ -333,3 +333,11 @@ def test_a_new_lake_has_every_view_empty_and_commented(tmp_path):
 def test_a_macro_refuses_a_meaningless_argument(clean, call, message):
     with pytest.raises(AttnlakeError, match=message):
         api.sql(clean, f"from {call}")
+
+
+def test_no_view_calls_the_function_if(tmp_path):
+    """DuckDB 1.4 has no such function, so it could not read that view from `lake.duckdb`."""
+    Lake.create(tmp_path)
+    views = api.sql(tmp_path, "select view_name, sql from duckdb_views() where not internal")
+    assert "findings" in views["view_name"]
+    assert views.filter(views["sql"].str.contains(r'(?i)\bif"?\('))["view_name"].to_list() == []
