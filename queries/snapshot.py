@@ -73,10 +73,8 @@ class Snapshot:
     @contextmanager
     def querying(self, query: str, warn: bool = True) -> Iterator[duckdb.DuckDBPyRelation]:
         self.prepare(query)
-        if warn and _names(query) & {
-            "findings",
-            "findings_at",
-        }:  # It may well leave their column `warning` out.
+        # A query of the findings may well leave their column `warning` out.
+        if warn and _names(query) & {"findings", "findings_at"}:
             self.warn_of_leads()
         with results.querying(
             self.connection, query, [name for name in self._views if "." not in name]
