@@ -1,14 +1,20 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint pins.txt --editable
+PYTEST := $(BIN)/pytest --numprocesses 2 --dist loadfile -rs
 
-.PHONY: run test lint benchmark
+.PHONY: run test test-slow test-all lint benchmark
 
 run: .venv/installed
 	$(BIN)/attnlake run
 
 test: .venv/installed-dev
-	$(BIN)/pytest --numprocesses 2 --dist loadfile -rs
+	$(PYTEST) -m 'not slow'
+
+test-slow: .venv/installed-dev
+	$(PYTEST) -m slow
+
+test-all: test test-slow
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

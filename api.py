@@ -193,7 +193,7 @@ def intervene(
         return _intervene(_open(lake), read_edits(study, options), dry_run, scheduler, shard, progress)
     request, lake = read_request(options), _open(lake)
     with _running_a_model(lake, dry_run, scheduler, shard, progress) as runner:
-        return lake.despite_others(functools.partial(job.intervene, lake, request, runner, dry_run))
+        return lake.retry_if_changed(functools.partial(job.intervene, lake, request, runner, dry_run))
 
 
 def check(**options: Unpack[ModelOptions]) -> "Checked":
@@ -233,9 +233,9 @@ def compute(
     chosen = methods(lake.catalog(), listed(graph or ()), device, svd, widths)
     with _writing(lake, progress), _runner(scheduler, workers, progress, share) as runner:
         if lengths is not None:
-            lake.despite_others(functools.partial(add_lengths, lake, parse_lengths(lengths)))
+            lake.retry_if_changed(functools.partial(add_lengths, lake, parse_lengths(lengths)))
         check_widths(lake.catalog(), widths)
-        computed = job.compute(lake, chosen, runner, Selection(), afresh=recompute)
+        computed = job.compute(lake, chosen, runner, Selection(), recompute=recompute)
         with _prepared(lake, "lead_warnings", partial=True) as current:
             current.warn_of_leads()
         return computed
@@ -261,7 +261,7 @@ def map_layers(
     """Apply `function(attention, hidden)` to each key and layer, into a view called `name`.
 
     It returns a number, which becomes the column `value`, or a dict of numbers. It is called from several
-    threads unless `workers` is 1. Calling again does only what is missing; `replace` starts afresh,
+    threads unless `workers` is 1. Calling again does only what is missing; `replace` starts recompute,
     and leaves the old table unless it succeeds.
     With `heads` it is called for each head, with that head's attention, and the view has a column `head`.
     The name is bound to the function's code and settings, or else to the `version` that you give it.
@@ -360,7 +360,7 @@ def compare(
             return job.compare(Measurements(current, selection.rows(catalog)), question, runner)
 
     with _refreshing(_open(lake)) as lake, local(workers, progress) as runner:
-        result = lake.despite_others(functools.partial(answer, lake, runner))
+        result = lake.retry_if_changed(functools.partial(answer, lake, runner))
     outputs.write(result, lake.catalog())
     return result
 
@@ -394,7 +394,7 @@ def report(
     check_page_name(output, "A browser prints it as a PDF, and --chart NAME saves one chart as a picture.")
     with _writing(_open(lake), progress) as lake, local(workers, progress) as runner:
         refuse_inputs(lake.catalog(), output)
-        page = lake.despite_others(
+        page = lake.retry_if_changed(
             functools.partial(render_report, lake, Scope(_selection(model, family), partial, prompts), runner)
         )
         return write_report(lake, page, output)
@@ -422,7 +422,7 @@ def chart(
 
     scope = Scope(_selection(model, family), partial)
     with _writing(_open(lake)) as lake, local(None, None) as runner:
-        drawn = lake.despite_others(functools.partial(one_chart, lake, name, scope, diagnostic, runner))
+        drawn = lake.retry_if_changed(functools.partial(one_chart, lake, name, scope, diagnostic, runner))
     chosen = {menu: value for menu, value in (("layer", layer), ("n", n)) if value is not None}
     return _for_notebooks(starting_at(drawn, {**(choose or {}), **chosen}), lake)
 
@@ -457,7 +457,7 @@ def graph(
         key = single.choose_key(lake, model, family, realization, n)
         layer = lake.capture(key).layers[-1] if layer is None else layer
         wanted = TokenGraph(key, layer, Layout(method, iterations, jitter), kappa)
-        drawn = lake.despite_others(
+        drawn = lake.retry_if_changed(
             functools.partial(single.draw, lake, wanted, color, sheet, output, runner)
         )
     return _for_notebooks(drawn, lake)
@@ -488,7 +488,7 @@ def inspect(
     refuse_inputs(lake.catalog(), output)
     key = single.choose_key(lake, model, family, realization, n)
     with _refreshing(lake), local(workers, progress) as runner:
-        page = lake.despite_others(functools.partial(inspection.inspect, lake, key, held, layer, runner))
+        page = lake.retry_if_changed(functools.partial(inspection.inspect, lake, key, held, layer, runner))
     if output is not None:
         export.write_page(page.html, output)
     return page
@@ -589,7 +589,7 @@ def merge(
     piece = merging.Piece(_selection(model, family, realization, lengths), inputs_only, tensors)
     with _writing(_open(lake, must_exist=False), progress) as lake:
         reclaim(lake)
-        return other.despite_others(
+        return other.retry_if_changed(
             functools.partial(merging.merge, lake, other, piece, TaskRunner(progress))
         )
 
@@ -628,7 +628,7 @@ def _ingest(
     from attnlake.ingest import job
 
     with _running_a_model(lake, dry_run, scheduler, shard, progress) as runner:
-        return lake.despite_others(functools.partial(job.ingest, lake, study.steps, runner, dry_run))
+        return lake.retry_if_changed(functools.partial(job.ingest, lake, study.steps, runner, dry_run))
 
 
 def _intervene(
@@ -642,7 +642,7 @@ def _intervene(
     from attnlake.ingest.intervention import job
 
     with _running_a_model(lake, dry_run, scheduler, shard, progress) as runner:
-        return lake.despite_others(functools.partial(job.intervene_on_study, lake, study, runner, dry_run))
+        return lake.retry_if_changed(functools.partial(job.intervene_on_study, lake, study, runner, dry_run))
 
 
 @contextmanager
@@ -685,7 +685,7 @@ def _prepared(lake: Lake, query: str, partial: bool) -> Snapshot:
         current.prepare(query)
         return current
 
-    return lake.despite_others(prepare)
+    return lake.retry_if_changed(prepare)
 
 
 @contextmanager
@@ -695,7 +695,7 @@ def _querying(lake: Lake | Location, query: str, partial: bool) -> Iterator["Duc
         _prepared(lake, query, partial) as current,
         current.querying(query) as result,
     ):
-        if results.ends_in_vain(current.connection, query):
+        if results.changes_only_temporary_database(current.connection, query):
             log.warning(
                 "Nothing was kept: each query has a database of its own, which ends with it. Save a result "
                 "with --output, or put the statements and the `select` that uses them in one query."

@@ -109,7 +109,7 @@ def compute(
     chosen: list[Method],
     runner: Runner,
     selection: Selection,
-    afresh: bool = False,
+    recompute: bool = False,
     all_or_nothing: bool = False,
     stop: threading.Event | None = None,
 ) -> Computed:
@@ -120,7 +120,7 @@ def compute(
     if stop is None:  # Only a job that runs beside an ingest has one, and that ingest has reclaimed.
         reclaim(lake)
     catalog = lake.catalog()
-    works = {work.capture.id: work for work in _plan(catalog, chosen, runner, selection, afresh)}
+    works = {work.capture.id: work for work in _plan(catalog, chosen, runner, selection, recompute)}
     if works:
         lake.prepare_to_write()
     done: list[_Work] = []
@@ -132,7 +132,7 @@ def compute(
                 if isinstance(found, DamageError):
                     broken[work.capture.id] = found
                 else:
-                    batch.add(_parts(work, found, afresh), [catalog.models[work.capture.first_key.model]])
+                    batch.add(_parts(work, found, recompute), [catalog.models[work.capture.first_key.model]])
                     done.append(work)
                 if stop and stop.is_set():
                     break
@@ -156,11 +156,11 @@ def compute(
 
 
 def _plan(
-    catalog: Catalog, chosen: list[Method], runner: Runner, selection: Selection, afresh: bool
+    catalog: Catalog, chosen: list[Method], runner: Runner, selection: Selection, recompute: bool
 ) -> list[_Work]:
     lengths: dict[str, dict[Method, tuple[int, ...]]] = defaultdict(dict)
     analyses = [method.analysis for method in chosen]
-    todo = pending(catalog, analyses, selection.rows(catalog), afresh).sort("place", "n")
+    todo = pending(catalog, analyses, selection.rows(catalog), recompute).sort("place", "n")
     for id_, place, ns in todo.group_by("capture_id", "place", maintain_order=True).agg("n").iter_rows():
         lengths[id_][chosen[place]] = tuple(ns)
     ours = [id_ for id_ in runner.share(catalog.captures.frame["capture_id"].to_list()) if id_ in lengths]

@@ -28,7 +28,7 @@ Measure = Callable[[Sequence[Layer]], Iterable[Iterable[Row]]]
 _HFER_ACCURACY, _ENTROPY_ACCURACY = 1e-4, 5e-3
 
 
-def singly(function: Callable[[Layer], Iterable[Row]]) -> Measure:
+def per_layer(function: Callable[[Layer], Iterable[Row]]) -> Measure:
     """For what gains nothing from seeing several layers at once."""
     return partial(map, function)
 

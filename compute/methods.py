@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from attnlake.compute import measures
-from attnlake.compute.measures import Measure, singly
+from attnlake.compute.measures import Measure, per_layer
 from attnlake.store.catalog.pending import due
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import analyses, tables
@@ -43,18 +43,18 @@ def _all_methods(chosen: list[Analysis], device: str) -> list[Method]:
     on_gpu = device != "cpu"
     return [
         Method(analyses.SPECTRAL, partial(measures.spectral, device), on_gpu),
-        Method(analyses.BASELINES, singly(measures.without_graph)),
-        Method(analyses.LAST_SVD, singly(measures.singular)),
-        Method(analyses.LAYER_SVD, singly(measures.singular)),
-        Method(analyses.HUBS, singly(measures.hubs)),
-        Method(analyses.HEAD_STATS, singly(measures.head_stats)),
-        Method(analyses.HEAD_DIAGNOSTICS, singly(partial(measures.head_diagnostics, device))),
+        Method(analyses.BASELINES, per_layer(measures.without_graph)),
+        Method(analyses.LAST_SVD, per_layer(measures.singular)),
+        Method(analyses.LAYER_SVD, per_layer(measures.singular)),
+        Method(analyses.HUBS, per_layer(measures.hubs)),
+        Method(analyses.HEAD_STATS, per_layer(measures.head_stats)),
+        Method(analyses.HEAD_DIAGNOSTICS, per_layer(partial(measures.head_diagnostics, device))),
         *(
             Method(analyses.of_variant(variant), partial(measures.varied, variant, device), on_gpu)
             for variant in VARIANTS
         ),
         *(
-            Method(analysis, singly(partial(measures.lookback, int(analysis.detail))))
+            Method(analysis, per_layer(partial(measures.lookback, int(analysis.detail))))
             for analysis in chosen
             if tables.LOOKBACK in analysis.tables
         ),

@@ -14,7 +14,7 @@ import polars as pl
 
 from attnlake.compute.fingerprint import fingerprint
 from attnlake.compute.job import Computed, compute
-from attnlake.compute.measures import Row, singly
+from attnlake.compute.measures import Row, per_layer
 from attnlake.compute.methods import Method
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
@@ -69,7 +69,7 @@ def map_layers(
         digest(version, *extent) if version else _FINGERPRINTED + digest(fingerprint(function), *extent),
         layers=layers_of,
     )
-    measure = singly(functools.partial(_measure_heads if heads else _measure, function))
+    measure = per_layer(functools.partial(_measure_heads if heads else _measure, function))
     bound = catalog.function_of(table)
     if bound and bound != analysis.version and not replace:
         # Release 0.1 named functions in a way that cannot be repeated, so they are known by their results.
@@ -80,7 +80,7 @@ def map_layers(
             analysis = dataclasses.replace(analysis, version=bound)
         catalog.check_function(table, analysis.version)
     return compute(
-        lake, [Method(analysis, measure)], runner, selection, afresh=replace, all_or_nothing=replace
+        lake, [Method(analysis, measure)], runner, selection, recompute=replace, all_or_nothing=replace
     )
 
 

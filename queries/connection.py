@@ -23,7 +23,7 @@ def connect(lake: Lake | Location, *, partial: bool = False) -> duckdb.DuckDBPyC
     A query that reads a table with pending rows raises an error, unless `partial`.
     """
     opened = lake if isinstance(lake, Lake) else Lake(lake)
-    return opened.despite_others(lambda: Snapshot(opened, opened.catalog(), partial=partial).complete())
+    return opened.retry_if_changed(lambda: Snapshot(opened, opened.catalog(), partial=partial).complete())
 
 
 def refresh(lake: Lake) -> None:

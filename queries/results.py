@@ -42,7 +42,7 @@ def querying(
         raise kind(str(error).strip()) from error  # DuckDB's, relayed by Arrow in mid-stream.
 
 
-def ends_in_vain(connection: duckdb.DuckDBPyConnection, query: str) -> bool:
+def changes_only_temporary_database(connection: duckdb.DuckDBPyConnection, query: str) -> bool:
     """Whether a valid query's last act is to change the connection's own database, which nothing keeps."""
     statements = connection.extract_statements(query)
     kinds = [statement.type.name for statement in statements]

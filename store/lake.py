@@ -82,7 +82,7 @@ class Lake:
             capture = self.capture(key)
             return self.tensors(capture).head(capture, layer, head)
 
-        return self.despite_others(read)[:n, :n].copy()
+        return self.retry_if_changed(read)[:n, :n].copy()
 
     def hidden(self, model: str, family: str, realization: int, n: int, layer: int) -> Array:
         """The hidden states of a key's nodes as they enter the layer: (n, d)."""
@@ -141,7 +141,7 @@ class Lake:
             self._format = paths.FORMAT_VERSION
             self.log.checkpoint()  # The older commits have no copies.
 
-    def despite_others(self, work: Callable[[], Result]) -> Result:
+    def retry_if_changed(self, work: Callable[[], Result]) -> Result:
         """Do the work, and again if another process has pruned or compacted what it was using."""
         gone: set[str] = set()
         for _ in range(_ATTEMPTS):
@@ -164,7 +164,7 @@ class Lake:
             capture = self.capture(key)
             return self.tensors(capture).layer(capture, layer, frozenset([array])).prefix(key.n).arrays[array]
 
-        return self.despite_others(read).copy()
+        return self.retry_if_changed(read).copy()
 
     def _read_marker(self) -> str | None:
         data = self.storage.read(paths.MARKER)

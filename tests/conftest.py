@@ -30,13 +30,6 @@ def pytest_collection_finish():
     gc.freeze()  # Or every full collection walks all of torch and transformers.
 
 
-@pytest.fixture(autouse=True)
-def database(request, monkeypatch):
-    """Only other clients read `lake.duckdb`, and making it after each call takes a third of the time."""
-    if not request.node.get_closest_marker("database"):
-        monkeypatch.setattr(api, "refresh", lambda lake: None)
-
-
 @pytest.fixture(scope="session")
 def model(tmp_path_factory):
     """The folder of a tiny Llama that spells numbers a digit at a time."""

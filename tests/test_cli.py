@@ -13,8 +13,6 @@ from attnlake import api
 from attnlake.cli import main
 from attnlake.ingest.options import Options
 
-pytestmark = pytest.mark.database
-
 ROOT = Path(__file__).parents[1]
 SMALL = ["--family", "constant,lorenz", "--lengths", "10,20", "--realizations", "2", "--forecast", "3"]
 

@@ -10,7 +10,7 @@ import zarr
 import lakes
 from attnlake import api
 from attnlake.compute import methods
-from attnlake.compute.measures import singly
+from attnlake.compute.measures import per_layer
 from attnlake.ingest.edits import kinds
 from attnlake.ingest.model import edits, surgery
 from attnlake.ingest.model.pooling import Pooling
@@ -66,7 +66,7 @@ def add_table(monkeypatch):
 
 
 def test_a_table_needs_its_definition_its_analysis_and_its_view(lake, tmp_path, add_table):
-    add_table((ATTENTION,), singly(self_weights))
+    add_table((ATTENTION,), per_layer(self_weights))
     assert api.status(lake).pending_keys == 12
     api.compute(lake)
     api.merge(tmp_path / "copy", lake)
@@ -87,7 +87,7 @@ def test_a_table_needs_its_definition_its_analysis_and_its_view(lake, tmp_path, 
 def test_an_analysis_fails_if_it_omits_a_column_or_reads_what_it_did_not_declare(
     lake, add_table, reads, measure, lacking
 ):
-    add_table(reads, singly(measure))
+    add_table(reads, per_layer(measure))
     with pytest.raises(KeyError, match=lacking):
         api.compute(lake, recompute=True)
     assert api.sql(lake, "from self_weights", partial=True).is_empty()

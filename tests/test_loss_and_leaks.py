@@ -15,8 +15,6 @@ import tiny
 from attnlake import api
 from attnlake.store import AttnlakeError
 
-pytestmark = pytest.mark.database
-
 SECRET, LABEL = "the patient has gout", "confidential"
 
 

@@ -77,7 +77,7 @@ class GroupReader:
         return _layer_of(CaptureLayer(capture, layer), slab, wanted)
 
     def heads(self, capture: Capture) -> int:
-        """How many are stored singly."""
+        """How many are stored per_layer."""
         array = arrays.HEAD_ATTENTION
         return self._open(capture, array.name).shape[1] if array in capture.arrays else 0
 

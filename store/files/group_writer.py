@@ -17,7 +17,7 @@ from attnlake.store.definitions.records import Tensors
 from attnlake.store.definitions.settings import Precision
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.groups import NodeValues, Slab, metadata_crc, zarr_store
-from attnlake.store.files.shards import COMPRESSORS, Shard
+from attnlake.store.files.shards import COMPRESSORS, ShardFile
 from attnlake.store.files.storage import Storage
 
 _CHUNK_BYTES = 2**18
@@ -141,7 +141,7 @@ class _Files:
         if not array.shards:
             array[...] = self._padded(slabs)
             return
-        shard, per_chunk = Shard(math.prod(array.shards) // math.prod(array.chunks)), array.chunks[0]
+        shard, per_chunk = ShardFile(math.prod(array.shards) // math.prod(array.chunks)), array.chunks[0]
         for start in range(0, len(slabs), per_chunk):
             padded = self._padded(slabs[start : start + per_chunk])
             for chunk in np.split(padded, array.shape[1] // array.chunks[1], axis=1):

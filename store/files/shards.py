@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 COMPRESSORS = (BloscCodec(cname="lz4", clevel=1, shuffle="noshuffle"), Crc32cCodec())
-"""What an array's metadata says that `Shard.add` does."""
+"""What an array's metadata says that `ShardFile.add` does."""
 
 _ABSENT = np.iinfo(np.uint64).max
 
 
-class Shard:
+class ShardFile:
     """Its chunks in order, and then an index of their offsets and sizes."""
 
     def __init__(self, chunks: int) -> None:

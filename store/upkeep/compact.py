@@ -74,7 +74,7 @@ def thoroughly(holders: list[Holder]) -> Iterator[list[Holder]]:
     return _lots([holder for holder in holders if holder.is_small or holder.alive < holder.members])
 
 
-def the_dead(holders: list[Holder]) -> Iterator[list[Holder]]:
+def files_with_deleted_rows(holders: list[Holder]) -> Iterator[list[Holder]]:
     return _lots([holder for holder in holders if holder.alive < holder.members])
 
 

@@ -14,7 +14,7 @@ from attnlake.store.files import paths
 from attnlake.store.keys import Key, SourceId
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
-from attnlake.store.upkeep.compact import compact, holders_of, the_dead
+from attnlake.store.upkeep.compact import compact, files_with_deleted_rows, holders_of
 from attnlake.store.upkeep.leftovers import delete_superseded
 from attnlake.store.wording import format_bytes
 
@@ -110,7 +110,7 @@ def prune(lake: Lake, pruning: Pruning, runner: Runner) -> Pruning:
     for path in doomed:
         lake.storage.remove(path)
     try:
-        compact(lake, the_dead, runner, delete=True)
+        compact(lake, files_with_deleted_rows, runner, delete=True)
     except OSError as error:
         if not is_full_disk(error):
             raise

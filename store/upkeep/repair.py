@@ -13,7 +13,7 @@ from attnlake.store.errors import DamageError
 from attnlake.store.files import paths
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
-from attnlake.store.upkeep.compact import compact, the_dead
+from attnlake.store.upkeep.compact import compact, files_with_deleted_rows
 from attnlake.store.wording import abridge
 
 
@@ -30,7 +30,11 @@ def set_aside(lake: Lake, damaged: list[Damage], runner: Runner) -> list[str]:
     change = lake.commit(partial(_without, damaged))
     touched = {record.path for record in change.drop if isinstance(record, Part | Capture)}
     if touched:
-        compact(lake, lambda alike: the_dead([holder for holder in alike if holder.path in touched]), runner)
+        compact(
+            lake,
+            lambda alike: files_with_deleted_rows([holder for holder in alike if holder.path in touched]),
+            runner,
+        )
     for path in touched - lake.catalog().paths:
         move_aside(lake, path)
     return _in_words(before, change.drop)

@@ -136,7 +136,6 @@ def test_a_run_computes_while_a_gpu_captures_and_does_each_graph_once(tmp_path, 
     lakes.assert_same_tables(tmp_path, clean)
 
 
-@pytest.mark.database
 def test_an_ingest_that_fails_stops_the_computing_beside_it(tmp_path, model, early, as_gpu):
     def progress(stage, done, total):
         if stage == "capture" and done == total - 1 and early[1].wait(60):

@@ -50,7 +50,6 @@ def test_the_command_line_prints_no_row_unless_it_is_told_to(growing, cli):
     assert cli(*arguments).stdout.split()[1:] == ["4"] * 4
 
 
-@pytest.mark.database
 def test_other_clients_are_refused_too(growing):
     for client in (connect(growing), duckdb.connect(growing / "lake.duckdb", read_only=True)):
         with client:

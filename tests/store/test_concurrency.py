@@ -12,8 +12,6 @@ from attnlake.queries import connect, stored
 from attnlake.store import AttnlakeError, Lake, batch
 from attnlake.store.files.group_reader import GroupReader
 
-pytestmark = pytest.mark.database
-
 
 def test_overlapping_writers_and_an_open_reader_all_succeed(tmp_path, model):
     lake = tmp_path / "lake"

@@ -150,7 +150,6 @@ def test_rows_that_were_set_aside_do_not_come_back_under_other_data(tmp_path, mo
     assert api.sql(lake, "from extrapolation").is_empty()
 
 
-@pytest.mark.database
 def test_a_damaged_database_is_replaced(lake):
     import duckdb
 

@@ -25,8 +25,6 @@ from attnlake.store.files import paths
 from attnlake.store.files.local import LocalStorage
 from attnlake.store.files.parts import NewPart
 
-pytestmark = pytest.mark.database
-
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*"))
 
 

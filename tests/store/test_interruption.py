@@ -156,7 +156,6 @@ def full_disk(lake, monkeypatch):
     return lake
 
 
-@pytest.mark.database
 def test_prune_makes_room_on_a_disk_that_is_quite_full(full_disk, clean, cli):
     assert "Make room" in cli("compute", "--lengths", 12, "--lake", full_disk).stderr
     assert cli("prune", "--yes", "--lake", full_disk).exit_code == 0

@@ -15,8 +15,6 @@ from attnlake.store.catalog import checkpoints
 from attnlake.store.catalog.envelope import Envelope
 from attnlake.store.definitions.records import Change
 
-pytestmark = pytest.mark.database
-
 COMMANDS = {
     "prune": lambda lake: api.prune(lake),
     "remove": lambda lake: api.prune(lake, remove=True),

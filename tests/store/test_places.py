@@ -11,8 +11,6 @@ import lakes
 from attnlake import api
 from attnlake.store import AttnlakeError, Lake
 
-pytestmark = pytest.mark.database
-
 PLAIN_CLIENT = """
 import duckdb, sys
 query = "select distinct model from diagnostic_summary natural join hfer_at(0.3) natural join extrapolation"

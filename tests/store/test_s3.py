@@ -94,7 +94,6 @@ def server(tmp_path_factory, program, running_proxy):
             process.wait()
 
 
-@pytest.mark.database
 def test_ingest_compute_sql_and_report_work_on_s3(server, model, clean, tmp_path):
     url = f"{server}/a lake/model=x [1]"
     lakes.build(url, model)
