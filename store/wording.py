@@ -31,6 +31,15 @@ def abridge(values: Iterable[object], most: int = 8) -> str:
     return ", ".join(words[:most]) + (f" and {len(words) - most:,} more" if len(words) > most else "")
 
 
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """Return a number with its noun, in the singular or the plural.
+
+    >>> counted(1, "capture"), counted(1200, "capture"), counted(2, "family", "families")
+    ('1 capture', '1,200 captures', '2 families')
+    """
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
 def format_bytes(size: float) -> str:
     """
     >>> format_bytes(1_234_567)
