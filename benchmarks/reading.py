@@ -16,7 +16,7 @@ import numpy as np
 import polars as pl
 
 from attnlake.ingest.inputs.series import read_series
-from attnlake.ingest.step import read_step
+from attnlake.ingest.study.options import IngestOptions
 from attnlake.queries.formats import format_table
 from attnlake.store.wording import format_bytes
 
@@ -72,7 +72,7 @@ def write(path: Path, shape: str, size: int) -> None:
 
 def measure(path: Path, shape: str) -> tuple[float, int]:
     start = time.perf_counter()
-    read_series(read_step({"series": path, **SHAPES[shape][1]}).options)
+    read_series(IngestOptions.read({"series": path, **SHAPES[shape][1]}))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return time.perf_counter() - start, peak
 

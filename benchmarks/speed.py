@@ -25,7 +25,7 @@ import numpy as np
 from sides import FAMILY, RANDOM, Job
 
 from attnlake.ingest.inputs import families
-from attnlake.ingest.numbers import parse_lengths
+from attnlake.ingest.study.ranges import parse_lengths
 from attnlake.queries.formats import format_table
 from attnlake.store.wording import format_bytes
 

@@ -1,1 +1,4 @@
-"""From inputs and a model to captures: studies, tokenization, planning and the forward pass."""
+"""From inputs and a model to stored results. Each folder imports only those listed before it.
+
+They are `files`, `study`, `inputs`, `tokens`, `model`, `capture`, `forecast`, `checks`, `job` and `edits`.
+"""

@@ -206,7 +206,7 @@ def build_on_cluster(lake, model):
     settings = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
     with (
         LocalCluster(**settings, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
-        mock.patch("attnlake.ingest.capturing.GROUP_CAPTURES", 1),  # So that a stage has several tasks.
+        mock.patch("attnlake.ingest.capture.run.GROUP_CAPTURES", 1),  # So that a stage has several tasks.
     ):
         killed = []
 

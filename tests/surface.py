@@ -10,7 +10,7 @@ import click
 from attnlake import api, queries, store
 from attnlake.cli import main
 from attnlake.compute.job import Computed
-from attnlake.ingest.estimate import Estimate
+from attnlake.ingest.job.estimate import Estimate
 
 VIEWS = """
 select view_name from duckdb_views() where schema_name = 'main' and not internal

@@ -11,7 +11,7 @@ import pytest
 import lakes
 from attnlake import api
 from attnlake.cli import main
-from attnlake.ingest.options import Options
+from attnlake.ingest.study.options import Options
 
 ROOT = Path(__file__).parents[1]
 SMALL = ["--family", "constant,lorenz", "--lengths", "10,20", "--realizations", "2", "--forecast", "3"]

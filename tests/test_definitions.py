@@ -13,8 +13,8 @@ from attnlake.compute import methods
 from attnlake.compute.measures import per_layer
 from attnlake.ingest.edits import kinds
 from attnlake.ingest.model import edits, surgery
-from attnlake.ingest.model.pooling import Pooling
-from attnlake.ingest.options import DECLARED, Declared, Option
+from attnlake.ingest.capture.pooling import Pooling
+from attnlake.ingest.study.options import DECLARED, Declared, Option
 from attnlake.queries import schema
 from attnlake.store import Lake
 from attnlake.store.definitions import analyses, arrays, tables

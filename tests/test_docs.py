@@ -12,8 +12,8 @@ import lakes
 import tiny
 from attnlake import api
 from attnlake.cli import main
-from attnlake.ingest.options import DECLARED, DEFAULT_MODEL
-from attnlake.ingest.study import read_study
+from attnlake.ingest.study.options import DECLARED, DEFAULT_MODEL
+from attnlake.ingest.study.study_file import read_study
 from attnlake.store import Lake
 
 ROOT = Path(__file__).parents[1]

@@ -1,1 +1,1 @@
-"""What an edit is, and how one is asked for. `intervention/` plans and runs them."""
+"""Editing a model, and measuring how its predictions change: the work of `attnlake intervene`."""

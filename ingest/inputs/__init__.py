@@ -1,1 +1,1 @@
-"""What a model is fed: built-in families, and the series and text of users."""
+"""Turning built-in families and the user's files into samples."""

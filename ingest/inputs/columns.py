@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from attnlake.ingest.inputs.files import plain
+from attnlake.ingest.files import plain
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import abridge, suggest
 

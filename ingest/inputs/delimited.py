@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from attnlake.ingest.inputs.files import LARGEST_FILE, SEPARATOR_LINE
+from attnlake.ingest.files import LARGEST_FILE, SEPARATOR_LINE
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import abridge
 

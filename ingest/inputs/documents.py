@@ -11,9 +11,11 @@ from pathlib import Path
 
 import numpy as np
 
-from attnlake.ingest.inputs import columns, files, records
+from attnlake.ingest import files
+from attnlake.ingest.inputs import columns, records
 from attnlake.ingest.inputs.fields import as_text
-from attnlake.ingest.options import TextOptions, listed
+from attnlake.ingest.study.option import listed
+from attnlake.ingest.study.options import IngestOptions
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import abridge
 
@@ -40,7 +42,7 @@ _Found = list[tuple[str, Document]]
 """Each after its family, as that is spelled."""
 
 
-def read_documents(path: Path, name: str, options: TextOptions) -> dict[str, list[Document]]:
+def read_documents(path: Path, name: str, options: IngestOptions) -> dict[str, list[Document]]:
     if path.is_dir():
         return _by_family(_folder(path, name, options))
     if _holds_records(path) or _columns(options):
@@ -81,7 +83,7 @@ def _notebook(path: Path) -> str:
     raise AttnlakeError(f"{path} is no notebook: it has no list of cells. Save it again from Jupyter.")
 
 
-def _folder(folder: Path, name: str, options: TextOptions) -> _Found:
+def _folder(folder: Path, name: str, options: IngestOptions) -> _Found:
     found: _Found = []
     loose, skipped = [], []
     for path in sorted(folder.rglob("*"), key=lambda path: path.parts):
@@ -111,13 +113,13 @@ def _holds_records(path: Path) -> bool:
     return suffix in _RECORDS | _TABLES
 
 
-def _columns(options: TextOptions) -> list[str]:
+def _columns(options: IngestOptions) -> list[str]:
     """Beside a series or prompts, --column is theirs."""
-    is_theirs = options.get("series") is not None or options.get("prompts") is not None
-    return [] if is_theirs else [str(name) for name in listed(options["column"] or ())]
+    is_theirs = options.series is not None or options.prompts is not None
+    return [] if is_theirs else [str(name) for name in listed(options.column or ())]
 
 
-def _records(path: Path, name: str, options: TextOptions) -> _Found:
+def _records(path: Path, name: str, options: IngestOptions) -> _Found:
     if _columns(options):
         try:
             return list(_named_columns(path, name, options))
@@ -143,7 +145,7 @@ def _records(path: Path, name: str, options: TextOptions) -> _Found:
     return found
 
 
-def _named_columns(path: Path, name: str, options: TextOptions) -> Iterator[tuple[str, Document]]:
+def _named_columns(path: Path, name: str, options: IngestOptions) -> Iterator[tuple[str, Document]]:
     table = records.read_records(path, _columns(options), options)
     chosen = columns.find_all(table.names, _columns(options), table.has_header)
     labels = [table.columns[index] for index in columns.matches(table.names, "family")]

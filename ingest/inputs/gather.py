@@ -15,8 +15,7 @@ from attnlake.ingest.inputs.replacement import Replacement, refuse_differences, 
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.inputs.series import read_series
 from attnlake.ingest.inputs.text import read_texts
-from attnlake.ingest.options import USUAL_REALIZATIONS, Options, are_paths
-from attnlake.ingest.step import Step
+from attnlake.ingest.study.options import USUAL_REALIZATIONS, IngestOptions, are_paths
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.records import Family
@@ -30,39 +29,38 @@ _AT_ONCE = 1024
 log = logging.getLogger("attnlake")
 
 
-def gather(lake: Lake, catalog: Catalog, step: Step) -> tuple[list[Sample], Replacement]:
+def gather(lake: Lake, catalog: Catalog, options: IngestOptions) -> tuple[list[Sample], Replacement]:
     """Return the samples, and what `--replace` must first do where the lake differs from them."""
-    options = step.options
     try:
         own = _read_files(options)
     except UnicodeEncodeError as error:
         require_whole_characters(error.object, "the input")
         raise
     samples: list[Sample] = []
-    for family in families.choose(step.families or (() if own else ["main"]), catalog.families):
-        samples += map(families.with_parameter, _realizations(lake, catalog, family, options["realizations"]))
+    for family in families.choose(options.family_names or (() if own else ["main"]), catalog.families):
+        samples += map(families.with_parameter, _realizations(lake, catalog, family, options.realizations))
     if not samples + own:
         raise AttnlakeError("There is nothing to ingest. Give --family, --series, --text or --prompts.")
 
     fresh = [*own, *(sample for sample in samples if sample.family.kind.is_exact)]
     others = _left_out(catalog, fresh, options)
-    if options["replace"]:  # All that the lake had of a family, it is to have again.
+    if options.replace:  # All that the lake had of a family, it is to have again.
         return [*samples, *own, *others], Replacement.of(catalog, [*fresh, *others])
     refuse_differences(catalog, fresh, others)
     return [*samples, *own], Replacement()
 
 
-def _read_files(options: Options) -> list[Sample]:
+def _read_files(options: IngestOptions) -> list[Sample]:
     own: list[Sample] = []
-    for series in _each(options["series"]):
-        own += read_series(options | {"series": series})
-    for text in _each(options["text"]):
+    for series in _each(options.series):
+        own += read_series(options.model_copy(update={"series": series}))
+    for text in _each(options.text):
         folder = {"folder": Path(text).resolve().name if Path(text).is_dir() else None}
         texts = read_texts(Path(text), options)
         own += [replace(sample, family=sample.family.model_copy(update=folder)) for sample in texts]
-    for prompts in _each(options["prompts"]):
-        own += read_prompts(options | {"prompts": prompts})
-    if options["prompt"] is not None:
+    for prompts in _each(options.prompts):
+        own += read_prompts(options.model_copy(update={"prompts": prompts}))
+    if options.prompt is not None:
         own += typed_prompts(options)
     for name in {sample.family.name for sample in own}:
         if families.built_in(name) or name in families.SUITES:
@@ -84,14 +82,16 @@ def _each(given: Any) -> Sequence[Any]:
     return () if given is None else given if are_paths(given) else [given]
 
 
-def _left_out(catalog: Catalog, taken: list[Sample], options: Options) -> list[Sample]:
+def _left_out(catalog: Catalog, taken: list[Sample], options: IngestOptions) -> list[Sample]:
     """Return what the inputs now say of the realizations that the lake has and this ingest does not take."""
     wanted = stored_realizations(catalog, taken) - {sample.source.id for sample in taken}
     exact = {sample.family.name: sample.family for sample in taken if sample.family.kind.is_exact}
     found = [families.generate(exact[name], realization) for name, realization in wanted if name in exact]
     if in_files := [id_.realization for id_ in wanted if id_.family not in exact]:
         with _without_notes():
-            found += _read_files(options | {"realizations": max(in_files) + 1, "unfit": "skip"})
+            found += _read_files(
+                options.model_copy(update={"realizations": max(in_files) + 1, "unfit": "skip"})
+            )
     return [families.with_parameter(sample) for sample in found if sample.source.id in wanted]
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from attnlake.ingest.inputs.files import LARGEST_FILE, TOO_DEEP
+from attnlake.ingest.files import LARGEST_FILE, TOO_DEEP
 from attnlake.store.errors import AttnlakeError
 
 

@@ -11,14 +11,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from attnlake.ingest.files import plain, unpacked
 from attnlake.ingest.inputs import columns
 from attnlake.ingest.inputs.exchange import Exchange, Message
 from attnlake.ingest.inputs.fields import Field, as_text, fields_of
-from attnlake.ingest.inputs.files import plain, unpacked
 from attnlake.ingest.inputs.records import Records, read_records
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.inputs.unfit import UnfitError, leave_out
-from attnlake.ingest.options import PromptOptions, listed
+from attnlake.ingest.study.option import listed
+from attnlake.ingest.study.options import PromptOptions
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError
@@ -33,14 +34,14 @@ log = logging.getLogger("attnlake")
 
 
 def read_prompts(options: PromptOptions) -> list[Sample]:
-    source, given = options["prompts"], [str(name) for name in listed(options["column"] or ())]
+    source, given = options.prompts, [str(name) for name in listed(options.column or ())]
     path = Path(source) if isinstance(source, str | Path) else None
-    name = options["name"] or (unpacked(path).stem if path else "prompts")
+    name = options.name or (unpacked(path).stem if path else "prompts")
     try:
         records = read_records(source, given or _USUAL_COLUMNS, options)
         require_whole_characters(records.names, "the names of its fields")
         texts = columns.find_all(records.names, given, records.has_header) or [_usual_column(records)]
-        responses = columns.find_all(records.names, listed(options["response"] or ()), records.has_header)
+        responses = columns.find_all(records.names, listed(options.response or ()), records.has_header)
         if both := set(texts) & set(responses):
             raise AttnlakeError(
                 f"{records.names[min(both)]!r} is both the prompt and the response. Give two."
@@ -52,9 +53,9 @@ def read_prompts(options: PromptOptions) -> list[Sample]:
 
 def typed_prompts(options: PromptOptions) -> list[Sample]:
     """Named after their text, so that the next prompt that is typed does not clash with them."""
-    texts = list(listed(options["prompt"]))
+    texts = list(listed(options.prompt))
     records = Records(["1"], [texts], [f"number {place}" for place in range(1, len(texts) + 1)])
-    name = options["name"] or f"prompt-{digest(texts, options['chat'])[:6]}"
+    name = options.name or f"prompt-{digest(texts, options.chat)[:6]}"
     return _Table(records, "--prompt", [0], [], options).samples(name)
 
 
@@ -87,7 +88,7 @@ class _Table:
 
     def samples(self, name: str) -> list[Sample]:
         """One family for each column of prompts, with each column of responses."""
-        fields = self._fields()[: self.options["realizations"]]
+        fields = self._fields()[: self.options.realizations]
         samples, unfit = [], {}
         responses: Sequence[int | None] = self.responses
         for text, response in itertools.product(self.texts, responses or [None]):
@@ -111,7 +112,7 @@ class _Table:
                             record=self._record(realization),
                         )
                     )
-        leave_out(unfit, self.options["unfit"], fitting=len(samples))
+        leave_out(unfit, self.options.unfit, fitting=len(samples))
         self._note(samples, taken=len(fields))
         return samples
 
@@ -138,7 +139,7 @@ class _Table:
         for index, (name, values) in enumerate(zip(records.names, records.columns, strict=True)):
             if index not in (*self.texts, *self.responses):
                 distinct = name if records.names.index(name) == index else f"{name} ({index + 1})"
-                others.append(fields_of(distinct, values, records.delimiter, self.options["decimal"]))
+                others.append(fields_of(distinct, values, records.delimiter, self.options.decimal))
         return [
             tuple(sorted(filter(None, (column[row] for column in others))))
             for row in range(len(records.places))
@@ -155,7 +156,7 @@ class _Table:
         if response is not None:
             content = _text(self.records.names[response], self.records.columns[response][row])
             messages.append({"role": "assistant", "content": content})
-        exchange = Exchange(tuple(messages), is_chat=is_conversation or self.options["chat"])
+        exchange = Exchange(tuple(messages), is_chat=is_conversation or self.options.chat)
         try:
             exchange.text.encode()
         except UnicodeEncodeError as error:

@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from attnlake.ingest.inputs import delimited, files, workbooks
+from attnlake.ingest import files
+from attnlake.ingest.inputs import delimited, workbooks
 from attnlake.ingest.inputs.delimited import TITLE_ROWS, Row
 from attnlake.ingest.inputs.objects import as_python, columns_of, common_length
-from attnlake.ingest.options import TableOptions
+from attnlake.ingest.study.options import TableOptions
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import abridge, suggest
 
@@ -42,10 +43,10 @@ def read_records(source: Any, wanted: Collection[str], options: TableOptions) ->
     if suffix in files.JSON:
         return _from_object(files.read_json(path), names)
     if suffix in files.WORKBOOKS:
-        return _from_rows(_sheet(path, names, options["sheet"])[options["skip_rows"] :], names, options)
-    text, skip = files.read_text(path), options["skip_rows"]
+        return _from_rows(_sheet(path, names, options.sheet)[options.skip_rows :], names, options)
+    text, skip = files.read_text(path), options.skip_rows
     is_header = partial(_names_one, names=names)
-    if suffix == ".txt" and not options["header"] and not delimited.has_header(text, skip, is_header):
+    if suffix == ".txt" and not options.header and not delimited.has_header(text, skip, is_header):
         lines = [Row(number, [line]) for number, line in enumerate(text.split("\n"), 1)]
         return _table(None, lines[skip:], "line", None)
     split = delimited.split(text, skip, is_header)
@@ -83,7 +84,7 @@ def _from_rows(
 ) -> Records:
     unit = "line" if delimiter else "row"
     filled = [index for index, row in enumerate(rows) if row.filled]
-    if not filled or options["header"] is False:
+    if not filled or options.header is False:
         return _table(None, rows, unit, delimiter)
     headers = [
         index

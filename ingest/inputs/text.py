@@ -10,10 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from attnlake.ingest.inputs import files
+from attnlake.ingest import files
 from attnlake.ingest.inputs.documents import NOTEBOOK, Document, read_documents
 from attnlake.ingest.inputs.sample import Sample
-from attnlake.ingest.options import USUAL_REALIZATIONS, TextOptions
+from attnlake.ingest.study.options import USUAL_REALIZATIONS, IngestOptions
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError
@@ -65,10 +65,10 @@ def clean_prose(text: str) -> str:
     return clean_code(" ".join(" ".join(lines).split()))
 
 
-def read_texts(path: Path, options: TextOptions) -> list[Sample]:
-    name = options["name"] or (path.resolve().name if path.is_dir() else files.unpacked(path).stem)
+def read_texts(path: Path, options: IngestOptions) -> list[Sample]:
+    name = options.name or (path.resolve().name if path.is_dir() else files.unpacked(path).stem)
     families = read_documents(path, name, options)
-    if options["name"] and list(families) != [name]:
+    if options.name and list(families) != [name]:
         families = {name if len(families) == 1 else f"{name}:{own}": docs for own, docs in families.items()}
     return [
         sample for own, documents in families.items() for sample in _samples(own, documents, path, options)
@@ -104,10 +104,10 @@ def _reads_as_prose(text: str) -> bool:
     return not _has_lines_of_code(text) and signs <= len(text) / 150 and indented <= len(lines) / 4
 
 
-def _samples(name: str, documents: list[Document], path: Path, options: TextOptions) -> list[Sample]:
+def _samples(name: str, documents: list[Document], path: Path, options: IngestOptions) -> list[Sample]:
     votes = _are_code(documents)
-    code = 2 * sum(votes) > len(votes) if options["clean"] == "auto" else options["clean"] == "code"
-    if options["clean"] == "auto":
+    code = 2 * sum(votes) > len(votes) if options.clean == "auto" else options.clean == "code"
+    if options.clean == "auto":
         # A README among source files is not code, and a script among essays is not prose.
         strays = {d.origin for d, vote in zip(documents, votes, strict=True) if d.suffix and vote != code}
         documents = [document for document in documents if document.origin not in strays]
@@ -115,7 +115,7 @@ def _samples(name: str, documents: list[Document], path: Path, options: TextOpti
             log.warning(
                 "Left out, as not %s like the rest: %s.", "code" if code else "prose", abridge(sorted(strays))
             )
-    size, least = options["window"] or WINDOW, options["window"] or SHORTEST
+    size, least = options.window or WINDOW, options.window or SHORTEST
     cleaned = [Document(d.origin, clean_code(d.text) if code else clean_prose(d.text)) for d in documents]
     pieces = list(_joined([d for d in cleaned if d.text.strip()], least, size, "\n" if code else " "))
     if not pieces:
@@ -134,7 +134,7 @@ def _samples(name: str, documents: list[Document], path: Path, options: TextOpti
         pieces.sort(key=lambda piece: len(piece.text) < size)
     turns = itertools.zip_longest(*(_windows(piece, size, index) for index, piece in enumerate(pieces)))
     windows = [window for turn in turns for window in turn if window]
-    taken = windows[: options["realizations"] or USUAL_REALIZATIONS]
+    taken = windows[: options.realizations or USUAL_REALIZATIONS]
     log.info(
         "Read %r from %s as %s: %s documents, %s characters. Took %d of %d windows of up to %s characters.",
         name,

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Mapping
 
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import counted
 
 _SHOWN = 5
 
@@ -32,5 +33,5 @@ def leave_out(reasons: Mapping[str, str], policy: str, fitting: int) -> None:
 def listing(reasons: Mapping[str, str]) -> str:
     lines = [f"The prompt ({origin}) {reason}." for origin, reason in list(reasons.items())[:_SHOWN]]
     if len(reasons) > _SHOWN:
-        lines.append(f"So it is with {len(reasons) - _SHOWN:,} more.")
+        lines.append(f"The list leaves out {counted(len(reasons) - _SHOWN, 'further prompt')}.")
     return "\n".join(lines)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from attnlake.ingest.inputs.files import LARGEST_FILE, plain, read_archive
+from attnlake.ingest.files import LARGEST_FILE, plain, read_archive
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import format_bytes
 

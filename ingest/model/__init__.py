@@ -1,1 +1,1 @@
-"""Everything that touches a checkpoint. All but `checkpoint` and `failures` import torch."""
+"""Finding, loading and running a model. This folder knows nothing of what a pass is for."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from attnlake.ingest.model.failures import explaining_failures
-from attnlake.ingest.options import DEFAULT_MODEL, ModelOptions
+from attnlake.ingest.study.options import DEFAULT_MODEL, LoadingOptions
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import FOLDER_ELSEWHERE
 from attnlake.store.errors import AttnlakeError
@@ -76,14 +76,12 @@ class Checkpoint:
             return _hub_file(self.location, name, self.revision)
 
 
-def resolve(options: ModelOptions, catalog: Catalog) -> tuple[str, Checkpoint]:
+def resolve(options: LoadingOptions, catalog: Catalog) -> tuple[str, Checkpoint]:
     """The model's name in the lake, and its checkpoint."""
-    if not isinstance(options["model"], str | Path | None):
+    if not isinstance(options.model, str | Path | None):
         return _loaded(options)
-    given = str(
-        options["model"] or (options["label"] if options["label"] in catalog.models else DEFAULT_MODEL)
-    )
-    name = (options["label"] or "{model}").replace("{model}", given)
+    given = str(options.model or (options.label if options.label in catalog.models else DEFAULT_MODEL))
+    name = (options.label or "{model}").replace("{model}", given)
     known = catalog.models.get(given)
     location = known.checkpoint if known and not _is_folder(given) else given
     if location == LOADED:
@@ -93,19 +91,19 @@ def resolve(options: ModelOptions, catalog: Catalog) -> tuple[str, Checkpoint]:
     _check_who_chose(given, location, options)
     bound = catalog.models.get(name, known)
     # Anyone can add a commit to a repository, as a pull request. So a lake never picks the code that runs.
-    is_pinned = bound and bound.checkpoint == location and not options["trust_remote_code"]
+    is_pinned = bound and bound.checkpoint == location and not options.trust_remote_code
     identity = bound.revision if bound and is_pinned and _COMMITS.fullmatch(bound.revision) else ""
     commit, _, base_commit = identity.partition(_ON)
-    if options["revision"] not in (None, commit):
+    if options.revision not in (None, commit):
         commit = base_commit = ""
-    checkpoint = _locate(location, options["revision"], commit, options["trust_remote_code"])
+    checkpoint = _locate(location, options.revision, commit, options.trust_remote_code)
     known_to_be_whole = checkpoint.revision == identity
     if not known_to_be_whole and checkpoint.file("config.json") is None:
         checkpoint = replace(checkpoint, base=_base(checkpoint, base_commit))
     return name, checkpoint
 
 
-def _check_who_chose(given: str, location: str, options: ModelOptions) -> None:
+def _check_who_chose(given: str, location: str, options: LoadingOptions) -> None:
     """A lake may come from anyone, so it cannot choose code to run, or make a hub name mean another model."""
     if location.startswith(FOLDER_ELSEWHERE):
         raise AttnlakeError(
@@ -113,14 +111,14 @@ def _check_who_chose(given: str, location: str, options: ModelOptions) -> None:
             f"--model FOLDER --label {shlex.quote(given)}."
         )
     naming_it = f"--model {shlex.quote(location)} --label {shlex.quote(given)}"
-    is_by_label = options["model"] is None and given == options["label"]
-    if options["trust_remote_code"] and (location != given or is_by_label):
+    is_by_label = options.model is None and given == options.label
+    if options.trust_remote_code and (location != given or is_by_label):
         raise AttnlakeError(
             f"The lake says that {given!r} is the checkpoint {location!r}, and --trust-remote-code is only "
             f"for a checkpoint that you name yourself. If you trust that one, pass {naming_it}."
         )
     is_own_folder = Path(location).is_absolute() and Path(location).resolve().as_posix().endswith(f"/{given}")
-    if _HUB_NAME.fullmatch(given) and given not in (location, options["label"]) and not is_own_folder:
+    if _HUB_NAME.fullmatch(given) and given not in (location, options.label) and not is_own_folder:
         raise AttnlakeError(
             f"In this lake {given!r} does not mean the hub's model, but the checkpoint {location!r}. To use "
             f"that checkpoint, pass {naming_it}. To use the hub's model, ingest it into another lake."
@@ -158,18 +156,16 @@ def _is_folder(location: str) -> bool:
     return Path(location).expanduser().is_dir()
 
 
-def _loaded(options: ModelOptions) -> tuple[str, Checkpoint]:
-    if not (options["label"] and options["tokenizer"] and hasattr(options["model"], "state_dict")):
+def _loaded(options: LoadingOptions) -> tuple[str, Checkpoint]:
+    if not (options.label and options.tokenizer and hasattr(options.model, "state_dict")):
         raise AttnlakeError(
             "Give the model by name or folder, or give a loaded transformers model with tokenizer= and "
             "label=."
         )
     from attnlake.ingest.model.identity import fingerprint
 
-    revision = fingerprint(options["model"], options["tokenizer"])
-    return options["label"], Checkpoint(
-        LOADED, revision, model=options["model"], tokenizer=options["tokenizer"]
-    )
+    revision = fingerprint(options.model, options.tokenizer)
+    return options.label, Checkpoint(LOADED, revision, model=options.model, tokenizer=options.tokenizer)
 
 
 def _fingerprint(folder: Path) -> str:

@@ -33,8 +33,9 @@ def fingerprint(model: Any, tokenizer: Any) -> str:
     return f"weights:{total.hexdigest()[:32]}"
 
 
-def behaviour(network: Network) -> Behaviour:
+def behaviour(model: Any, name: str) -> Behaviour:
     """Taken in float32, so that another machine gives the same within rounding."""
+    network = Network.of(model, name)
     ids = probe.probe_ids(network)
     with reporting_full_memory(network.name, network.dtype, str(network.device)), network.refusing_failures():
         logits = probe.in_float32(network).run(ids, list(range(len(ids)))).logits

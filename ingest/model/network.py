@@ -4,10 +4,10 @@ import functools
 import inspect
 import itertools
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -21,7 +21,12 @@ from attnlake.store.definitions.settings import AttentionPath
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.memory import keep_freed_memory
 
+LOGITS_AT_ONCE = 2**24
+"""Callers ask for no more logits than this in one pass, which bounds their memory."""
+
 _LIBRARIES = ("transformers.", "accelerate.")
+
+Result = TypeVar("Result")
 
 Observe = Callable[[int, Tensor, Heads], None]
 """Takes a layer's number, the hidden states that entered it as (prompt, token, feature), and its heads."""
@@ -49,7 +54,10 @@ class Output:
 
 @dataclass(frozen=True)
 class Network:
-    """A model, and how it is run. `dataclasses.replace` gives the same model run another way."""
+    """A loaded model, and how it is run. `dataclasses.replace` gives the same model run another way.
+
+    `probe` fills in the attention path, the heads and the shared positions.
+    """
 
     model: Any
     name: str
@@ -57,7 +65,15 @@ class Network:
     blocks: Sequence[nn.Module]
     attention_path: AttentionPath = "general"
     widened: bool = False
-    """It runs in float32, whatever its weights are."""
+    """The model runs in float32, whatever the dtype of its weights."""
+    heads: Mapping[int, int] = field(default_factory=dict)
+    """The number of heads in each layer that has attention."""
+    shared_positions: int = 0
+    """Up to this many tokens, a prefix's attention is the corner of a longer prompt's."""
+    rounding_error: float = 0.0
+    """The total variation by which the model's dtype moves its attention, in the worst layer."""
+    remembered: dict[Hashable, Any] = field(default_factory=dict, init=False)
+    """The results that `once` keeps."""
 
     @classmethod
     def of(cls, model: Any, name: str) -> "Network":
@@ -71,6 +87,19 @@ class Network:
             if stack and any(map(attention_modules, modules)):
                 return cls(model, name, shape, list(modules)[: shape.blocks])
         raise architecture.unfit(name, model.config.model_type, "shows no single stack of attention layers")
+
+    def once(self, function: Callable[..., Result], *arguments: Hashable) -> Result:
+        """Return `function(self, *arguments)`, calling it only the first time, as for checking a shortcut."""
+        call = function, arguments
+        if call not in self.remembered:
+            self.remembered[call] = function(self, *arguments)
+        result: Result = self.remembered[call]
+        return result
+
+    @property
+    def layers(self) -> tuple[int, ...]:
+        """Return the numbers of the layers that have attention."""
+        return tuple(self.heads)
 
     @functools.cached_property
     def device(self) -> torch.device:

@@ -20,46 +20,10 @@ from attnlake.ingest.model.network import Network
 from attnlake.store.errors import AttnlakeError
 
 _TOKENS = 24
-_COARSE = 0.05
+COARSE_ROUNDING = 0.05
 """The total variation that rounding in 16 bits should stay under."""
 
 log = logging.getLogger("attnlake")
-
-
-@dataclass(frozen=True)
-class Probe:
-    network: Network
-    """On the fast path, if that computes what the model's own attention does."""
-    heads: dict[int, int]
-    """How many each layer has, of those that have attention."""
-    shared_positions: int
-    """Up to this many tokens, a prefix's attention is the corner of a longer prompt's."""
-    error: float
-    """How far its attention, in its own dtype, lies from the reference."""
-
-    @property
-    def layers(self) -> tuple[int, ...]:
-        return tuple(self.heads)
-
-    @property
-    def notes(self) -> list[str]:
-        name, notes = self.network.name, []
-        if self.network.attention_path == "general":
-            notes.append(
-                f"{name} takes the general path, which is slower and holds one layer's heads at once."
-            )
-        if not self.shared_positions:
-            notes.append(
-                f"In {name} a prefix may depend on what follows it, as it does with 8-bit activations. So "
-                "each n takes a pass of its own."
-            )
-        if self.error > _COARSE:
-            notes.append(
-                f"In {self.network.dtype}, rounding moves {self.error:.0%} of the attention in a layer of "
-                f"{name}. `attnlake check` shows what that does to the diagnostics; --dtype float32 "
-                "avoids it."
-            )
-        return notes
 
 
 @dataclass(frozen=True)
@@ -108,7 +72,8 @@ def trying(shortcut: str, network: Network, may_be_refused: bool = False) -> Ite
         log.debug("%s fails on %s: %r", shortcut, network.name, error)
 
 
-def probe(network: Network) -> Probe:
+def probe(network: Network) -> Network:
+    """Return the network with its heads counted, and on the fast path if that matches its own attention."""
     exact, ids = in_float32(network), probe_ids(network)
     reference = _reference(exact, ids)
     distance = np.inf
@@ -121,7 +86,7 @@ def probe(network: Network) -> Probe:
     rounding = Attention.of(network, ids).distance(reference) if exact.widened else 0.0
     shared = network.architecture.shared_positions if shares_prefixes else 0
     heads = dict(zip(reference.layers, map(len, reference.weights), strict=True))
-    return Probe(network, heads, shared, rounding)
+    return replace(network, heads=heads, shared_positions=shared, rounding_error=rounding)
 
 
 def probe_ids(network: Network) -> list[int]:
@@ -144,7 +109,7 @@ def in_float32(network: Network) -> Network:
 
 def tolerance(network: Network) -> float:
     """How far, in total variation, rounding alone may move a distribution that the network computes."""
-    return 2e-3 if network.dtype == "float32" else _COARSE
+    return 2e-3 if network.dtype == "float32" else COARSE_ROUNDING
 
 
 def _reference(network: Network, ids: list[int]) -> Attention:

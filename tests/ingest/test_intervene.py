@@ -8,7 +8,7 @@ from polars.testing import assert_frame_equal
 import lakes
 import tiny
 from attnlake import api
-from attnlake.ingest.study import read_study
+from attnlake.ingest.study.study_file import read_study
 from attnlake.store import AttnlakeError
 from lakes import EDITS, effects
 

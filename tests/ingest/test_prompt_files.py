@@ -11,7 +11,7 @@ import pytest
 from attnlake.ingest.inputs.prompt_table import read_prompts
 from attnlake.ingest.inputs.series import read_series
 from attnlake.ingest.inputs.text import read_texts
-from attnlake.ingest.step import read_step
+from attnlake.ingest.study.options import IngestOptions
 from attnlake.store import AttnlakeError
 
 TEXTS = ['She said, "no; never".', "Two lines:\n\n  café\t| 3,5", " NA ", "=1+1"]
@@ -20,7 +20,7 @@ FIELDS = [(("id", f"00{i}", i), ("label", str(i % 2), i % 2)) for i in range(4)]
 
 
 def read(source, **options):
-    return read_prompts(read_step({"prompts": source, **options}).options)
+    return read_prompts(IngestOptions.read({"prompts": source, **options}))
 
 
 def saved(tmp_path, content, name="p.csv", encoding="utf-8"):
@@ -170,7 +170,7 @@ def test_messages_are_a_chat_in_json_parquet_and_csv(tmp_path):
 
 def test_text_points_a_table_to_prompts_and_takes_a_named_column(tmp_path, caplog):
     def windows(file, **options):
-        return [sample.data for sample in read_texts(file, read_step({"text": file, **options}).options)]
+        return [sample.data for sample in read_texts(file, IngestOptions.read({"text": file, **options}))]
 
     caplog.set_level("INFO")
     table = saved(tmp_path, "body,label\nOne.,yes\nTwo.,no\n")
@@ -187,7 +187,7 @@ def test_a_series_record_has_its_groups_id_and_constant_columns(tmp_path):
     file = saved(
         tmp_path, "id,t,y,site,dose\n7,1,5,north,0.5\n7,2,6,north,0.5\n8,1,5,south,1\n8,2,9,south,2\n"
     )
-    samples = read_series(read_step({"series": file, "column": "y", "group": "id"}).options)
+    samples = read_series(IngestOptions.read({"series": file, "column": "y", "group": "id"}))
     assert [sample.fields for sample in samples] == [
         (("dose", "0.5", 0.5), ("id", "7", 7), ("site", "north", None)),
         (("id", "8", 8), ("site", "south", None)),

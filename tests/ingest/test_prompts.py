@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tiny
-from attnlake.ingest.encoder import Encoder
+from attnlake.ingest.tokens.encoder import Encoder
 from attnlake.store import AttnlakeError
 
 tokenizer = functools.cache(tiny.tokenizer)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from attnlake import api
 from attnlake.ingest.inputs.series import read_series
-from attnlake.ingest.step import read_step
+from attnlake.ingest.study.options import IngestOptions
 from attnlake.store import AttnlakeError
 
 VALUES = [1200.5, -3.25, 17.0, 2500000.75, 980.0, 44.5]
@@ -94,7 +94,7 @@ FORMS = {
 
 def read(tmp_path, content, name="data.csv", /, **options):
     (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return read_series(read_step({"series": tmp_path / name, **options}).options)
+    return read_series(IngestOptions.read({"series": tmp_path / name, **options}))
 
 
 def values_of(sample):
@@ -241,4 +241,4 @@ def test_a_file_beyond_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "big.csv").open("wb") as file:
         file.truncate(300 * 10**6)
     with pytest.raises(AttnlakeError, match=r"limit is 256\.0 MB"):
-        read_series(read_step({"series": tmp_path / "big.csv"}).options)
+        read_series(IngestOptions.read({"series": tmp_path / "big.csv"}))

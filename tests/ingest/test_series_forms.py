@@ -17,10 +17,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from attnlake import api
-from attnlake.ingest.inputs import files
+from attnlake.ingest import files
 from attnlake.ingest.inputs.sample import quantize
 from attnlake.ingest.inputs.series import read_series
-from attnlake.ingest.step import read_step
+from attnlake.ingest.study.options import IngestOptions
 from attnlake.store import AttnlakeError
 
 V = [12.5, 14.25, 11.0, 17.75, 13.5, 16.0, 10.25, 15.5]
@@ -43,7 +43,7 @@ def read(tmp_path):
         if isinstance(content, str | bytes):
             (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
             content = tmp_path / name
-        return read_series(read_step({"series": content, **options}).options)
+        return read_series(IngestOptions.read({"series": content, **options}))
 
     return read
 
@@ -463,7 +463,7 @@ def test_delimiter_encoding_line_ends_and_titles_never_change_the_states(
     rows, options = KINDS[kind]
     text = title + "".join(joined(row, mark) + "\n" for row in rows)
     (path := tmp_path_factory.mktemp("any") / "a.csv").write_bytes(text.replace("\n", end).encode(encoding))
-    assert_holds(read_series(read_step({"series": path, "realizations": 1, **options}).options), V)
+    assert_holds(read_series(IngestOptions.read({"series": path, "realizations": 1, **options})), V)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from attnlake import api
-from attnlake.ingest.study import read_study
+from attnlake.ingest.study.study_file import read_study
 from attnlake.store import AttnlakeError
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

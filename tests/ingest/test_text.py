@@ -8,7 +8,7 @@ import pytest
 import tiny
 from attnlake import api
 from attnlake.ingest.inputs.text import clean_prose, read_texts
-from attnlake.ingest.step import read_step
+from attnlake.ingest.study.options import IngestOptions
 from attnlake.store import AttnlakeError, Lake
 
 PROSE = " ".join(f"Sentence number {i} is here." for i in range(400))
@@ -16,7 +16,7 @@ CODE = "".join(f"def f{i}(x):\n\treturn g(x,  {i})\n" for i in range(200))
 
 
 def read(path, **options):
-    return read_texts(path, read_step(options).options)
+    return read_texts(path, IngestOptions.read(options))
 
 
 def test_windows_are_seeded_disjoint_and_independent_of_how_many_are_taken(tmp_path):

@@ -49,7 +49,7 @@ def test_a_capture_reads_the_same_alone_in_a_shared_group_and_after_compaction(
         lakes.build(lake, model, family="shuffled-lorenz", lengths="8,11,14", forecast="none")
 
     build(tmp_path / "shared")
-    monkeypatch.setattr("attnlake.ingest.capturing.SMALL_CAPTURE", 0)
+    monkeypatch.setattr("attnlake.ingest.capture.run.SMALL_CAPTURE", 0)
     monkeypatch.setattr("attnlake.store.upkeep.compact._CROWD", 99)
     build(alone := tmp_path / "alone")
     groups = "select count(distinct path) from captures"

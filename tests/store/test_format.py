@@ -14,7 +14,7 @@ import pytest
 
 import lakes
 from attnlake import api
-from attnlake.ingest.model.pooling import Pooling
+from attnlake.ingest.capture.pooling import Pooling
 from attnlake.store import AttnlakeError, Lake
 from attnlake.store.definitions import arrays
 from attnlake.store.definitions.arrays import LayerArray

@@ -13,9 +13,9 @@ from attnlake.ingest.inputs.columns import find_all
 from attnlake.ingest.inputs.fields import Field
 from attnlake.ingest.inputs.series.clocks import Clock, read_dates
 from attnlake.ingest.inputs.series.header import YEARS
-from attnlake.ingest.inputs.series.table import Table, in_pieces, series_of, shown
+from attnlake.ingest.inputs.series.table import SeriesTable, in_pieces, series_of, shown
 from attnlake.ingest.inputs.series.tracks import Tracks
-from attnlake.ingest.options import SeriesOptions
+from attnlake.ingest.study.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import abridge
 
@@ -28,7 +28,7 @@ class Across(Tracks):
     """A row is a series, which the table has as a list. Gaps at its ends are only padding."""
 
     def __init__(
-        self, table: Table, columns: list[int], options: SeriesOptions, times: list[str] | None = None
+        self, table: SeriesTable, columns: list[int], options: SeriesOptions, times: list[str] | None = None
     ) -> None:
         super().__init__(table, columns, options)
         self._times = times
@@ -101,13 +101,13 @@ class Across(Tracks):
         )
 
 
-def in_rows(table: Table, options: SeriesOptions) -> Across:
+def in_rows(table: SeriesTable, options: SeriesOptions) -> Across:
     """Each row's numbers as one list, beside its other cells."""
     labels = sorted({*_groups(table, options), *table.index_columns, *_label_columns(table)})
     values = [index for index in range(len(table.names)) if index not in labels]
     if not values:
         raise AttnlakeError("Its rows hold no numbers. Check the file, or leave --rows out.")
-    if not (options["group"] or _usual_shape(table)):
+    if not (options.group or _usual_shape(table)):
         _refuse_unnamed_labels(table, values)
     if isinstance(table.cells, pl.DataFrame):
         lists = _side_by_side([table.column(index) for index in values])
@@ -119,16 +119,14 @@ def in_rows(table: Table, options: SeriesOptions) -> Across:
     frame = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
     prefix = "" if table.named else "column "
     names = [*(prefix + table.names[index] for index in labels), "values"]
-    gathered = Table(names, frame, table.rows, delimiter=table.delimiter)
-    named: SeriesOptions = {
-        **options,
-        "group": ",".join(str(labels.index(i) + 1) for i in _groups(table, options)),
-    }
+    gathered = SeriesTable(names, frame, table.rows, delimiter=table.delimiter)
+    group = ",".join(str(labels.index(i) + 1) for i in _groups(table, options))
+    named = options.model_copy(update={"group": group})
     return Across(gathered, [len(labels)], named, [table.names[index] for index in values])
 
 
-def _groups(table: Table, options: SeriesOptions) -> list[int]:
-    group = options["group"]
+def _groups(table: SeriesTable, options: SeriesOptions) -> list[int]:
+    group = options.group
     return find_all(table.names, [group], table.named) if group and group != "none" else []
 
 
@@ -138,7 +136,7 @@ def _side_by_side(columns: list[pl.Series]) -> pl.Series:
     return pl.select(pl.concat_list(pl.lit(column) for column in columns)).to_series()
 
 
-def _label_columns(table: Table) -> list[int]:
+def _label_columns(table: SeriesTable) -> list[int]:
     """Those of text, those that are named unlike the rest or as labels are, and a data frame's index."""
     numeric, usual = set(table.numeric), _usual_shape(table)
     first, last = min(numeric, default=0), max(numeric, default=0)
@@ -159,13 +157,13 @@ def _shape(name: str) -> str:
     return re.sub(r"\d+", "0", name)
 
 
-def _usual_shape(table: Table) -> str | None:
+def _usual_shape(table: SeriesTable) -> str | None:
     """That of most names, if they go like `2001, 2002` or `V2, V3`."""
     usual, count = Counter(map(_shape, table.names)).most_common(1)[0]
     return usual if table.named and "0" in usual and count > 2 else None
 
 
-def _refuse_unnamed_labels(table: Table, values: list[int]) -> None:
+def _refuse_unnamed_labels(table: SeriesTable, values: list[int]) -> None:
     def numbers(index: int) -> list[float]:
         return [value for cell in table.sample[index] if (value := cells.number(cell, ".")) is not None]
 

@@ -6,30 +6,31 @@ import polars as pl
 from attnlake.ingest.inputs import cells
 from attnlake.ingest.inputs.columns import UNNAMED, find_all, matches
 from attnlake.ingest.inputs.series.across import Across, in_rows
-from attnlake.ingest.inputs.series.table import Table, shown
+from attnlake.ingest.inputs.series.table import SeriesTable, shown
 from attnlake.ingest.inputs.series.tracks import Down, Tracks
-from attnlake.ingest.options import SeriesOptions, listed
+from attnlake.ingest.study.option import listed
+from attnlake.ingest.study.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import abridge
 
 _WIDE = 10
 
 
-def choose_tracks(table: Table, options: SeriesOptions) -> Tracks:
-    asked = find_all(table.names, listed(options["column"] or ()), table.named)
+def choose_tracks(table: SeriesTable, options: SeriesOptions) -> Tracks:
+    asked = find_all(table.names, listed(options.column or ()), table.named)
     lists = _list_columns(table, asked)
     if lists and all(index in lists for index in asked):
         return Across(table, asked or _usual_lists(table, lists, options), options)
     if set(asked) & set(lists):
         raise AttnlakeError("Some of those columns hold lists, and others numbers. Read one kind at a time.")
-    if not options["rows"]:
+    if not options.rows:
         return Down(table, asked or _usual_columns(table, options), options)
-    if asked or options["channels"]:
+    if asked or options.channels:
         raise AttnlakeError("With --rows, each row is one series. Leave out --column and --channels.")
     return in_rows(table, options)
 
 
-def _list_columns(table: Table, asked: list[int]) -> list[int]:
+def _list_columns(table: SeriesTable, asked: list[int]) -> list[int]:
     """Those that hold a series in each row."""
     if not isinstance(table.cells, pl.DataFrame):
         return []
@@ -48,8 +49,8 @@ def _list_columns(table: Table, asked: list[int]) -> list[int]:
     return found
 
 
-def _usual_lists(table: Table, lists: list[int], options: SeriesOptions) -> list[int]:
-    if len(lists) == 1 or options["channels"]:
+def _usual_lists(table: SeriesTable, lists: list[int], options: SeriesOptions) -> list[int]:
+    if len(lists) == 1 or options.channels:
         return lists
     if targets := [index for index in matches(table.names, "target") if index in lists]:
         return targets
@@ -58,8 +59,8 @@ def _usual_lists(table: Table, lists: list[int], options: SeriesOptions) -> list
     )
 
 
-def _usual_columns(table: Table, options: SeriesOptions) -> list[int]:
-    group = table.find(options["group"]) if options["group"] else None
+def _usual_columns(table: SeriesTable, options: SeriesOptions) -> list[int]:
+    group = table.find(options.group) if options.group else None
     numeric = [index for index in table.numeric if index != group and index not in table.index_columns]
     if len(numeric) > 1 and numeric[0] == 0:
         is_index = table.has_unnamed_index or any(map(cells.is_id, table.sample[0]))
@@ -69,14 +70,14 @@ def _usual_columns(table: Table, options: SeriesOptions) -> list[int]:
             f"Its only numbers, in {table.names[0]!r}, just count the rows. Write the values of the other "
             "columns as plain numbers, or pick one with --column."
         )
-    if len(numeric) == 1 or (numeric and options["channels"]):
+    if len(numeric) == 1 or (numeric and options.channels):
         return numeric
     if not numeric:
         raise AttnlakeError(f"None of its columns ({abridge(table.names)}) holds numbers.")
     raise AttnlakeError(_several(table, numeric))
 
 
-def _several(table: Table, numeric: list[int]) -> str:
+def _several(table: SeriesTable, numeric: list[int]) -> str:
     candidates = abridge((f"{table.names[i]} (starts {shown(table.sample[i][0])})" for i in numeric), most=20)
     columns = (
         f"{'' if table.named else UNNAMED}Several columns hold numbers. Pick with --column: {candidates}."

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from attnlake.ingest.inputs.files import plain
+from attnlake.ingest.files import plain
 from attnlake.ingest.inputs.series.header import YEARS
-from attnlake.ingest.inputs.series.table import Table, in_pieces, some_of
+from attnlake.ingest.inputs.series.table import SeriesTable, in_pieces, some_of
 from attnlake.ingest.inputs.series.values import parse
 from attnlake.store.errors import AttnlakeError
 
@@ -62,7 +62,7 @@ class Clock:
     """It is a time of day."""
 
 
-def clocks_of(table: Table, values: Collection[int]) -> list[Clock]:
+def clocks_of(table: SeriesTable, values: Collection[int]) -> list[Clock]:
     """Dates if it has any, and otherwise numbers that are named like times."""
     free = [index for index in range(min(len(table.names), 200)) if index not in values]
     named = {plain(table.names[index]): index for index in reversed(free)}
@@ -157,7 +157,7 @@ def _is_most(flags: pl.Series) -> bool:
     return flags.sum() >= 0.8 * len(flags) > 0
 
 
-def _numbers(table: Table, index: int) -> Clock:
+def _numbers(table: SeriesTable, index: int) -> Clock:
     column = table.column(index)
     if column.dtype == pl.String and index not in table.numeric:
         column = pl.concat(map(_parts_of_year, in_pieces(column)))

@@ -12,34 +12,34 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from attnlake.ingest.inputs import cells, files, workbooks
+from attnlake.ingest import files
+from attnlake.ingest.inputs import cells, workbooks
 from attnlake.ingest.inputs.columns import matches
 from attnlake.ingest.inputs.series import lines
 from attnlake.ingest.inputs.series.frames import table_of
 from attnlake.ingest.inputs.series.layout import find_table
 from attnlake.ingest.inputs.series.lines import Grid
-from attnlake.ingest.inputs.series.table import Table, is_real, spelled
+from attnlake.ingest.inputs.series.table import SeriesTable, is_real, spelled
 from attnlake.ingest.inputs.series.values import declared_codes
-from attnlake.ingest.options import SeriesOptions, listed
+from attnlake.ingest.study.option import listed
+from attnlake.ingest.study.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import abridge, suggest
 
 
-def read_table(options: SeriesOptions) -> Table:
-    source = options["series"]
-    found = (
-        _read(Path(source), options) if isinstance(source, str | Path) else table_of(source, options["rows"])
-    )
+def read_table(options: SeriesOptions) -> SeriesTable:
+    source = options.series
+    found = _read(Path(source), options) if isinstance(source, str | Path) else table_of(source, options.rows)
     if words := [code for code in declared_codes(options) if not cells.is_number(code)]:
         found = replace(found, cells=_as_gaps(found.cells, words))  # type: ignore[arg-type]
     return find_table(found, options) if isinstance(found, Grid) else found
 
 
-def _read(path: Path, options: SeriesOptions) -> Table | Grid:
+def _read(path: Path, options: SeriesOptions) -> SeriesTable | Grid:
     suffix = files.suffix_of(path)
     files.refuse_unread(suffix)
     if suffix in files.WORKBOOKS:
-        return _sheet(path, options["sheet"], options["skip_rows"])
+        return _sheet(path, options.sheet, options.skip_rows)
     if suffix == ".tsf":
         return _monash(lines.read_lines(path))
     if suffix in files.PARQUET:
@@ -49,8 +49,8 @@ def _read(path: Path, options: SeriesOptions) -> Table | Grid:
     elif suffix in (".npy", ".npz", ".mat"):
         data = _chosen_arrays(_matlab(path) if suffix == ".mat" else _numpy(path), options)
     else:
-        return lines.split(lines.read_lines(path), options["skip_rows"], options["decimal"])
-    return table_of(data, options["rows"])
+        return lines.split(lines.read_lines(path), options.skip_rows, options.decimal)
+    return table_of(data, options.rows)
 
 
 def _as_gaps(found: pl.DataFrame | pl.Series, words: list[str]) -> pl.DataFrame | pl.Series:
@@ -81,7 +81,7 @@ def _sheet(path: Path, name: str | None, skip: int) -> Grid:
     )
 
 
-def _monash(text: pl.Series) -> Table:
+def _monash(text: pl.Series) -> SeriesTable:
     """After `@data`, each line has its attributes and then its values, with colons between them."""
     text = text.str.strip_chars()
     start = text.str.to_lowercase().index_of("@data")
@@ -97,7 +97,7 @@ def _monash(text: pl.Series) -> Table:
     columns = [parts.list.get(index) for index in range(len(names) - 1)]
     columns.append(parts.list.last().str.split(",").list.eval(pl.element().str.strip_chars()))
     frame = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
-    return Table(names, frame, places.to_numpy() + 1, delimiter=",")
+    return SeriesTable(names, frame, places.to_numpy() + 1, delimiter=",")
 
 
 def _numpy(path: Path) -> dict[str, np.ndarray]:
@@ -142,13 +142,13 @@ def _chosen_arrays(arrays: dict[str, Any], options: SeriesOptions) -> Any:
     names = list(arrays)
     if not names:
         raise AttnlakeError("It holds no array of numbers. Save the series as one.")
-    if options["sheet"]:
-        if not (found := matches(names, options["sheet"])):
-            raise AttnlakeError(f"It has no array {options['sheet']!r}. {suggest(options['sheet'], names)}")
+    if options.sheet:
+        if not (found := matches(names, options.sheet)):
+            raise AttnlakeError(f"It has no array {options.sheet!r}. {suggest(options.sheet, names)}")
         return arrays[names[found[0]]]
     vectors = {name: array.ravel() for name, array in arrays.items() if name and array.squeeze().ndim == 1}
     vectors = {name: array for name, array in vectors.items() if not array.dtype.names}
-    asked = [part for name in listed(options["column"] or ()) for part in str(name).split(",")]
+    asked = [part for name in listed(options.column or ()) for part in str(name).split(",")]
     named = [names[index] for part in asked for index in matches(names, part)] or names
     if all(name in vectors for name in named) and len({len(vectors[name]) for name in named}) == 1:
         columns = {name: array for name, array in vectors.items() if len(array) == len(vectors[named[0]])}

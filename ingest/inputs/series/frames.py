@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 
 from attnlake.ingest.inputs.objects import as_python, columns_of, common_length
-from attnlake.ingest.inputs.series.table import Table, series_of
+from attnlake.ingest.inputs.series.table import SeriesTable, series_of
 from attnlake.store.errors import AttnlakeError
 
 
-def table_of(data: Any, has_rows: bool) -> Table:
+def table_of(data: Any, has_rows: bool) -> SeriesTable:
     """With `has_rows`, each of its rows is a series, so they may differ in length."""
     if isinstance(data, pl.Series):
         data = data.to_frame("1")
@@ -27,7 +27,7 @@ def table_of(data: Any, has_rows: bool) -> Table:
         return _table({"1": pl.Series(array)}, index, named=False)
     if has_rows and isinstance(data, list | tuple) and data and all(_is_list(as_python(row)) for row in data):
         rows = _lists([as_python(row) for row in data])
-        return Table(
+        return SeriesTable(
             _numbers(int(rows.list.len().to_numpy().max())), rows, np.arange(len(rows)) + 1, named=False
         )
     columns, named = columns_of(data)
@@ -35,18 +35,18 @@ def table_of(data: Any, has_rows: bool) -> Table:
     return _table({str(name): _column(values) for name, values in columns.items()}, index, named)
 
 
-def _table(columns: dict[str, pl.Series], index: dict[str, pl.Series], named: bool) -> Table:
+def _table(columns: dict[str, pl.Series], index: dict[str, pl.Series], named: bool) -> SeriesTable:
     count = common_length(columns)
     index = {name: level for name, level in index.items() if len(level) == count and name not in columns}
     frame = pl.DataFrame({str(place): column for place, column in enumerate((columns | index).values())})
     frame = frame.with_columns(pl.col(pl.String, pl.Categorical, pl.Enum).cast(pl.String).str.strip_chars())
     places = tuple(range(len(columns), frame.width))
-    return Table([*columns, *index], frame, np.arange(count) + 1, named, index_columns=places)
+    return SeriesTable([*columns, *index], frame, np.arange(count) + 1, named, index_columns=places)
 
 
-def _matrix(array: np.ndarray) -> Table:
+def _matrix(array: np.ndarray) -> SeriesTable:
     rows = pl.Series(np.ascontiguousarray(array)).arr.to_list()
-    return Table(_numbers(array.shape[1]), rows, np.arange(len(array)) + 1, named=False)
+    return SeriesTable(_numbers(array.shape[1]), rows, np.arange(len(array)) + 1, named=False)
 
 
 def _numbers(count: int) -> list[str]:

@@ -11,11 +11,11 @@ import polars as pl
 
 from attnlake.ingest.inputs.cells import is_gap, is_id, is_number, is_numeric
 from attnlake.ingest.inputs.series import header
-from attnlake.ingest.inputs.series.header import Row, is_word
+from attnlake.ingest.inputs.series.header import CellRow, is_word
 from attnlake.ingest.inputs.series.lines import Grid
-from attnlake.ingest.inputs.series.table import Indices, Table, in_pieces, places_of, spread
+from attnlake.ingest.inputs.series.table import Indices, SeriesTable, in_pieces, places_of, spread
 from attnlake.ingest.inputs.series.totals import without_totals
-from attnlake.ingest.options import SeriesOptions
+from attnlake.ingest.study.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import abridge
 
@@ -35,7 +35,7 @@ class _Shape:
     is_dated: bool
     """Rows open with dates or numbers, so one that opens with a word is not of the table."""
 
-    def is_data(self, row: Row) -> bool:
+    def is_data(self, row: CellRow) -> bool:
         """Gaps and typing slips must count as data, to be refused rather than dropped as titles or notes."""
         values, filled = [row.cell(index) for index in self.numeric], [cell for cell in row.cells if cell]
         if self.is_dated and is_word(row.cells[0]):
@@ -46,11 +46,11 @@ class _Shape:
             return False  # Dates across the top.
         return any(values) or not is_word(filled[0]) or (len(filled) > 1 and len(row.cells) >= self.width)
 
-    def is_clean(self, row: Row) -> bool:
+    def is_clean(self, row: CellRow) -> bool:
         values = [row.cell(index) for index in self.numeric]
         return self.is_data(row) and any(map(is_number, values)) and not any(map(is_word, values))
 
-    def is_spoiled(self, row: Row, above: Row) -> bool:
+    def is_spoiled(self, row: CellRow, above: CellRow) -> bool:
         """A first row that lacks its number, as `Jan,` or `about 20`, under what must be the header."""
         if self.width == 1:
             return bool(_AMOUNT.search(row.cells[0])) and row.line == above.line + 1
@@ -74,11 +74,11 @@ class _Rows:
     def __len__(self) -> int:
         return len(self.places)
 
-    def __getitem__(self, index: int) -> Row:
-        return Row(int(self.lines[index]), self._grid.cells[int(self.places[index])].to_list())
+    def __getitem__(self, index: int) -> CellRow:
+        return CellRow(int(self.lines[index]), self._grid.cells[int(self.places[index])].to_list())
 
 
-def find_table(grid: Grid, options: SeriesOptions) -> Table:
+def find_table(grid: Grid, options: SeriesOptions) -> SeriesTable:
     """Whatever is left out is logged."""
     rows = _Rows(grid)
     sample = _sample(rows)
@@ -86,7 +86,7 @@ def find_table(grid: Grid, options: SeriesOptions) -> Table:
     start = _start(rows, shape, sample)
     end = next(end for end in range(len(rows), 0, -1) if shape.is_data(rows[end - 1]))
     width = shape.width
-    if options["rows"]:
+    if options.rows:
         width = int(grid.cells.list.len().to_numpy()[rows.places[start:end]].max())
     top = header.Top([rows[index] for index in range(start)], rows[start], grid, shape.numeric, width)
     found = header.read(top, [row for row in sample if row.line > top.first.line], options)
@@ -96,9 +96,9 @@ def find_table(grid: Grid, options: SeriesOptions) -> Table:
     span = slice(int(rows.places[start]), int(rows.places[end - 1]) + 1)
     blank = grid.lines[span][~rows.is_filled[span]].tolist()
     body = grid.cells[span].filter(rows.is_filled[span]) if blank else grid.cells[span]
-    table = Table(found.names, body, rows.lines[start:end], bool(found.lines), grid.delimiter)
+    table = SeriesTable(found.names, body, rows.lines[start:end], bool(found.lines), grid.delimiter)
     table, totals = without_totals(table, shape.is_dated, options)
-    if not options["rows"]:
+    if not options.rows:
         _check_widths(table)
     left_out = {*grid.comments, *rows.lines[:start].tolist(), *rows.lines[end:].tolist(), *totals}
     if lines := sorted(left_out - {*found.lines}):
@@ -108,7 +108,7 @@ def find_table(grid: Grid, options: SeriesOptions) -> Table:
     return table
 
 
-def _start(rows: _Rows, shape: _Shape, sample: list[Row]) -> int:
+def _start(rows: _Rows, shape: _Shape, sample: list[CellRow]) -> int:
     """A row with words among its numbers is data, unless a header comes between it and the clean rows."""
     first = next(
         (index for index in range(_preamble(rows, shape), len(rows)) if shape.is_data(rows[index])), None
@@ -144,7 +144,7 @@ def _any_filled(cells: pl.Series) -> np.ndarray:
     return pl.concat(piece.list.eval(pl.element() != "").list.any() for piece in in_pieces(cells)).to_numpy()
 
 
-def _sample(rows: _Rows) -> list[Row]:
+def _sample(rows: _Rows) -> list[CellRow]:
     """Rows with numbers, from all over the grid."""
     sample = [rows[index] for index in spread(len(rows), 500)]
     if with_numbers := [row for row in sample if any(map(is_number, row.cells))]:
@@ -152,7 +152,7 @@ def _sample(rows: _Rows) -> list[Row]:
     raise AttnlakeError("It holds no numbers. Give a table with a column of them.")
 
 
-def _shape(sample: list[Row], options: SeriesOptions) -> _Shape:
+def _shape(sample: list[CellRow], options: SeriesOptions) -> _Shape:
     width = Counter(len(row.cells) for row in reversed(sample)).most_common(1)[0][0]
     numeric: list[int] = []
     for index in range(width):
@@ -166,13 +166,13 @@ def _shape(sample: list[Row], options: SeriesOptions) -> _Shape:
         if row.cells[0] and any(is_number(row.cell(index)) for index in numeric)
     ]
     has_words = any(map(is_word, firsts))
-    has_ids = any(map(is_id, firsts)) or (has_words and bool(options["group"] or options["rows"]))
+    has_ids = any(map(is_id, firsts)) or (has_words and bool(options.group or options.rows))
     if has_ids and numeric[0] == 0 and len(numeric) > 1:
         return _Shape(width, numeric[1:], is_dated=False)
     return _Shape(width, numeric, is_dated=2 * sum(map(is_word, firsts)) <= len(firsts))
 
 
-def _check_widths(table: Table) -> None:
+def _check_widths(table: SeriesTable) -> None:
     assert isinstance(table.cells, pl.Series)
     width, lengths = len(table.names), table.cells.list.len()
     is_long = lengths > width

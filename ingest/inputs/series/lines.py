@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from attnlake.ingest.inputs import files
+from attnlake.ingest import files
 from attnlake.ingest.inputs.cells import is_id, is_number
 from attnlake.ingest.inputs.delimited import DELIMITERS, NO_DELIMITER
 from attnlake.ingest.inputs.series.table import Indices, in_pieces, some_of

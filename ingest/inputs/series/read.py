@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from attnlake.ingest.inputs import files
+from attnlake.ingest import files
 from attnlake.ingest.inputs.sample import Sample, Values
 from attnlake.ingest.inputs.series import windows
 from attnlake.ingest.inputs.series.choice import choose_tracks
@@ -16,7 +16,7 @@ from attnlake.ingest.inputs.series.table import Indices
 from attnlake.ingest.inputs.series.tracks import Tracks
 from attnlake.ingest.inputs.series.values import numbers
 from attnlake.ingest.inputs.series.windows import Cut, Window
-from attnlake.ingest.options import SeriesOptions
+from attnlake.ingest.study.options import SeriesOptions
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError
@@ -27,13 +27,13 @@ log = logging.getLogger("attnlake")
 
 
 def read_series(options: SeriesOptions) -> list[Sample]:
-    path = Path(options["series"]) if isinstance(options["series"], str | Path) else None
+    path = Path(options.series) if isinstance(options.series, str | Path) else None
     file = path.name if path else "the array"
-    name = options["name"] or (files.unpacked(path).stem if path else "series")
+    name = options.name or (files.unpacked(path).stem if path else "series")
     try:
         tracks = choose_tracks(read_table(options), options)
         families = [(name, tracks.columns)]
-        if len(tracks.columns) > 1 and not options["channels"]:
+        if len(tracks.columns) > 1 and not options.channels:
             families = [(f"{name}:{tracks.table.names[column]}", [column]) for column in tracks.columns]
         return [sample for each in families for sample in _Reading(*each, tracks, file, options).samples()]
     except AttnlakeError as error:
@@ -78,7 +78,7 @@ class _Reading:
 
     @property
     def _label(self) -> str:
-        if self.options["rows"]:
+        if self.options.rows:
             return "the rows"
         return "column " + ", ".join(repr(self.tracks.table.names[index]) for index in self.columns)
 
@@ -86,20 +86,20 @@ class _Reading:
         if (gaps := np.isnan(self._values).any(axis=1)).any():
             rows = _runs(self.tracks.rows[gaps])
             where = f"{gaps.sum():,} gaps (empty, NA, infinite or --missing) in {self._label}, in rows {rows}"
-            if self.options["gaps"] == "refuse":
+            if self.options.gaps == "refuse":
                 raise AttnlakeError(f"It has {where}. Pass --gaps drop or --gaps interpolate.")
-            if self.options["gaps"] == "drop" and self.options["season"]:
+            if self.options.gaps == "drop" and self.options.season:
                 raise AttnlakeError(
                     f"It has {where}. Dropping them would shift the --season. Pass --gaps interpolate."
                 )
-            log.warning("%s %s.", "Dropped" if self.options["gaps"] == "drop" else "Interpolated", where)
+            log.warning("%s %s.", "Dropped" if self.options.gaps == "drop" else "Interpolated", where)
 
     def _sample(self, realization: int, window: Window) -> Sample:
         first, last = self.tracks.rows[window.places[[0, -1]]]
         rows = f"row {first}" if first == last else f"rows {first}–{last}"
         parts = [
             self.file,
-            "" if self.options["rows"] else self._label,
+            "" if self.options.rows else self._label,
             self.tracks.name(window.series),
             rows,
         ]
@@ -107,8 +107,8 @@ class _Reading:
             name=self.name,
             kind=kinds.SERIES,
             channels=len(self.columns),
-            scale=self.options["scale"],
-            season=self.options["season"],
+            scale=self.options.scale,
+            season=self.options.season,
         )
         ends = windows.ends_of(window.values, self._range, self.options)
         sample = Sample.quantized(family, realization, window.values, ", ".join(filter(None, parts)), ends)
@@ -141,7 +141,7 @@ class _Reading:
             f"{max(len(window.places) for window in cut.taken):,}",
             " --realizations takes more." if len(cut.taken) < cut.count else "",
         )
-        if self.options["scale"] not in ("window", "shared"):
+        if self.options.scale not in ("window", "shared"):
             clipped = sum(len(sample.clipped) for sample in samples)
             log.log(
                 logging.WARNING if clipped else logging.INFO,
@@ -149,7 +149,7 @@ class _Reading:
                 f"{clipped:,}",
                 f"{used * len(self.columns):,}",
                 self.name,
-                self.options["scale"],
+                self.options.scale,
             )
 
 

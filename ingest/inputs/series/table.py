@@ -22,7 +22,7 @@ _BYTES_IN_PIECE = 2**23
 
 
 @dataclass(frozen=True)
-class Table:
+class SeriesTable:
     names: list[str]
     cells: pl.DataFrame | pl.Series
     """A column for each name, or else a list for each row, which suits tables of any width."""
@@ -52,7 +52,7 @@ class Table:
             return in_pieces(self.column(index))
         return (piece.list.get(index, null_on_oob=True) for piece in in_pieces(self.cells))
 
-    def between(self, start: int, end: int) -> "Table":
+    def between(self, start: int, end: int) -> "SeriesTable":
         return replace(self, cells=self.cells[start:end], rows=self.rows[start:end])
 
     def row(self, place: int) -> list[Any]:

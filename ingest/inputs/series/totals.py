@@ -5,15 +5,17 @@ import math
 import numpy as np
 import polars as pl
 
-from attnlake.ingest.inputs.series.table import Table
+from attnlake.ingest.inputs.series.table import SeriesTable
 from attnlake.ingest.inputs.series.values import parse
-from attnlake.ingest.options import SeriesOptions
+from attnlake.ingest.study.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError
 
 _SUMMARY = r"(?i)^(grand |sub ?-?)?(totals?|sum|summe|gesamt|mean|average|avg)"
 
 
-def without_totals(table: Table, is_dated: bool, options: SeriesOptions) -> tuple[Table, list[int]]:
+def without_totals(
+    table: SeriesTable, is_dated: bool, options: SeriesOptions
+) -> tuple[SeriesTable, list[int]]:
     """And the lines of those that stood at its ends. One inside it is refused."""
     if len(table.names) == 1:
         return table, []
@@ -31,22 +33,22 @@ def without_totals(table: Table, is_dated: bool, options: SeriesOptions) -> tupl
     def is_total(place: int) -> bool:
         if place not in is_exact or end - start < 2:
             return False
-        is_last_word = is_exact[place] and place == end - 1 and not options["rows"]
-        is_repeated = options["group"] and (labels == labels[place]).sum() > 1
+        is_last_word = is_exact[place] and place == end - 1 and not options.rows
+        is_repeated = options.group and (labels == labels[place]).sum() > 1
         return is_dated or (not is_repeated and (is_last_word or _adds_up(table, place, start, end)))
 
     while is_total(end - 1):
         end -= 1
-    if not options["rows"] and is_total(0):
+    if not options.rows and is_total(0):
         start = 1
-    if is_dated or not (options["group"] or options["rows"]):
+    if is_dated or not (options.group or options.rows):
         place = next((place for place in places if start <= place < end and is_total(place)), None)
         if place is not None:
             raise AttnlakeError(f"Line {table.rows[place]} looks like a total inside the table. Remove it.")
     return table.between(start, end), [*table.rows[:start].tolist(), *table.rows[end:].tolist()]
 
 
-def _adds_up(table: Table, place: int, start: int, end: int) -> bool:
+def _adds_up(table: SeriesTable, place: int, start: int, end: int) -> bool:
     """Whether one of its numbers is the sum or the mean of those above it or, for the first, below it."""
     for index in table.numeric[:20]:
         for mark in ".,":

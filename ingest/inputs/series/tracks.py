@@ -12,9 +12,9 @@ from attnlake.ingest.inputs.fields import Field, decimal_mark, fields_of
 from attnlake.ingest.inputs.series import order
 from attnlake.ingest.inputs.series.clocks import Clock, clocks_of
 from attnlake.ingest.inputs.series.order import Order
-from attnlake.ingest.inputs.series.table import Indices, Table, is_real, shown
-from attnlake.ingest.inputs.series.values import Column
-from attnlake.ingest.options import SeriesOptions
+from attnlake.ingest.inputs.series.table import Indices, SeriesTable, is_real, shown
+from attnlake.ingest.inputs.series.values import SeriesColumn
+from attnlake.ingest.study.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import abridge
 
@@ -32,7 +32,7 @@ class Tracks(ABC):
     rows: Indices
     """And its row, as the user would look it up."""
 
-    def __init__(self, table: Table, columns: list[int], options: SeriesOptions) -> None:
+    def __init__(self, table: SeriesTable, columns: list[int], options: SeriesOptions) -> None:
         self.table, self.columns, self._options = table, columns, options
         self._marks: dict[int, str] = {}
 
@@ -40,8 +40,8 @@ class Tracks(ABC):
     def pieces(self, column: int) -> Iterator[pl.Series]:
         """Its cells."""
 
-    def column(self, index: int) -> Column:
-        return Column(self.table.names[index], partial(self.pieces, index), self.rows)
+    def column(self, index: int) -> SeriesColumn:
+        return SeriesColumn(self.table.names[index], partial(self.pieces, index), self.rows)
 
     @abstractmethod
     def name(self, series: int) -> str:
@@ -59,12 +59,12 @@ class Tracks(ABC):
 
     @cached_property
     def order(self) -> Order:
-        match self._options["order"]:
+        match self._options.order:
             case "file":
                 return Order(order.in_file_order(self.series))
             case "reverse":
                 return Order(order.in_reverse(self.series))
-        is_asked = self._options["order"] == "time"
+        is_asked = self._options.order == "time"
         found = order.in_time_order(self._clocks(), self.series, self.rows, self._ids, is_asked)
         if found.note:
             log.warning(found.note)
@@ -84,16 +84,16 @@ class Tracks(ABC):
         if column not in self._marks:
             spellings = self.table.column(column).unique(maintain_order=True).head(_SPELLINGS).to_list()
             self._marks[column] = decimal_mark(spellings, self.table.delimiter)
-        return self._options["decimal"] or self._marks[column]
+        return self._options.decimal or self._marks[column]
 
 
 class Down(Tracks):
     """A row is a time step. With `--group`, each id has a series."""
 
-    def __init__(self, table: Table, columns: list[int], options: SeriesOptions) -> None:
+    def __init__(self, table: SeriesTable, columns: list[int], options: SeriesOptions) -> None:
         super().__init__(table, columns, options)
         self.rows, self.series = table.rows, np.zeros(len(table.rows), np.int32)
-        self._group = table.find(options["group"]) if options["group"] else None
+        self._group = table.find(options.group) if options.group else None
         if self._group is not None:
             ids = table.column(self._group).cast(pl.String).str.replace(r"^(-?\d+)\.0$", "$1")
             if (empty := (ids.fill_null("") == "").arg_true()).len():

@@ -10,8 +10,9 @@ import polars as pl
 
 from attnlake.ingest.inputs import cells
 from attnlake.ingest.inputs.sample import Values
-from attnlake.ingest.inputs.series.table import Indices, Table, some_of
-from attnlake.ingest.options import SeriesOptions, listed
+from attnlake.ingest.inputs.series.table import Indices, SeriesTable, some_of
+from attnlake.ingest.study.option import listed
+from attnlake.ingest.study.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import abridge
 
@@ -36,7 +37,7 @@ log = logging.getLogger("attnlake")
 
 
 @dataclass(frozen=True)
-class Column:
+class SeriesColumn:
     name: str
     pieces: Callable[[], Iterator[pl.Series]]
     """Its cells."""
@@ -60,9 +61,9 @@ def parse(column: pl.Series, mark: str) -> pl.Series:
     return values.scatter(values.is_null().arg_true(), others.replace_strict(read, return_dtype=pl.Float64))
 
 
-def numbers(column: Column, table: Table, options: SeriesOptions) -> Values:
+def numbers(column: SeriesColumn, table: SeriesTable, options: SeriesOptions) -> Values:
     """NaN for each gap, infinity, or code for a missing value."""
-    mark, declared = options["decimal"] or _decimal_mark(column, table), declared_codes(options)
+    mark, declared = options.decimal or _decimal_mark(column, table), declared_codes(options)
     codes = [_value_of(code, mark) for code in declared if cells.is_number(code)]
     values, start = np.empty(len(column.rows)), 0
     for piece in column.pieces():
@@ -87,7 +88,7 @@ def numbers(column: Column, table: Table, options: SeriesOptions) -> Values:
 
 
 def declared_codes(options: SeriesOptions) -> list[str]:
-    return [str(code).strip() for code in listed(options["missing"] or ())]
+    return [str(code).strip() for code in listed(options.missing or ())]
 
 
 def _value_of(code: str, mark: str) -> float:
@@ -100,7 +101,7 @@ def _value_of(code: str, mark: str) -> float:
     return cells.number(code, first) or cells.number(code, second) or 0.0
 
 
-def _check_units(column: Column) -> None:
+def _check_units(column: SeriesColumn) -> None:
     signs = {
         sign for piece in column.texts() for sign in piece.str.extract("([$€£¥₹%])").drop_nulls().unique()
     }
@@ -110,7 +111,7 @@ def _check_units(column: Column) -> None:
         )
 
 
-def _telling(column: Column) -> list[str]:
+def _telling(column: SeriesColumn) -> list[str]:
     """Some of the cells that have a mark. Those that can be read both ways must not crowd out the others."""
     doubtful, clear = [], []
     for piece in column.texts():
@@ -121,7 +122,7 @@ def _telling(column: Column) -> list[str]:
     return [*doubtful[:1], *clear]
 
 
-def _decimal_mark(column: Column, table: Table) -> str:
+def _decimal_mark(column: SeriesColumn, table: SeriesTable) -> str:
     telling = _telling(column)
     marks = cells.decimal_marks(telling)
     doubtful = (cell for cell in telling if cells.number(cell, ".") != cells.number(cell, ","))

@@ -9,7 +9,7 @@ import numpy as np
 
 from attnlake.ingest.inputs.sample import Values
 from attnlake.ingest.inputs.series.table import Indices
-from attnlake.ingest.options import USUAL_REALIZATIONS, SeriesOptions
+from attnlake.ingest.study.options import USUAL_REALIZATIONS, SeriesOptions
 from attnlake.store.errors import AttnlakeError
 
 WINDOW = 1000
@@ -35,11 +35,11 @@ class Cut:
 def cut(values: Values, series: Indices, order: Indices, options: SeriesOptions) -> Cut:
     """Each series' first window comes before any second one."""
     is_whole = np.logical_and.reduce([~np.isnan(channel) for channel in values.T])[order]
-    is_kept = _is_between(is_whole, series[order]) if options["gaps"] == "interpolate" else is_whole
+    is_kept = _is_between(is_whole, series[order]) if options.gaps == "interpolate" else is_whole
     kept, unfilled = order, order[:0]
     if not is_kept.all():
         kept = order[is_kept]
-        if options["gaps"] == "interpolate":
+        if options.gaps == "interpolate":
             unfilled = order[~is_kept]
     lengths = np.zeros(series.max(initial=0) + 1, np.int64)
     np.add.at(lengths, series, 1)  # `bincount` would first copy the series to int64.
@@ -47,14 +47,12 @@ def cut(values: Values, series: Indices, order: Indices, options: SeriesOptions)
     np.subtract.at(lengths, series[order[~is_kept]], 1)
     ends = np.cumsum(lengths[present])
     starts = ends - lengths[present]
-    sizes = (
-        np.full(len(present), options["window"]) if options["window"] else np.clip(ends - starts, 1, WINDOW)
-    )
+    sizes = np.full(len(present), options.window) if options.window else np.clip(ends - starts, 1, WINDOW)
     counts = (ends - starts) // sizes
     if not counts.any():
         which, longest = "It" if len(present) == 1 else "Its longest series", max(ends - starts, default=0)
         raise AttnlakeError(
-            f"{which} has {longest:,} usable rows, too few for a window of {options['window'] or 1:,}."
+            f"{which} has {longest:,} usable rows, too few for a window of {options.window or 1:,}."
         )
 
     def windows() -> Iterator[Window]:
@@ -64,7 +62,7 @@ def cut(values: Values, series: Indices, order: Indices, options: SeriesOptions)
                 steps = np.arange(turn * size, (turn + 1) * size)
                 yield Window(int(present[index]), members[steps], _filled(values, members, steps))
 
-    taken = list(itertools.islice(windows(), options["realizations"] or USUAL_REALIZATIONS))
+    taken = list(itertools.islice(windows(), options.realizations or USUAL_REALIZATIONS))
     return Cut(taken, int(counts.sum()), present[counts == 0].tolist(), np.sort(unfilled))
 
 
@@ -87,7 +85,7 @@ def _filled(values: Values, members: Indices, steps: Indices) -> Values:
 
 def ends_of(window: Values, overall: tuple[Values, Values], options: SeriesOptions) -> tuple[Values, Values]:
     """For each channel, the values that become states 50 and 950."""
-    match options["scale"].split(":"):
+    match options.scale.split(":"):
         case ["window"]:
             return window.min(axis=0), window.max(axis=0)
         case ["shared"]:

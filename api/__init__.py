@@ -1,0 +1,36 @@
+"""Everything that the command line does, as Python calls.
+
+Each call takes the lake first. Notes go to the logger `attnlake`. SciPy, Altair and torch are imported only
+inside the calls that need them, so that a query does not wait for them.
+"""
+
+from attnlake.api.analysis import compare, compute, map_layers
+from attnlake.api.drawing import chart, graph, inspect, plot, report, save_chart
+from attnlake.api.querying import export, schema, snapshot, sql
+from attnlake.api.running import check, ingest, intervene, run
+from attnlake.api.upkeep import compact, merge, prune, status, verify
+
+__all__ = [
+    "chart",
+    "check",
+    "compact",
+    "compare",
+    "compute",
+    "export",
+    "graph",
+    "ingest",
+    "inspect",
+    "intervene",
+    "map_layers",
+    "merge",
+    "plot",
+    "prune",
+    "report",
+    "run",
+    "save_chart",
+    "schema",
+    "snapshot",
+    "sql",
+    "status",
+    "verify",
+]

@@ -1,0 +1,157 @@
+"""The public calls that run a model."""
+
+import logging
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Annotated
+
+import polars as pl
+
+from attnlake.api.analysis import compute
+from attnlake.api.arguments import (
+    AnyLake,
+    AnyStudy,
+    OneShard,
+    OnProgress,
+    Scheduler,
+    Workers,
+    taking,
+    taking_study_and,
+)
+from attnlake.api.drawing import report
+from attnlake.api.lakes import open_lake, writing
+from attnlake.api.querying import sql
+from attnlake.compute.runners import Shard, TaskRunner, remote
+from attnlake.ingest.edits.options import EditOptions, edits_of_study, read_edit_options, read_study_to_edit
+from attnlake.ingest.study.option import Option, Options
+from attnlake.ingest.study.options import ExtraTables, IngestOptions, LoadingOptions, ModelOptions
+from attnlake.ingest.study.study_file import read_study
+from attnlake.store.lake import Lake
+from attnlake.store.runner import Result, Runner
+
+if TYPE_CHECKING:
+    from attnlake.compute.job import Computed
+    from attnlake.ingest.checks.report import Checked
+    from attnlake.ingest.edits.run import Intervened
+    from attnlake.ingest.job.estimate import Estimate
+
+log = logging.getLogger("attnlake")
+
+
+class JobOptions(Options):
+    heading = "The job"
+
+    dry_run: Annotated[bool, Option("Say what the job would take, and write nothing.")] = False
+    scheduler: Scheduler = None
+    shard: OneShard = None
+    progress: OnProgress = None
+
+
+class IngestJob(JobOptions, IngestOptions):
+    """The keywords of `ingest`."""
+
+
+class EditJob(JobOptions, EditOptions):
+    """The keywords of `intervene`."""
+
+
+class RunJob(JobOptions, ExtraTables, IngestOptions):
+    """The keywords of `run`."""
+
+    workers: Workers = None
+
+
+@dataclass(frozen=True)
+class Run:
+    """What each stage of `run` did."""
+
+    ingested: "Estimate"
+    computed: "Computed"
+    summary: pl.DataFrame
+    """The diagnostics of each model and family at its longest n. Prompts are averaged, and have a null n."""
+    report: str
+    """The place of the report."""
+    intervened: "Intervened | None" = None
+    """The work of the study's edits, or None if it has none."""
+
+
+@taking_study_and(RunJob)
+def run(lake: AnyLake, study: AnyStudy = "quick", *, options: RunJob) -> Run:
+    """Ingest, compute, edit and report a study.
+
+    The options of `ingest` override the study, and `graph`, `svd` and `lookback` add to it. After a dry run,
+    only the result's `ingested` says anything.
+    """
+    from attnlake.compute.job import Computed
+    from attnlake.ingest.edits.run import intervene_on_study
+    from attnlake.ingest.job.run import ingest
+
+    lake, read = open_lake(lake, must_exist=False), read_study(study, options.given(IngestOptions))
+    edits, tables = edits_of_study(read, {}), read.extra_tables.plus(options)
+    ingested = _run_job(lake, options, partial(ingest, lake, read.steps))
+    if options.dry_run:
+        if edits:
+            log.info(
+                "The edits are not counted. After the ingest, `intervene --dry-run` on the study counts them."
+            )
+        return Run(ingested, Computed(captures=0, graphs=0), summary=pl.DataFrame(), report="")
+    workers, progress = options.workers, options.progress
+    computed = compute(lake, **dict(tables), scheduler=options.scheduler, workers=workers, progress=progress)
+    intervened = (
+        _run_job(lake, options, partial(intervene_on_study, lake, read.steps, edits)) if edits else None
+    )
+    summary = sql(lake, "from internal.run_summary", partial=True)  # Other jobs may be writing.
+    return Run(ingested, computed, summary, report(lake, workers=workers, progress=progress), intervened)
+
+
+@taking_study_and(IngestJob)
+def ingest(lake: AnyLake, study: AnyStudy = None, *, options: IngestJob) -> "Estimate":
+    """Run the model on whatever the lake lacks, and return what that took or, in a dry run, would take.
+
+    From Python, `series` may also be an array or a data frame, `prompts` a list or a data frame, and `model`
+    a loaded model, given with `tokenizer` and `label`.
+    """
+    from attnlake.ingest.job.run import ingest
+
+    steps = read_study(study, options.given(IngestOptions)).steps
+    lake = open_lake(lake, must_exist=False)
+    return _run_job(lake, options, partial(ingest, lake, steps))
+
+
+@taking_study_and(EditJob)
+def intervene(lake: AnyLake, study: AnyStudy = None, *, options: EditJob) -> "Intervened":
+    """Run the model again on keys of the lake, with an edit, and keep the rows that the view `effects` lacks.
+
+    Given a study, it runs that study's `[[intervene]]` tables. From Python, `model` may also be a loaded
+    model, given with `tokenizer` and its `label`.
+    """
+    from attnlake.ingest.edits.run import intervene, intervene_on_study
+
+    lake = open_lake(lake)
+    if study is None:
+        return _run_job(
+            lake, options, partial(intervene, lake, read_edit_options(options.given(EditOptions)))
+        )
+    read, edits = read_study_to_edit(study, options)
+    return _run_job(lake, options, partial(intervene_on_study, lake, read.steps, edits))
+
+
+@taking(LoadingOptions)
+def check(options: LoadingOptions) -> "Checked":
+    """Find out whether a model gives right numbers on this machine. It needs no lake."""
+    from attnlake.ingest.checks.report import check
+
+    return check(ModelOptions.read(options.given(LoadingOptions)), TaskRunner())
+
+
+def _run_job(lake: Lake, options: JobOptions, job: Callable[[Runner, bool], Result]) -> Result:
+    """Call `job(runner, dry_run)`, with a runner that runs the model on the cluster or in this thread."""
+    progress, share = options.progress, Shard.parse(options.shard)
+    here = nullcontext(TaskRunner(progress, share))
+    with (
+        nullcontext() if options.dry_run else writing(lake, progress),
+        remote(options.scheduler, progress, share) if options.scheduler else here as runner,
+    ):
+        return lake.retry_if_changed(partial(job, runner, options.dry_run))

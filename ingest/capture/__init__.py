@@ -1,0 +1,1 @@
+"""Storing a model's attention, hidden states and log-probabilities."""

@@ -1,0 +1,77 @@
+"""Whether a model's batches and scores give what plain passes do. Each is asked once, in float32."""
+
+import logging
+from dataclasses import replace
+
+import numpy as np
+
+from attnlake.ingest.capture.forward_pass import Wanted, capture
+from attnlake.ingest.model import probe
+from attnlake.ingest.model.network import Network
+from attnlake.ingest.tokens.prompt import Prompt
+from attnlake.store.definitions.arrays import Layer
+from attnlake.store.errors import AttnlakeError
+
+_TOLERANCE = 1e-4
+"""Of a layer's attention, and of its states over their largest."""
+
+log = logging.getLogger("attnlake")
+
+
+def can_batch(network: Network, scored: bool) -> bool:
+    """Return whether a prompt gives the same numbers in a padded batch as it does alone."""
+    # A hook may act only on prompts longer than the ones that are tried here.
+    if (
+        not network.is_hooked
+        and network.shared_positions
+        and _batch_agrees(probe.in_float32(network), scored)
+    ):
+        return True
+    log.info("%s runs one prompt at a time, since a batch may give it other numbers.", network.name)
+    return False
+
+
+def _batch_agrees(network: Network, scored: bool) -> bool:
+    ids = probe.probe_ids(network)
+    prompts = [Prompt.of_tokens(tokens) for tokens in (ids, ids[::-2], ids[::4])]
+    wanted = Wanted(network.layers, scores=scored)
+    together: list[Layer] = []
+    apart: list[Layer] = []
+    alone = [capture(network, [prompt], wanted, apart.append)[0] for prompt in prompts]
+    batched = None
+    with probe.trying("A batch", network, may_be_refused=True):
+        batched = capture(network, prompts, wanted, together.append)
+    if batched is None:
+        return False
+    return all(map(_agree, together, apart)) and all(
+        np.allclose(ours.scores, theirs.scores, rtol=0, atol=probe.tolerance(network), equal_nan=True)
+        for ours, theirs in zip(batched, alone, strict=True)
+        if ours.scores is not None and theirs.scores is not None
+    )
+
+
+def check_scores(network: Network) -> None:
+    network, ids = probe.in_float32(network), probe.probe_ids(network)
+    right = False
+    with probe.trying("Scoring", network):
+        right = _score_error(network, ids) < probe.tolerance(network)
+    if not right:
+        raise AttnlakeError(
+            f"{network.name} ({network.model.config.model_type}) cannot be scored: its head does not give, "
+            "a few positions at a time, the logits of a plain pass. Pass --no-score."
+        )
+
+
+def _score_error(network: Network, ids: list[int]) -> float:
+    [captured] = capture(network, [Prompt.of_tokens(ids)], Wanted((), scores=True), lambda _: None)
+    places = list(range(len(ids) - 1))
+    plain = replace(network, attention_path="general").run(ids, places).logits.log_softmax(-1)
+    assert captured.scores is not None
+    return float(np.abs(captured.scores[1:] - plain[places, ids[1:]].numpy()).mean())
+
+
+def _agree(ours: Layer, theirs: Layer) -> bool:
+    return all(
+        np.abs(values - theirs.arrays[array]).max() <= _TOLERANCE * max(1, np.abs(values).max())
+        for array, values in ours.arrays.items()
+    )

@@ -1,0 +1,89 @@
+"""What a plan hands to the worker that makes a capture."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from attnlake.ingest.inputs.sample import Sample
+from attnlake.ingest.tokens.prompt import Prompt
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions.arrays import LayerArray
+from attnlake.store.definitions.records import Entry, Model, Record, Tag
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.files.parts import NewPart
+from attnlake.store.keys import Key, SourceId
+from attnlake.store.wording import abridge
+
+if TYPE_CHECKING:
+    from attnlake.ingest.model.network import Ending, Network, Output
+
+
+@dataclass
+class KeysToCommit:
+    """Some keys, with the samples and tags that must be committed together with them."""
+
+    tags: Mapping[str, str]
+    samples: dict[SourceId, Sample] = field(default_factory=dict)
+    new: list[Entry] = field(default_factory=list)
+    kept: list[Entry] = field(default_factory=list)
+    """The keys that the lake already has. They are committed again if another job has removed them."""
+    restored_nodes: list[NewPart] = field(default_factory=list)
+    """The nodes of stored captures, where a repair has set them aside."""
+
+    def add(self, sample: Sample, *new: Entry) -> None:
+        self.samples[sample.source.id] = sample
+        self.new += new
+
+    def names(self, model: Model) -> list[Record]:
+        """Return the records that say what the keys' names mean."""
+        samples = self.samples.values()
+        tags = [
+            Tag(model=model.name, family=family, realization=realization, name=name, value=value)
+            for family, realization in self.samples
+            for name, value in self.tags.items()
+        ]
+        return [model, *(each.family for each in samples), *(each.source for each in samples), *tags]
+
+    def records(self, model: Model) -> list[Record]:
+        return [*self.names(model), *self.new, *self.kept]
+
+    def lacking_parts(self, catalog: Catalog) -> list[NewPart]:
+        of_samples = [part for sample in self.samples.values() for part in sample.lacking_parts(catalog)]
+        return of_samples + self.restored_nodes
+
+
+class PassSharer(Protocol):
+    """Other work on the same prompt, such as its forecasts, which can use the end of a capture's pass."""
+
+    def ending(self, network: "Network", ids: list[int]) -> "Ending | None":
+        """Return what the pass over these tokens must give, or None if the pass cannot be shared."""
+
+    def parts_after(self, network: "Network", ids: list[int], output: "Output") -> list[NewPart]:
+        """Finish the work from the output of a pass that had that ending, and return its rows."""
+
+
+@dataclass(frozen=True)
+class CaptureTask:
+    """One forward pass to make, with the keys that it will serve."""
+
+    id: str
+    first_key: Key
+    prompt: Prompt
+    serves_prefixes: bool
+    arrays: frozenset[LayerArray]
+    """The arrays to store. A pass that only scores a stored capture has none."""
+    size: int
+    """The approximate size of the tensors, in bytes."""
+    keys: KeysToCommit
+    scored: bool = False
+    sharer: PassSharer | None = None
+
+
+def choose_layers(model: Model, available: tuple[int, ...]) -> tuple[int, ...]:
+    """Return the layers to capture, and refuse any chosen layer that has no attention."""
+    if unknown := sorted(set(model.layers or ()) - set(available)):
+        raise AttnlakeError(
+            f"{model.name} has no attention in layer {abridge(unknown)}. "
+            f"Give --layers some of: {abridge(available, most=40)}."
+        )
+    return model.layers or available

@@ -1,0 +1,85 @@
+"""The one key of each whole prompt, whose n only the model's tokenizer can tell."""
+
+import logging
+from collections import defaultdict
+
+import polars as pl
+
+from attnlake.ingest.inputs.exchange import Exchange
+from attnlake.ingest.inputs.sample import Sample
+from attnlake.ingest.inputs.unfit import UnfitError, leave_out, listing
+from attnlake.ingest.model.chosen import ChosenModel
+from attnlake.ingest.study.ranges import LARGEST_N
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.keys import Key
+
+log = logging.getLogger("attnlake")
+
+
+def whole_keys(catalog: Catalog, model: ChosenModel, samples: list[Sample], policy: str) -> dict[Key, Sample]:
+    """Longest first. A prompt that the lake has keeps its n, so a second run tokenizes nothing."""
+    families = list({sample.family.name for sample in samples})
+    stored = catalog.keys.frame.filter(pl.col("family").is_in(families), model=model.name)
+    known = {
+        (family, index): n for family, index, n in stored.select("family", "realization", "n").iter_rows()
+    }
+    keys: dict[Key, Sample] = {}
+    unfit: dict[str, str] = {}
+    cut: dict[str, str] = {}
+    for sample in samples:
+        try:
+            n = known.get(sample.source.id) or _length(model, sample)
+            if sample.source.id not in known and n > (most := _most(model)):
+                count = f"{n:,}" if n <= LARGEST_N else f"over {LARGEST_N:,}"  # The rest is not tokenized.
+                reason = f"has {count} tokens, and {model.name} can take {most:,}"
+                if policy != "truncate":
+                    raise UnfitError(f"{reason}. --unfit truncate would cut its end off")
+                n, cut[_place(sample)] = most, reason
+        except UnfitError as error:
+            unfit[_place(sample)] = str(error)
+        else:
+            keys[Key(model.name, *sample.source.id, n)] = sample
+    leave_out(unfit, policy, len(keys))
+    if cut:
+        log.warning(
+            "Cut the end off %s of the prompts. Their scores, a response's too, count only what is left.\n%s",
+            f"{len(cut):,}",
+            listing(cut),
+        )
+    _note_lengths(keys)
+    return dict(sorted(keys.items(), key=lambda item: -item[0].n))
+
+
+def _length(model: ChosenModel, sample: Sample) -> int:
+    assert isinstance(sample.data, Exchange)
+    if sample.data.is_chat and not model.tokenizer.chat_template:
+        raise AttnlakeError(
+            f"The prompt ({_place(sample)}) is a chat, and {model.name} has no chat template. Choose its "
+            "chat or Instruct variant with --model, or give plain text without --chat."
+        )
+    if (n := model.prompt(sample, LARGEST_N).n) < 2:
+        raise UnfitError(f"has {n} token, and a graph needs two")
+    return n
+
+
+def _most(model: ChosenModel) -> int:
+    return min(LARGEST_N, model.architecture.positions - len(model.lead.tokens))
+
+
+def _place(sample: Sample) -> str:
+    return sample.origin if sample.fields is not None else str(sample)
+
+
+def _note_lengths(keys: dict[Key, Sample]) -> None:
+    lengths = defaultdict(list)
+    for key in keys:
+        lengths[key.family].append(key.n)
+    for family, ns in lengths.items():
+        log.info(
+            "%r: %s in all, the shortest of %d tokens and the longest of %d.",
+            family,
+            f"{len(ns):,}",
+            min(ns),
+            max(ns),
+        )

@@ -1,0 +1,1 @@
+"""Storing the model's distribution over the next number of a sequence."""

@@ -1,1 +1,0 @@
-"""The job that runs a model again with edits, and keeps what they do to its predictions."""

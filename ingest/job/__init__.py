@@ -1,0 +1,1 @@
+"""A whole ingest: planning its captures and forecasts, estimating their cost, and running them."""

@@ -1,0 +1,95 @@
+"""What a plan will cost, and whether the disk can take it."""
+
+import shutil
+from dataclasses import dataclass
+
+from attnlake.ingest.job.plan import Plan
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.lake import Lake
+from attnlake.store.wording import counted, format_bytes
+
+_STATE_BYTES, _NODE_BYTES, _MODE_BYTES, _GRAPH_BYTES, _HEAD_BYTES = 2, 16, 8, 130, 40
+"""In the tables."""
+_FORECAST_BYTES = 4000
+_KEY_BYTES, _CAPTURE_BYTES = 150, 3000
+"""In the catalog."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The work that an ingest has left to do, or has just done."""
+
+    keys: int = 0
+    new_keys: int = 0
+    captures: int = 0
+    forecast_passes: int = 0
+    """The prompts that have forecasts to make. Most of them use their capture's pass."""
+    tokens: int = 0
+    disk_bytes: int = 0
+    """Of the tensors, the catalog, and the tables that `compute` will add."""
+    memory_bytes: int = 0
+    """A rough peak for one worker, weights included."""
+
+    def __str__(self) -> str:
+        return (
+            f"{counted(self.captures, 'capture')} for {counted(self.keys, 'key')} ({self.new_keys:,} of them "
+            f"new), {counted(self.tokens, 'token')}; forecasts of {counted(self.forecast_passes, 'prompt')}\n"
+            f"Disk: about {format_bytes(self.disk_bytes)}. Memory: about {format_bytes(self.memory_bytes)}."
+        )
+
+
+def estimate(plans: list[Plan]) -> Estimate:
+    # The steps of a study are planned apart, so two may hold the same capture.
+    tasks = {task.id: task for plan in plans for task in plan.captures}
+    disk = {name: size for plan in plans for name, size in _disk(plan).items()}
+    return Estimate(
+        keys=len({key for plan in plans for key in plan.keys}),
+        new_keys=len({entry.key for plan in plans for entry in plan.new_entries}),
+        captures=len(tasks),
+        forecast_passes=sum(len(plan.forecasts) for plan in plans),
+        tokens=sum(len(task.prompt.ids) for task in tasks.values()),
+        disk_bytes=sum(disk.values()),
+        memory_bytes=max(map(_memory, plans)),
+    )
+
+
+def check_room(lake: Lake, needed: int) -> None:
+    if folder := lake.storage.folder:
+        free = shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
+        if needed > free:
+            raise AttnlakeError(
+                f"This takes about {format_bytes(needed)}, and the disk has {format_bytes(free)} free. Make "
+                "room with `attnlake prune`, or ask for less: --precision half, --layers, fewer "
+                "--realizations."
+            )
+
+
+def _disk(plan: Plan) -> dict[object, int]:
+    """Bytes, under the name of whatever takes them."""
+    if not (plan.captures or plan.new_entries or plan.forecasts):
+        return {}
+    model, shape = plan.model.record, plan.model.architecture
+    layers = len(model.layers or shape.attention_layers)
+    sizes: dict[object, int] = {}
+    for task in plan.captures:
+        sizes[task.id] = task.size + _NODE_BYTES * task.prompt.n + _CAPTURE_BYTES
+        head_arrays = sum("head" in array.axes for array in task.arrays)
+        for entry in (*task.keys.new, *task.keys.kept):
+            sizes[task.id, entry.key.n, "heads"] = head_arrays * layers * max(shape.heads) * _HEAD_BYTES
+    for entry in plan.new_entries:
+        sizes[entry.capture, entry.key.n] = layers * (_MODE_BYTES * entry.key.n + _GRAPH_BYTES)
+        sizes[entry.key] = _KEY_BYTES
+    for sample in plan.samples:
+        if sample.source.id not in plan.catalog.sources:
+            sizes[sample.source.id] = _STATE_BYTES * len(sample.data) * max(1, sample.family.channels)
+    for forecast in plan.forecasts:
+        sizes |= {(run, t): _FORECAST_BYTES for run in forecast.runs for t in forecast.targets}
+    return sizes
+
+
+def _memory(plan: Plan) -> int:
+    if not (plan.captures or plan.forecasts):
+        return 0
+    from attnlake.ingest.job.peak_memory import peak_memory
+
+    return peak_memory(plan)

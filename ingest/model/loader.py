@@ -1,0 +1,51 @@
+"""The one model that a process keeps loaded."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from attnlake.ingest.model.checkpoint import Checkpoint
+from attnlake.store.definitions.records import Model
+
+if TYPE_CHECKING:
+    from attnlake.ingest.model.network import Network
+
+_loaded: dict[object, "Network"] = {}
+_one_pass_at_a_time = threading.Lock()
+
+
+@dataclass(frozen=True)
+class ModelLoader:
+    """All that a worker needs to run a model. It is small, so that tasks can carry it to a cluster."""
+
+    record: Model
+    """The model's name and settings, which are committed together with its results."""
+    checkpoint: Checkpoint
+    device: str
+
+    @contextmanager
+    def running(self) -> Iterator["Network"]:
+        """Lend the model to this thread alone, after loading it if the process has not done so yet."""
+        from attnlake.ingest.model import loading, memory, network, probe
+
+        name, dtype = self.record.name, self.record.dtype
+        identity = name, self.checkpoint, dtype, self.device
+        with _one_pass_at_a_time:
+            if identity not in _loaded:
+                unload()
+                model = loading.load_model(self.checkpoint, dtype, self.device)
+                with memory.reporting_full_memory(name, dtype, self.device):
+                    _loaded[identity] = probe.probe(network.Network.of(model, name))
+            with memory.reporting_full_memory(name, dtype, self.device, has_prompts=True):
+                yield _loaded[identity]
+
+
+def unload() -> None:
+    """Free the memory of the loaded model. If there is none, torch is not imported."""
+    if _loaded:
+        from attnlake.ingest.model.devices import free_memory
+
+        _loaded.popitem()[1].remembered.clear()  # Those results refer back to the network.
+        free_memory()

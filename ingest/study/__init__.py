@@ -1,0 +1,1 @@
+"""What to run: the options, the ranges of numbers in them, and study files."""

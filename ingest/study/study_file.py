@@ -1,0 +1,102 @@
+"""Reading a study: a TOML file, or a built-in one, with the options that the user lays over it."""
+
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from attnlake.ingest.files import TOO_DEEP, read_text
+from attnlake.ingest.study.option import listed
+from attnlake.ingest.study.options import ExtraTables, IngestOptions
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import suggest
+
+BUILT_IN = ("quick", "paper", "causal")
+
+TomlTable = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Study:
+    steps: list[IngestOptions]
+    """One step for each model of each `[[ingest]]` table."""
+    extra_tables: ExtraTables
+    edit_tables: list[TomlTable]
+    """The `[[intervene]]` tables, which `ingest/edits/options.py` reads."""
+    where: str
+    """The words that open a message about a mistake in the file."""
+
+
+def read_study(study: str | Path | None, overrides: Mapping[str, Any]) -> Study:
+    """Read a study, and lay the overriding options over each of its ingests."""
+    top = _load(study) if study else {}
+    where = f"In {study}: " if study else ""
+    ingest_tables, edit_tables = _pop_tables(top, "ingest", where), _pop_tables(top, "intervene", where)
+    extra_tables = ExtraTables.read({name: top.pop(name, None) for name in ExtraTables.model_fields}, where)
+    if study in (None, *BUILT_IN) and _has_only_prompts(overrides):
+        if "lengths" in overrides:
+            raise AttnlakeError("A prompt is used whole, so --lengths has no effect on it. Leave it out.")
+        ingest_tables = []  # The prompts take the place of a built-in study's own inputs.
+    steps = []
+    for table in ingest_tables or [{}]:
+        values = _overlay(_overlay(top, table), overrides)
+        if "model" in overrides and "revision" not in overrides:
+            values.pop("revision", None)  # It belongs to the model that was swapped out.
+        for model in listed(values.get("model")) or [None]:
+            steps.append(IngestOptions.read(values | {"model": model}, where))
+        steps[-1].refuse_ineffective()
+    return Study(steps, extra_tables, edit_tables, where)
+
+
+def _has_only_prompts(options: Mapping[str, Any]) -> bool:
+    return bool(options.keys() & {"prompts", "prompt"}) and not options.keys() & {"family", "series", "text"}
+
+
+def _pop_tables(top: TomlTable, name: str, where: str) -> list[TomlTable]:
+    tables = top.pop(name, [])
+    if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
+        raise AttnlakeError(f"{where}write each {name} as a table headed [[{name}]].")
+    return tables
+
+
+def _overlay(under: Mapping[str, Any], over: Mapping[str, Any]) -> TomlTable:
+    """Lay some options over others. Either way of choosing the lead overrides both ways."""
+    rivals = {"bos", "lead"} if over.keys() & {"bos", "lead"} else set()
+    return {key: value for key, value in under.items() if key not in rivals} | dict(over)
+
+
+def _load(study: str | Path) -> TomlTable:
+    if study in BUILT_IN:
+        return tomllib.loads((resources.files(__package__) / "built_in" / f"{study}.toml").read_text("utf-8"))
+    path = Path(study)
+    if not path.is_file():
+        raise AttnlakeError(
+            f"{str(study)!r} is no study file and no built-in study. {suggest(path.name, BUILT_IN)}"
+        )
+    try:
+        top = tomllib.loads(read_text(path))
+    except tomllib.TOMLDecodeError as error:
+        raise AttnlakeError(f"{path} is not valid TOML: {error}. Mend that line.") from error
+    except RecursionError as error:
+        raise AttnlakeError(f"{path} cannot be read. {TOO_DEEP}") from error
+    tables = top.get("ingest")
+    for table in [top, *(tables if isinstance(tables, list) else [])]:
+        if isinstance(table, dict):
+            _standardize(table, path.parent)
+    return top
+
+
+def _standardize(table: TomlTable, folder: Path) -> None:
+    """Accept keys spelled as their flags are, and take paths from the study's own folder."""
+    for key in list(table):
+        table[key.replace("-", "_")] = table.pop(key)
+    for key in IngestOptions.model_fields:
+        if IngestOptions.option(key).is_path and isinstance(table.get(key), str):
+            table[key] = folder / Path(table[key]).expanduser()
+    if "model" in table:
+        table["model"] = [
+            folder / name if isinstance(name, str) and name.startswith(".") else name
+            for name in listed(table["model"])
+        ]

@@ -1,0 +1,1 @@
+"""Turning samples into the tokens that a model reads."""

@@ -1,0 +1,139 @@
+"""From a sample's data to a prompt."""
+
+import copy
+import functools
+import itertools
+from dataclasses import replace
+from datetime import date
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from attnlake.ingest.inputs.exchange import Exchange
+from attnlake.ingest.inputs.sample import States
+from attnlake.ingest.tokens import chat
+from attnlake.ingest.tokens.excerpt import encode_start
+from attnlake.ingest.tokens.prompt import Prompt
+from attnlake.store.errors import AttnlakeError
+
+NumberTokens = tuple[tuple[int, ...], ...]
+"""The tokens of each of the numbers 000…999."""
+
+
+class Token(NamedTuple):
+    id: int
+    start: int
+    end: int
+    """Of its characters."""
+
+
+class Encoder:
+    """A tokenizer, used so that nodes are either aligned with tokens or refused."""
+
+    def __init__(self, tokenizer: Any, lead: tuple[int, ...], chat_date: date | None = None) -> None:
+        self._tokenizer, self._chat_date = tokenizer, chat_date or chat.USUAL_DATE
+        self._spelling = functools.cache(self._spell)
+        self.lead = lead
+
+    def encode(self, data: States | str | Exchange) -> Prompt:
+        if isinstance(data, str):
+            return self._plain(data)
+        if not isinstance(data, Exchange):
+            return self._numbers(data)
+        if data.is_chat:
+            rendered = chat.render(self._tokenizer, data, self._special.values(), self._chat_date)
+            return encode_start(functools.partial(self._chat, rendered), len(rendered.text))
+        return self._plain(data.text, data.response_span)
+
+    def number_tokens(self) -> NumberTokens:
+        """The tokens of each of 000…999 where it follows a comma."""
+        prompt = self._numbers(np.arange(-1, 1000).clip(0)[:, None])
+        return tuple(tuple(group) for group in prompt.groups[2::2])
+
+    def tokens_as_nodes(self, text: str) -> Prompt:
+        """With no labels, and so with any tokenizer."""
+        return Prompt.of_tokens(_tokenize(self._tokenizer, text)["input_ids"], self.lead)
+
+    @functools.cached_property
+    def _untrimmed(self) -> Any:
+        """The tokenizer without its last step, which may trim the spaces out of each token's offsets."""
+        if not self._tokenizer.is_fast:
+            raise AttnlakeError("Text needs a tokenizer that gives offsets. Use one with a tokenizer.json.")
+        tokenizer = copy.deepcopy(self._tokenizer)
+        tokenizer.backend_tokenizer.post_processor = None
+        return tokenizer
+
+    @functools.cached_property
+    def _special(self) -> dict[int, str]:
+        added = self._tokenizer.added_tokens_decoder
+        return {id_: token.content for id_, token in added.items() if token.special}
+
+    def _spell(self, token: int) -> str:
+        piece = self._tokenizer.convert_ids_to_tokens(token)
+        return str(self._tokenizer.convert_tokens_to_string([piece])).strip()
+
+    def _numbers(self, states: States) -> Prompt:
+        """Aligned by spelling the tokens out, which needs no offsets and shows up any unknown token."""
+        channels = states.shape[1]
+        separators = [","] * (channels - 1) + [";" if channels > 1 else ","]
+        pairs = zip(states.ravel(), itertools.cycle(separators))
+        labels = tuple(label for state, separator in pairs for label in (f"{state:03d}", separator))
+        tokens = _tokenize(self._tokenizer, "".join(labels))["input_ids"]
+        ends: list[int] = []
+        spelled = ""
+        for count, token in enumerate(tokens, 1):
+            spelled += self._spelling(token)  # A leading `▁` spells nothing, and so joins the first node.
+            label = labels[min(len(ends), len(labels) - 1)]
+            if not label.startswith(spelled):
+                break
+            if spelled == label:
+                ends.append(count)
+                spelled = ""
+        if len(ends) != len(labels):
+            raise AttnlakeError(
+                f"The tokenizer gives {spelled!r} where node {len(ends) + 1} should be "
+                f"{labels[min(len(ends), len(labels) - 1)]!r}, so numbers and separators cannot be told "
+                "apart. Use a model whose tokens do not span them, or ingest the sequence with --text."
+            )
+        return Prompt(self.lead, np.array(tokens, np.int64), np.array(ends, np.int64), labels, channels)
+
+    def _tokens(self, text: str, shift: int = 0, as_text: bool = True) -> list[Token]:
+        encoding = _tokenize(self._untrimmed, text, as_text, return_offsets_mapping=True)
+        spans, tokens = encoding["offset_mapping"], []
+        following = [start for start, _ in spans[1:]] + [len(text)]
+        for id_, (start, end), next_start in zip(encoding["input_ids"], spans, following, strict=False):
+            end = end if end > start else next_start  # Some tokenizers give every token no width.
+            tokens.append(Token(id_, shift + start, shift + end))
+        return tokens
+
+    def _text(self, text: str, tokens: list[Token], response: range = range(0), done: int = 0) -> Prompt:
+        """`response` is a span of characters, and the first `done` of them are no node's."""
+        labels = []
+        for _, start, end in tokens:
+            # The tokens that share one character, such as the bytes of an emoji, each show all of it.
+            labels.append(text[min(start, done) : end] or text[start : start + 1])
+            done = end
+        inside = [node for node, token in enumerate(tokens) if token.end - 1 in response]
+        prompt = Prompt.of_tokens([token.id for token in tokens], self.lead, labels)
+        return replace(prompt, response=range(inside[0], inside[-1] + 1)) if inside else prompt
+
+    def _plain(self, text: str, response: range = range(0)) -> Prompt:
+        return encode_start(lambda size: self._text(text, self._tokens(text[:size]), response), len(text))
+
+    def _chat(self, rendered: chat.Rendered, characters: int) -> Prompt:
+        """As the tokenizer's own, except where a message spells a special token."""
+        tokens: list[Token] = []
+        own = self._tokens(rendered.masked[:characters], as_text=False)
+        for _, run in itertools.groupby(own, lambda token: token.id in self._special):
+            stretch = list(run)
+            start, end = stretch[0].start, stretch[-1].end
+            is_masked = rendered.masked[start:end] != rendered.text[start:end]
+            tokens += self._tokens(rendered.text[start:end], start) if is_masked else stretch
+        doubled = chat.shared_start(self.lead, [token.id for token in tokens])
+        done = tokens[doubled - 1].end if doubled else 0
+        return self._text(rendered.text, tokens[doubled:], rendered.response, done)
+
+
+def _tokenize(tokenizer: Any, text: str, as_text: bool = True, **options: bool) -> Any:
+    """As text, the spelling of a special token is ordinary characters."""
+    return tokenizer(text, add_special_tokens=False, split_special_tokens=as_text, verbose=False, **options)
