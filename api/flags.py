@@ -32,7 +32,7 @@ def flags_of(call: Callable[..., Any]) -> Iterator[tuple[str, click.Option]]:
         names, types = [flag(parameter.name)], list(_types_in(parameter.annotation))
         names += ["--colour"] if parameter.name == "color" else []
         default = None if parameter.default in (parameter.empty, ()) else parameter.default
-        shown = option.otherwise or (None if default is False else default)
+        shown = option.otherwise or ("on" if default is True else None if default is False else default)
         text = option.help if shown is None else f"{option.help}  [default: {shown}]"
         choices = option.choices or [
             value for each in types if get_origin(each) is Literal for value in get_args(each)

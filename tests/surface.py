@@ -1,15 +1,18 @@
-"""Everything that a program may rely on, as lines. Run it to print those of the installed attnlake."""
+"""Everything that the user docs promise a program, as lines. Run this file to print them."""
 
 import dataclasses
 import inspect
 import tempfile
 import typing
+from pathlib import Path
 
 import click
 
 from attnlake import api, queries, store
+from attnlake.api.running import Run
 from attnlake.cli import main
 from attnlake.compute.job import Computed
+from attnlake.ingest.edits.run import Intervened
 from attnlake.ingest.job.estimate import Estimate
 
 VIEWS = """
@@ -19,6 +22,18 @@ select function_name || '(' || array_to_string(parameters, ', ') || ')'
 from duckdb_functions() where schema_name = 'main' and not internal and function_type = 'table_macro'
 """
 
+UNDOCUMENTED = ("self", "must_exist")
+RESULTS = {
+    "run": Run,
+    "ingest": Estimate,
+    "intervene": Intervened,
+    "compute": Computed,
+    "status": inspect.signature(api.status).return_annotation,
+    "verify": inspect.signature(api.verify).return_annotation,
+    "merge": inspect.signature(api.merge).return_annotation,
+    "prune": typing.get_args(inspect.signature(api.prune).return_annotation)[0],
+}
+
 
 def calls():
     found = {f"api.{name}": getattr(api, name) for name in api.__all__} | {"queries.connect": queries.connect}
@@ -27,23 +42,16 @@ def calls():
 
 
 def parameters(name, call):
-    """With the place of each that may be given by place, and whether it may be left out."""
-    for place, parameter in enumerate(inspect.signature(call).parameters.values()):
-        if parameter.kind is parameter.VAR_KEYWORD:
-            [options] = typing.get_args(parameter.annotation) or [None]
-            yield from (f"{name}: takes {option}" for option in getattr(options, "__annotations__", ()))
-            continue
+    """Yield each argument, with its place if it can be given by place, and any default other than None."""
+    shown = [each for each in inspect.signature(call).parameters.values() if each.name not in UNDOCUMENTED]
+    for place, parameter in enumerate(shown):
         yield f"{name}: takes {parameter.name}"
         if parameter.kind is not parameter.KEYWORD_ONLY:
             yield f"{name}: takes {parameter.name} in place {place}"
-        if parameter.default is not parameter.empty:
+        if parameter.default not in (parameter.empty, None):
             yield f"{name}: {parameter.name} defaults to {parameter.default!r}"
-    required = [p.name for p in inspect.signature(call).parameters.values() if is_required(p)]
+    required = [each.name for each in shown if each.default is each.empty]
     yield f"{name}: requires {', '.join(required) or 'nothing'}"
-
-
-def is_required(parameter):
-    return parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
 
 
 def python():
@@ -51,15 +59,17 @@ def python():
         yield from parameters(name, call)
     yield from (f"store: has {name}" for name in store.__all__ if hasattr(store, name))
     yield from (f"store.Lake: has {name}" for name in ["location"] if hasattr(store.Lake, name))
-    returned = [inspect.signature(call).return_annotation for call in (api.status, api.verify, api.merge)]
-    pruning, _ = typing.get_args(inspect.signature(api.prune).return_annotation)
-    for result in (api.Run, Estimate, Computed, pruning, *returned):
-        yield from (f"{result.__name__}: has {field.name}" for field in dataclasses.fields(result))
+    page = (Path(__file__).parents[1] / "docs/python.md").read_text("utf-8")
+    for call, result in RESULTS.items():
+        [row] = [line for line in page.splitlines() if line.startswith(f"| `{call}(")]
+        for field in dataclasses.fields(result):
+            if f"`{field.name}`" in row.split("|")[3] or field.name.endswith("_bytes"):
+                yield f"api.{call}: returns {field.name}"
 
 
 def command_line():
     for name, command in main.commands.items():
-        for parameter in command.params:
+        for parameter in command.get_params(click.Context(command)):
             if isinstance(parameter, click.Argument):
                 yield f"attnlake {name} {parameter.name.upper()}"
                 continue
@@ -75,9 +85,7 @@ def sql():
         for (name,) in connection.sql(VIEWS).fetchall():
             view, _, arguments = name.partition("(")
             call = f"{view}({', '.join('1' for _ in arguments.split(','))})" if arguments else view
-            relation = connection.sql(f"from {call}")
-            for place, (column, type_) in enumerate(zip(relation.columns, relation.types, strict=True), 1):
-                yield f"{name}: column {place} is {column} {type_}"
+            yield from (f"{name}: has {column}" for column in connection.sql(f"from {call}").columns)
 
 
 def lines():

@@ -1,3 +1,4 @@
+import inspect
 import json
 import os
 import pty
@@ -6,12 +7,14 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
+import duckdb
 import pytest
 
 import lakes
 from attnlake import api
 from attnlake.cli import main
-from attnlake.ingest.study.options import Options
+from attnlake.ingest.study.options import IngestOptions
 
 ROOT = Path(__file__).parents[1]
 SMALL = ["--family", "constant,lorenz", "--lengths", "10,20", "--realizations", "2", "--forecast", "3"]
@@ -78,14 +81,52 @@ def test_a_terminal_gets_bars_and_standard_output_gets_only_results(lake):
 
 
 def test_every_ingest_flag_is_a_study_key():
-    flags = {option.name for option in main.commands["ingest"].params} - {
-        "study",
-        "lake",
-        "dry_run",
-        "scheduler",
-        "shard",
-    }
-    assert flags == Options.__annotations__.keys() - {"tokenizer", "gpu_dtype"}
+    command = main.commands["ingest"]
+    flags = {option.name for option in command.get_params(click.Context(command)) if option.expose_value}
+    of_the_job = {"study", "lake", "dry_run", "scheduler", "shard"}
+    assert flags - of_the_job == IngestOptions.model_fields.keys() - {"tokenizer", "gpu_dtype"}
+
+
+@pytest.mark.parametrize("name", api.__all__)
+def test_a_public_call_explains_each_argument(name):
+    call = getattr(api, name)
+    explained = re.findall(r"^    (\w+): \w", call.__doc__.partition("Args:")[2], re.MULTILINE)
+    assert explained == list(inspect.signature(call).parameters) != []
+
+
+@pytest.mark.slow
+def test_a_type_checker_knows_the_options(tmp_path):
+    lines = [
+        "from attnlake import api",
+        'api.ingest("lake", study="quick", lengths=[10], heads="stats", dry_run=True).captures',
+        'api.ingest("lake", heads="some")',
+        'api.intervene("lake", edits="skip")',
+        "api.check(dtype=3)",
+    ]
+    (tmp_path / "program.py").write_text("\n".join(lines))
+    (tmp_path / "attnlake").symlink_to(ROOT)
+    command = [
+        sys.executable,
+        "-m",
+        "mypy",
+        "--follow-imports=silent",
+        "--cache-dir",
+        ROOT / ".mypy_cache",
+        "program.py",
+    ]
+    found = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    assert re.findall(r"^program.py:(\d): error", found, re.MULTILINE) == ["3", "4", "5"]
+
+
+def test_a_query_writes_nothing_though_its_command_repoints_a_moved_lake(lake, cli):
+    before = lakes.contents(lake)
+    assert api.sql(lake, "from diagnostics").height == 12
+    api.export(lake, "from keys", lake.parent / "keys.csv")
+    api.schema(lake)
+    assert lakes.contents(lake) == before
+    cli("sql", "from keys", "--lake", lake)
+    with duckdb.connect(lake / "lake.duckdb", read_only=True) as client:
+        assert str(lake) in str(client.sql("select sql from duckdb_views()").fetchall())
 
 
 def test_help_lists_the_options_by_concern(cli):
@@ -102,7 +143,7 @@ def test_help_lists_the_options_by_concern(cli):
         "The job",
     ]
     assert flags["Your own text"] == ["--text", "--clean"]
-    assert flags["The job"] == ["--lake", "--dry-run", "--scheduler", "--shard"]
+    assert flags["The job"] == ["--dry-run", "--scheduler", "--shard", "--lake", "--help"]
     assert "[default: 3, or every prompt]" in " ".join(sections["The inputs"].split())
 
 

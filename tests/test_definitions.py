@@ -1,6 +1,7 @@
 """A thing that is defined in its one place is known everywhere."""
 
 import dataclasses
+from typing import Annotated
 
 import numpy as np
 import polars as pl
@@ -11,10 +12,12 @@ import lakes
 from attnlake import api
 from attnlake.compute import methods
 from attnlake.compute.measures import per_layer
-from attnlake.ingest.edits import kinds
-from attnlake.ingest.model import edits, surgery
+from attnlake.compute.runners import TaskRunner
 from attnlake.ingest.capture.pooling import Pooling
-from attnlake.ingest.study.options import DECLARED, Declared, Option
+from attnlake.ingest.edits import kinds
+from attnlake.ingest.job import run
+from attnlake.ingest.study.option import Option
+from attnlake.ingest.study.options import IngestOptions
 from attnlake.queries import schema
 from attnlake.store import Lake
 from attnlake.store.definitions import analyses, arrays, tables
@@ -106,7 +109,14 @@ def test_an_optional_array_needs_its_definition_its_option_and_the_code_that_mak
 ):
     squares = LayerArray("squares", ("node", "node"), option="squares")
     monkeypatch.setattr(arrays, "LAYER_ARRAYS", (*arrays.LAYER_ARRAYS, squares))
-    monkeypatch.setitem(DECLARED, "squares", Declared("squares", bool | None, Option("Keep A²."), ""))
+
+    class WithSquares(IngestOptions):
+        squares: Annotated[bool | None, Option("Keep A².")] = None
+
+    def ingest(lake, dry_run=False, **options):
+        step = WithSquares.read({"model": model, **lakes.SMALL, **options})
+        return run.ingest(Lake(lake, must_exist=False), [step], TaskRunner(), dry_run)
+
     stock = Pooling.attention
 
     def attention(pooling, heads):
@@ -114,13 +124,12 @@ def test_an_optional_array_needs_its_definition_its_option_and_the_code_that_mak
         return made | {squares: made[ATTENTION] ** 2} if squares in pooling._arrays else made
 
     monkeypatch.setattr(Pooling, "attention", attention)
-    assert (api.verify(lake).problems, api.ingest(lake, model=model, **lakes.SMALL).captures) == ((), 0)
+    assert (api.verify(lake).problems, ingest(lake).captures) == ((), 0)
     plain, larger = (
-        api.ingest(tmp_path / "new", model=model, dry_run=True, squares=wanted, **lakes.SMALL).disk_bytes
-        for wanted in (None, True)
+        ingest(tmp_path / "new", dry_run=True, squares=wanted).disk_bytes for wanted in (None, True)
     )
     assert larger - plain == 5 * 2 * 4 * (24 * 25 // 2)
-    assert [api.ingest(lake, model=model, squares=True, **lakes.SMALL).captures for _ in range(2)] == [5, 0]
+    assert [ingest(lake, squares=True).captures for _ in range(2)] == [5, 0]
     api.merge(tmp_path / "copy", lake)
     copy = Lake(tmp_path / "copy")
     capture = copy.capture(KEY)
@@ -131,15 +140,16 @@ def test_an_optional_array_needs_its_definition_its_option_and_the_code_that_mak
     assert "a chunk of squares" in problem
 
 
-def test_an_edit_needs_its_entry_and_its_function(lake, monkeypatch):
-    def rebuild(site):
-        """As `skip`, by another way."""
-        return surgery.changing_output(
-            site.block, lambda entered, left: site.where_edited(2 * entered - entered, left)
-        )
+def test_an_edit_needs_only_its_class_in_the_list(lake, monkeypatch):
+    class Rebuild(kinds.Edit):
+        """The same as `skip`, by another way."""
 
-    monkeypatch.setattr(kinds, "KINDS", (*kinds.KINDS, kinds.EditKind("rebuild", "rebuild", lambda _: ())))
-    monkeypatch.setattr(edits, "rebuild", rebuild, raising=False)
+        form = "rebuild"
+
+        def apply(self, site):
+            return site.changing_output(lambda entered, left: 2 * entered - entered)
+
+    monkeypatch.setattr(kinds, "EDITS", (*kinds.EDITS, Rebuild))
     api.intervene(lake, edit="skip,rebuild", scope="scored", horizon=4)
     found = lakes.effects(lake)
     assert found.filter(edit="rebuild").drop("edit").equals(found.filter(edit="skip").drop("edit"))

@@ -12,7 +12,7 @@ import lakes
 import tiny
 from attnlake import api
 from attnlake.cli import main
-from attnlake.ingest.study.options import DECLARED, DEFAULT_MODEL
+from attnlake.ingest.study.options import DEFAULT_MODEL, IngestOptions
 from attnlake.ingest.study.study_file import read_study
 from attnlake.store import Lake
 
@@ -76,9 +76,9 @@ def test_the_python_examples_run_and_plain_zarr_reads_what_the_lake_does(reader)
 @pytest.mark.parametrize("arguments", commands("bash"), ids=" ".join)
 def test_commands_that_need_a_cluster_or_a_download_have_valid_options(arguments):
     given = main.commands[arguments[0]].make_context(arguments[0], arguments[1:]).params
-    options = {name: value for name, value in given.items() if name in DECLARED}
+    options = {name: value for name, value in given.items() if name in IngestOptions.model_fields}
     if arguments[0] in ("run", "ingest"):
-        assert read_study(given["study"], options).steps
+        assert read_study(given.get("study"), options).steps
     assert {argument for argument in arguments if argument.startswith("--")} <= {
         f"--{name}".replace("_", "-") for name, value in given.items() if value is not None
     }
@@ -96,7 +96,7 @@ def test_the_architecture_page_quotes_the_source():
     def words(text):
         return " ".join(text.split())
 
-    folders = [ROOT / name for name in ("store", "ingest", "compute", "queries", "reports")]
+    folders = [ROOT / name for name in ("api", "store", "ingest", "compute", "queries", "reports")]
     files = [path for folder in folders for path in folder.rglob("*") if path.suffix in (".py", ".sql")]
     source = words(" ".join(path.read_text("utf-8") for path in files))
     assert len(blocks("text")) > 5

@@ -7,7 +7,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 SOURCES = [
     path
-    for folder in ("store", "ingest", "compute", "queries", "reports")
+    for folder in ("api", "store", "ingest", "compute", "queries", "reports")
     for path in sorted((ROOT / folder).rglob("*.py"))
 ]
 MODULES = [

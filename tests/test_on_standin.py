@@ -122,7 +122,9 @@ def test_a_feature_gives_the_results_of_the_cpu(tmp_path, reference, machine):
 
 
 def test_the_cases_hold_every_kind_of_edit():
-    assert {edit.partition("=")[0] for edit in EDITS.split(",")} == {kind.name for kind in kinds.KINDS}
+    assert {edit.partition("=")[0] for edit in EDITS.split(",")} == {
+        kind.form.partition("=")[0] for kind in kinds.EDITS
+    }
 
 
 @pytest.mark.parametrize(

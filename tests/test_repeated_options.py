@@ -34,7 +34,7 @@ def test_models_families_lengths_files_and_layers_add_up(tmp_path, model, cli):
 SINGLE = [
     (name, option.opts[0])
     for name, command in main.commands.items()
-    for option in command.params
+    for option in command.get_params(click.Context(command))
     if isinstance(option, click.Option) and not (option.multiple or option.is_flag)
 ]
 

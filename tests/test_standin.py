@@ -8,7 +8,8 @@ import torch
 
 import standin
 from attnlake import api
-from attnlake.ingest.model import pooling, transfer
+from attnlake.ingest.capture import pooling
+from attnlake.ingest.model import transfer
 from attnlake.store import AttnlakeError
 
 MIXED = {

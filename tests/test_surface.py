@@ -1,7 +1,7 @@
 """A program written against a release keeps working.
 
-Each file in fixtures/surface/ is what `python tests/surface.py` prints for a release. Never change one:
-for a new release, add another.
+Each file in fixtures/surface/ is what `python tests/surface.py` prints for a release. For a new
+release, add another.
 """
 
 from pathlib import Path

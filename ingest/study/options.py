@@ -8,7 +8,13 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from attnlake.ingest.study.option import Count, Option, Options, Text, listed, parse_texts
-from attnlake.ingest.study.ranges import MOST_REALIZATIONS, Numbers, parse_lengths, parse_numbers, parse_widths
+from attnlake.ingest.study.ranges import (
+    MOST_REALIZATIONS,
+    Numbers,
+    parse_lengths,
+    parse_numbers,
+    parse_widths,
+)
 from attnlake.store.definitions.arrays import LayerArray, optional_arrays, required_arrays
 from attnlake.store.definitions.settings import Bos, Dtype, Pool, Precision
 from attnlake.store.definitions.variants import VARIANTS, variants_named
@@ -85,7 +91,6 @@ def _path(value: Any) -> Any:
     return str(os.fspath(value))
 
 
-
 def _variant_names(value: Any) -> tuple[str, ...]:
     return tuple(variant.name for variant in variants_named(listed(value)))
 
@@ -95,15 +100,17 @@ class RunningOptions(Options):
 
     heading = "The model"
 
-    tokenizer: Annotated[Any, Option("The tokenizer of a model that is already loaded.", has_flag=False)] = None
+    tokenizer: Annotated[Any, Option("The tokenizer of a model that is already loaded.", has_flag=False)] = (
+        None
+    )
     trust_remote_code: Annotated[bool, Option("Let the checkpoint run its own code.")] = False
     device: Annotated[
         str | None, Option("cpu, cuda, cuda:INDEX or mps.", otherwise="the best there is", parse=_device)
     ] = None
 
 
-class LoadingOptions(RunningOptions):
-    """Which model is run, and with which lead."""
+class _WhichModel(Options):
+    heading = "The model"
 
     model: Annotated[Any, Option("A hub name or a folder.", otherwise=DEFAULT_MODEL)] = None
     revision: Annotated[Text | None, Option("A branch, tag or commit on the hub.")] = None
@@ -113,11 +120,14 @@ class LoadingOptions(RunningOptions):
     ] = None
     dtype: Annotated[
         Dtype | None,
-        Option("The type that it runs in.", otherwise="float32 if it fits, or else 16 bits that pass the check"),
+        Option(
+            "The type that it runs in.", otherwise="float32 if it fits, or else 16 bits that pass the check"
+        ),
     ] = None
     gpu_dtype: Annotated[Dtype | None, Option("The dtype if the device is a GPU.", has_flag=False)] = None
     bos: Annotated[
-        Bos | None, Option("How to choose the lead, which is the text before the first node.", otherwise="auto")
+        Bos | None,
+        Option("How to choose the lead, which is the text before the first node.", otherwise="auto"),
     ] = None
     lead: Annotated[str | None, Option("The lead itself, special tokens included.", metavar="TEXT")] = None
 
@@ -128,17 +138,25 @@ class LoadingOptions(RunningOptions):
         return self
 
 
+class LoadingOptions(RunningOptions, _WhichModel):
+    """Which model is run, with which lead, and how."""
+
+
 class ModelOptions(LoadingOptions):
     """All that a model's name is bound to. An option that is not given is taken from the lake."""
 
     model: Annotated[
-        Any, Option("A hub name, a folder, or a name in the lake.", otherwise=DEFAULT_MODEL, repeats="as a list")
+        Any,
+        Option("A hub name, a folder, or a name in the lake.", otherwise=DEFAULT_MODEL, repeats="as a list"),
     ] = None
     layers: Annotated[
-        Numbers | None, Option("Layers to capture, from 1.", otherwise="all", parse=_layers, repeats="with commas")
+        Numbers | None,
+        Option("Layers to capture, from 1.", otherwise="all", parse=_layers, repeats="with commas"),
     ] = None
     pool: Annotated[Pool | None, Option("How a number's tokens become a node.", otherwise="last")] = None
-    precision: Annotated[Precision | None, Option("How tensors are stored.", otherwise="as the model ran")] = None
+    precision: Annotated[
+        Precision | None, Option("How tensors are stored.", otherwise="as the model ran")
+    ] = None
 
 
 class InputOptions(Options):
@@ -162,9 +180,12 @@ class InputOptions(Options):
     name: Annotated[
         Text | None, Option("Your own family's name.", otherwise="the file's", needs=(*_FILES, "prompt"))
     ] = None
-    replace: Annotated[bool, Option("Make the family exactly what its file now says, if that has been edited.")] = False
+    replace: Annotated[
+        bool, Option("Make the family exactly what its file now says, if that has been edited.")
+    ] = False
     window: Annotated[
-        Count | None, Option("States (1,000) or characters (12,000) in a realization.", needs=("series", "text"))
+        Count | None,
+        Option("States (1,000) or characters (12,000) in a realization.", needs=("series", "text")),
     ] = None
 
     @property
@@ -181,13 +202,21 @@ class TableOptions(InputOptions):
 
     column: Annotated[
         Columns,
-        Option("Its columns, by name or number; each is a family.", parse=listed, needs=_FILES, repeats="as a list"),
+        Option(
+            "Its columns, by name or number; each is a family.",
+            parse=listed,
+            needs=_FILES,
+            repeats="as a list",
+        ),
     ] = None
     decimal: Annotated[
-        Literal[".", ","] | None, Option("The decimal mark, where the file leaves it open.", needs=("series", "prompts"))
+        Literal[".", ","] | None,
+        Option("The decimal mark, where the file leaves it open.", needs=("series", "prompts")),
     ] = None
     header: Annotated[bool | None, Option("Whether the first row holds names.", needs=_FILES)] = None
-    skip_rows: Annotated[int, Field(strict=True, ge=0), Option("Lines to pass over at the top.", needs=_FILES)] = 0
+    skip_rows: Annotated[
+        int, Field(strict=True, ge=0), Option("Lines to pass over at the top.", needs=_FILES)
+    ] = 0
     sheet: Annotated[
         Text | None, Option("The sheet of a workbook, or the array of an npz or mat file.", needs=_FILES)
     ] = None
@@ -207,7 +236,12 @@ class PromptOptions(TableOptions):
     ] = None
     prompt: Annotated[
         str | Sequence[str] | None,
-        Option("One prompt; - reads it from standard input.", metavar="TEXT", parse=parse_texts, repeats="as a list"),
+        Option(
+            "One prompt; - reads it from standard input.",
+            metavar="TEXT",
+            parse=parse_texts,
+            repeats="as a list",
+        ),
     ] = None
     response: Annotated[
         Columns,
@@ -221,7 +255,8 @@ class PromptOptions(TableOptions):
     ] = None
     chat: Annotated[bool, Option("Apply the model's chat template.", needs=("prompts", "prompt"))] = False
     unfit: Annotated[
-        Literal["refuse", "skip", "truncate"], Option("What to do with a prompt that is too long, or too short.")
+        Literal["refuse", "skip", "truncate"],
+        Option("What to do with a prompt that is too long, or too short."),
     ] = "refuse"
 
 
@@ -237,7 +272,9 @@ class SeriesOptions(TableOptions):
             repeats="as a list",
         ),
     ] = None
-    channels: Annotated[bool, Option("Take the columns as the channels of one family.", needs=_SERIES)] = False
+    channels: Annotated[bool, Option("Take the columns as the channels of one family.", needs=_SERIES)] = (
+        False
+    )
     rows: Annotated[bool, Option("Each row is a series.", needs=_SERIES)] = False
     group: Annotated[
         str | None,
@@ -272,7 +309,8 @@ class SeriesOptions(TableOptions):
         ),
     ] = "window"
     season: Annotated[
-        Count | None, Option("Also set each forecast against the value this many steps earlier.", needs=_SERIES)
+        Count | None,
+        Option("Also set each forecast against the value this many steps earlier.", needs=_SERIES),
     ] = None
     gaps: Annotated[
         Literal["refuse", "drop", "interpolate"], Option("What to do with missing values.", needs=_SERIES)
@@ -292,7 +330,9 @@ class TextOptions(TableOptions):
             repeats="as a list",
         ),
     ] = None
-    clean: Annotated[Literal["auto", "prose", "code"], Option("How to clean the text.", needs=("text",))] = "auto"
+    clean: Annotated[Literal["auto", "prose", "code"], Option("How to clean the text.", needs=("text",))] = (
+        "auto"
+    )
 
 
 class CaptureOptions(Options):
@@ -305,10 +345,16 @@ class CaptureOptions(Options):
         Literal["none", "stats", "full"] | None,
         Option("Keep each head's statistics, or its whole attention too.", otherwise="none"),
     ] = None
-    score: Annotated[bool | None, Option("Keep each node's log-probability.", otherwise="for prompts only")] = None
+    score: Annotated[
+        bool | None, Option("Keep each node's log-probability.", otherwise="for prompts only")
+    ] = None
     forecast: Annotated[
         Numbers,
-        Option("Values of t to extrapolate from: 20,50, a range, paper or none.", parse=_forecast, repeats="with commas"),
+        Option(
+            "Values of t to extrapolate from: 20,50, a range, paper or none.",
+            parse=_forecast,
+            repeats="with commas",
+        ),
     ] = "none"
     tag: Annotated[
         str | Sequence[str] | Mapping[str, object] | None,
@@ -328,12 +374,16 @@ class CaptureOptions(Options):
     def demanded_arrays(self) -> frozenset[LayerArray]:
         """Return the arrays that were asked for. A stored capture that lacks one of them is made again."""
         chosen = dict(self)
-        return required_arrays() | {each for each in optional_arrays() if chosen[each.option or ""] in each.choices}
+        return required_arrays() | {
+            each for each in optional_arrays() if chosen[each.option or ""] in each.choices
+        }
 
     @property
     def arrays(self) -> frozenset[LayerArray]:
         """Return the arrays that a new capture gets: the demanded ones, and the defaults not turned off."""
-        usual = {each for each in optional_arrays() if each.by_default and each.option not in self.model_fields_set}
+        usual = {
+            each for each in optional_arrays() if each.by_default and each.option not in self.model_fields_set
+        }
         return self.demanded_arrays | usual
 
 

@@ -4,7 +4,8 @@ import torch
 import tiny
 from attnlake import api
 from attnlake.compute.spectral import spectra
-from attnlake.ingest.model import attention, forecast
+from attnlake.ingest.forecast import forecaster
+from attnlake.ingest.model import attention
 
 
 def failures(**options):
@@ -44,12 +45,12 @@ def test_an_eigensolver_that_goes_wrong_is_found(model, monkeypatch):
 
 
 def test_a_walk_that_goes_wrong_on_the_whole_tree_is_found(model, monkeypatch):
-    stock = forecast.on_one_cache
+    stock = forecaster.on_one_cache
 
     def on_one_cache(network, ids, contexts, prefixes):
         return (rows.roll(int(len(prefixes) > 100), 0) for rows in stock(network, ids, contexts, prefixes))
 
-    monkeypatch.setattr(forecast, "on_one_cache", on_one_cache)
+    monkeypatch.setattr(forecaster, "on_one_cache", on_one_cache)
     assert failures(model=model) == ["forecasts"]
 
 

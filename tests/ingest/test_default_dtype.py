@@ -13,8 +13,8 @@ from transformers import AutoConfig, AutoModelForCausalLM
 import standin
 import tiny
 from attnlake import api
-from attnlake.ingest import default_dtype
-from attnlake.ingest.model import loading, memory, precision
+from attnlake.ingest.checks import trial
+from attnlake.ingest.model import default_dtype, loading, memory, precision
 from attnlake.ingest.model.checkpoint import Checkpoint
 from attnlake.store import AttnlakeError, Lake
 
@@ -165,14 +165,14 @@ def test_a_name_keeps_its_dtype_on_other_hardware(tmp_path, fragile, loads):
 
 
 def test_a_shard_that_loses_the_race_for_a_name_takes_the_dtype_of_the_winner(tmp_path, sound, monkeypatch):
-    options, choose = ONE | {"model": sound, "realizations": 2}, default_dtype.first_that_passes
+    options, choose = ONE | {"model": sound, "realizations": 2}, trial._first_dtype_that_passes
 
     def overtaken(*arguments):
         dtype = choose(*arguments)
         api.ingest(tmp_path, shard="1/2", dtype="float16", **options)
         return dtype
 
-    monkeypatch.setattr(default_dtype, "first_that_passes", overtaken)
+    monkeypatch.setattr(trial, "_first_dtype_that_passes", overtaken)
     with standin.cuda(memory=SMALL_GPU):
         api.ingest(tmp_path, shard="0/2", **options)
     assert (recorded(tmp_path)[0], len(api.sql(tmp_path, "from keys"))) == ("float16", 2)

@@ -12,7 +12,8 @@ from scipy.fft import dct
 
 import tiny
 from attnlake import api
-from attnlake.ingest.model import edits, effects
+from attnlake.ingest.edits import experiment, kinds
+from attnlake.ingest.model import surgery
 from attnlake.ingest.model.network import Network
 from attnlake.store import AttnlakeError, Lake
 
@@ -231,9 +232,9 @@ def test_an_edit_of_nothing_has_no_effect(tmp_path):
 
 
 def test_changing_a_scored_node_changes_no_prediction_before_it(tmp_path, monkeypatch):
-    seen, stock = [], effects.Experiment._log_probabilities
+    seen, stock = [], experiment.Experiment._log_probabilities
     monkeypatch.setattr(
-        effects.Experiment, "_log_probabilities", lambda *a: seen[-1].append(stock(*a)) or seen[-1][-1]
+        experiment.Experiment, "_log_probabilities", lambda *a: seen[-1].append(stock(*a)) or seen[-1][-1]
     )
     series = np.array([0, 9, 3, 7, 1, 8, 2, 2, 6, 4, 9, 1, 5, 3, 7.0])
     for changed in (3, 8):
@@ -249,16 +250,21 @@ def test_changing_a_scored_node_changes_no_prediction_before_it(tmp_path, monkey
 
 @pytest.mark.parametrize("together", [False, True])
 def test_a_controls_size_is_its_edits_unless_it_reached_uniform_weights(tmp_path, together, monkeypatch):
-    sites, stock = [], edits.surgery_at
-    monkeypatch.setattr(effects, "surgery_at", lambda site: sites.append(site) or stock(site))
+    sites, stock = {}, kinds.CutNear.apply
+
+    def apply(edit, site):
+        sites[edit.control, site.layer] = site
+        return stock(edit, site)
+
+    monkeypatch.setattr(kinds.CutNear, "apply", apply)
     rows = Bench(tmp_path, tiny.model(initializer_range=0.4)).run(
         "band=0.5:1,cut-near=1,keep-near=0", together=together
     )
     bands = rows.filter(edit="band=0.5:1").group_by("layer").agg(pl.max("size") - pl.min("size"), pl.len())
     assert (bands["size"].max() < 1e-12, set(bands["len"])) == (True, {3})
-    moved = {(s.edit.text, s.edit.control, s.layer): torch.cat([m.flatten() for m in s.sizes]) for s in sites}
+    moved = {place: torch.cat([each.flatten() for each in site.sizes]) for place, site in sites.items()}
     for layer in (1, 2):
-        ours, control = moved["cut-near=1", "none", layer], moved["cut-near=1", "uniform", layer]
+        ours, control = moved[None, layer], moved["uniform", layer]
         assert (control <= ours).all()
         assert 0.8 < (control == ours).float().mean() < 1
     sizes = dict(rows.filter(edit="keep-near=0").group_by("control").agg(pl.mean("size")).rows())
@@ -266,7 +272,7 @@ def test_a_controls_size_is_its_edits_unless_it_reached_uniform_weights(tmp_path
 
 
 def test_a_cut_is_judged_only_against_a_control_of_its_own_size(tmp_path, monkeypatch):
-    moved, stock = [], edits.surgery.reweighing
+    moved, stock = [], surgery.reweighing
 
     def watched(block, reweigh):
         def measured(logits, weights, rows, cached):
@@ -279,7 +285,7 @@ def test_a_cut_is_judged_only_against_a_control_of_its_own_size(tmp_path, monkey
         moved.append([])
         return stock(block, measured)
 
-    monkeypatch.setattr(edits.surgery, "reweighing", watched)
+    monkeypatch.setattr(surgery, "reweighing", watched)
     Bench(tmp_path, tiny.model()).run("keep-near=1", at=2)
     of_edit, matched, uniform = map(torch.cat, moved)
     torch.testing.assert_close(matched, of_edit, rtol=0, atol=1e-5)

@@ -8,6 +8,7 @@ from polars.testing import assert_frame_equal
 import lakes
 import tiny
 from attnlake import api
+from attnlake.ingest.edits.options import edits_of_study
 from attnlake.ingest.study.study_file import read_study
 from attnlake.store import AttnlakeError
 from lakes import EDITS, effects
@@ -207,5 +208,9 @@ def test_a_mistake_in_a_studys_edits_stops_it_before_any_work(tmp_path, model, t
 
 
 def test_the_causal_study_asks_the_papers_three_questions():
-    kinds = {edit.kind.name for request in read_study("causal", {}).edits for edit in request.edits}
+    kinds = {
+        edit.form.partition("=")[0]
+        for table in edits_of_study(read_study("causal", {}), {})
+        for edit in table.edits
+    }
     assert kinds == {"skip", "band", "keep-near", "cut-near"}

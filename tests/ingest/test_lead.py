@@ -8,7 +8,8 @@ import torch
 import lakes
 import tiny
 from attnlake import api
-from attnlake.ingest import capturing, lead
+from attnlake.ingest.capture import run as capturing
+from attnlake.ingest.tokens import lead
 from attnlake.store import AttnlakeError, Lake, NameTakenError
 from attnlake.store.definitions.records import Change
 
@@ -52,7 +53,8 @@ def test_a_late_sink_gets_a_newline_and_the_choice_is_explained(tmp_path, late, 
     assert api.sql(tmp_path, "select sink_mass from baselines").item() > 0.4
     assert r"The lead of m is '<s>\n'" in caplog.text
     assert api.sql(tmp_path, "from lead_warnings").is_empty()
-    assert api.sql(tmp_path, "select count(warning) from findings").item() == 0
+    findings = api.sql(tmp_path, "select count(*) > 0, count(warning) from findings")
+    assert findings.row(0) == (True, 0)
     groups = api.sql(tmp_path, "select tokens from nodes order by node")["tokens"].to_list()
     tokens = api.sql(tmp_path, "select lead_tokens from models").item().to_list()
     slow = tiny.slow_layers(tiny.late_sink(), groups, tokens)[2]["attention"]
@@ -107,7 +109,9 @@ def test_a_failed_lead_is_reported_in_lakes_of_text_and_of_short_prompts(tmp_pat
 
 def test_the_hub_is_the_node_that_the_second_half_attends_to_most(lake):
     api.compute(lake, lengths=11)
-    for *key, share, node in api.sql(lake, "from layer_hubs").rows():
+    hubs = api.sql(lake, "from layer_hubs")
+    assert hubs.height == 2 * api.status(lake).keys > 0
+    for *key, share, node in hubs.rows():
         n = key[3]
         rows = [row for i, row in enumerate(Lake(lake).attention(*key), 1) if i > n // 2]
         received = np.mean(rows, axis=0)
@@ -189,7 +193,13 @@ def test_a_released_lake_gets_hubs_unless_it_was_pruned(tmp_path, caplog):
     assert api.status(pruned).pending_keys == 0
     for lake in (kept, pruned):
         api.compute(lake)
-    assert api.sql(kept, "from layer_diagnostics natural anti join layer_hubs").height == 2 * len(
-        api.sql(kept, "from keys where not has_tensors")
+    graphs = "select model, family, realization, n, layer from"
+    with_tensors = api.sql(
+        kept, f"{graphs} layer_diagnostics natural join keys where has_tensors order by all"
     )
+    assert with_tensors.height > 0
+    assert api.sql(kept, f"{graphs} layer_hubs natural join keys where has_tensors order by all").equals(
+        with_tensors
+    )
+    assert api.sql(pruned, "from layer_hubs").is_empty()
     assert "--restore" not in caplog.text

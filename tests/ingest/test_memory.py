@@ -12,7 +12,8 @@ import standin
 import tiny
 from attnlake import api
 from attnlake.compute.spectral import stacks
-from attnlake.ingest.model import attention, capture, cpu, memory, precision, probe
+from attnlake.ingest.capture.pooling import Pooling
+from attnlake.ingest.model import attention, cpu, memory, precision, probe
 from attnlake.ingest.model.network import Network
 from attnlake.store import AttnlakeError
 
@@ -70,7 +71,7 @@ def test_a_gpu_that_fills_in_a_long_pass_keeps_what_was_done(tmp_path, model, ki
 
 
 def test_a_cpu_that_fills_in_a_pass_gives_the_same_error(tmp_path, model, monkeypatch):
-    monkeypatch.setattr(capture.Pooling, "hidden", lambda *_: torch.empty(2**60, dtype=torch.uint8))
+    monkeypatch.setattr(Pooling, "hidden", lambda *_: torch.empty(2**60, dtype=torch.uint8))
     with standin.cuda(), pytest.raises(AttnlakeError, match="ran out of memory on cpu"):
         api.ingest(tmp_path, model=model, **ONE)
 

@@ -7,7 +7,7 @@ import torch
 import lakes
 import tiny
 from attnlake import api
-from attnlake.ingest.model import scores
+from attnlake.ingest.capture import scores
 from attnlake.store import AttnlakeError, Lake
 
 PROMPTS = [

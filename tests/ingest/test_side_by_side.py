@@ -4,19 +4,15 @@ import itertools
 import threading
 import time
 
-import duckdb
 import numpy as np
-import polars as pl
 import pytest
 import torch
 
 import lakes
 import tiny
 from attnlake import api
-from attnlake.compute import job, meanwhile
-from attnlake.ingest import capturing
 from attnlake.ingest.model import attention, cpu
-from attnlake.store import AttnlakeError, Lake
+from attnlake.store import Lake
 from attnlake.store.files import group_writer
 
 
@@ -98,57 +94,3 @@ def test_layers_that_are_written_out_of_order_land_in_their_places(tmp_path, mod
     lakes.build(tmp_path, model)
     lakes.assert_same_tables(tmp_path, clean)
     assert api.verify(tmp_path).problems == ()
-
-
-@pytest.fixture
-def early(monkeypatch):
-    """Lists the graphs of each call of the job, and tells when one has returned."""
-    calls, has_returned, compute = [], threading.Event(), job.compute
-
-    def counted(*arguments, **options):
-        computed = compute(*arguments, **options)
-        calls.append(computed.graphs)
-        has_returned.set()
-        return computed
-
-    monkeypatch.setattr(job, "compute", counted)
-    monkeypatch.setattr(meanwhile, "_PAUSE", 0.01)
-    monkeypatch.setattr(capturing, "GROUP_CAPTURES", 1)
-    monkeypatch.setattr("attnlake.store.batch._PARTS", 1)
-    return calls, has_returned
-
-
-@pytest.fixture
-def as_gpu(monkeypatch):
-    monkeypatch.setattr(meanwhile, "_SHARES_THE_CORES", pl.col("device") == "none")
-
-
-def test_a_run_computes_while_a_gpu_captures_and_does_each_graph_once(tmp_path, model, clean, early, as_gpu):
-    calls, has_returned = early
-
-    def progress(stage, done, total):
-        if stage == "capture" and done == total - 1:
-            assert has_returned.wait(60)
-
-    ran = api.run(tmp_path, model=model, progress=progress, **lakes.SMALL)
-    assert calls[0] > 0
-    assert (sum(calls), ran.computed.graphs, ran.computed.captures) == (20, 20, 5)
-    lakes.assert_same_tables(tmp_path, clean)
-
-
-def test_an_ingest_that_fails_stops_the_computing_beside_it(tmp_path, model, early, as_gpu):
-    def progress(stage, done, total):
-        if stage == "capture" and done == total - 1 and early[1].wait(60):
-            raise AttnlakeError("Out of memory.")
-
-    with pytest.raises(AttnlakeError, match="Out of memory"):
-        api.run(tmp_path, model=model, progress=progress, **lakes.SMALL)
-    assert early[0][0] > 0
-    with duckdb.connect(tmp_path / "lake.duckdb", read_only=True) as client:
-        assert client.sql("select count(*) from layer_diagnostics").fetchall()[0][0] >= sum(early[0])
-    assert api.verify(tmp_path).problems == ()
-
-
-def test_a_run_on_the_cpu_computes_only_after_its_ingest(tmp_path, model, early):
-    api.run(tmp_path, model=model, device="cpu", **lakes.SMALL)
-    assert early[0] == [20]

@@ -11,20 +11,25 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def test_the_paper_study_is_the_papers():
     [paper] = read_study("paper", {}).steps
-    assert tuple(paper.options[name] for name in ("model", "realizations", "bos", "gpu_dtype")) == (
+    assert tuple(getattr(paper, name) for name in ("model", "realizations", "bos", "gpu_dtype")) == (
         "meta-llama/Llama-3.2-3B",
         20,
         "tokenizer",
         "float16",
     )
-    assert paper.lengths == tuple(range(100, 2001, 100))
-    assert (len(paper.forecast), paper.forecast[0], paper.forecast[24], paper.forecast[-1]) == (
+    assert paper.n_values == tuple(range(100, 2001, 100))
+    assert (
+        len(paper.forecast_times),
+        paper.forecast_times[0],
+        paper.forecast_times[24],
+        paper.forecast_times[-1],
+    ) == (
         49,
         20,
         500,
         979,
     )
-    assert len({step.options["model"] for step in read_study(EXAMPLES / "paper-models.toml", {}).steps}) == 8
+    assert len({step.model for step in read_study(EXAMPLES / "paper-models.toml", {}).steps}) == 8
 
 
 def test_paper_and_quick_share_a_lake(tmp_path, model):
@@ -51,9 +56,9 @@ def test_tables_override_the_top_and_options_override_both(tmp_path):
     """
     (tmp_path / "study.toml").write_bytes(text.replace("\n", "\r\n").encode("utf-8-sig"))
     steps = read_study(tmp_path / "study.toml", {"realizations": 2}).steps
-    assert [step.options["model"] for step in steps] == ["a/b", tmp_path / "local", "c/d"]
-    assert {(step.lengths, step.options["realizations"]) for step in steps} == {((10, 20), 2)}
-    assert (steps[2].options["series"], steps[2].options["skip_rows"]) == (tmp_path / "x.csv", 2)
+    assert [step.model for step in steps] == ["a/b", tmp_path / "local", "c/d"]
+    assert {(step.n_values, step.realizations) for step in steps} == {((10, 20), 2)}
+    assert (steps[2].series, steps[2].skip_rows) == (tmp_path / "x.csv", 2)
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,10 @@ import lakes
 import tiny
 from attnlake import api
 from attnlake.compute import job, lengths
-from attnlake.ingest import assignment, capturing, tasks
+from attnlake.ingest.capture import plan as capture_plan
+from attnlake.ingest.capture import run as capturing
 from attnlake.ingest.inputs import families, gather
+from attnlake.ingest.job import run as ingest_job
 from attnlake.queries import connect, stored
 from attnlake.store import AttnlakeError, Lake, batch
 from attnlake.store.files.group_reader import GroupReader
@@ -96,7 +98,7 @@ def test_forecasts_do_not_outlive_the_series_they_were_made_from(tmp_path, model
         api.ingest(tmp_path, model=model, series=[9, 8, 7, 0], **X)
 
     api.ingest(tmp_path, model=model, series=[0, 1, 2, 9], **X)
-    before_first(monkeypatch, tasks, "run_forecast", swap)
+    before_first(monkeypatch, ingest_job, "run_forecast", swap)
     api.ingest(tmp_path, model=model, series=[0, 1, 2, 9], forecast=2, **X)
     assert api.sql(tmp_path, "from extrapolation").is_empty()
     assert "Left out the results of x, realization 0" in caplog.text
@@ -155,7 +157,7 @@ def test_added_lengths_do_not_outlive_their_series(tmp_path, model, monkeypatch)
 
 @pytest.mark.parametrize(
     ("owner", "name"),
-    [(assignment, "stored_prompts"), (gather, "_realizations"), (capturing, "run_captures")],
+    [(capture_plan, "stored_prompts"), (gather, "_realizations"), (capturing, "run_captures")],
 )
 def test_a_restore_beside_a_removal_finds_no_damage(lake, clean, model, monkeypatch, owner, name):
     api.prune(lake)
