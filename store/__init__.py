@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> type:
-        """`Lake` brings Polars and Pydantic, which `--help` must not wait for."""
+        """Import `Lake` on first use. It brings Polars and Pydantic, which `--help` must not wait for."""
         if name != "Lake":
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         from attnlake.store.lake import Lake

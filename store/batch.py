@@ -1,4 +1,4 @@
-"""Gathering the results of many tasks into few commits."""
+"""A batch gathers the rows of many tasks into few files and few commits."""
 
 import time
 from collections.abc import Iterable
@@ -9,10 +9,14 @@ from attnlake.store.files.parts import NewPart
 from attnlake.store.lake import Lake
 
 _SECONDS, _BYTES, _PARTS = 60, 2**26, 6000
+"""A batch commits as soon as it is this old or holds this much."""
 
 
 class Batch:
-    """Finished parts, gathered so that many share a file and a commit. Use it in a `with`."""
+    """A context manager that collects finished parts, and commits them from time to time and on exit.
+
+    An `all_or_nothing` batch commits only once, on a clean exit.
+    """
 
     def __init__(self, lake: Lake, all_or_nothing: bool = False) -> None:
         self._lake, self._all_or_nothing = lake, all_or_nothing
@@ -21,15 +25,15 @@ class Batch:
     def __enter__(self) -> "Batch":
         return self
 
-    def __exit__(self, kind: type | None, *_: object) -> None:
-        if kind is None or not self._all_or_nothing:
+    def __exit__(self, error_type: type | None, *_: object) -> None:
+        if error_type is None or not self._all_or_nothing:
             self._commit()
 
     def add(self, parts: Iterable[NewPart], made_from: Iterable[Model | Source]) -> None:
         for part in parts:
             self._parts.append(part)
             self._bytes += part.frame.estimated_size()
-        self._names |= {name.id: name for name in made_from}
+        self._made_from |= {record.id: record for record in made_from}
         is_due = time.monotonic() - self._started > _SECONDS
         is_full = self._bytes > _BYTES or len(self._parts) >= _PARTS
         if (is_due or is_full) and not self._all_or_nothing:
@@ -37,11 +41,11 @@ class Batch:
 
     def _start(self) -> None:
         self._parts: list[NewPart] = []
-        self._names: dict[object, Model | Source] = {}
+        self._made_from: dict[object, Model | Source] = {}
         self._bytes, self._started = 0.0, time.monotonic()
 
     def _commit(self) -> None:
-        parts, names = self._parts, self._names
+        parts, made_from = self._parts, self._made_from
         self._start()
         if parts:
-            commit(self._lake, parts=parts, made_from=names.values())
+            commit(self._lake, parts=parts, made_from=made_from.values())

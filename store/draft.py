@@ -1,4 +1,4 @@
-"""Writing: data goes under fresh names, and one commit makes it visible."""
+"""A draft adds results to a lake: it writes files under fresh names, and one commit makes them visible."""
 
 import logging
 from collections import defaultdict
@@ -20,6 +20,7 @@ from attnlake.store.definitions.records import (
     Slot,
     Source,
     Tag,
+    paths_of,
 )
 from attnlake.store.errors import AttnlakeError, OvertakenError
 from attnlake.store.files import paths
@@ -38,13 +39,13 @@ class Draft:
         self._lake, self._skipped = lake, lake.catalog().position.skipped
         self._files: dict[object, list[Part]] = {}
         self.paths: set[str] = set()
-        """Those that it has written and is not known to have committed."""
+        """The paths that this draft has written and is not known to have committed."""
 
     def tensor_folder(self, key: Key) -> str:
         return self._claim(paths.tensor_folder(key))
 
     def write(self, parts: Sequence[NewPart]) -> list[Part]:
-        """Into one file. They are all of one table."""
+        """Write parts of one table into one new file, and return their uncommitted records."""
         return write_parts(self._lake.storage, self._claim(paths.table_file(parts[0].table.name)), parts)
 
     def commit(
@@ -53,53 +54,53 @@ class Draft:
         parts: Iterable[NewPart] = (),
         made_from: Iterable[Model | Source] = (),
     ) -> Change:
-        """Add whichever of these the lake still lacks, all at once.
+        """Add, in one commit, those records and parts that the lake still lacks.
 
-        `made_from` has the models and sources that they were made from, unless those are among the records.
-        Whatever was made from one that has since been removed, or bound anew, is left out.
+        `made_from` lists the models and sources that the results came from, unless they are among `records`.
+        If one of them has since been removed or redefined, its results are left out.
         """
         distinct = list({(record.type, record.id): record for record in records}.values())
-        offered, names = list(parts), list(made_from)
-        return self.conclude(lambda catalog: self._decide(catalog, distinct, offered, names))
+        parts, made_from = list(parts), list(made_from)
+        return self.conclude(lambda catalog: self._decide(catalog, distinct, parts, made_from))
 
     def conclude(self, decide: Callable[[Catalog], Change]) -> Change:
-        """Commit a change that names some of the draft's files."""
+        """Commit the change that `decide` returns, unless this draft's files were reclaimed meanwhile."""
 
         def checked(catalog: Catalog) -> Change:
             was_repaired = catalog.position.skipped != self._skipped
             if self.paths & catalog.abandoned or (self.paths and was_repaired):
                 raise AttnlakeError(
-                    "This job's unfinished files were reclaimed, by a repair or since it stood still for a "
-                    "day. Run it again."
+                    "This job's unfinished files were reclaimed, because the lake was repaired meanwhile or "
+                    "the job made no progress for a day. Run the job again."
                 )
             return decide(catalog)
 
         change = self._lake.commit(checked)
-        self.paths -= {record.path for record in change.put if isinstance(record, Part | Capture)}
+        self.paths -= paths_of(change.put)
         return change
 
     def _decide(
         self, catalog: Catalog, records: list[Record], parts: list[NewPart], made_from: list[Model | Source]
     ) -> Change:
         catalog.check_names(records)
-        if stale := {name.id for name in made_from if not catalog.still_means(name)}:
-            log.warning("Left out the results of %s, which was removed while they were made.", abridge(stale))
+        if stale := {record.id for record in made_from if not catalog.has_unchanged(record)}:
+            log.warning("Left out the results of %s, which was removed while this job ran.", abridge(stale))
             records = [
-                r for r in records if not (isinstance(r, Entry | Tag) and _is_of(catalog, r.run, stale))
+                r for r in records if not (isinstance(r, Entry | Tag) and _comes_from(catalog, r.run, stale))
             ]
-            parts = [part for part in parts if not _is_of(catalog, part.owner, stale)]
+            parts = [part for part in parts if not _comes_from(catalog, part.owner, stale)]
         new = _new_records(catalog, records)
         future = catalog.after([Change(put=tuple(new))]) if new else catalog
         if not all(future.has(record.capture) for record in new if isinstance(record, Entry)):
             raise OvertakenError("A capture was removed while this job relied on it. Run the job again.")
-        written = self._new_parts(catalog, [part for part in parts if future.has(part.owner)])
-        new += [*written, *self._remainders(catalog, written)]
+        written = self._write_missing(catalog, [part for part in parts if future.has(part.owner)])
+        new += [*written, *self._rewrite_remainders(catalog, written)]
         # Names are repeated, so that one lost commit cannot orphan all that came after it.
         names = [catalog.stored(r) for r in records if isinstance(r, Model | Family | Source)]
         return Change(put=(*filter(None, names), *new)) if new else Change()
 
-    def _new_parts(self, catalog: Catalog, parts: list[NewPart]) -> list[Part]:
-        """What the lake lacks of them, in one file for each table."""
+    def _write_missing(self, catalog: Catalog, parts: list[NewPart]) -> list[Part]:
+        """Write the rows of these parts that the lake lacks, in one file for each table."""
         tables: dict[str, dict[tuple[int, tuple[int, ...]], NewPart]] = defaultdict(dict)
         seen: dict[Slot, set[int]] = defaultdict(set)
         for part in parts:
@@ -112,16 +113,16 @@ class Draft:
                 seen[slot].update(missing)
         written = []
         for table in tables.values():
-            if (contents := tuple(table)) not in self._files:  # Once, however many races the commit loses.
+            if (contents := tuple(table)) not in self._files:  # Write once, however often the commit retries.
                 self._files[contents] = self.write(list(table.values()))
             written += self._files[contents]
         return written
 
-    def _remainders(self, catalog: Catalog, new: list[Part]) -> list[Part]:
-        """A part evicts every part that it overlaps, so their rows for other lengths are written again."""
+    def _rewrite_remainders(self, catalog: Catalog, new: list[Part]) -> list[Part]:
+        """Write again the rows for other lengths of each old part that a new part overlaps and so evicts."""
         covered: dict[Slot, set[int]] = defaultdict(set)
         for part in new:
-            if catalog.functions.get(part.slot.table, part.version) == part.version:  # Or the table goes.
+            if catalog.accepts_version(part.slot.table, part.version):  # Otherwise the whole table goes.
                 covered[part.slot].update(part.covers)
         spared = {
             old: tuple(n for n in old.covers if n not in covers)
@@ -140,7 +141,8 @@ class Draft:
         return path
 
 
-def _is_of(catalog: Catalog, owner: OwnerId, names: set[str | SourceId]) -> bool:
+def _comes_from(catalog: Catalog, owner: OwnerId, names: set[str | SourceId]) -> bool:
+    """Return whether the owner belongs to one of the named models or sources."""
     if isinstance(owner, RunId):
         return owner.model in names or owner.source in names
     if isinstance(owner, SourceId):
@@ -150,6 +152,7 @@ def _is_of(catalog: Catalog, owner: OwnerId, names: set[str | SourceId]) -> bool
 
 
 def _new_records(catalog: Catalog, records: list[Record]) -> list[Record]:
+    """Return the records that the lake lacks, or that add something to the record that it has."""
     new: list[Record] = [r for r in records if not isinstance(r, Capture) and catalog.stored(r) is None]
     served = {record.capture for record in new if isinstance(record, Entry)}
     restored = []
@@ -175,7 +178,7 @@ def _new_records(catalog: Catalog, records: list[Record]) -> list[Record]:
 
 @contextmanager
 def drafting(lake: Lake) -> Iterator[Draft]:
-    """A draft whose files are deleted on the way out, except those that were committed."""
+    """Yield a draft, and on the way out delete those of its files that were not committed."""
     draft = Draft(lake)
     try:
         yield draft
@@ -197,5 +200,6 @@ def commit(
     parts: Iterable[NewPart] = (),
     made_from: Iterable[Model | Source] = (),
 ) -> Change:
+    """Call `Draft.commit` on a draft of its own, for results that have no tensors."""
     with drafting(lake) as draft:
         return draft.commit(records, parts, made_from)

@@ -1,14 +1,17 @@
-"""The errors a user can cause or mend. Each message gives the cause and the fix."""
+"""The errors that a user can cause or fix. Each message gives the cause and the fix."""
 
 import errno
 
 
 class AttnlakeError(Exception):
-    """Base of every error that attnlake raises on purpose."""
+    """The base of every error that attnlake raises on purpose.
+
+    Each of these errors takes one argument: the message, which says what happened and what to do.
+    """
 
 
 class NameTakenError(AttnlakeError):
-    """A name in the lake already means something else."""
+    """A model, family, realization, tag or table name already means something else in the lake."""
 
 
 class DamageError(AttnlakeError):
@@ -17,10 +20,11 @@ class DamageError(AttnlakeError):
     FIX = "Run `attnlake verify --repair`, then ingest and compute again to remake it."
 
     path: str | None = None
-    """The table file or tensor folder."""
+    """The damaged table file or tensor folder, relative to the lake. None if the catalog is damaged."""
 
     @classmethod
     def of(cls, what: str, reason: object, path: str | None = None) -> "DamageError":
+        """Build the error that says `what` is damaged and gives the `reason`. `path` sets the attribute."""
         error = cls(f"{what} is damaged ({reason}). {cls.FIX}")
         error.path = path
         return error

@@ -1,4 +1,4 @@
-"""The names by which a lake knows its inputs and prompts."""
+"""The tuples that identify a lake's inputs and prompts, and the hash that names other things."""
 
 import hashlib
 import json
@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 
 def digest(*values: object) -> str:
-    """A stable 80-bit name for anything that JSON can hold."""
+    """Return a stable 80-bit hash, in hexadecimal, of any values that JSON can hold."""
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:20]
 
 
 class SourceId(NamedTuple):
-    """One input: a realization of a family."""
+    """The name of one input, which is a realization of a family."""
 
     family: str
     realization: int
@@ -21,7 +21,7 @@ class SourceId(NamedTuple):
 
 
 class RunId(NamedTuple):
-    """One input under one model, at all its lengths."""
+    """The name of one input under one model, at all its lengths."""
 
     model: str
     family: str
@@ -36,12 +36,16 @@ class RunId(NamedTuple):
 
 
 class Key(NamedTuple):
-    """One prompt as one model saw it: the first `n` nodes of a family's realization."""
+    """The name of one prompt as one model saw it: the first `n` nodes of a family's realization."""
 
     model: str
+    """The model's name in the lake, which is its `--label` if it was given one."""
     family: str
+    """The kind of input, such as `period-4` or the name of a file of prompts."""
     realization: int
+    """Which input of the family, from 0."""
     n: int
+    """The length of the prompt, in nodes."""
 
     @property
     def run(self) -> RunId:

@@ -1,4 +1,4 @@
-"""A lake, as its readers see it."""
+"""The class `Lake` opens or creates a lake, reads its tensors and rows, and commits changes to it."""
 
 import errno
 import functools
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from attnlake.store.catalog.log import Log
+from attnlake.store.catalog.log import CommitLog
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, Array, LayerArray
 from attnlake.store.definitions.records import Capture, Change, Slot
@@ -32,15 +32,20 @@ if TYPE_CHECKING:
 Location = str | os.PathLike[str]
 
 _ATTEMPTS = 10
-_HARMLESS = {paths.SCRATCH, ".DS_Store", "lost+found"}
+_ALLOWED_IN_EMPTY_FOLDER = {paths.SCRATCH, ".DS_Store", "lost+found"}
 
 
 class Lake:
-    """A lake in a folder or at `s3://bucket/path`. Opening one never creates it; `Lake.create` does."""
+    """A lake holds the attention, hidden states and results of everything that has been run.
+
+    `location` is a folder or `s3://bucket/path`. Opening never creates a lake; `Lake.create` does. If there
+    is no lake at `location`, an `AttnlakeError` is raised, unless `must_exist` is false. In that case a new
+    or empty place opens as an empty lake, which is created by the first write.
+    """
 
     def __init__(self, location: Location, *, must_exist: bool = True) -> None:
         self.storage = _open_storage(location)
-        self.log = Log(self.storage)
+        self.log = CommitLog(self.storage)
         self._format = paths.FORMAT_VERSION
         self.id = self._read_marker()
         if self.id is None:
@@ -49,44 +54,46 @@ class Lake:
                     f"There is no lake at {self.location}. "
                     "Name one with --lake, or make one with `attnlake run` or `attnlake ingest`."
                 )
-            self._check_vacant()
+            self._require_empty()
 
     @classmethod
     def create(cls, location: Location) -> "Lake":
-        """Open the lake there, making it first if the place is new or empty."""
+        """Open the lake at `location`, a folder or `s3://bucket/path`, and create it if there is none.
+
+        A place that holds other files and no lake is refused.
+        """
         lake = cls(location, must_exist=False)
         lake.prepare_to_write()
         return lake
 
     @property
     def location(self) -> str:
+        """The absolute path of the lake's folder, or its `s3://` URL."""
         return self.storage.location
 
     @property
     def is_current(self) -> bool:
-        """Whether it has this release's format."""
+        """Return whether the lake has the format that this release writes."""
         return self._format == paths.FORMAT_VERSION
 
     def attention(
         self, model: str, family: str, realization: int, n: int, layer: int, head: int | None = None
     ) -> Array:
-        """The attention between a key's nodes: (n, n), causal, each row summing to 1.
+        """Return one layer's attention between a prompt's nodes: (n, n), causal, each row summing to 1.
 
-        It is the head mean, or that of one `head`, from 1, if the key was ingested with `--heads full`.
+        `model` is the model's name in the lake, `family` the kind of input, `realization` which input of that
+        family (from 0), and `n` the prompt's length in nodes. `layer` and `head` count from 1. The result is
+        the mean over heads unless `head` is given, which needs an ingest with `--heads full`.
         """
-        key = Key(model, family, realization, n)
-        if head is None:
-            return self._array(ATTENTION, key, layer)
-
-        def read() -> Array:
-            capture = self.capture(key)
-            return self.tensors(capture).head(capture, layer, head)
-
-        return self.retry_if_changed(read)[:n, :n].copy()
+        return self._read_array(ATTENTION, Key(model, family, realization, n), layer, head)
 
     def hidden(self, model: str, family: str, realization: int, n: int, layer: int) -> Array:
-        """The hidden states of a key's nodes as they enter the layer: (n, d)."""
-        return self._array(HIDDEN, Key(model, family, realization, n), layer)
+        """Return the hidden states of a prompt's nodes as they enter a layer: (n, the model's width).
+
+        `model` is the model's name in the lake, `family` the kind of input, `realization` which input of that
+        family (from 0), and `n` the prompt's length in nodes. `layer` counts from 1.
+        """
+        return self._read_array(HIDDEN, Key(model, family, realization, n), layer)
 
     def catalog(self) -> Catalog:
         return self.log.read()
@@ -95,9 +102,8 @@ class Lake:
         catalog = self.catalog()
         if entry := catalog.keys.get(key):
             return catalog.captures[entry.capture]
-        raise AttnlakeError(
-            f"The lake has no key ({key}): {_nearest(key, [entry.key for entry in catalog.keys])}"
-        )
+        reason = _why_missing(key, [entry.key for entry in catalog.keys])
+        raise AttnlakeError(f"The lake has no key ({key}): {reason}")
 
     def tensors(self, capture: Capture) -> "GroupReader":
         # Zarr is slow to import, and SQL does not need it.
@@ -106,7 +112,7 @@ class Lake:
         return GroupReader(self.storage, capture)
 
     def rows(self, catalog: Catalog, slots: Iterable[Slot]) -> dict[Slot, pl.DataFrame]:
-        """Of those slots that have some. Each file is read once."""
+        """Return the rows of each slot that has any. Each file is read once."""
         frames: dict[Slot, list[pl.DataFrame]] = defaultdict(list)
         parts = [part for slot in dict.fromkeys(slots) for part in catalog.parts_of(slot)]
         for part, frame in read_parts(self.storage, parts):
@@ -114,7 +120,7 @@ class Lake:
         return {slot: pl.concat(found) for slot, found in frames.items()}
 
     def commit(self, decide: Callable[[Catalog], Change]) -> Change:
-        """Append what `decide` makes of the latest catalog, unless that is nothing."""
+        """Commit the change that `decide` returns for the latest catalog, unless that change is empty."""
 
         def decide_and_upgrade(catalog: Catalog) -> Change:
             if change := decide(catalog):
@@ -124,6 +130,7 @@ class Lake:
         return self.log.commit(decide_and_upgrade)
 
     def prepare_to_write(self) -> None:
+        """Create the lake if it does not exist yet, and refuse a read-only lake."""
         if self.id is None:
             if self.storage.filesystem:
                 self._check_conditional_writes()
@@ -133,7 +140,7 @@ class Lake:
             raise AttnlakeError(f"The lake at {self.location} is read-only. Work on a copy of it.")
 
     def upgrade(self) -> None:
-        """Before anything of this format is committed. An older lake's files all stay as they are."""
+        """Mark the lake as having this release's format, before a commit. No other file is rewritten."""
         self.prepare_to_write()
         if not self.is_current:
             self.id = self._read_marker()  # A later release may have been here meanwhile.
@@ -142,7 +149,7 @@ class Lake:
             self.log.checkpoint()  # The older commits have no copies.
 
     def retry_if_changed(self, work: Callable[[], Result]) -> Result:
-        """Do the work, and again if another process has pruned or compacted what it was using."""
+        """Call `work`, and call it again if another process pruned or compacted what it was using."""
         gone: set[str] = set()
         for _ in range(_ATTEMPTS):
             try:
@@ -150,19 +157,23 @@ class Lake:
             except OvertakenError:
                 continue
             except DamageError as error:
-                if error.path is None or error.path in gone or not self.has_given_up(error.path):
+                if error.path is None or error.path in gone or not self.has_dropped(error.path):
                     raise
                 gone.add(error.path)
         return work()
 
-    def has_given_up(self, path: str) -> bool:
+    def has_dropped(self, path: str) -> bool:
+        """Return whether the catalog has let go of a path, so that a missing file there is no damage."""
         catalog = self.catalog()
         return path not in catalog.sizes and (path in catalog.abandoned or path in catalog.retired)
 
-    def _array(self, array: LayerArray, key: Key, layer: int) -> Array:
+    def _read_array(self, array: LayerArray, key: Key, layer: int, head: int | None = None) -> Array:
         def read() -> Array:
             capture = self.capture(key)
-            return self.tensors(capture).layer(capture, layer, frozenset([array])).prefix(key.n).arrays[array]
+            reader = self.tensors(capture)
+            if head is not None:
+                return reader.head(capture, layer, head)[: key.n, : key.n]
+            return reader.layer(capture, layer, frozenset([array])).prefix(key.n).arrays[array]
 
         return self.retry_if_changed(read).copy()
 
@@ -186,10 +197,11 @@ class Lake:
             )
         return str(marker.get("id", ""))
 
-    def _check_vacant(self) -> None:
+    def _require_empty(self) -> None:
         if self.storage.folder and self.storage.folder.is_file():
             raise AttnlakeError(f"{self.location} is a file. Give --lake a new or empty folder.")
-        others = sorted(name for name in set(self.storage.names("")) - _HARMLESS if not paths.unit_of(name))
+        names = set(self.storage.names("")) - _ALLOWED_IN_EMPTY_FOLDER
+        others = sorted(name for name in names if not paths.item_containing(name))
         self.id = self._read_marker()  # Another process may just have made the lake.
         if others and self.id is None:
             raise AttnlakeError(
@@ -199,7 +211,7 @@ class Lake:
 
     def _check_conditional_writes(self) -> None:
         """Refuse a server that lets two writers create the same file, since it would lose commits."""
-        probe = paths.draft_beside(paths.MARKER)
+        probe = paths.temporary_beside(paths.MARKER)
         try:
             is_safe = self.storage.create(probe, b"first") and not self.storage.create(probe, b"second")
         except OSError as error:
@@ -235,12 +247,12 @@ def _open_storage(location: Location) -> Storage:
             raise AttnlakeError("A lake on S3 needs the s3 extra: pip install '.[s3]'.") from error
         return S3Storage(text)
     if "://" in text or not text:
-        raise AttnlakeError(f"{text!r} is no place for a lake. Give a folder or s3://bucket/path.")
+        raise AttnlakeError(f"{text!r} cannot be the location of a lake. Give a folder or s3://bucket/path.")
     return LocalStorage(Path(text))
 
 
-def _nearest(key: Key, keys: list[Key]) -> str:
-    """The first field of the key that nothing matches, and what it could be."""
+def _why_missing(key: Key, keys: list[Key]) -> str:
+    """Say which is the first field of the key that matches no stored key, and what it could be."""
     for field, value in key._asdict().items():
         choices = sorted({getattr(other, field) for other in keys})
         if value not in choices:
@@ -256,5 +268,5 @@ def _nearest(key: Key, keys: list[Key]) -> str:
 
 @functools.lru_cache(maxsize=4)
 def _reopen(location: str, _id: str | None) -> Lake:
-    """One object for each lake in a worker, so that a task reads only the commits since the last one."""
+    """Keep one `Lake` for each lake in a worker, so that a task reads only the commits since the last."""
     return Lake(location)

@@ -1,4 +1,4 @@
-"""What glibc does with the large arrays that a job frees."""
+"""These calls tune what glibc's allocator does with the large arrays that a job frees."""
 
 import ctypes
 import functools
@@ -7,7 +7,7 @@ import platform
 
 @functools.cache
 def keep_freed_memory() -> None:
-    """Have glibc reuse a layer's arrays. By default it returns them, and each layer faults them in again."""
+    """Make glibc reuse freed arrays. By default it returns them, and each layer faults them in again."""
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3
         ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
@@ -15,6 +15,6 @@ def keep_freed_memory() -> None:
 
 
 def release_freed_memory() -> None:
-    """Between long passes or large graphs. What glibc keeps gets ever more scattered, and so grows."""
+    """Return freed memory to the system. What glibc keeps fragments, and grows with each long prompt."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

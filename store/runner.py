@@ -1,4 +1,4 @@
-"""What a job needs of whatever runs its tasks. `compute/runners.py` has the runners themselves."""
+"""The protocol through which a job runs its tasks. `compute/runners.py` implements it."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import Protocol, TypeVar
@@ -10,20 +10,20 @@ Result = TypeVar("Result")
 class Runner(Protocol):
     @property
     def is_remote(self) -> bool:
-        """The tasks may run in other processes."""
+        """Return whether the tasks may run in other processes."""
 
     def run(
         self, stage: str, function: Callable[[Task], Result], tasks: Iterable[Task], total: int
     ) -> Iterator[Result]:
-        """Results in the order in which they finish."""
+        """Yield `function(task)` for each task as it finishes, and show progress under the name `stage`."""
 
     def run_lots(
         self, stage: str, function: Callable[[list[Task], Callable[[], None]], Result], lots: list[list[Task]]
     ) -> Iterator[Result]:
-        """Each lot as one task. Progress counts their items: the function calls back as it finishes each."""
+        """Run each list of items as one task. `function` calls back after each item, to count progress."""
 
     def call(self, function: Callable[[Task], Result], task: Task) -> Result:
-        """One task, where the others run, and with no stage of its own."""
+        """Run a single task where the others run, without showing progress."""
 
     def share(self, items: Iterable[Task]) -> list[Task]:
-        """Those that are this process's to do, if several divide the job."""
+        """Return the items that this process must do, when several processes divide the job."""

@@ -1,4 +1,4 @@
-"""Pieces of messages."""
+"""These functions put suggestions, lists, counts and sizes into words for messages."""
 
 import difflib
 import re
@@ -10,7 +10,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence offering the near miss, or else the choices.
+    """Return a sentence that offers the closest choice to a mistyped word, or else all the choices.
 
     >>> suggest("lorentz", ["constant", "lorenz"])
     "Did you mean 'lorenz'?"
@@ -22,7 +22,7 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 
 def abridge(values: Iterable[object], most: int = 8) -> str:
-    """A list short enough for a message.
+    """Join the first `most` values with commas, and say how many more there are.
 
     >>> abridge(range(5), most=3)
     '0, 1, 2 and 2 more'
@@ -41,7 +41,8 @@ def counted(count: int, noun: str, plural: str | None = None) -> str:
 
 
 def format_bytes(size: float) -> str:
-    """
+    """Return a size in decimal units.
+
     >>> format_bytes(1_234_567)
     '1.2 MB'
     """

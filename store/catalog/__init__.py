@@ -1,1 +1,1 @@
-"""Which records a lake holds now: its commits, and what they add up to."""
+"""The catalog says which records a lake holds. It is the sum of the lake's commits."""

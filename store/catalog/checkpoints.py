@@ -1,6 +1,6 @@
-"""Whole catalogs as Parquet, so that a reader need not replay the commits up to them.
+"""A checkpoint is a whole catalog as Parquet files, so that a reader need not replay the commits before it.
 
-A checkpoint is a folder whose manifest is written last. One that is damaged is passed over.
+Each checkpoint is a folder whose manifest is written last. A damaged checkpoint is ignored.
 """
 
 import io
@@ -10,21 +10,21 @@ from collections.abc import Iterator
 
 import polars as pl
 
-from attnlake.store.catalog import forms, reading
+from attnlake.store.catalog import row_formats
 from attnlake.store.catalog.envelope import Envelope
-from attnlake.store.catalog.shelf import Checkpointed, Shelf
+from attnlake.store.catalog.record_index import RecordIndex
 from attnlake.store.catalog.state import Catalog, Position
 from attnlake.store.definitions.records import Family, Frozen, Model
 from attnlake.store.files import paths
 from attnlake.store.files.storage import Storage
 
 _MANIFEST = "manifest.json"
-_FILES = {form.name for form in (forms.SOURCES, forms.CAPTURES, forms.KEYS, forms.TAGS, forms.PARTS)}
+_FILES = {"sources", "captures", "keys", "tags", "parts"}
 _KEPT = 2
 
 
 class _Manifest(Frozen):
-    """All of a catalog that is small."""
+    """The small fields of a `Catalog`, and the checksums of the files that hold the large ones."""
 
     position: Position
     models: dict[str, Model]
@@ -35,24 +35,24 @@ class _Manifest(Frozen):
     set_aside: dict[str, int]
     table_names: tuple[str, ...]
     crcs: dict[str, int]
-    """Of each Parquet file, under its stem."""
+    """The checksum of each Parquet file, under the file's stem."""
 
 
 def folders(storage: Storage) -> list[str]:
-    """Newest first, unfinished ones too."""
+    """Return the folders of all checkpoints, even unfinished ones, newest first."""
     names = [name for name in storage.names(paths.CHECKPOINTS) if re.match(r"\d{8}-", name)]
     return [f"{paths.CHECKPOINTS}/{name}" for name in sorted(names, reverse=True)]
 
 
 def write(storage: Storage, catalog: Catalog) -> None:
     folder, crcs = paths.checkpoint_folder(catalog.position.commits), {}
-    parts = [forms.PARTS.frame([]), *(catalog.tables[name].frame for name in sorted(catalog.tables))]
+    parts = [row_formats.PARTS.frame([]), *(catalog.tables[name].frame for name in sorted(catalog.tables))]
     frames = {
-        forms.SOURCES.name: catalog.sources.frame,
-        forms.CAPTURES.name: catalog.captures.frame,
-        forms.KEYS.name: catalog.keys.frame,
-        forms.TAGS.name: catalog.tags.frame,
-        forms.PARTS.name: pl.concat(parts),
+        "sources": catalog.sources.frame,
+        "captures": catalog.captures.frame,
+        "keys": catalog.keys.frame,
+        "tags": catalog.tags.frame,
+        "parts": pl.concat(parts),
     }
     try:
         for name, frame in frames.items():
@@ -67,17 +67,20 @@ def write(storage: Storage, catalog: Catalog) -> None:
     _remove_old(storage)
 
 
-def sound(storage: Storage) -> Iterator[Catalog]:
-    """Newest first."""
+def read_all(storage: Storage) -> Iterator[Catalog]:
+    """Yield the catalog of each undamaged checkpoint, newest first."""
     return filter(None, (read(storage, folder) for folder in folders(storage)))
 
 
 def read(storage: Storage, folder: str) -> Catalog | None:
-    """None if it is unfinished or damaged. Its bytes are read now, since a later one may remove them."""
-    envelope = Envelope.opened(storage.read(f"{folder}/{_MANIFEST}"))
+    """Return a checkpoint's catalog, or None if the checkpoint is unfinished or damaged.
+
+    All its bytes are read at once, because the writer of a later checkpoint may remove the files.
+    """
+    envelope = Envelope.from_bytes(storage.read(f"{folder}/{_MANIFEST}"))
     if envelope is None:
         return None
-    manifest, rows = reading.parse(_Manifest, envelope), {}
+    manifest, rows = envelope.parse(_Manifest), {}
     if manifest.crcs.keys() != _FILES:
         return None
     files = storage.read_many([f"{folder}/{name}.parquet" for name in manifest.crcs])
@@ -85,29 +88,25 @@ def read(storage: Storage, folder: str) -> Catalog | None:
         if data is None or zlib.crc32(data) != crc:
             return None
         rows[name] = pl.scan_parquet(data)
-    paths.require_units([*manifest.retired, *manifest.abandoned, *manifest.set_aside])
-    reading.check_column(rows[forms.CAPTURES.name], "folder")
-    reading.check_column(rows[forms.PARTS.name], "path")
+    paths.require_own_paths([*manifest.retired, *manifest.abandoned, *manifest.set_aside])
+    for name, column in (("captures", "folder"), ("parts", "path")):
+        named = rows[name].select(pl.col(column).drop_nulls().unique()).collect()
+        paths.require_own_paths(named[column])
+    parts = {name: rows["parts"].filter(table=name) for name in manifest.table_names}
     return Catalog(
-        sources=Shelf(Checkpointed(forms.SOURCES, rows[forms.SOURCES.name])),
-        captures=Shelf(Checkpointed(forms.CAPTURES, rows[forms.CAPTURES.name])),
-        keys=Shelf(Checkpointed(forms.KEYS, rows[forms.KEYS.name])),
-        tags=Shelf(Checkpointed(forms.TAGS, rows[forms.TAGS.name])),
-        tables={
-            name: Shelf(Checkpointed(forms.PARTS, rows[forms.PARTS.name].filter(table=name)))
-            for name in manifest.table_names
-        },
+        sources=RecordIndex(row_formats.SOURCES, rows["sources"]),
+        captures=RecordIndex(row_formats.CAPTURES, rows["captures"]),
+        keys=RecordIndex(row_formats.KEYS, rows["keys"]),
+        tags=RecordIndex(row_formats.TAGS, rows["tags"]),
+        tables={name: RecordIndex(row_formats.PARTS, found) for name, found in parts.items()},
         **{name: value for name, value in manifest if name not in ("table_names", "crcs")},
     )
 
 
 def damaged(storage: Storage) -> list[str]:
-    # In this order: a removal takes the manifest first.
-    return [
-        folder
-        for folder in folders(storage)
-        if read(storage, folder) is None and _is_finished(storage, folder)
-    ]
+    # A removal takes the manifest first. So reading first never mistakes a removal under way for damage.
+    unreadable = [folder for folder in folders(storage) if read(storage, folder) is None]
+    return [folder for folder in unreadable if _is_finished(storage, folder)]
 
 
 def _is_finished(storage: Storage, folder: str) -> bool:

@@ -1,11 +1,11 @@
-"""What must go with the records that are dropped."""
+"""These functions find the records that must be dropped together with others."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import polars as pl
 
-from attnlake.store.catalog.shelf import Shelf
+from attnlake.store.catalog.record_index import RecordIndex
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Entry, Part, Record, Source
 from attnlake.store.keys import RunId, SourceId
@@ -14,7 +14,7 @@ _RUN, _SOURCE = RunId._fields, SourceId._fields
 
 
 def with_dependents(catalog: Catalog, keys: Iterable[Entry]) -> list[Record]:
-    """The keys, with all that would be left unused without them."""
+    """Return the keys, and every record that would be left unused without them."""
     gone: list[Record] = list(keys)
     rest = catalog.without(gone)
     left = rest.keys.frame
@@ -37,8 +37,8 @@ def of_sources(catalog: Catalog, sources: Sequence[Source]) -> list[Record]:
     ids = pl.DataFrame(
         [source.id for source in sources], catalog.keys.frame[list(_SOURCE)].schema, orient="row"
     )
-    shelves: list[Shelf[Any]] = [catalog.keys, catalog.tags, *catalog.tables.values()]
-    owned = (shelf.records(shelf.frame.join(ids, on=_SOURCE, how="semi")) for shelf in shelves)
+    indexes: list[RecordIndex[Any]] = [catalog.keys, catalog.tags, *catalog.tables.values()]
+    owned = (index.records(index.frame.join(ids, on=_SOURCE, how="semi")) for index in indexes)
     return [*sources, *(record for records in owned for record in records)]
 
 
@@ -46,12 +46,12 @@ def unused_captures(catalog: Catalog) -> list[Record]:
     """Return the captures that serve no key, with their rows."""
     unused = catalog.captures.frame.join(catalog.keys.frame, on="capture_id", how="anti")
     is_theirs = pl.col("capture_id").is_in(unused["capture_id"].implode())
-    parts = [part for shelf in catalog.tables.values() for part in shelf.where(is_theirs)]
+    parts = [part for index in catalog.tables.values() for part in index.where(is_theirs)]
     return [*catalog.captures.records(unused), *parts]
 
 
 def dangling(catalog: Catalog) -> list[Record]:
-    """The keys and parts that belong to something the lake lacks, as they may after a commit is lost."""
+    """Return the keys and parts whose owner the lake lacks, as it may after a commit is lost."""
     keys = catalog.keys.frame
     whole = (
         keys.join(catalog.captures.frame, on="capture_id", how="semi")
@@ -64,12 +64,12 @@ def dangling(catalog: Catalog) -> list[Record]:
 
 def _parts_without_owner(catalog: Catalog, runs: pl.DataFrame) -> list[Part]:
     found = []
-    for shelf in catalog.tables.values():
+    for index in catalog.tables.values():
         of_capture, of_run = pl.col("capture_id").is_not_null(), pl.col("model").is_not_null()
         for owned, owners, names in (
             (of_capture, catalog.captures.frame, "capture_id"),
             (of_run, runs, _RUN),
             (~of_capture & ~of_run, catalog.sources.frame, _SOURCE),
         ):
-            found += shelf.records(shelf.frame.filter(owned).join(owners, on=names, how="anti"))
+            found += index.records(index.frame.filter(owned).join(owners, on=names, how="anti"))
     return found

@@ -1,13 +1,12 @@
-"""The numbered commits under `catalog/`.
+"""The commit log reads and appends the numbered commits under `catalog/`.
 
-A writer reads the log, decides what is still missing, and creates the next number only if it is
-absent. The loser of a race reads on and decides again, so there is no lock to hold or to leave behind.
+A writer reads the log, decides what is still missing, and creates the next number only if it is absent. The
+loser of a race reads on and decides again, so there is no lock to hold or to leave behind.
 
-Every commit is kept twice, so that one damaged file loses nothing: at first in a copy beside it, and later
-in a checkpoint.
+Every commit is kept twice, so that one damaged file loses nothing: at first in a copy beside it, and later in
+a checkpoint.
 """
 
-import itertools
 import logging
 import re
 import threading
@@ -17,50 +16,55 @@ from contextlib import suppress
 
 from attnlake.store.catalog import checkpoints
 from attnlake.store.catalog.envelope import Envelope
-from attnlake.store.catalog.reading import read_change
 from attnlake.store.catalog.state import Catalog, Position
 from attnlake.store.definitions.records import Change
 from attnlake.store.errors import DamageError
 from attnlake.store.files import paths
 from attnlake.store.files.storage import Storage
 
-COPY, VOID, SEAM = "copy", "void", "seam"
-"""The suffixes beside a commit: its second copy; leave it out while it is unsound; take it though it follows
-another commit than the one before it."""
+COPY = "copy"
+"""The suffix of a commit's second copy."""
+VOID = "void"
+"""The suffix of a repair's marker that tells readers to skip a commit for as long as it is damaged."""
+SEAM = "seam"
+"""The suffix of a repair's marker that tells readers to accept a commit that follows another history."""
 
 _LONGEST_TAIL = 10_000
-"""Within a job, this many records since the last checkpoint bring on the next."""
+"""A checkpoint is written during a job once this many records have been committed since the last one."""
 _COMMIT_COST = 10
 """Reading a commit takes as long as reading this many records in it."""
 
 log = logging.getLogger("attnlake")
 
 
-class Log:
+class CommitLog:
+    """The reader and writer of one lake's commits. It keeps the last catalog that it read."""
+
     def __init__(self, storage: Storage) -> None:
         self.storage = storage
         self._lock = threading.RLock()
         self._catalog: Catalog | None = None
-        self._tail = 0
-        self._is_short = False
+        self._records_since_checkpoint = 0
+        self._lacks_last_commits = False
 
     def read(self) -> Catalog:
-        """The catalog as of now. Only commits not seen before are read."""
+        """Return the latest catalog. Only the commits that this object has not yet seen are read."""
         with self._lock:
             last = self.head()
-            if self._catalog is None or not self._skips_rightly(self._catalog.position):
-                # Listed once, for a gap that the head does not yet reach over.
-                last, self._tail = max([last, *self.listed()]), 0
-                self._catalog = next(filter(self._fits, checkpoints.sound(self.storage)), None) or Catalog()
+            if self._catalog is None or not self._skipped_are_still_damaged(self._catalog.position):
+                # The head may lag behind a missing commit, so list the folder once.
+                last, self._records_since_checkpoint = max([last, *self.numbers()]), 0
+                usable = filter(self._is_of_this_log, checkpoints.read_all(self.storage))
+                self._catalog = next(usable, None) or Catalog()
             try:
-                self._catalog = self._read_on(self._catalog, last)
+                self._catalog = self._read_new_commits(self._catalog, last)
             except DamageError:
                 self._catalog = None
                 raise
             return self._catalog
 
     def commit(self, decide: Callable[[Catalog], Change]) -> Change:
-        """Append what `decide` makes of the latest catalog, unless that is nothing."""
+        """Append the change that `decide` returns for the latest catalog, unless that change is empty."""
         while change := decide(catalog := self.read_whole()):
             number = catalog.position.commits + 1
             body = change.model_copy(update={"time": time.time()}).model_dump_json().encode()
@@ -69,110 +73,109 @@ class Log:
                 with suppress(OSError):
                     self.storage.write(paths.HEAD, b"%08d\n" % number * 2)
                     self.storage.replace(paths.commit_file(number, COPY), line)
-                if self._tail + change.size >= _LONGEST_TAIL:
+                if self._records_since_checkpoint + change.size >= _LONGEST_TAIL:
                     self.checkpoint(_LONGEST_TAIL)
                 break
         return change
 
     def read_whole(self) -> Catalog:
-        """For writers, who would give a missing commit's number to another, and delete its files."""
+        """Return the latest catalog, but refuse one whose last commits are missing.
+
+        A writer would give a missing commit's number to another commit, and delete its files.
+        """
         with self._lock:
             catalog = self.read()
-            if self._is_short:
-                raise DamageError(self._shortfall(catalog))
+            if self._lacks_last_commits:
+                raise DamageError(_missing_commits(catalog))
             return catalog
 
     def checkpoint(self, tail: int = 1) -> None:
-        """Write one, if at least that many records have come since the last. A full disk only puts it off."""
+        """Write a checkpoint if `tail` records have come since the last. A full disk only postpones it."""
         with self._lock, suppress(OSError):
             self.read_whole()
-            if self._tail < tail:
+            if self._records_since_checkpoint < tail:
                 return
-            self.forget()  # Another process may have written one.
+            self.clear_cache()  # Another process may have written one.
             catalog = self.read_whole()
-            if self._tail >= tail:
+            if self._records_since_checkpoint >= tail:
                 checkpoints.write(self.storage, catalog)
-                self.forget()
-                for number in self.listed(COPY):
+                self.clear_cache()
+                for number in self.numbers(COPY):
                     if number <= catalog.position.commits and self.envelope(number, copy=False):
                         self.storage.remove(paths.commit_file(number, COPY))
 
-    def forget(self) -> None:
-        """Read the next catalog afresh."""
+    def clear_cache(self) -> None:
         with self._lock:
             self._catalog = None
 
     def head(self) -> int:
-        """A lost tail would look like a shorter log, so writers note how far it reaches.
+        """Return the number of the last commit that a writer noted, which shows if the log has lost its end.
 
-        The note may lag, never lead, and is written twice so that a torn one is known and ignored.
+        The note may lag but never leads. It holds the number twice, so that a torn note is known and ignored.
         """
         head = re.fullmatch(rb"(\d{8}\n)\1", self.storage.read(paths.HEAD) or b"")
         return int(head[1]) if head else 0
 
-    def listed(self, suffix: str = r"\w+") -> set[int]:
+    def numbers(self, suffix: str = r"\w+") -> set[int]:
+        """List the numbers of the files in `catalog/` that have the suffix."""
         names = (re.fullmatch(rf"(\d{{8}})\.{suffix}", name) for name in self.storage.names(paths.CATALOG))
         return {int(name[1]) for name in names if name}
 
     def envelope(self, number: int, copy: bool = True) -> Envelope | None:
-        """A commit if it is sound, or else its copy if that is."""
-        found = Envelope.opened(self.storage.read(paths.commit_file(number)))
+        """Return a commit, or its copy if the commit is damaged and `copy` is true, or else None."""
+        found = Envelope.from_bytes(self.storage.read(paths.commit_file(number)))
         if found or not copy:
             return found
-        return Envelope.opened(self.storage.read(paths.commit_file(number, COPY)))
+        return Envelope.from_bytes(self.storage.read(paths.commit_file(number, COPY)))
 
-    def _read_on(self, catalog: Catalog, last: int) -> Catalog:
+    def _read_new_commits(self, catalog: Catalog, last: int) -> Catalog:
         position, changes = catalog.position, []
-        known = range(position.commits + 1, last + 1)
-        further = (self.storage.read(paths.commit_file(n)) for n in itertools.count(known.start + len(known)))
-        lines = [*self.storage.read_many([paths.commit_file(number) for number in known])]
-        lines += itertools.takewhile(lambda line: line is not None, further)
-        was_short, self._is_short = self._is_short, False
-        for number, line in enumerate(lines, known.start):
-            if envelope := Envelope.opened(line) or self.envelope(number):
-                if not follows(envelope, position.crc) and not self._has(number, SEAM):
+        first = position.commits + 1
+        lines = self.storage.read_many([paths.commit_file(number) for number in range(first, last + 1)])
+        while (line := self.storage.read(paths.commit_file(first + len(lines)))) is not None:
+            lines.append(line)
+        was_lacking, self._lacks_last_commits = self._lacks_last_commits, False
+        for number, line in enumerate(lines, first):
+            if envelope := Envelope.from_bytes(line) or self.envelope(number):
+                if not envelope.follows(position.crc) and not self._has_marker(number, SEAM):
                     raise foreign_commit(number)
-                changes.append(read_change(envelope))
+                changes.append(envelope.read_change())
                 position = Position(commits=number, crc=envelope.crc, skipped=position.skipped)
-            elif self._has(number, VOID):
+            elif self._has_marker(number, VOID):
                 position = Position(commits=number, skipped=(*position.skipped, number))
-            elif max(self.listed(), default=0) < number:
-                self._is_short = True  # What there is adds up to the lake as it once was.
+            elif max(self.numbers(), default=0) < number:
+                self._lacks_last_commits = True  # The commits so far give the lake as it once was.
                 break
             else:
                 raise damaged_commit(number)
         if position != catalog.position:
             catalog = catalog.after(changes)
             catalog.position = position
-            self._tail += sum(_COMMIT_COST + change.size for change in changes)
-        if self._is_short and not was_short:
-            log.warning("This is the lake as it was at an earlier time. %s", self._shortfall(catalog))
+            self._records_since_checkpoint += sum(_COMMIT_COST + change.size for change in changes)
+        if self._lacks_last_commits and not was_lacking:
+            log.warning("This is the lake as it was at an earlier time. %s", _missing_commits(catalog))
         return catalog
 
-    def _fits(self, checkpoint: Catalog) -> bool:
-        """Whether it is of this log. Copying another lake over this one may have changed that."""
+    def _is_of_this_log(self, checkpoint: Catalog) -> bool:
+        """Return whether a checkpoint matches the commits. It may not if a lake was copied over this one."""
         position = checkpoint.position
         last = self.envelope(position.commits)
-        return (last is None or last.crc == position.crc) and self._skips_rightly(position)
+        return (last is None or last.crc == position.crc) and self._skipped_are_still_damaged(position)
 
-    def _skips_rightly(self, position: Position) -> bool:
-        """A commit that is sound again counts again."""
+    def _skipped_are_still_damaged(self, position: Position) -> bool:
+        """Return false if a skipped commit has been restored, since that commit then counts again."""
         return not any(self.envelope(number) for number in position.skipped)
 
-    def _has(self, number: int, suffix: str) -> bool:
+    def _has_marker(self, number: int, suffix: str) -> bool:
         return self.storage.read(paths.commit_file(number, suffix)) is not None
 
-    def _shortfall(self, catalog: Catalog) -> str:
-        first = paths.commit_file(catalog.position.commits + 1)
-        return (
-            f"The catalog lacks its last commits, from {first} on, as that of a lake copied during a job "
-            "does. Copy the lake again once the job has ended, or else run `attnlake verify --repair`."
-        )
 
-
-def follows(envelope: Envelope, crc: int) -> bool:
-    """Unless that cannot be told."""
-    return envelope.parent == crc or not (envelope.parent and crc)
+def _missing_commits(catalog: Catalog) -> str:
+    first = paths.commit_file(catalog.position.commits + 1)
+    return (
+        f"The catalog lacks its last commits, from {first} on. This happens when a lake is copied during a "
+        "job. Copy the lake again once the job has ended, or else run `attnlake verify --repair`."
+    )
 
 
 def damaged_commit(number: int, suffix: str = "json") -> DamageError:
@@ -180,5 +183,5 @@ def damaged_commit(number: int, suffix: str = "json") -> DamageError:
 
 
 def foreign_commit(number: int) -> DamageError:
-    reason = "it follows another commit than the one before it, as after copying one lake over another"
+    reason = "it does not follow the commit before it, as happens after copying one lake over another"
     return DamageError.of(f"The commit {paths.commit_file(number)}", reason)

@@ -1,7 +1,8 @@
-"""The rows in which releases 0.1 and 0.2 counted the middle mode of an odd count whole.
+"""This module finds the rows that releases 0.1 and 0.2 computed with the old high-frequency cutoff.
 
-Where the modes are stored, the views correct such a value. Elsewhere they give null until it is computed
-again. Rows for an even count of modes are right as they are.
+Those releases counted the middle mode of an odd number of modes as wholly high, and not as half. Where the
+modes are stored, the views correct such a value. Elsewhere they give null until it is computed again. Rows
+for an even number of modes are right as they are.
 """
 
 from dataclasses import dataclass
@@ -40,7 +41,7 @@ _MODES = {column.modes.name for column in CUT_COLUMNS.values() if column.modes}
 
 
 def outdated(catalog: Catalog, table: str) -> pl.DataFrame:
-    """Return the `capture_id`, `n` and `detail` of the table's rows that hold such a value."""
+    """Return the `capture_id`, `n` and `detail` of the table's rows that used the old cutoff."""
     old = _covered(catalog, table).filter(table in CUT_COLUMNS, pl.col("version").str.contains(_OLD_VERSION))
     if old.is_empty():
         return old.select(_ROW)

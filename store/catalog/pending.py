@@ -1,4 +1,4 @@
-"""Which rows `compute` has yet to add."""
+"""This module works out which rows `compute` has yet to add to a lake."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -28,22 +28,21 @@ def due(catalog: Catalog) -> list[Analysis]:
 
 
 def pending(
-    catalog: Catalog, chosen: Sequence[Analysis], keys: pl.DataFrame, afresh: bool = False
+    catalog: Catalog, chosen: Sequence[Analysis], keys: pl.DataFrame, recompute: bool = False
 ) -> pl.DataFrame:
-    """Return what is left to do for some of the keys: `capture_id`, `n`, and a `place` in `chosen`."""
+    """Return the work left for the keys, as `capture_id`, `n` and the analysis's `place` in `chosen`."""
     wanted, found = keys.select(_GRAPH).unique(), []
     stored = {table.name: old_cutoff.up_to_date(catalog, table.name) for a in chosen for table in a.tables}
-    # An analysis treats alike the captures that agree in these, and a lake has few such sorts.
-    sorts = catalog.captures.frame.group_by(
-        "layers", "optional", "channels", pl.col("folder", "response").is_null()
-    )
-    for ids in sorts.agg("capture_id")["capture_id"]:
-        example, theirs = catalog.captures[ids[0]], wanted.filter(pl.col("capture_id").is_in(ids.implode()))
+    # An analysis treats alike all captures that agree in these columns, so one example stands for each group.
+    traits = ["layers", "optional", "channels", pl.col("folder", "response").is_null()]
+    for ids in catalog.captures.frame.group_by(traits).agg("capture_id")["capture_id"]:
+        example = catalog.captures[ids[0]]
+        graphs = wanted.filter(pl.col("capture_id").is_in(ids.implode()))
         for place, analysis in enumerate(chosen):
             for table in analysis.tables if analysis.applies_to(example) else ():
                 version = analysis.version_for(example)
-                done = stored[table.name].filter(not afresh, version=version, detail=analysis.detail)
-                found.append(theirs.join(done, on=_GRAPH, how="anti").with_columns(place=place))
+                done = stored[table.name].filter(not recompute, version=version, detail=analysis.detail)
+                found.append(graphs.join(done, on=_GRAPH, how="anti").with_columns(place=place))
     return pl.concat([wanted.clear().with_columns(place=0), *found]).unique()
 
 
@@ -55,7 +54,7 @@ class Waiting:
         self._due = due(catalog)
 
     def for_table(self, table: str, with_outdated: bool = False) -> pl.DataFrame:
-        """A row with an outdated value is there all the same, and counts as absent only `with_outdated`."""
+        """Return the keys that lack rows in the table. `with_outdated` adds those with the old cutoff."""
         catalog = self._catalog
         chosen = [
             replace(analysis, tables=(each,), worth_a_pass=False)

@@ -1,4 +1,4 @@
-"""Choosing keys by name."""
+"""A selection chooses keys by model, family, realization and length."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from attnlake.store.wording import suggest
 
 @dataclass(frozen=True)
 class Selection:
-    """The keys that match every field; None matches all."""
+    """A filter for the keys that match every field. A field that is None matches all keys."""
 
     models: Sequence[str] | None = None
     families: Sequence[str] | None = None
@@ -21,7 +21,7 @@ class Selection:
     lengths: Sequence[int] | None = None
 
     def rows(self, catalog: Catalog) -> pl.DataFrame:
-        """Of the catalog's keys."""
+        """Return the selected rows of `catalog.keys.frame`."""
         wanted = {
             "model": _known("model", self.models, catalog.models),
             "family": _known("family", self.families, catalog.families),
@@ -36,7 +36,7 @@ class Selection:
 
 
 def split_names(names: Sequence[str], known: Collection[str]) -> list[str]:
-    """Any name that is not itself known is split at its commas."""
+    """Split comma-separated names, except a name that is known with its commas."""
     return [part for name in names for part in ([name] if name in known else map(str.strip, name.split(",")))]
 
 

@@ -1,4 +1,4 @@
-"""Keeping the paths of one machine, and with them its user's name, out of what is made for sharing."""
+"""This module keeps local paths, which can reveal a user's name, out of lakes and pages made for sharing."""
 
 import re
 from collections.abc import Mapping
@@ -22,25 +22,26 @@ def short_names(models: Mapping[str, Model]) -> dict[str, str]:
     """Return another name for each model whose name holds an absolute path: its shortest unique ending."""
     found = {}
     for name, model in models.items():
-        parent = model.checkpoint.removesuffix(_steps(model.checkpoint)[-1])
+        parent = model.checkpoint.removesuffix(_path_parts(model.checkpoint)[-1])
         if _is_absolute(name) or (_is_absolute(parent) and len(parent) > 1 and parent in name):
-            steps, others = _steps(name), [_steps(other) for other in models if other != name]
-            counts = range(1, len(steps))
-            count = next((k for k in counts if all(other[-k:] != steps[-k:] for other in others)), None)
-            found[name] = "/".join(steps[-count:]) if count else f"{steps[-1]}-{digest(name)[:6]}"
+            parts, others = _path_parts(name), [_path_parts(other) for other in models if other != name]
+            counts = range(1, len(parts))
+            count = next((k for k in counts if all(other[-k:] != parts[-k:] for other in others)), None)
+            found[name] = "/".join(parts[-count:]) if count else f"{parts[-1]}-{digest(name)[:6]}"
     return found
 
 
 def shown_checkpoint(checkpoint: str) -> str:
-    return FOLDER_ELSEWHERE + _steps(checkpoint)[-1] if _is_absolute(checkpoint) else checkpoint
+    """Return a checkpoint's name as it may be shared: an absolute path is cut to its last folder."""
+    return FOLDER_ELSEWHERE + _path_parts(checkpoint)[-1] if _is_absolute(checkpoint) else checkpoint
 
 
 def for_merging(
     theirs: Catalog, ours: Mapping[str, Model], is_for_sharing: bool
 ) -> tuple[Catalog, dict[str, str]]:
-    """Return their catalog as it is to be merged into a lake with our models, and the names that change.
+    """Return the other lake's catalog as it is to be merged, and the new name of each renamed model.
 
-    A model that we have under its path, or under the end of it, keeps our name.
+    If this lake has the same model under its path, or under the end of that path, this lake's name is used.
     """
     names = short_names(theirs.models) if is_for_sharing else {}
     for name, model in theirs.models.items():
@@ -73,14 +74,14 @@ def for_merging(
         return record.model_copy(update=change)
 
     records: list[Record] = [*theirs.families.values(), *theirs.sources, *theirs.captures, *theirs.keys]
-    records += [*theirs.tags, *(part for shelf in theirs.tables.values() for part in shelf)]
+    records += [*theirs.tags, *(part for index in theirs.tables.values() for part in index)]
     return Catalog().after([Change(put=(*models, *map(renamed, records)))]), names
 
 
 def _is_same_folder(one: Model, other: Model) -> bool:
-    """Return whether one's name is what sharing made of the other's."""
+    """Return whether both are the same model, one of them under the name that sharing shortened."""
     short, long = sorted((one, other), key=lambda model: len(model.name))
-    is_ending = _steps(long.name)[-len(_steps(short.name)) :] == _steps(short.name)
+    is_ending = _path_parts(long.name)[-len(_path_parts(short.name)) :] == _path_parts(short.name)
     return short.checkpoint.startswith(FOLDER_ELSEWHERE) and is_ending and not one.differences(other)
 
 
@@ -88,5 +89,5 @@ def _is_absolute(path: str) -> bool:
     return PurePosixPath(path).is_absolute() or PureWindowsPath(path).is_absolute()
 
 
-def _steps(path: str) -> list[str]:
+def _path_parts(path: str) -> list[str]:
     return [step for step in re.split(r"[/\\]", path) if step] or [path]

@@ -1,1 +1,1 @@
-"""What a lake can hold, each thing defined once: records, tables, arrays, kinds and graph variants."""
+"""The definitions of what a lake can hold: records, tables, arrays, kinds of family and graph variants."""

@@ -1,4 +1,4 @@
-"""Which tables `compute` owes each capture. `compute/methods.py` has the function that fills each.
+"""The analyses say which tables `compute` fills for a capture. `compute/methods.py` has their functions.
 
 To correct an algorithm, change it and raise its `version` here: its rows become pending in every lake.
 """
@@ -30,27 +30,27 @@ class Analysis:
 
     tables: tuple[Table, ...]
     reads: tuple[LayerArray, ...]
-    """Its function is given no other arrays, and an optional one only if the capture has it."""
+    """The arrays that the analysis's function gets. It gets an optional array only if the capture has it."""
     version: str = "1"
     layers: Callable[[Capture], tuple[int, ...]] = field(
         default=lambda capture: capture.layers, compare=False
     )
-    """They may depend on the capture's layers, arrays and channels, and on whether it has a response."""
+    """The layers to analyse, chosen from the capture's layers, arrays, channels and response alone."""
     worth_a_pass: bool = field(default=True, compare=False)
-    """Whether a pruned capture that lacks its rows is pending, and so is captured again by its ingest."""
+    """If true, a pruned capture that lacks these rows is pending, so its ingest captures it again."""
     detail: str = ""
-    """This tells its parts from those of other analyses in the same table."""
+    """A label that tells this analysis's parts from those of other analyses in the same table."""
 
     def applies_to(self, capture: Capture) -> bool:
         return bool(self.layers(capture)) and (self.worth_a_pass or capture.tensors is not None)
 
     def version_for(self, capture: Capture) -> str:
-        """Rows that were made without an optional array become pending when the capture gains it."""
+        """Return the version, marked with the arrays that the capture lacks, so that it changes with them."""
         lacking = [f"no-{array.name}" for array in self.reads if array not in capture.arrays]
         return "-".join([self.version, *lacking])
 
 
-def _if_it_has(array: LayerArray) -> Callable[[Capture], tuple[int, ...]]:
+def _layers_with(array: LayerArray) -> Callable[[Capture], tuple[int, ...]]:
     return lambda capture: capture.layers if array in capture.arrays else ()
 
 
@@ -59,12 +59,15 @@ STANDARD = (
     BASELINES := Analysis((tables.BASELINES,), (HIDDEN, GINI, SINK_MASS), PROPORTIONAL_CUTOFF),
     LAST_SVD := Analysis((tables.SVD,), (HIDDEN,), layers=lambda capture: capture.layers[-1:]),
     HUBS := Analysis((tables.HUBS,), (ATTENTION,), worth_a_pass=False),
-    HEAD_STATS := Analysis((tables.HEAD_STATS,), (HEAD_ROWS,), layers=_if_it_has(HEAD_ROWS)),
+    HEAD_STATS := Analysis((tables.HEAD_STATS,), (HEAD_ROWS,), layers=_layers_with(HEAD_ROWS)),
     HEAD_DIAGNOSTICS := Analysis(
-        (tables.HEAD_DIAGNOSTICS,), (HEAD_ATTENTION, HIDDEN), PROPORTIONAL_CUTOFF, _if_it_has(HEAD_ATTENTION)
+        (tables.HEAD_DIAGNOSTICS,),
+        (HEAD_ATTENTION, HIDDEN),
+        PROPORTIONAL_CUTOFF,
+        _layers_with(HEAD_ATTENTION),
     ),
 )
-"""Every key gets these. The ones below are computed once they have been asked for."""
+"""The analyses that every key gets. The others below are computed once they have been asked for."""
 
 LAYER_SVD = Analysis((tables.LAYER_SVD,), (HIDDEN,))
 

@@ -1,4 +1,4 @@
-"""The arrays of a capture's Zarr group. Writing, reading, planning, verifying and estimating go by these."""
+"""The definitions of a capture's Zarr arrays, which writing, reading, planning and verifying all follow."""
 
 import math
 from collections.abc import Mapping
@@ -12,33 +12,31 @@ from numpy.typing import NDArray
 from attnlake.store.definitions.settings import Precision
 
 Array = NDArray[np.float32]
-
-
 Axis = Literal["node", "feature", "head", "statistic"]
 
 HEAD_STATISTICS = ("sink_mass", "self_weight", "previous", "duplicate", "induction", "entropy", "distance")
-"""Along the axis `statistic`."""
+"""The names of the entries along the axis `statistic`."""
 UNCOUNTED = -1.0
 """The statistic of a row that does not count in its mean. NaN would mean a lost chunk."""
 
 
 @dataclass(frozen=True)
 class LayerArray:
-    """It has one slice for each layer, whose axes are these."""
+    """The definition of an array that has one slice for each layer. `axes` are the axes of one slice."""
 
     name: str
     axes: tuple[Axis, ...]
     is_scaled: bool = False
-    """Each row is stored over a power of two, kept as `NAME_scale`, so that float16 can hold it."""
+    """If true, each row is divided by a power of two, stored as `NAME_scale`, so that it fits float16."""
     option: str | None = None
-    """A capture may lack it. This ingest option asks for it, or leaves it out."""
+    """The ingest option that asks for the array, or None if every capture has the array."""
     choices: tuple[object, ...] = (True,)
-    """The values of the option that ask for it."""
+    """The values of that option that ask for the array."""
     by_default: bool = False
-    """A new capture gets it if the option is not given."""
+    """If true, a new capture gets the array when the option is not given."""
 
     def __hash__(self) -> int:
-        return hash(self.name)  # Quicker than of all its fields, which tells on many short prompts.
+        return hash(self.name)  # Hashing every field would slow down jobs of many short prompts.
 
     @property
     def is_optional(self) -> bool:
@@ -46,11 +44,11 @@ class LayerArray:
 
     @property
     def is_matrix(self) -> bool:
-        """A matrix is sharded. The rest are one chunk."""
+        """Return whether a slice has several axes. Such an array is sharded; any other is one chunk."""
         return len(self.axes) > 1
 
     def dtype(self, precision: Precision) -> np.dtype[Any]:
-        """Only what is large is worth halving."""
+        """Return the stored type. Only the large arrays are worth storing at half precision."""
         is_large = self.is_matrix and "statistic" not in self.axes
         return np.dtype(np.float16 if is_large and precision == "half" else np.float32)
 
@@ -66,7 +64,7 @@ class LayerArray:
         return values[tuple(slice(n if axis == "node" else None) for axis in self.axes)]
 
     def bytes_in_layer(self, n: int, features: int, heads: int, precision: Precision) -> int:
-        """About what it takes on disk, where the zeros above a causal matrix's diagonal take nothing."""
+        """Estimate one layer's size on disk, where the zeros above a causal diagonal take no space."""
         sizes = {"node": n, "feature": features, "head": heads, "statistic": len(HEAD_STATISTICS)}
         values = math.prod(sizes[axis] for axis in self.axes)
         if self.axes.count("node") == 2:
@@ -76,7 +74,7 @@ class LayerArray:
 
 @dataclass(frozen=True)
 class NodeArray:
-    """A column of the table `nodes`, without its nulls, for readers that have only Zarr."""
+    """The definition of an array that repeats a column of `nodes`, without nulls, for plain Zarr readers."""
 
     name: str
     column: str
@@ -84,7 +82,7 @@ class NodeArray:
     needs_numbers: bool = False
 
     def length(self, n: int) -> int:
-        """Numbers and separators alternate."""
+        """Return the array's length for n nodes, of which every other one is a number."""
         return (n + 1) // 2 if self.needs_numbers else n
 
 
@@ -117,21 +115,21 @@ def required_arrays() -> frozenset[LayerArray]:
 
 @dataclass(frozen=True)
 class Layer:
-    """One layer of one capture, pooled to nodes: those of its arrays that were made, or were asked for."""
+    """Some or all of the arrays of one layer of one capture, pooled from tokens to nodes."""
 
     number: int
     arrays: Mapping[LayerArray, Array]
     response: slice = field(default_factory=lambda: slice(0))
-    """The nodes of its prompt's response."""
+    """The nodes that make up the prompt's response."""
 
     @property
     def attention(self) -> Array:
-        """The head mean, before symmetrising."""
+        """The attention averaged over heads, before symmetrising."""
         return self.arrays[ATTENTION]
 
     @property
     def hidden(self) -> Array:
-        """The states entering the layer."""
+        """The hidden states that enter the layer."""
         return self.arrays[HIDDEN]
 
     def prefix(self, n: int) -> "Layer":

@@ -1,4 +1,4 @@
-"""Columns, each with its type and its meaning."""
+"""The column types, and the columns that many tables share."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ import polars as pl
 class Column:
     dtype: pl.DataType
     meaning: str = ""
-    """Views that hand the column on are documented with this. One that no view shows needs none."""
+    """The text that documents the column in every view that shows it."""
 
 
 Columns = Mapping[str, Column]
@@ -30,7 +30,7 @@ HEAD = {"head": Column(INTEGER, "The head, from 1.")}
 
 
 def frame_of(columns: Columns, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
-    """These columns, out of rows that may have more. A row that lacks one is a KeyError, never a null."""
+    """Build a frame of the given columns from rows that may have more. A missing value is a KeyError."""
     return pl.DataFrame(
         [pl.Series(name, [row[name] for row in rows], column.dtype) for name, column in columns.items()]
     )

@@ -1,24 +1,26 @@
-"""The kinds of family. What code and views do with a family follows from its kind's traits."""
+"""The kinds of family, each with the traits that decide how the code and the views treat its families."""
 
 from dataclasses import dataclass
 
 NO_CHANNELS = 0
-"""What text has in place of the count of numbers in a state."""
+"""The `channels` of a family of text, which has no numbers."""
 
 
 @dataclass(frozen=True)
 class Kind:
+    """A kind of family, such as the paper's main suite, a user's series or text."""
+
     name: str
     meaning: str
-    """What its inputs are, for a reader."""
+    """A description of the inputs, for reports."""
     is_generated: bool = False
-    """attnlake makes its data. Otherwise they are windows of a user's."""
+    """attnlake generates the data. Otherwise they come from a user's file."""
     is_exact: bool = False
-    """Every machine generates the same states, so the lake's are checked against new ones as a file's are."""
+    """Every machine generates the same states, so stored states that differ from new ones are refused."""
     is_main: bool = False
-    """The paper's claims are judged on it."""
+    """The paper's claims are judged on these families."""
     is_control: bool = False
-    """It is the main suite with one thing changed, and is charted apart."""
+    """The families are the main suite with one thing changed, and are charted separately."""
     is_shuffled: bool = False
     """Each n has an order of its own, so a shorter prompt is no prefix of a longer one."""
     is_text: bool = False
@@ -54,6 +56,6 @@ KINDS = (
         is_control=True,
     ),
 )
-"""In the order in which reports list them."""
+"""All kinds, in the order in which reports list them."""
 
 BY_NAME = {kind.name: kind for kind in KINDS}

@@ -1,16 +1,10 @@
-"""What the catalog can say. These classes are the JSON of a commit, so they are part of the format."""
+"""The records that make up the catalog. They are the JSON of a commit, and so are part of the format."""
 
+from collections.abc import Iterable
 from datetime import date
 from typing import Annotated, Any, Literal, NamedTuple
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    PlainSerializer,
-    PlainValidator,
-    model_validator,
-)
+from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidator, model_validator
 
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.arrays import LayerArray, optional_arrays, required_arrays
@@ -20,7 +14,7 @@ from attnlake.store.keys import Key, RunId, SourceId
 OTHER_BEHAVIOUR = "the same weights give other outputs, as they do under a hook or with an adapter switched"
 
 FOLDER_ELSEWHERE = "a folder named "
-"""A shared lake has this and the folder's own name in place of a checkpoint's path."""
+"""The prefix that a shared lake puts before a checkpoint folder's name, in place of its path."""
 _SKETCH_TOLERANCE = 2e-3
 
 
@@ -29,12 +23,12 @@ class Frozen(BaseModel):
 
 
 class Behaviour(Frozen):
-    """What a loaded model did with a fixed prompt. Hooks and switches change it, and leave the weights."""
+    """A model's output on a fixed prompt. Hooks and adapters change it without changing the weights."""
 
     sketch: tuple[float, ...]
-    """Random projections of its log-probabilities, scaled so that each moves about as far as they do."""
+    """Random projections of the log-probabilities, scaled so that each moves about as far as they do."""
     hooked: bool
-    """It had forward hooks of the user's own, which may act on other prompts than this one."""
+    """The model had the user's own forward hooks, which may act on other prompts than the fixed one."""
 
     def matches(self, other: "Behaviour") -> bool:
         return all(abs(a - b) <= _SKETCH_TOLERANCE for a, b in zip(self.sketch, other.sketch, strict=True))
@@ -46,11 +40,11 @@ class Model(Frozen):
     type: Literal["model"] = "model"
     name: str
     checkpoint: str
-    """Where it was first loaded from. A folder may move, so the revision is what identifies it."""
+    """Where the model was first loaded from. A folder may move, so `revision` identifies the weights."""
     revision: str
     dtype: Dtype
     bos: Bos | Literal["custom"]
-    """The option that picked the lead. It is no part of what the name means."""
+    """The option that picked the lead. Only the lead itself is part of the model's identity."""
     pool: Pool
     precision: Precision
     layers: tuple[int, ...] | None
@@ -60,7 +54,7 @@ class Model(Frozen):
     lead_text: str | None = None
     behaviour: Behaviour | None = None
     chat_template: str | None = None
-    """A hash of it, once the model has read a chat. A folder's fingerprint leaves it out."""
+    """A hash of the chat template, once a chat has been run. A folder's fingerprint leaves it out."""
     chat_date: date | None = None
     """The day that the chat template is told it is, if the template asks."""
     lead_hub_share: float | None = None
@@ -75,7 +69,7 @@ class Model(Frozen):
         return self.model_dump(include={"revision", "dtype", "pool", "precision", "layers"})
 
     def differences(self, other: "Model") -> list[str]:
-        """In words, what the two mean differently. This one is `there`, and the other `here`."""
+        """Describe each difference between the models. This model is called `there`, and the other `here`."""
         found = [
             f"{setting} is {value or 'all'} there and {other.settings[setting] or 'all'} here"
             for setting, value in self.settings.items()
@@ -98,23 +92,25 @@ class Model(Frozen):
         return f"the tokens {list(self.lead)}" if self.lead_text is None else repr(self.lead_text)
 
     def completed_by(self, other: "Model") -> "Model":
-        """With what the other record of the same model knows, and an earlier release did not keep."""
+        """Return this record with its unknown fields filled in from another record of the same model."""
         optional = ("lead", "lead_text", "behaviour", "chat_template", "chat_date", "lead_hub_share")
         unknown = [name for name in optional if getattr(self, name) is None]
         return self.model_copy(update={name: getattr(other, name) for name in unknown})
 
 
 class Family(Frozen):
+    """The record of a family, which is one kind of input with numbered realizations."""
+
     type: Literal["family"] = "family"
     name: str
     kind: Annotated[kinds.Kind, PlainValidator(lambda kind: kinds.BY_NAME[str(kind)]), PlainSerializer(str)]
     complexity_rank: int | None = None
     channels: int = 1
-    """Numbers in a state."""
+    """How many numbers make one state."""
     scale: str | None = None
     """How a user's series became states. Releases before 0.3 did not record it."""
     season: int | None = None
-    """The period of a user's series, for the seasonal forecast that the model is set against."""
+    """The period of a user's series, for the seasonal forecast that the model is compared with."""
     folder: str | None = None
     """The name of the folder that a family of text was read from, so that no output overwrites its files."""
 
@@ -124,9 +120,8 @@ class Family(Frozen):
 
     def updated_by(self, other: "Family") -> "Family":
         """Return this record with whichever of its optional fields a later ingest has given."""
-        return self.model_copy(
-            update=other.model_dump(include={"scale", "season", "folder"}, exclude_none=True)
-        )
+        given = other.model_dump(include={"scale", "season", "folder"}, exclude_none=True)
+        return self.model_copy(update=given)
 
     @property
     def has_forecasts(self) -> bool:
@@ -134,7 +129,7 @@ class Family(Frozen):
 
 
 class Source(Frozen):
-    """A (family, realization), bound to its states or characters."""
+    """The record of one input, which binds a (family, realization) to a hash of its states or text."""
 
     type: Literal["source"] = "source"
     family: str
@@ -150,16 +145,7 @@ class Source(Frozen):
         return SourceId(self.family, self.realization)
 
 
-_FORMAT_1_ARRAYS = (
-    "attention",
-    "hidden",
-    "hidden_scale",
-    "gini",
-    "sink_mass",
-    "node_text",
-    "node_kind",
-    "states",
-)
+_FORMAT_1_ARRAYS = tuple("attention hidden hidden_scale gini sink_mass node_text node_kind states".split())
 
 
 class Tensors(Frozen):
@@ -167,30 +153,32 @@ class Tensors(Frozen):
 
     folder: str
     size: int
-    """Of the whole group."""
+    """The size of the whole group, in bytes."""
     metadata_crc: int
     arrays: tuple[str, ...] = _FORMAT_1_ARRAYS
-    """Those that the checksum goes through, in its order. A later release may have added some."""
+    """The arrays that `metadata_crc` covers, in order. A later release may have added some."""
     place: int = 0
     places: int = 1
 
     @property
     def share(self) -> int:
-        """The capture's bytes."""
+        """The capture's share of the group's bytes."""
         return self.size // self.places
 
 
 class Provenance(Frozen):
+    """When, where and with which software a capture was made."""
+
     time: str
     device: str
     attention_path: AttentionPath = Field(validation_alias="path", serialization_alias="path")
     versions: dict[str, str]
     underflowed_rows: int = 0
-    """Rows of single heads left out because the general path saw no weight off the lead in them."""
+    """How many rows of single heads were left out because the general path saw weight only on the lead."""
 
 
 class Capture(Frozen):
-    """One forward pass."""
+    """The record of one forward pass."""
 
     type: Literal["capture"] = "capture"
     id: str
@@ -202,11 +190,11 @@ class Capture(Frozen):
     serves_prefixes: bool
     layers: tuple[int, ...]
     optional: tuple[str, ...]
-    """The names of its optional arrays."""
+    """The names of the optional arrays that the capture has."""
     provenance: Provenance
     tensors: Tensors | None
     response: tuple[int, int] | None = None
-    """The first and the last node of its response, from 1."""
+    """The first and the last node of the prompt's response, from 1."""
 
     @model_validator(mode="before")
     @classmethod
@@ -215,7 +203,7 @@ class Capture(Frozen):
 
     @property
     def arrays(self) -> frozenset[LayerArray]:
-        """Those that this release knows."""
+        """The capture's arrays, leaving out any that only a later release knows."""
         return required_arrays() | {array for array in optional_arrays() if array.name in self.optional}
 
     @property
@@ -224,14 +212,14 @@ class Capture(Frozen):
 
     @property
     def response_nodes(self) -> range:
-        """From 0."""
+        """The nodes of the prompt's response, counted from 0."""
         return range(self.response[0] - 1, self.response[1]) if self.response else range(0)
 
     def holds(self, arrays: frozenset[LayerArray]) -> bool:
         return self.tensors is not None and arrays <= self.arrays
 
     def improves_on(self, old: "Capture | None") -> bool:
-        """It has tensors where another record of the same pass has none, or has fewer arrays."""
+        """Return whether this record has tensors that an older record of the same pass lacks."""
         return self.tensors is not None and (not (old and old.tensors) or self.arrays > old.arrays)
 
     def with_tensors(self, tensors: Tensors | None) -> "Capture":
@@ -247,7 +235,7 @@ class Capture(Frozen):
 
 
 class Entry(Frozen):
-    """A key and the capture that serves it."""
+    """The record of a key, which names the capture that serves it."""
 
     type: Literal["key"] = "key"
     key: Key
@@ -265,6 +253,8 @@ class Entry(Frozen):
 
 
 class Tag(Frozen):
+    """The record of a user's NAME=VALUE label on one run."""
+
     type: Literal["tag"] = "tag"
     model: str
     family: str
@@ -282,7 +272,7 @@ class Tag(Frozen):
 
 
 OwnerId = str | RunId | SourceId
-"""What rows belong to: a capture, by its id; a run; or a source."""
+"""The owner of some rows: a capture (by its id), a run or a source."""
 
 
 class Slot(Frozen):
@@ -294,7 +284,7 @@ class Slot(Frozen):
     family: str | None = None
     realization: int | None = None
     detail: str = Field(default="", validation_alias="variant", serialization_alias="variant")
-    """Divides the share further, as by layer and layout."""
+    """A label that divides the share further, for example by layer and layout."""
 
     @classmethod
     def of(cls, table: str, owner: OwnerId, detail: str = "") -> "Slot":
@@ -314,7 +304,7 @@ class Slot(Frozen):
 
 
 WHOLE = (0,)
-"""What a part covers if its table is not divided."""
+"""The `covers` of a part whose table is not divided by n or by any other column."""
 
 
 class TableFile(NamedTuple):
@@ -324,7 +314,7 @@ class TableFile(NamedTuple):
     size: int
     crc: int
     parts: int
-    """How many it was written with. Those that the catalog no longer has are dead rows in it."""
+    """How many parts the file was written with, including any that the catalog has since dropped."""
 
 
 class Part(Frozen):
@@ -333,10 +323,10 @@ class Part(Frozen):
     type: Literal["part"] = "part"
     slot: Slot
     covers: tuple[int, ...]
-    """The values that it holds of the column that divides its table."""
+    """The part's values of the column that divides its table, which is usually n."""
     version: str
     number: int | None = None
-    """What its rows have in the file's column `_part`. In format 1, a part is its whole file."""
+    """The value of the file's column `_part` in this part's rows. In format 1 a part is a whole file."""
     path: str
     size: int
     crc: int
@@ -354,6 +344,11 @@ class Part(Frozen):
 Record = Annotated[Model | Family | Source | Capture | Entry | Tag | Part, Field(discriminator="type")]
 
 
+def paths_of(records: Iterable[Record]) -> set[str]:
+    """Return the table files and tensor folders that the records name."""
+    return {r.path for r in records if isinstance(r, Part) or (isinstance(r, Capture) and r.tensors)}
+
+
 class Change(Frozen):
     """One commit: drops first, then puts. A put replaces the record of the same type and id."""
 
@@ -362,7 +357,7 @@ class Change(Frozen):
     abandon: tuple[str, ...] = ()
     """Uncommitted paths that are about to be deleted, and that no later commit may name."""
     repair: int | None = None
-    """The commit's own number, if it is a repair. What it drops is taken back if its files come back."""
+    """The commit's own number, if it is a repair. What it drops returns if the files are restored."""
     time: float = 0.0
 
     @property

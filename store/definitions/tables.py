@@ -1,4 +1,4 @@
-"""The Parquet tables. Writing, merging, verifying and the views' documentation all go by these definitions.
+"""The definitions of the Parquet tables, which writing, merging, verifying and the schema's docs all follow.
 
 A released table keeps its columns. New ones go in a new table.
 """
@@ -31,7 +31,7 @@ _USER_PREFIX = "user_"
 
 
 class Owner(Enum):
-    """What a table's rows belong to, and go with; as the columns that name it."""
+    """What a table's rows belong to and are removed with. The value is the columns that name an owner."""
 
     SOURCE = columns.SOURCE
     RUN = columns.RUN
@@ -40,20 +40,21 @@ class Owner(Enum):
 
 @dataclass(frozen=True)
 class Table:
+    """The definition of one Parquet table."""
+
     name: str
     owner: Owner
     columns: Columns = field(compare=False)
-    """Those after the owner's."""
+    """The columns that follow the owner's columns."""
     covers: str | None = "n"
     """The column by whose values an owner's rows are divided into parts; None if one part holds them all."""
-    is_bulky: bool = False
-    """Its rows hold long lists of floats."""
-    is_given: bool = False
-    """Its rows are a user's, who may correct them. A part's version is a hash of its rows."""
+    has_long_lists: bool = False
+    """The rows hold long lists of floats, which are stored so that a query can skip other lengths."""
+    is_user_data: bool = False
+    """The rows come from a user's file, which may be corrected. A part's version is a hash of its rows."""
     user_name: str | None = None
-    """The name that a user gave it. Its rows all come from one function."""
-    is_open: bool = False
-    """It has further columns, which are not defined here."""
+    """The name given to `map_layers`, if this is a user's table. All its rows come from one function."""
+    has_extra_columns: bool = False
 
     @property
     def all_columns(self) -> Columns:
@@ -63,15 +64,15 @@ class Table:
         return Slot.of(self.name, owner, detail)
 
     def frame(self, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
-        """Its columns after the owner's, out of rows that may hold other tables' too."""
-        if not self.is_open:
+        """Build a frame of `columns` from rows that may also hold the columns of other tables."""
+        if not self.has_extra_columns:
             return columns.frame_of(self.columns, rows)
         returned = {name: Column(REAL) for row in rows for name in row if name not in self.columns}
         blank = dict.fromkeys(returned)  # A user's function need not return the same names each time.
         return columns.frame_of({**self.columns, **returned}, [{**blank, **row} for row in rows])
 
     def conform(self, owners: Sequence[OwnerId], frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
-        """Each owner's rows, after the columns that name it. A missing column is an error."""
+        """Join the owners' frames into the stored form, with the owner's columns first."""
         for frame in frames:
             if lacking := self.columns.keys() - frame.schema.keys():
                 raise KeyError(f"Rows of {self.name} lack {sorted(lacking)}.")
@@ -80,23 +81,15 @@ class Table:
         named = pl.DataFrame(names, schema=list(self.owner.value), orient="row")
         rows = rows.with_columns(named[np.repeat(range(len(frames)), [frame.height for frame in frames])])
         defined = [pl.col(name).cast(column.dtype) for name, column in self.all_columns.items()]
-        return rows.select(*defined, *([pl.exclude(self.all_columns)] if self.is_open else []))
-
-
-BUILT_IN: dict[str, Table] = {}
-
-
-def define(table: Table) -> Table:
-    BUILT_IN[table.name] = table
-    return table
+        return rows.select(*defined, *([pl.exclude(self.all_columns)] if self.has_extra_columns else []))
 
 
 def user_table(name: str) -> Table:
-    return Table(_USER_PREFIX + name, Owner.CAPTURE, GRAPH, user_name=name, is_open=True)
+    return Table(_USER_PREFIX + name, Owner.CAPTURE, GRAPH, user_name=name, has_extra_columns=True)
 
 
 def table_named(name: str) -> Table | None:
-    """None for one that a later release added."""
+    """Return the definition of a table, or None if a later release added the table."""
     user_name = name.removeprefix(_USER_PREFIX)
     if user_name != name and user_name.isidentifier():
         return user_table(user_name)
@@ -104,20 +97,20 @@ def table_named(name: str) -> Table | None:
 
 
 def table_of(slot: Slot) -> Table:
-    """Enough is known of a later release's table to copy its parts whole."""
+    """Return a slot's table. A later release's table gets just enough definition to be copied whole."""
     owner = {str: Owner.CAPTURE, RunId: Owner.RUN, SourceId: Owner.SOURCE}[type(slot.owner)]
-    return table_named(slot.table) or Table(slot.table, owner, {}, covers=None, is_open=True)
+    return table_named(slot.table) or Table(slot.table, owner, {}, covers=None, has_extra_columns=True)
 
 
 def data_table(family: Family) -> Table:
-    """Where the data of a family's realizations are."""
+    """Return the table that holds a family's states or text."""
     if family.kind.is_whole:
         return PROMPTS
     return TEXTS if family.kind.is_text else STATES
 
 
 def forecast_table(family: Family) -> Table:
-    """The paper's forecasts read the family's own states. Those of a user's series each have a scale."""
+    """Return the table of a family's forecasts. Forecasts of a user's series also store their scale."""
     return FORECASTS if family.kind.is_generated else SERIES_FORECASTS
 
 
@@ -131,7 +124,7 @@ _STATE = {
     "state": Column(INTEGER, "The number, 0 to 999."),
 }
 _NODE = {"node": Column(INTEGER, "The node's place in the prompt, from 1.")}
-_CHARACTERS = {"text": Column(TEXT, "Its characters.")}
+_CHARACTERS = {"text": Column(TEXT, "The text itself.")}
 _SPECTRAL = {
     "fiedler": Column(REAL, "The second smallest eigenvalue of the normalized Laplacian."),
     "hfer": Column(
@@ -143,8 +136,8 @@ _SPECTRAL = {
 }
 _SINGULAR = {"energy_shares": Column(REALS, "Each singular value's share of ‖X‖², descending.")}
 
-STATES = define(
-    Table(
+_TABLES = (
+    STATES := Table(
         "states",
         Owner.SOURCE,
         {
@@ -153,10 +146,8 @@ STATES = define(
             "high": Column(REAL, "The value that became state 950."),
         },
         covers=None,
-    )
-)
-CLIPPED = define(
-    Table(
+    ),
+    CLIPPED := Table(
         "clipped",
         Owner.SOURCE,
         {
@@ -165,10 +156,8 @@ CLIPPED = define(
             "value": Column(REAL, "A value outside the scale, whose state is therefore 50 or 950."),
         },
         covers=None,
-    )
-)
-OBSERVATIONS = define(
-    Table(
+    ),
+    OBSERVATIONS := Table(
         "observations",
         Owner.SOURCE,
         {
@@ -177,37 +166,31 @@ OBSERVATIONS = define(
             "observed": Column(REAL, "The value as the file has it; null in a gap, or if it was not kept."),
         },
         covers=None,
-        is_given=True,
-    )
-)
-TEXTS = define(Table("texts", Owner.SOURCE, _CHARACTERS, covers=None))
-PROMPTS = define(
-    Table(
+        is_user_data=True,
+    ),
+    TEXTS := Table("texts", Owner.SOURCE, _CHARACTERS, covers=None),
+    PROMPTS := Table(
         "prompts",
         Owner.SOURCE,
         {
             **_CHARACTERS,
             "messages": Column(TEXT, "The prompt and its response, or the whole chat, as JSON."),
-            "is_chat": Column(BOOLEAN, "Whether the model's chat template is applied to them."),
+            "is_chat": Column(BOOLEAN, "True if the model's chat template is applied to the messages."),
         },
         covers=None,
-    )
-)
-RECORDS = define(
-    Table(
+    ),
+    RECORDS := Table(
         "records",
         Owner.SOURCE,
         {
             "field": Column(TEXT, "The name of the column or field."),
-            "value": Column(TEXT, "Its value, as text."),
-            "number": Column(REAL, "Its value as a number, if it is one."),
+            "value": Column(TEXT, "The field's value, as text."),
+            "number": Column(REAL, "The field's value as a number, if it is one."),
         },
         covers=None,
-        is_given=True,
-    )
-)
-NODES = define(
-    Table(
+        is_user_data=True,
+    ),
+    NODES := Table(
         "nodes",
         Owner.CAPTURE,
         {
@@ -219,10 +202,8 @@ NODES = define(
             "prompt_id": Column(TEXT, "A hash of the prompt up to this node."),
         },
         covers=None,
-    )
-)
-NODE_SCORES = define(
-    Table(
+    ),
+    NODE_SCORES := Table(
         "node_scores",
         Owner.CAPTURE,
         {
@@ -234,37 +215,31 @@ NODE_SCORES = define(
             ),
         },
         covers=None,
-    )
-)
-DIAGNOSTICS = define(
-    Table(
+    ),
+    DIAGNOSTICS := Table(
         "diagnostics",
         Owner.CAPTURE,
         {
             **GRAPH,
             **_SPECTRAL,
-            "normalized_eigenvalues": Column(REALS, "The smallest of the normalized Laplacian, ascending."),
+            "normalized_eigenvalues": Column(
+                REALS, "The normalized Laplacian's smallest eigenvalues, ascending."
+            ),
         },
-    )
-)
-MODES = define(
-    Table(
+    ),
+    MODES := Table(
         "modes",
         Owner.CAPTURE,
         {
             **GRAPH,
-            "eigenvalues": Column(REALS, "Of the combinatorial Laplacian, ascending."),
+            "eigenvalues": Column(REALS, "The eigenvalues of the combinatorial Laplacian, ascending."),
             "energies": Column(REALS, "‖uᵀX‖² for each mode u."),
-            "total_energy": Column(REAL, "Their sum."),
+            "total_energy": Column(REAL, "The sum of the modes' energies."),
         },
-        is_bulky=True,
-    )
-)
-for _variant in WITH_OWN_VIEWS:
-    define(for_variant(DIAGNOSTICS, _variant))
-    define(for_variant(MODES, _variant))
-VARIANT_DIAGNOSTICS = define(
-    Table(
+        has_long_lists=True,
+    ),
+    *(for_variant(table, variant) for variant in WITH_OWN_VIEWS for table in (DIAGNOSTICS, MODES)),
+    VARIANT_DIAGNOSTICS := Table(
         "variant_diagnostics",
         Owner.CAPTURE,
         {
@@ -272,21 +247,19 @@ VARIANT_DIAGNOSTICS = define(
             "variant": Column(TEXT, " ".join(f"`{each.name}`: {each.meaning}." for each in VARIANTS)),
             **_SPECTRAL,
         },
-    )
-)
-LOOKBACK = define(
-    Table(
+    ),
+    LOOKBACK := Table(
         "lookback",
         Owner.CAPTURE,
         {
             **GRAPH,
             "width": Column(INTEGER, "How many rows after each boundary count."),
-            "shares": Column(REALS, "For the boundaries before nodes `width` + 1 to n − `width` + 1."),
+            "shares": Column(
+                REALS, "One share for each boundary before nodes `width` + 1 to n − `width` + 1."
+            ),
         },
-    )
-)
-HEAD_STATS = define(
-    Table(
+    ),
+    HEAD_STATS := Table(
         "head_stats",
         Owner.CAPTURE,
         {
@@ -294,19 +267,19 @@ HEAD_STATS = define(
             **columns.HEAD,
             "sink_mass": Column(REAL, "The weight that goes to no node: to the lead, or to a learned sink."),
             "self_weight": Column(REAL, "The weight that a node gives itself, before renormalising."),
-            "previous": Column(REAL, "The weight on the node before, likewise; from row 2."),
+            "previous": Column(REAL, "The weight on the previous node, before renormalising; from row 2."),
             "duplicate": Column(
                 REAL, "The weight on earlier nodes that are alike, in the rows that have some; else null."
             ),
-            "induction": Column(REAL, "The weight on the nodes that follow those, in the same rows."),
+            "induction": Column(
+                REAL, "The weight on the nodes that follow earlier like nodes, in the same rows."
+            ),
             "entropy": Column(REAL, "−Σ p ln p of a renormalised row."),
             "distance": Column(REAL, "How many nodes back a renormalised row looks, on average."),
         },
-    )
-)
-HEAD_DIAGNOSTICS = define(Table("head_diagnostics", Owner.CAPTURE, {**GRAPH, **columns.HEAD, **_SPECTRAL}))
-BASELINES = define(
-    Table(
+    ),
+    HEAD_DIAGNOSTICS := Table("head_diagnostics", Owner.CAPTURE, {**GRAPH, **columns.HEAD, **_SPECTRAL}),
+    BASELINES := Table(
         "baselines",
         Owner.CAPTURE,
         {
@@ -326,22 +299,18 @@ BASELINES = define(
                 REAL, "`effective_support` with the DCT-II along nodes in place of the graph's modes."
             ),
         },
-    )
-)
-HUBS = define(
-    Table(
+    ),
+    HUBS := Table(
         "hubs",
         Owner.CAPTURE,
         {
             **GRAPH,
             "hub_share": Column(REAL, "The largest mean weight that one node gets from the rows i > ⌊n/2⌋."),
-            "hub_node": Column(INTEGER, "The node that gets it, from 1."),
+            "hub_node": Column(INTEGER, "The node that gets the hub share, from 1."),
         },
-    )
-)
-SVD = define(Table("svd", Owner.CAPTURE, {**GRAPH, **_SINGULAR}))
-LAYER_SVD = define(
-    Table(
+    ),
+    SVD := Table("svd", Owner.CAPTURE, {**GRAPH, **_SINGULAR}),
+    LAYER_SVD := Table(
         "layer_svd",
         Owner.CAPTURE,
         {
@@ -353,25 +322,21 @@ LAYER_SVD = define(
             "mean_share": Column(REAL, "The share of ‖X‖² that is in the mean over nodes."),
             **_SINGULAR,
         },
-    )
-)
-FORECASTS = define(
-    Table(
+    ),
+    FORECASTS := Table(
         "forecasts",
         Owner.RUN,
         {
             "t": Column(INTEGER, "How many states the model has seen."),
             "target": Column(INTEGER, "The true next state."),
-            "log_probabilities": Column(REALS, "Of 000 to 999, normalised over them."),
+            "log_probabilities": Column(REALS, "The log-probabilities of 000 to 999, normalised over them."),
             "numeric_mass": Column(
                 REAL, "The probability of all 1,000 numbers together, before normalising."
             ),
         },
         covers="t",
-    )
-)
-SERIES_FORECASTS = define(
-    Table(
+    ),
+    SERIES_FORECASTS := Table(
         "series_forecasts",
         Owner.RUN,
         {
@@ -381,15 +346,13 @@ SERIES_FORECASTS = define(
             "high": Column(REAL, "The value that is state 950 in this forecast."),
         },
         covers="t",
-    )
-)
-EFFECTS = define(
-    Table(
+    ),
+    EFFECTS := Table(
         "effects",
         Owner.CAPTURE,
         {
             **columns.N,
-            "edit": Column(TEXT, "As it was typed, with `head=all` spelled out."),
+            "edit": Column(TEXT, "The edit as it was typed, with `head=all` spelled out."),
             "place": Column(INTEGER, "The edited layer, or 0 for several together."),
             "layers": Column(INTEGERS, "The edited layers."),
             "control": Column(TEXT, "`none` for the edit itself, or the name of one of its controls."),
@@ -414,10 +377,8 @@ EFFECTS = define(
             ),
         },
         covers="place",
-    )
-)
-GRAPH_NODES = define(
-    Table(
+    ),
+    GRAPH_NODES := Table(
         "graph_nodes",
         Owner.CAPTURE,
         {
@@ -428,16 +389,14 @@ GRAPH_NODES = define(
             "x": Column(REAL, "The position across, in [−1, 1]."),
             "y": Column(REAL, "The position up, in [−1, 1]."),
             "red": Column(REAL, "The first SVD coordinate of the hidden state, scaled to [0, 1]."),
-            "green": Column(REAL, "The second."),
-            "blue": Column(REAL, "The third."),
+            "green": Column(REAL, "The second SVD coordinate, scaled to [0, 1]."),
+            "blue": Column(REAL, "The third SVD coordinate, scaled to [0, 1]."),
             "high_frequency_share": Column(
                 REAL, "The node's share of the energy in the top half of the modes. They sum to `hfer`."
             ),
         },
-    )
-)
-GRAPH_EDGES = define(
-    Table(
+    ),
+    GRAPH_EDGES := Table(
         "graph_edges",
         Owner.CAPTURE,
         {
@@ -446,10 +405,8 @@ GRAPH_EDGES = define(
             "target": Column(INTEGER, "The later node."),
             "weight": Column(REAL, "The entry of W = (A + Aᵀ)/2."),
         },
-    )
-)
-ATTENTION_MAPS = define(
-    Table(
+    ),
+    ATTENTION_MAPS := Table(
         "attention_maps",
         Owner.CAPTURE,
         {
@@ -459,5 +416,6 @@ ATTENTION_MAPS = define(
             "span": Column(INTEGER, "The square's side, in nodes."),
             "weight": Column(REAL, "The mean attention over the square's causal entries."),
         },
-    )
+    ),
 )
+BUILT_IN = {table.name: table for table in _TABLES}

@@ -1,1 +1,1 @@
-"""The bytes: paths, disks and buckets, Parquet parts and Zarr groups."""
+"""This folder reads and writes a lake's bytes: paths, disks and buckets, Parquet files and Zarr groups."""

@@ -1,4 +1,4 @@
-"""Reading a Zarr group, only if every byte that is read checks."""
+"""The reader of a Zarr group, which checks every byte that it reads."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,7 +14,7 @@ from attnlake.store.definitions import arrays
 from attnlake.store.definitions.arrays import Array, Layer, LayerArray
 from attnlake.store.definitions.records import Capture, Tensors
 from attnlake.store.errors import AttnlakeError, DamageError
-from attnlake.store.files.groups import NodeValues, Slab, checksum_of, read_metadata, zarr_store
+from attnlake.store.files.groups import NodeValues, Slab, metadata_crc, read_metadata, zarr_store
 from attnlake.store.files.storage import Storage
 from attnlake.store.files.zarr_metadata import ArrayMetadata, GroupMetadata
 from attnlake.store.wording import abridge
@@ -29,6 +29,7 @@ class CaptureLayer(NamedTuple):
 
     @property
     def slab(self) -> int:
+        """The index of this layer along the first axis of the group's arrays."""
         layers = self.capture.layers
         if self.layer not in layers:
             raise AttnlakeError(
@@ -42,22 +43,23 @@ def layers_of(captures: Iterable[Capture]) -> list[CaptureLayer]:
 
 
 class GroupReader:
+    """A reader for the group that holds the given capture, and so for the other captures in that group."""
+
     def __init__(self, storage: Storage, capture: Capture) -> None:
-        """Of the group that holds this capture."""
         self._storage, self._capture, self._tensors = storage, capture, _tensors(capture)
         self._opened: dict[str, zarr.Array[Any]] = {}
         self._whole: dict[str, NDArray[Any]] = {}
 
     @property
     def unknown_arrays(self) -> set[str]:
-        """Those that a later release added."""
+        """The names of the group's arrays that a later release added."""
         known = {stored.name for array in arrays.LAYER_ARRAYS for stored in array.as_stored}
         return set(self._tensors.arrays) - known - {array.name for array in arrays.NODE_ARRAYS}
 
     def stretches(
         self, wanted: Sequence[CaptureLayer], size: int | None = None
     ) -> Iterator[list[CaptureLayer]]:
-        """The layers, in order, divided into those that lie within `size` bytes, to be read at once."""
+        """Divide the layers, in order, into runs that lie within `size` bytes and can be read at once."""
         if size is None:
             size = _STRETCH_BYTES if self._tensors.places > 1 else 0
         slab_bytes = 1 + self._tensors.share // len(self._capture.layers)
@@ -72,17 +74,17 @@ class GroupReader:
             yield stretch
 
     def layer(self, capture: Capture, layer: int, wanted: frozenset[LayerArray]) -> Layer:
-        """With those of the arrays that the capture has."""
-        [slab] = self.slabs([CaptureLayer(capture, layer)], wanted)
-        return _layer_of(CaptureLayer(capture, layer), slab, wanted)
+        """Read one layer, with those of the wanted arrays that the capture has."""
+        place = CaptureLayer(capture, layer)
+        return _layer_of(place, self.slabs([place], wanted)[0], wanted)
 
     def heads(self, capture: Capture) -> int:
-        """How many are stored per_layer."""
+        """Return the number of heads whose own attention is stored."""
         array = arrays.HEAD_ATTENTION
         return self._open(capture, array.name).shape[1] if array in capture.arrays else 0
 
     def head(self, capture: Capture, layer: int, head: int) -> Array:
-        """One head's attention, without reading the others'."""
+        """Read one head's attention, without reading the other heads."""
         slab, array = CaptureLayer(capture, layer).slab, arrays.HEAD_ATTENTION
         if not (heads := self.heads(capture)):
             raise AttnlakeError(f"The {capture} has no single heads. Repeat its ingest with --heads full.")
@@ -96,7 +98,7 @@ class GroupReader:
     def layers(
         self, stretch: Sequence[CaptureLayer], wanted: frozenset[LayerArray]
     ) -> list[Layer | DamageError]:
-        """Damage to one spares the others."""
+        """Read several layers at once. A damaged layer gives its error, and the others are still read."""
         try:
             slabs = self.slabs(stretch, wanted)
         except DamageError as error:
@@ -108,11 +110,10 @@ class GroupReader:
         span = slice(min(places), max(places) + 1)
         slabs: list[Slab] = [{} for _ in stretch]
         for array in (stored for asked in wanted & capture.arrays for stored in asked.as_stored):
-            block = (
-                self._read(capture, array.name, span)
-                if array.is_matrix
-                else self._all(capture, array.name)[span]
-            )
+            if array.is_matrix:
+                block = self._read(capture, array.name, span)
+            else:
+                block = self._read_all(capture, array.name)[span]
             for slab, each, place in zip(slabs, stretch, places, strict=True):
                 slab[array] = array.prefix(block[place - span.start], each.capture.n)
                 if np.isnan(slab[array].flat[0]):
@@ -123,16 +124,16 @@ class GroupReader:
         found = {}
         for array in arrays.NODE_ARRAYS:
             if not (array.needs_numbers and capture.is_text):
-                rows = self._all(capture, array.name).reshape(self._tensors.places, -1)
+                rows = self._read_all(capture, array.name).reshape(self._tensors.places, -1)
                 found[array] = rows[_tensors(capture).place, : array.length(capture.n)]
         return found
 
     def damaged(self, captures: Sequence[Capture]) -> dict[str, DamageError]:
-        """Read every byte of the captures. What is wrong with each that is damaged, under its id."""
+        """Read every byte of the captures, and return the error of each damaged capture under its id."""
         try:
             self.node_values(captures[0])
             for name in self.unknown_arrays:
-                self._all(captures[0], name)
+                self._read_all(captures[0], name)
         except DamageError as error:
             return {capture.id: error for capture in captures}
         found = {}
@@ -151,7 +152,7 @@ class GroupReader:
         if self._storage.folder:
             self._storage.files(self._tensors.folder)  # This refuses any link, which Zarr would follow.
         documents = read_metadata(self._storage, self._tensors.folder, names)
-        if checksum_of(documents) != self._tensors.metadata_crc:
+        if metadata_crc(documents) != self._tensors.metadata_crc:
             return "a zarr.json is missing or changed"
         try:
             GroupMetadata.model_validate_json(documents[0])
@@ -164,13 +165,12 @@ class GroupReader:
         except ValueError:
             return "a zarr.json has a format or a codec that attnlake does not write, and that could run code"
 
-    def _all(self, capture: Capture, name: str) -> NDArray[Any]:
+    def _read_all(self, capture: Capture, name: str) -> NDArray[Any]:
         if name not in self._whole:
             values, array = self._read(capture, name, ...), self._opened[name]
             # Text has no fill value that would give a lost chunk away.
-            if (
-                values.dtype.kind != "f" or name in self.unknown_arrays
-            ) and array.nchunks_initialized < array.nchunks:
+            may_hide_loss = values.dtype.kind != "f" or name in self.unknown_arrays
+            if may_hide_loss and array.nchunks_initialized < array.nchunks:
                 raise _damage(capture, f"a chunk of {name} is missing")
             self._whole[name] = values
         return self._whole[name]
@@ -200,11 +200,11 @@ class GroupReader:
 
 def _layer_of(place: CaptureLayer, slab: Slab, wanted: frozenset[LayerArray]) -> Layer:
     found = {array: slab[array].astype(np.float32, copy=False) for array in wanted & slab.keys()}
-    scaled = {
-        array: values * slab[array.scale][:, None] for array, values in found.items() if array.is_scaled
-    }
+    for array in found:
+        if array.is_scaled:
+            found[array] = found[array] * slab[array.scale][:, None]
     response = place.capture.response_nodes
-    return Layer(place.layer, found | scaled, slice(response.start, response.stop))
+    return Layer(place.layer, found, slice(response.start, response.stop))
 
 
 def _tensors(capture: Capture) -> Tensors:

@@ -1,4 +1,4 @@
-"""Writing a Zarr group, a layer at a time."""
+"""The writer of a Zarr group, which takes one layer at a time."""
 
 import math
 import threading
@@ -16,31 +16,31 @@ from attnlake.store.definitions.arrays import NODE_ARRAYS, Array, Layer, LayerAr
 from attnlake.store.definitions.records import Tensors
 from attnlake.store.definitions.settings import Precision
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.files.groups import NodeValues, Slab, metadata_crc, zarr_store
+from attnlake.store.files.groups import NodeValues, Slab, metadata_crc, read_metadata, zarr_store
 from attnlake.store.files.shards import COMPRESSORS, ShardFile
 from attnlake.store.files.storage import Storage
 
 _CHUNK_BYTES = 2**18
-"""Smaller slabs share a chunk, since Zarr takes as long over a chunk as over this many bytes."""
+"""Slabs smaller than this share a chunk, since Zarr's overhead for a chunk costs as much as these bytes."""
 _SHARD_BYTES = 2**23
-"""Its slabs wait in memory until all are there."""
+"""The size of a shard, whose slabs wait in memory until all of them have arrived."""
 _BACKLOG_BYTES = 2**26
-"""For each thread. With more than this left to write, the model waits."""
+"""The model waits while more than this many bytes for each thread are left to write."""
 
 
 class GroupWriter:
-    """Takes the captures' layers in order, and writes them while the model goes on. Use it in a `with`."""
+    """A context manager that takes the captures' layers in order, and writes them while the model runs on."""
 
     def __init__(
         self, storage: Storage, folder: str, layers: tuple[int, ...], lengths: Sequence[int], threads: int = 1
     ) -> None:
-        """`lengths` has each capture's n."""
+        """Start a group in `folder` for as many captures as there are `lengths`, which gives their n."""
         self._storage, self._folder, self._layers = storage, folder, layers
-        self._places, self._n, self._given = len(lengths), max(lengths), 0
+        self._places, self._n, self._slabs_given = len(lengths), max(lengths), 0
         self._group = zarr.create_group(zarr_store(storage, folder), attributes={"layers": list(layers)})
-        self._stacks: dict[LayerArray, _Files] = {}
+        self._writers: dict[LayerArray, _ArrayWriter] = {}
         self._creating = threading.Lock()
-        self._threads, self._most_bytes = ThreadPoolExecutor(threads), threads * _BACKLOG_BYTES
+        self._threads, self._backlog_limit = ThreadPoolExecutor(threads), threads * _BACKLOG_BYTES
         self._backlog: deque[Future[None]] = deque()
 
     def __enter__(self) -> "GroupWriter":
@@ -50,41 +50,33 @@ class GroupWriter:
         self._threads.shutdown(cancel_futures=True)
 
     def write(self, layer: Layer, precision: Precision) -> None:
-        if layer.number != self._layers[self._given % len(self._layers)]:
-            raise _skipped()
-        self._wait(at_most_left=self._most_bytes // sum(values.nbytes for values in layer.arrays.values()))
-        place, self._given = self._given, self._given + 1
+        if layer.number != self._layers[self._slabs_given % len(self._layers)]:
+            raise _skipped_layer_error()
+        layer_bytes = sum(values.nbytes for values in layer.arrays.values())
+        self._wait(at_most_left=self._backlog_limit // layer_bytes)
+        place, self._slabs_given = self._slabs_given, self._slabs_given + 1
         self._backlog.append(self._threads.submit(lambda: self._put(place, _slab_of(layer, precision))))
 
     def copy(self, slab: Slab) -> None:
-        self._put(self._given, slab)
-        self._given += 1
+        self._put(self._slabs_given, slab)
+        self._slabs_given += 1
 
     def finish(self, nodes: Sequence[NodeValues]) -> list[Tensors]:
-        """Takes each capture's node values, and says where each one's tensors are."""
+        """Write each capture's node arrays, finish the group, and return where each capture's tensors are."""
         self._wait(at_most_left=0)
-        if self._given != self._places * len(self._layers):
-            raise _skipped()
+        if self._slabs_given != self._places * len(self._layers):
+            raise _skipped_layer_error()
         for array in nodes[0]:
             padded = np.zeros((self._places, array.length(self._n)), array.dtype)
             for row, values in zip(padded, nodes, strict=True):
                 row[: len(values[array])] = values[array]
             _create(self._group, array.name, (padded.size,), array.dtype)[...] = padded.ravel()
         self._storage.flush(self._folder)
-        names = tuple(sorted([array.name for array in self._stacks] + [array.name for array in nodes[0]]))
+        names = tuple(sorted([array.name for array in self._writers] + [array.name for array in nodes[0]]))
         size = sum(info.size for info in self._storage.files(self._folder).values())
-        crc = metadata_crc(self._storage, self._folder, names)
-        return [
-            Tensors(
-                folder=self._folder,
-                size=size,
-                metadata_crc=crc,
-                arrays=names,
-                place=place,
-                places=self._places,
-            )
-            for place in range(self._places)
-        ]
+        crc = metadata_crc(read_metadata(self._storage, self._folder, names))
+        first = Tensors(folder=self._folder, size=size, metadata_crc=crc, arrays=names, places=self._places)
+        return [first.model_copy(update={"place": place}) for place in range(self._places)]
 
     def _wait(self, at_most_left: int) -> None:
         while self._backlog and (len(self._backlog) > at_most_left or self._backlog[0].done()):
@@ -93,16 +85,17 @@ class GroupWriter:
     def _put(self, place: int, slab: Slab) -> None:
         for array, values in slab.items():
             with self._creating:
-                if array not in self._stacks:
+                if array not in self._writers:
                     sizes = zip(array.axes, values.shape, strict=True)
                     shape = [self._n if axis == "node" else size for axis, size in sizes]
-                    self._stacks[array] = self._stack(array, shape, values.dtype)
-            self._stacks[array].put(place, values)
+                    self._writers[array] = self._start_array(array, shape, values.dtype)
+            self._writers[array].put(place, values)
 
-    def _stack(self, array: LayerArray, slab: list[int], dtype: Any) -> "_Files":
+    def _start_array(self, array: LayerArray, slab: list[int], dtype: Any) -> "_ArrayWriter":
         slabs, folder = self._places * len(self._layers), f"{self._folder}/{array.name}"
         if not array.is_matrix:
-            return _Files(_create(self._group, array.name, (slabs, *slab), dtype), self._storage, folder)
+            created = _create(self._group, array.name, (slabs, *slab), dtype)
+            return _ArrayWriter(created, self._storage, folder)
         slab_bytes = int(np.prod(slab)) * np.dtype(dtype).itemsize
         per_chunk = int(np.clip(_CHUNK_BYTES // slab_bytes, 1, slabs))
         chunks = int(np.clip(_SHARD_BYTES // (per_chunk * slab_bytes), 1, np.ceil(slabs / per_chunk)))
@@ -111,13 +104,13 @@ class GroupWriter:
             chunk[1] = 1
         shard = (per_chunk * chunks, *slab)
         created = _create(self._group, array.name, (slabs, *slab), dtype, tuple(chunk), shard)
-        return _Files(created, self._storage, folder)
+        return _ArrayWriter(created, self._storage, folder)
 
 
-class _Files:
-    """An array each of whose files is written once and whole: two writes to a shard can lose one.
+class _ArrayWriter:
+    """A writer that writes each file of an array once and whole, since two writes to a shard can lose one.
 
-    Its slabs may come in any order, from any thread. The thread that brings a file's last one writes it.
+    Slabs may come in any order, from any thread. The thread that brings a file's last slab writes the file.
     """
 
     def __init__(self, array: zarr.Array[Any], storage: Storage, folder: str) -> None:
@@ -157,7 +150,7 @@ class _Files:
 
 
 def node_values(nodes: pl.DataFrame) -> NodeValues:
-    """From a capture's rows of the table `nodes`."""
+    """Build a capture's node arrays from its rows of the table `nodes`."""
     columns = {array: nodes[array.column].drop_nulls().to_list() for array in NODE_ARRAYS}
     return {array: np.array(values, array.dtype) for array, values in columns.items() if values}
 
@@ -173,7 +166,7 @@ def _slab_of(layer: Layer, precision: Precision) -> Slab:
 
 
 def _scale(values: Array, precision: Precision) -> Array:
-    """A power of two for each node: exact, and the same for a prefix as for the whole prompt."""
+    """Return a power of two for each node: exact, and the same for a prefix as for the whole prompt."""
     ones = np.ones(len(values), np.float32)
     if precision == "single":
         return ones
@@ -204,5 +197,5 @@ def _create(
     )
 
 
-def _skipped() -> AttnlakeError:
+def _skipped_layer_error() -> AttnlakeError:
     return AttnlakeError("The model skipped an attention layer on this prompt, so it cannot be stored.")

@@ -1,4 +1,4 @@
-"""What the writer and the reader of a Zarr group agree on.
+"""The layout of a Zarr group, which its writer and its reader share.
 
 A group holds one capture or many, all with the same layers and arrays. The first axis of a layer array goes
 through the captures, and within each through its layers: each step along it is a *slab*. Captures that are
@@ -16,7 +16,7 @@ from attnlake.store.definitions.arrays import LayerArray, NodeArray
 from attnlake.store.files.storage import Storage
 
 Slab = dict[LayerArray, NDArray[Any]]
-"""One layer of one capture as it is stored: scaled, with its scales, and in the stored types."""
+"""One layer of one capture as it is stored: divided by its scales, and in the stored types."""
 
 NodeValues = dict[NodeArray, NDArray[Any]]
 
@@ -35,9 +35,5 @@ def read_metadata(storage: Storage, folder: str, arrays: Iterable[str]) -> list[
     return [document or b"" for document in storage.read_many(files)]
 
 
-def checksum_of(documents: Iterable[bytes]) -> int:
+def metadata_crc(documents: Iterable[bytes]) -> int:
     return zlib.crc32(b"".join(documents))
-
-
-def metadata_crc(storage: Storage, folder: str, arrays: Iterable[str]) -> int:
-    return checksum_of(read_metadata(storage, folder, arrays))

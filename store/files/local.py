@@ -1,4 +1,4 @@
-"""A lake in a folder."""
+"""The storage of a lake in a folder."""
 
 import contextlib
 import errno
@@ -14,7 +14,7 @@ from attnlake.store.files import paths
 from attnlake.store.files.storage import FileInfo, Storage
 
 _NO_LINKS = {errno.EPERM, errno.EOPNOTSUPP, errno.ENOTSUP, errno.ENOSYS, errno.EINVAL, errno.EXDEV}
-"""How file systems that have no hard links say so."""
+"""The error codes by which file systems say that they have no hard links."""
 
 
 class LocalStorage(Storage):
@@ -25,10 +25,10 @@ class LocalStorage(Storage):
         self.location = str(self.folder)
 
     def inside(self, path: str) -> Path:
-        """Return where a path of the lake is. Refuse one that leads through a link or out of it."""
+        """Return a file's full path. Refuse a path that leads through a link or out of the lake."""
         target = self.folder / path
         if not target.is_relative_to(self.folder) or os.path.realpath(target) != str(target):
-            raise _not_its_own(target)
+            raise _link_error(target)
         with contextlib.suppress(FileNotFoundError, NotADirectoryError):
             _describe(target)
         return target
@@ -39,7 +39,7 @@ class LocalStorage(Storage):
 
     @property
     def writable(self) -> bool:
-        # The mode bits too, since root may write where the owner meant no one to.
+        # Check the mode bits too, since root can write to a folder that was meant to be read-only.
         return os.access(self.folder, os.W_OK) and bool(self.folder.stat().st_mode & 0o222)
 
     def read(self, path: str) -> bytes | None:
@@ -49,7 +49,7 @@ class LocalStorage(Storage):
             return None
 
     def checksum(self, path: str) -> int | None:
-        """A block at a time, which stays in the processor's cache."""
+        """Compute a file's CRC-32 in blocks that fit the processor's cache. A missing file gives None."""
         crc = 0
         try:
             with self.inside(path).open("rb", buffering=0) as file:
@@ -69,9 +69,9 @@ class LocalStorage(Storage):
             os.fsync(file.fileno())
 
     def create(self, path: str, data: bytes) -> bool:
-        with self._drafted(path, data) as draft:
+        with self._temporary_file(path, data) as temporary:
             try:
-                os.link(draft, self.inside(path))
+                os.link(temporary, self.inside(path))
             except FileExistsError:
                 return False
             except OSError as error:
@@ -84,8 +84,8 @@ class LocalStorage(Storage):
         return True
 
     def replace(self, path: str, data: bytes) -> None:
-        with self._drafted(path, data) as draft:
-            draft.replace(self.inside(path))
+        with self._temporary_file(path, data) as temporary:
+            temporary.replace(self.inside(path))
 
     def move(self, file: str, target: str) -> None:
         self.inside(target).parent.mkdir(parents=True, exist_ok=True)
@@ -121,13 +121,13 @@ class LocalStorage(Storage):
                 os.fsync(file.fileno())
 
     @contextlib.contextmanager
-    def _drafted(self, path: str, data: bytes) -> Iterator[Path]:
-        draft = paths.draft_beside(path)
+    def _temporary_file(self, path: str, data: bytes) -> Iterator[Path]:
+        temporary = paths.temporary_beside(path)
         try:
-            self.write(draft, data)
-            yield self.inside(draft)
+            self.write(temporary, data)
+            yield self.inside(temporary)
         finally:
-            self.remove(draft)
+            self.remove(temporary)
 
 
 def _describe(file: Path) -> FileInfo | None:
@@ -136,11 +136,11 @@ def _describe(file: Path) -> FileInfo | None:
     if stat.S_ISDIR(found.st_mode):
         return None
     if not stat.S_ISREG(found.st_mode):
-        raise _not_its_own(file)
+        raise _link_error(file)
     return FileInfo(found.st_size, found.st_mtime)
 
 
-def _not_its_own(path: Path) -> AttnlakeError:
+def _link_error(path: Path) -> AttnlakeError:
     return AttnlakeError(
         f"{path} is a symbolic link or a special file, or lies behind one. It could lead out of the lake, so "
         "attnlake does not follow it. Delete it or, if it is your own, put what it points to in its place."

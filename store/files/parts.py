@@ -1,4 +1,4 @@
-"""A table's Parquet files, each of which holds the parts of one owner or of many."""
+"""These functions write, read and check a table's Parquet files, each of which holds one or many parts."""
 
 import io
 import secrets
@@ -23,7 +23,7 @@ _ROW_GROUP_BYTES = 2**18
 
 @dataclass(frozen=True)
 class NewPart:
-    """One owner's rows, on their way into a table."""
+    """One owner's rows of one table, before they are written. The fields are as in `Part` and `Slot`."""
 
     table: Table
     owner: OwnerId
@@ -32,7 +32,7 @@ class NewPart:
     version: str = "1"
     detail: str = ""
     replace: bool = False
-    """Take the place of rows that are already there, even from the same version."""
+    """If true, these rows replace stored rows even of the same version."""
 
     @classmethod
     def copy_of(cls, part: Part, frame: pl.DataFrame) -> "NewPart":
@@ -43,25 +43,24 @@ class NewPart:
         return self.table.slot(self.owner, self.detail)
 
     def only(self, covers: tuple[int, ...]) -> "NewPart":
+        """Return this part with only the rows for the given values of the column that divides its table."""
         if covers == self.covers or self.table.covers is None:
             return self
         return replace(self, frame=self.frame.filter(pl.col(self.table.covers).is_in(covers)), covers=covers)
 
 
 def write_parts(storage: Storage, path: str, new: Sequence[NewPart]) -> list[Part]:
-    """Into one file. They are all of one table."""
+    """Write parts of one table into one file, and return their records."""
     table, first = new[0].table, secrets.randbits(62)
     numbers = first + np.arange(len(new))
     frame = table.conform([part.owner for part in new], [part.frame for part in new])
-    frame = frame.with_columns(
-        pl.Series(PART_COLUMN, np.repeat(numbers, [part.frame.height for part in new]))
-    )
+    heights = [part.frame.height for part in new]
+    frame = frame.with_columns(pl.Series(PART_COLUMN, np.repeat(numbers, heights)))
     buffer = io.BytesIO()
-    if table.is_bulky:
+    if table.has_long_lists:
         # Row groups of about one n each let a query skip the other lengths; the floats would not compress.
-        groups = min(
-            sum(len(part.covers) for part in new), 1 + int(frame.estimated_size()) // _ROW_GROUP_BYTES
-        )
+        lengths = sum(len(part.covers) for part in new)
+        groups = min(lengths, 1 + int(frame.estimated_size()) // _ROW_GROUP_BYTES)
         frame.write_parquet(buffer, compression="lz4", row_group_size=max(1, frame.height // groups))
     else:
         frame.write_parquet(buffer)
@@ -75,7 +74,7 @@ def write_parts(storage: Storage, path: str, new: Sequence[NewPart]) -> list[Par
 
 
 def read_parts(storage: Storage, parts: Iterable[Part]) -> Iterator[tuple[Part, pl.DataFrame]]:
-    """Each with its rows, a file at a time."""
+    """Yield each part with its rows, reading one file at a time."""
     files: dict[TableFile, list[Part]] = defaultdict(list)
     for part in parts:
         files[part.file].append(part)
@@ -91,19 +90,19 @@ def read_parts(storage: Storage, parts: Iterable[Part]) -> Iterator[tuple[Part, 
 
 
 def scan(storage: Storage, file: TableFile) -> pl.LazyFrame:
-    """All its rows, dead ones too."""
+    """Check a file, and return all its rows, including those of parts that the catalog has dropped."""
     # From bytes: Polars would take `[1]` in a path for a glob and `model=x` for a column.
-    return pl.scan_parquet(checked(file, storage.read(file.path)))
+    return pl.scan_parquet(checked_bytes(file, storage.read(file.path)))
 
 
 def check_files(storage: Storage, files: Collection[TableFile]) -> None:
-    """Every byte, since DuckDB would take a flipped bit for data."""
+    """Refuse any file whose checksum is wrong, since DuckDB would take a flipped bit for data."""
     with ThreadPoolExecutor(4) as pool:
         for file, crc in zip(files, pool.map(storage.checksum, [file.path for file in files]), strict=True):
             _check(file, crc)
 
 
-def checked(file: TableFile, data: bytes | None) -> bytes:
+def checked_bytes(file: TableFile, data: bytes | None) -> bytes:
     _check(file, None if data is None else zlib.crc32(data))
     return data or b""
 

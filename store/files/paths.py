@@ -1,4 +1,4 @@
-"""Every path in a lake."""
+"""The names of all files and folders in a lake."""
 
 import functools
 import os
@@ -25,23 +25,12 @@ TENSORS = "tensors"
 TABLES = "tables"
 DAMAGED = "damaged"
 SCRATCH = ".scratch"
-OWN_NAMES = {
-    MARKER,
-    HEAD,
-    DATABASE,
-    SHARED,
-    CATALOG,
-    CHECKPOINTS,
-    TENSORS,
-    TABLES,
-    DAMAGED,
-    SCRATCH,
-}
-"""What only the lake may write."""
+OWN_NAMES = {MARKER, HEAD, DATABASE, SHARED, CATALOG, CHECKPOINTS, TENSORS, TABLES, DAMAGED, SCRATCH}
+"""The names in a lake's folder that no output of a command may overwrite."""
 
 _FRESH = r"([0-9a-f]{8})-(\d+)-[0-9a-f]{12}"
 _PLAIN = re.compile(r"[a-z0-9._/-]+")
-_UNIT = re.compile(
+_ITEM = re.compile(
     rf"(?:{TENSORS}/(?:[^/]+/){{3}}\d+-|{TABLES}/[^/]+/|\{SCRATCH}/|(?:{CATALOG}/)?\.){_FRESH}[^/]*"
 )
 
@@ -62,8 +51,8 @@ def scratch_file() -> str:
     return f"{SCRATCH}/{_fresh()}"
 
 
-def draft_beside(file: str) -> str:
-    """In the same folder, since BeeGFS before 7.4 links only within one."""
+def temporary_beside(file: str) -> str:
+    """Return a fresh name in the file's own folder, since BeeGFS before 7.4 links only within a folder."""
     return str(PurePosixPath(file).with_name(f".{_fresh()}"))
 
 
@@ -71,25 +60,25 @@ def checkpoint_folder(number: int) -> str:
     return f"{CHECKPOINTS}/{number:08d}-{_fresh()}"
 
 
-def unit_of(file: str) -> str | None:
-    """The tensor folder, table file or scratch file that a file is part of; None if it is not ours."""
-    match = _UNIT.match(file)
+def item_containing(file: str) -> str | None:
+    """Return the tensor folder, table file or temporary file that a file belongs to, or None for others."""
+    match = _ITEM.match(file)
     return match[0] if match else None
 
 
-def require_units(named: Iterable[str]) -> None:
+def require_own_paths(named: Iterable[str]) -> None:
     """Refuse any path from the catalog that attnlake cannot have written, since it may lead anywhere."""
     for path in named:
-        if unit_of(path) != path or not _PLAIN.fullmatch(path) or ".." in path.split("/"):
+        if item_containing(path) != path or not _PLAIN.fullmatch(path) or ".." in path.split("/"):
             raise AttnlakeError(
-                f"The lake's catalog names the path {path!r}, which is none of a lake's own. It has been "
-                "edited by hand, so attnlake will not touch it. Ask for a sound copy."
+                f"The lake's catalog names the path {path!r}, which attnlake cannot have written and will "
+                "not touch. The catalog has been edited by hand. Ask for an unedited copy of the lake."
             )
 
 
-def writer_is_dead(unit: str) -> bool:
-    """True only if a process of this very machine named the path, and no longer runs."""
-    host, pid = re.findall(_FRESH, unit)[-1]
+def writer_is_dead(path: str) -> bool:
+    """Return true only if the path was named by a process on this machine that has since ended."""
+    host, pid = re.findall(_FRESH, path)[-1]
     if os.name != "posix" or host != _host():
         return False
     try:
@@ -100,17 +89,18 @@ def writer_is_dead(unit: str) -> bool:
 
 
 def _slug(name: str) -> str:
-    """A readable, harmless folder name. Two names may share one: the fresh name inside keeps them apart."""
+    """Return a readable, safe folder name. Two names may share one; the fresh names inside differ."""
     return re.sub(r"[^a-z0-9._-]+", "_", name.lower())[:60].strip(".") or "_"
 
 
 def _fresh() -> str:
+    """Return a name that was never used before, and that tells which machine and process chose it."""
     return f"{_host()}-{os.getpid()}-{secrets.token_hex(6)}"
 
 
 @functools.cache
 def _host() -> str:
-    """Names the space in which a process id means something: containers can share a host name."""
+    """Identify the space in which process ids are unique. Containers can share a host name."""
     boot, namespace = Path("/proc/sys/kernel/random/boot_id"), Path("/proc/self/ns/pid")
     details = (boot.read_text(), namespace.stat().st_ino) if boot.exists() and namespace.exists() else ()
     return digest(socket.gethostname(), *details)[:8]

@@ -12,7 +12,7 @@ from typing import Any
 from fsspec import AbstractFileSystem
 
 from attnlake.store.definitions.records import TableFile
-from attnlake.store.files.parts import check_files, checked
+from attnlake.store.files.parts import check_files, checked_bytes
 from attnlake.store.files.storage import Storage
 
 _SMALL_FILE = 2**22
@@ -33,7 +33,7 @@ class RemoteTables(AbstractFileSystem):  # type: ignore[misc]
         small = [file for file in files if file.size <= _SMALL_FILE]
         check_files(self._storage, [file for file in files if file.size > _SMALL_FILE])
         fetched = zip(small, self._storage.read_many([file.path for file in small]), strict=True)
-        self._kept |= {file.path: checked(file, data) for file, data in fetched}
+        self._kept |= {file.path: checked_bytes(file, data) for file, data in fetched}
         self._sizes |= {file.path: file.size for file in files}
 
     def url(self, path: str) -> str:

@@ -1,9 +1,8 @@
-"""A lake in an S3 bucket."""
+"""The storage of a lake in an S3 bucket."""
 
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.s3_filesystem import CHECK_SETTINGS, ExplainingS3FileSystem, error_code
@@ -36,7 +35,7 @@ class S3Storage(Storage):
         self.write(path, data)
 
     def create(self, path: str, data: bytes) -> bool:
-        """A file that already holds exactly these bytes counts as this writer's."""
+        """Create a file unless it exists. A file that holds exactly these bytes counts as this writer's."""
         for pause in _PAUSES:
             try:
                 self.filesystem.pipe_file(self.url(path), data, mode="create")
@@ -63,24 +62,19 @@ class S3Storage(Storage):
             return [name.rsplit("/", 1)[-1] for name in listed]
         except FileNotFoundError as error:
             if error_code(error) == "NoSuchBucket":
-                bucket = self.location.split("/")[2]
-                raise AttnlakeError(
-                    f"There is no bucket {bucket!r}. Check its name, or create it."
-                ) from error
+                message = f"There is no bucket {self.location.split('/')[2]!r}. Check its name, or create it."
+                raise AttnlakeError(message) from error
             return []
 
     def files(self, path: str) -> dict[str, FileInfo]:
         root = len(self.location.removeprefix("s3://")) + 1
         found = self.filesystem.find(self.url(path), detail=True)
-        return {name[root:]: _describe_object(info) for name, info in found.items() if info["type"] == "file"}
+        files = {name[root:]: info for name, info in found.items() if info["type"] == "file"}
+        return {key: FileInfo(info["size"], info["LastModified"].timestamp()) for key, info in files.items()}
 
     def remove(self, path: str) -> None:
         for file in self.files(path):
             self.filesystem.rm_file(self.url(file))
 
     def flush(self, folder: str) -> None:
-        """An object is durable once it is written."""
-
-
-def _describe_object(info: dict[str, Any]) -> FileInfo:
-    return FileInfo(info["size"], info["LastModified"].timestamp())
+        """Do nothing, since an object is durable once it is written."""

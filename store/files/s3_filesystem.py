@@ -1,7 +1,7 @@
 """The s3fs filesystem through which every request to S3 goes, those of Zarr and DuckDB too.
 
 s3fs reports a fault in the credentials as one of many errors, of which some look like a bad path and some
-like damaged data. Here each is given its true cause and its fix.
+like damaged data. This module gives each fault its true cause and its fix.
 """
 
 from collections.abc import Iterator
@@ -36,7 +36,7 @@ _REJECTED_CODES = {
 
 
 class ExplainingS3FileSystem(S3FileSystem):  # type: ignore[misc]
-    """A write that valid credentials may not make stays a `PermissionError`, as on a read-only disk."""
+    """An S3 filesystem that explains its faults. A denied write is a `PermissionError`, as on a disk."""
 
     async def _call_s3(self, method: str, *arguments: Any, **options: Any) -> Any:
         with _explaining_faults():

@@ -1,4 +1,4 @@
-"""One file of a sharded Zarr array, encoded a chunk at a time.
+"""This module encodes one file of a sharded Zarr array, a chunk at a time.
 
 Zarr can only write a shard from all its values at once, and then holds several copies of them.
 """
@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from zarr.codecs import BloscCodec, Crc32cCodec
 
 COMPRESSORS = (BloscCodec(cname="lz4", clevel=1, shuffle="noshuffle"), Crc32cCodec())
-"""What an array's metadata says that `ShardFile.add` does."""
+"""The codecs named in an array's metadata, which must match what `ShardFile.add` does."""
 
 _ABSENT = np.iinfo(np.uint64).max
 
 
 class ShardFile:
-    """Its chunks in order, and then an index of their offsets and sizes."""
+    """The bytes of one shard: its chunks in order, and then an index of their offsets and sizes."""
 
     def __init__(self, chunks: int) -> None:
         self._index = np.full((chunks, 2), _ABSENT, "<u8")
@@ -31,6 +31,6 @@ class ShardFile:
         self._size += len(encoded)
 
     def finish(self) -> bytes:
-        """It keeps no copy."""
+        """Return the file's bytes, and release the chunks."""
         chunks, self._chunks = self._chunks, []
         return b"".join(part.data for part in (*chunks, CRC32C().encode(self._index)))

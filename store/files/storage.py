@@ -1,4 +1,4 @@
-"""Bytes under a root, in a folder or on S3. Paths are relative, with forward slashes, and never globs."""
+"""The interface to a lake's files, in a folder or on S3. Paths are relative, use `/`, and are never globs."""
 
 import zlib
 from abc import ABC, abstractmethod
@@ -14,9 +14,9 @@ class FileInfo(NamedTuple):
 class Storage(ABC):
     location: str
     folder: Path | None = None
-    """The root, if it is on a mounted disk."""
+    """The lake's folder, or None if the lake is not on a mounted disk."""
     filesystem: Any = None
-    """The fsspec filesystem that other libraries must read through, if it is not."""
+    """The fsspec filesystem that other libraries must read through, or None if the lake is in a folder."""
 
     def url(self, path: str) -> str:
         return f"{self.location}/{path}"
@@ -29,7 +29,7 @@ class Storage(ABC):
         return [self.read(path) for path in paths]
 
     def checksum(self, path: str) -> int | None:
-        """A file's CRC-32, or None if it is not there."""
+        """Return a file's CRC-32, or None if the file is missing."""
         data = self.read(path)
         return None if data is None else zlib.crc32(data)
 
@@ -40,27 +40,27 @@ class Storage(ABC):
 
     @abstractmethod
     def read(self, path: str) -> bytes | None:
-        """A file's bytes, or None if it is not there."""
+        """Return a file's bytes, or None if the file is missing."""
 
     @abstractmethod
     def write(self, path: str, data: bytes) -> None:
-        """Write a file in place. Others may see it unfinished."""
+        """Write a file in place. Other processes may see it unfinished."""
 
     @abstractmethod
     def create(self, path: str, data: bytes) -> bool:
-        """Make a file appear whole, unless it exists. True for the one writer that did."""
+        """Create a file atomically unless it exists, and return whether this call created it."""
 
     @abstractmethod
     def replace(self, path: str, data: bytes) -> None:
-        """Put a file in another's place at one stroke."""
+        """Write a file atomically, replacing any file of that name."""
 
     @abstractmethod
     def names(self, folder: str) -> list[str]:
-        """What lies directly in a folder."""
+        """List the names of the files and folders directly inside a folder."""
 
     @abstractmethod
     def files(self, path: str) -> dict[str, FileInfo]:
-        """Every file at or below a path."""
+        """Return every file at or below a path."""
 
     @abstractmethod
     def remove(self, path: str) -> None:

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt
 
 
 class _Closed(BaseModel):
-    """A field that is not listed is refused, since Zarr might act on it."""
+    """A model that refuses any field that it does not list, since Zarr might act on that field."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -47,7 +47,7 @@ class GroupMetadata(_Closed):
     node_type: Literal["group"]
     attributes: dict[str, Any] = {}
     consolidated_metadata: None = None
-    """Other readers would use this in place of the arrays' own metadata."""
+    """Always None, since other readers would use it in place of the arrays' own metadata."""
 
 
 class ArrayMetadata(_Closed):

@@ -1,1 +1,1 @@
-"""Looking after a lake: counting, checking, pruning and merging it."""
+"""The jobs that look after a lake: counting, verifying, repairing, pruning, merging and compacting."""

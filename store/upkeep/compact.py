@@ -1,4 +1,4 @@
-"""Rewriting small files into larger ones, and files without the rows or tensors that have died in them."""
+"""Compaction joins small files into larger ones, and rewrites files without their deleted rows or tensors."""
 
 import itertools
 import logging
@@ -18,11 +18,12 @@ from attnlake.store.files.parts import NewPart, read_parts
 from attnlake.store.files.sizes import GROUP_BYTES, GROUP_CAPTURES, SMALL_CAPTURE, TABLE_FILE_BYTES
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
+from attnlake.store.wording import counted
 
 _CROWD = 16
-"""This many small files, of about as many members each, are compacted without being asked."""
+"""A job ends by compacting once there are this many small files with about as many members each."""
 _ROUTINE_BYTES = 2**28
-"""The most that is then rewritten at once, since the old files stay for a day."""
+"""The most bytes that such a compaction rewrites, since the old files stay on disk for a day."""
 _IDLE_TAIL = 400
 """A job leaves at most this many records for the next reader to replay."""
 
@@ -30,17 +31,18 @@ log = logging.getLogger("attnlake")
 
 
 @dataclass(frozen=True)
-class Holder:
-    """A table file or a Zarr group. Its members are parts or captures."""
+class StoredFile:
+    """A table file, whose members are parts, or a Zarr group, whose members are captures."""
 
     path: str
     table: str | None
-    """None for a group."""
-    sort: Hashable
-    """Holders of one sort can be joined."""
+    """The table's name, or None for a Zarr group."""
+    join_key: Hashable
+    """Only files with equal values here can be joined."""
     size: int
     members: int
     alive: int
+    """How many of the members the catalog still has."""
 
     @property
     def alive_bytes(self) -> int:
@@ -54,95 +56,104 @@ class Holder:
         return has_room and self.size // self.members <= SMALL_CAPTURE
 
 
-Choose = Callable[[list[Holder]], Iterable[list[Holder]]]
-"""Takes the holders of one sort, and gives the lots that are each to become one."""
+Choose = Callable[[list[StoredFile]], Iterable[list[StoredFile]]]
+"""A function that takes files that can be joined, and yields the lists that are each to become one file."""
 
 
 @dataclass(frozen=True)
 class Compacted:
+    """The result of a compaction, counted in table files and Zarr groups."""
+
     replaced: int
-    """Table files and Zarr groups."""
     written: int
+    old_files_stay: bool
 
     def __str__(self) -> str:
         if not self.replaced:
             return "Nothing to compact."
-        return f"Rewrote {self.replaced:,} table files and Zarr groups as {self.written:,}."
+        replaced = counted(self.replaced, "table file or Zarr group", "table files and Zarr groups")
+        text = f"Rewrote {replaced} as {self.written:,}."
+        if self.old_files_stay:
+            text += "\nThe old files stay for a day, for readers that have them open. --now deletes them."
+        return text
 
 
-def thoroughly(holders: list[Holder]) -> Iterator[list[Holder]]:
-    return _lots([holder for holder in holders if holder.is_small or holder.alive < holder.members])
+def thoroughly(files: list[StoredFile]) -> Iterator[list[StoredFile]]:
+    """Choose every file that is small or holds something deleted."""
+    return _batches([file for file in files if file.is_small or file.alive < file.members])
 
 
-def files_with_deleted_rows(holders: list[Holder]) -> Iterator[list[Holder]]:
-    return _lots([holder for holder in holders if holder.alive < holder.members])
+def files_with_deleted_rows(files: list[StoredFile]) -> Iterator[list[StoredFile]]:
+    """Choose every file that holds deleted rows or tensors."""
+    return _batches([file for file in files if file.alive < file.members])
 
 
-def routinely(holders: list[Holder]) -> Iterator[list[Holder]]:
-    """Like with like, so that a row is rewritten only a few times however many more come."""
-    classes: dict[int, list[Holder]] = defaultdict(list)
-    for holder in holders:
-        if holder.is_small:
-            classes[int(math.log(holder.alive, _CROWD))].append(holder)
-    crowded = [holder for alike in classes.values() if len(alike) >= _CROWD for holder in alike]
-    mostly_dead = [holder for holder in holders if 2 * holder.alive <= holder.members]
+def _files_worth_joining(files: list[StoredFile]) -> Iterator[list[StoredFile]]:
+    """Choose mostly deleted files, and crowds of files of like size, so that a row is rarely rewritten."""
+    classes: dict[int, list[StoredFile]] = defaultdict(list)
+    for file in files:
+        if file.is_small:
+            classes[int(math.log(file.alive, _CROWD))].append(file)
+    crowded = [file for alike in classes.values() if len(alike) >= _CROWD for file in alike]
+    mostly_dead = [file for file in files if 2 * file.alive <= file.members]
     allowance = _ROUTINE_BYTES
-    for lot in _lots(list(dict.fromkeys([*mostly_dead, *crowded])), _ROUTINE_BYTES):
-        allowance -= sum(holder.alive_bytes for holder in lot)
+    for batch in _batches(list(dict.fromkeys([*mostly_dead, *crowded])), _ROUTINE_BYTES):
+        allowance -= sum(file.alive_bytes for file in batch)
         if allowance >= 0:
-            yield lot
+            yield batch
 
 
 def compact(lake: Lake, choose: Choose, runner: Runner, delete: bool = False) -> Compacted:
-    """The old files stay for a day, for readers that have them open, unless they are to be deleted."""
-    catalog, sorts = lake.catalog(), defaultdict(list)
-    for holder in holders_of(catalog):
-        sorts[holder.sort].append(holder)
-    lots = [lot for alike in sorts.values() for lot in choose(alike)]
-    replaced = list(runner.run("compact", partial(_rewrite, lake, catalog, delete), lots, len(lots)))
-    return Compacted(replaced=sum(replaced), written=sum(count > 0 for count in replaced))
+    """Rewrite the chosen files. Unless `delete` is true, the old files stay a day for open readers."""
+    catalog, joinable = lake.catalog(), defaultdict(list)
+    for file in stored_files(catalog):
+        joinable[file.join_key].append(file)
+    batches = [batch for alike in joinable.values() for batch in choose(alike)]
+    replaced = list(runner.run("compact", partial(_rewrite, lake, catalog, delete), batches, len(batches)))
+    return Compacted(sum(replaced), written=sum(count > 0 for count in replaced), old_files_stay=not delete)
 
 
 def tidy(lake: Lake, runner: Runner) -> None:
-    """What a job does last. Its own work is committed by then, so a full disk is no failure here."""
+    """Compact and checkpoint after a job. Its work is committed by then, so a full disk is no failure."""
     try:
-        compact(lake, routinely, runner)
+        compact(lake, _files_worth_joining, runner)
     except OSError as error:
         log.warning("Small files were not compacted: %s", error)
     if lake.is_current:
         lake.log.checkpoint(_IDLE_TAIL)
 
 
-def holders_of(catalog: Catalog) -> Iterator[Holder]:
+def stored_files(catalog: Catalog) -> Iterator[StoredFile]:
     for table in catalog.tables:
         for file, alive in catalog.files(table).items():
-            yield Holder(file.path, table, table, file.size, file.parts, alive)
+            yield StoredFile(file.path, table, table, file.size, file.parts, alive)
     groups = (
         catalog.captures.frame.drop_nulls("folder")
         .group_by("folder", maintain_order=True)
         .agg(pl.first("model", "layers", "optional", "channels", "size", "places"), pl.max("n"), pl.len())
     )
     for folder, model, layers, optional, channels, size, places, n, alive in groups.iter_rows():
-        sort = model, tuple(layers), tuple(optional), channels, n.bit_length()
-        yield Holder(folder, None, sort, size, places, alive)
+        join_key = model, tuple(layers), tuple(optional), channels, n.bit_length()
+        yield StoredFile(folder, None, join_key, size, places, alive)
 
 
-def _lots(holders: list[Holder], most_bytes: int = GROUP_BYTES) -> Iterator[list[Holder]]:
-    lots: list[list[Holder]] = []
+def _batches(files: list[StoredFile], most_bytes: int = GROUP_BYTES) -> Iterator[list[StoredFile]]:
+    """Divide files into batches that each fit one new file, leaving out a lone file with nothing deleted."""
+    batches: list[list[StoredFile]] = []
     size = count = 0
-    for holder in holders:
-        size, count = size + holder.alive_bytes, count + holder.alive
-        is_full = size > TABLE_FILE_BYTES if holder.table else size > most_bytes or count > GROUP_CAPTURES
-        if is_full or not lots:
-            lots.append([])
-            size, count = holder.alive_bytes, holder.alive
-        lots[-1].append(holder)
-    return (lot for lot in lots if len(lot) > 1 or lot[0].alive < lot[0].members)
+    for file in files:
+        size, count = size + file.alive_bytes, count + file.alive
+        is_full = size > TABLE_FILE_BYTES if file.table else size > most_bytes or count > GROUP_CAPTURES
+        if is_full or not batches:
+            batches.append([])
+            size, count = file.alive_bytes, file.alive
+        batches[-1].append(file)
+    return (batch for batch in batches if len(batch) > 1 or batch[0].alive < batch[0].members)
 
 
-def _rewrite(lake: Lake, catalog: Catalog, delete: bool, lot: list[Holder]) -> int:
-    """Returns how many holders were replaced."""
-    table, old_paths = lot[0].table, [holder.path for holder in lot]
+def _rewrite(lake: Lake, catalog: Catalog, delete: bool, batch: list[StoredFile]) -> int:
+    """Copy what is alive in a batch of files into one new file, and return how many files it replaced."""
+    table, old_paths = batch[0].table, [file.path for file in batch]
     moved: list[tuple[Part, Part]] | list[tuple[Capture, Capture]]
     try:
         with drafting(lake) as draft:
@@ -150,12 +161,11 @@ def _rewrite(lake: Lake, catalog: Catalog, delete: bool, lot: list[Holder]) -> i
                 moved = _copy_parts(lake, draft, catalog.parts(table).where(pl.col("path").is_in(old_paths)))
             else:
                 captures = catalog.captures.where(pl.col("folder").is_in(old_paths))
-                moved = copy_captures(
-                    lake, lake, draft, [c for c in captures if not lake.tensors(c).unknown_arrays]
-                )
-            change = draft.conclude(partial(_moving, moved, delete))
+                known = [capture for capture in captures if not lake.tensors(capture).unknown_arrays]
+                moved = copy_captures(lake, lake, draft, known)
+            change = draft.conclude(partial(_move, moved, delete))
     except DamageError as error:
-        if not (error.path and lake.has_given_up(error.path)):
+        if not (error.path and lake.has_dropped(error.path)):
             log.warning("Some files were not compacted. %s", error)
         return 0
     for path in change.abandon:
@@ -163,12 +173,12 @@ def _rewrite(lake: Lake, catalog: Catalog, delete: bool, lot: list[Holder]) -> i
     return len({old.path for old, _ in moved}) if change else 0
 
 
-def _moving(moved: Iterable[tuple[Part | Capture, Part | Capture]], delete: bool, catalog: Catalog) -> Change:
-    """What another process has removed or replaced meanwhile stays so."""
+def _move(moved: Iterable[tuple[Part | Capture, Part | Capture]], delete: bool, catalog: Catalog) -> Change:
+    """Return the change that moves the records, except any that another process changed meanwhile."""
 
     def is_current(old: Part | Capture) -> bool:
-        shelf = catalog.parts(old.slot.table) if isinstance(old, Part) else catalog.captures
-        return old in shelf.all(old.id)
+        index = catalog.parts(old.slot.table) if isinstance(old, Part) else catalog.captures
+        return old in index.all(old.id)
 
     change = Change(put=tuple(new for old, new in moved if is_current(old)))
     if not delete:
@@ -185,7 +195,7 @@ def _copy_parts(lake: Lake, draft: Draft, parts: list[Part]) -> list[tuple[Part,
 def copy_captures(
     source: Lake, target: Lake, draft: Draft, captures: list[Capture]
 ) -> list[tuple[Capture, Capture]]:
-    """Into one new group, bit for bit. Gives each with its new record."""
+    """Copy captures, bit for bit, into one new group. Return each old record with its new record."""
     from attnlake.store.files.group_reader import layers_of  # Zarr is slow to import.
     from attnlake.store.files.group_writer import GroupWriter
     from attnlake.store.files.groups import NodeValues
@@ -205,6 +215,4 @@ def copy_captures(
                     writer.copy(slab)
             nodes += map(reader.node_values, members)
         placed = writer.finish(nodes)
-    return [
-        (capture, capture.with_tensors(tensors)) for capture, tensors in zip(captures, placed, strict=True)
-    ]
+    return [(old, old.with_tensors(tensors)) for old, tensors in zip(captures, placed, strict=True)]

@@ -1,4 +1,4 @@
-"""Reclaiming files that no commit names."""
+"""This module finds and deletes leftovers: files that the catalog does not name."""
 
 import time
 from collections import defaultdict
@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from attnlake.store.definitions.records import Change
 from attnlake.store.files import paths
 from attnlake.store.lake import Lake
-from attnlake.store.upkeep.take_back import take_back
+from attnlake.store.upkeep.undo_repair import undo_repairs
 
 GRACE_SECONDS = 24 * 3600
 
@@ -20,54 +20,56 @@ class Leftover:
 
 
 def find_leftovers(lake: Lake) -> list[Leftover]:
-    """Uncommitted and superseded files.
+    """List the files that were never committed, or that have been replaced.
 
-    One may go if its writer was a process of this machine that has ended, or if nothing in it has
-    changed for a day. A superseded file gets the day too, since an open reader may still use it.
+    A leftover is reclaimable if its writer was a process on this machine that has ended, or if nothing in it
+    has changed for a day. A replaced file is kept for a day too, since an open reader may still use it.
     """
     storage = lake.storage
     files = storage.files(paths.TENSORS) | storage.files(paths.TABLES) | storage.files(paths.SCRATCH)
     if storage.folder:
         beside = [*storage.names(""), *(f"{paths.CATALOG}/{name}" for name in storage.names(paths.CATALOG))]
-        for draft in filter(paths.unit_of, beside):
+        for draft in filter(paths.item_containing, beside):
             files |= storage.files(draft)
     sizes: dict[str, int] = defaultdict(int)
     modified: dict[str, float] = defaultdict(float)
     for file, info in files.items():
-        if unit := paths.unit_of(file):
-            sizes[unit] += info.size
-            modified[unit] = max(modified[unit], info.modified)
+        if item := paths.item_containing(file):
+            sizes[item] += info.size
+            modified[item] = max(modified[item], info.modified)
     catalog, deadline = lake.catalog(), time.time() - GRACE_SECONDS
 
-    def reclaimable(unit: str) -> bool:
-        if unit in catalog.abandoned:
+    def reclaimable(item: str) -> bool:
+        if item in catalog.abandoned:
             return True
-        if unit in catalog.set_aside:
-            return False  # It has come back, and is for `take_back` to judge.
-        if unit in catalog.retired:
-            return catalog.retired[unit] < deadline
-        return modified[unit] < deadline or paths.writer_is_dead(unit)
+        if item in catalog.set_aside:
+            return False  # The file has been restored, so `undo_repairs` decides.
+        if item in catalog.retired:
+            return catalog.retired[item] < deadline
+        return modified[item] < deadline or paths.writer_is_dead(item)
 
-    return [Leftover(unit, sizes[unit], reclaimable(unit)) for unit in sorted(sizes.keys() - catalog.paths)]
+    return [Leftover(item, sizes[item], reclaimable(item)) for item in sorted(sizes.keys() - catalog.paths)]
 
 
 def reclaim(lake: Lake) -> None:
-    """Delete the leftovers that may go."""
+    """Delete the reclaimable leftovers, after taking back any set-aside file that has been restored."""
     lake.log.read_whole()
     if lake.storage.writable:
-        take_back(lake)
-        delete(lake, {leftover.path for leftover in find_leftovers(lake) if leftover.reclaimable})
+        undo_repairs(lake)
+        _delete(lake, {leftover.path for leftover in find_leftovers(lake) if leftover.reclaimable})
 
 
 def delete_superseded(lake: Lake) -> None:
     """Delete the replaced files now, and not after their day of grace."""
     superseded = lake.catalog().retired.keys() - lake.catalog().set_aside.keys()
-    delete(lake, superseded & {leftover.path for leftover in find_leftovers(lake)})
+    _delete(lake, superseded & {leftover.path for leftover in find_leftovers(lake)})
 
 
-def delete(lake: Lake, leftovers: set[str]) -> None:
-    """They are first abandoned in a commit. A writer that was only stalled then fails to commit, rather than
-    publishing files that are gone."""
+def _delete(lake: Lake, leftovers: set[str]) -> None:
+    """Abandon the paths in a commit, and then delete them.
+
+    A writer that had only stalled then fails to commit, and so cannot publish files that are gone.
+    """
     if not leftovers:
         return
     lake.commit(lambda now: Change(abandon=tuple(leftovers - now.paths - now.abandoned)))

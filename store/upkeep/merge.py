@@ -1,4 +1,4 @@
-"""Taking in another lake, or a piece of it."""
+"""Merging copies into a lake what another lake has, or a chosen piece of that."""
 
 import logging
 from collections import defaultdict
@@ -8,9 +8,9 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from attnlake.store.catalog import sharing
-from attnlake.store.catalog.forms import Shelved
+from attnlake.store.catalog.record_index import RecordIndex
+from attnlake.store.catalog.row_formats import IndexedRecord
 from attnlake.store.catalog.selection import Selection, split_names
-from attnlake.store.catalog.shelf import Shelf
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Capture, Entry, OwnerId, Record, Source
 from attnlake.store.definitions.tables import BUILT_IN, table_of
@@ -23,32 +23,34 @@ from attnlake.store.keys import RunId, SourceId
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.compact import copy_captures
-from attnlake.store.wording import abridge
+from attnlake.store.wording import abridge, counted
 
 log = logging.getLogger("attnlake")
 
 
 @dataclass(frozen=True)
 class Merged:
+    """The result of a merge."""
+
     keys: int
-    """Keys that were new to the lake."""
+    """How many keys were new to the lake."""
     skipped: tuple[SourceId, ...]
     """Built-in realizations whose states differ between the lakes, and whose keys were left behind."""
 
     def __str__(self) -> str:
-        text = f"Added {self.keys:,} keys."
+        text = f"Added {counted(self.keys, 'key')}."
         if self.skipped:
             names = abridge(f"{family} {realization}" for family, realization in self.skipped)
             text += (
                 f" Left out {names}: another CPU generated other states for them. "
-                "This lake keeps its own; ingest again here to capture what is missing on those."
+                "This lake keeps its own states. Repeat the ingest here to capture the missing keys."
             )
         return text
 
 
 @dataclass(frozen=True)
 class Piece:
-    """What is taken of the other lake."""
+    """What to copy from the other lake: which keys, and whether to leave out results or tensors."""
 
     selection: Selection
     inputs_only: bool = False
@@ -74,13 +76,7 @@ def merge(lake: Lake, other: Lake, piece: Piece, runner: Runner) -> Merged:
             raise AttnlakeError(f"No key of {other.location} matches. `attnlake status` shows what it has.")
         chosen = {entry.key.source for entry in entries}
         sources = [source for source in sources if source.id in chosen]
-    skipped = {
-        source.id
-        for source in sources
-        if (kind := theirs.families[source.family].kind).is_generated
-        and not kind.is_exact
-        and (ours.sources.get(source.id) or source).digest != source.digest
-    }
+    skipped = {source.id for source in sources if _was_generated_differently(source, ours, theirs)}
     sources = [source for source in sources if source.id not in skipped]
     entries = [] if piece.inputs_only else [entry for entry in entries if entry.key.source not in skipped]
     job = _Merge(lake, other, theirs, piece)
@@ -89,28 +85,33 @@ def merge(lake: Lake, other: Lake, piece: Piece, runner: Runner) -> Merged:
     if is_for_sharing and not ours.position.commits:
         lake.storage.write(paths.SHARED, b"")
     for start in range(0, len(sources), GROUP_CAPTURES):
-        job.take_sources(sources[start : start + GROUP_CAPTURES])
-    lots = list(_lots(theirs, entries))
-    keys = sum(runner.run("merge", job.take_keys, lots, len(lots)))
+        job.copy_sources(sources[start : start + GROUP_CAPTURES])
+    batches = list(_batches(theirs, entries))
+    keys = sum(runner.run("merge", job.copy_keys, batches, len(batches)))
     return Merged(keys, tuple(sorted(skipped)))
 
 
-def _lots(theirs: Catalog, entries: list[Entry]) -> Iterator[list[Entry]]:
-    """Each is one commit. The keys of a Zarr group stay together."""
+def _was_generated_differently(source: Source, ours: Catalog, theirs: Catalog) -> bool:
+    kind, own = theirs.families[source.family].kind, ours.sources.get(source.id)
+    return kind.is_generated and not kind.is_exact and own is not None and own.digest != source.digest
+
+
+def _batches(theirs: Catalog, entries: list[Entry]) -> Iterator[list[Entry]]:
+    """Divide the keys into batches of one commit each. The keys of one Zarr group stay together."""
     captures = {id_: theirs.captures[id_] for id_ in {entry.capture for entry in entries}}
     groups: dict[str, list[Entry]] = defaultdict(list)
     for entry in entries:
         groups[captures[entry.capture].path or entry.capture].append(entry)
-    lot: list[Entry] = []
+    batch: list[Entry] = []
     size = 0
     for path, members in groups.items():
-        lot += members
+        batch += members
         size += theirs.sizes.get(path, 0)
-        if len(lot) >= GROUP_CAPTURES or size >= GROUP_BYTES // 4:
-            yield lot
-            lot, size = [], 0
-    if lot:
-        yield lot
+        if len(batch) >= GROUP_CAPTURES or size >= GROUP_BYTES // 4:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
 
 
 @dataclass(frozen=True)
@@ -123,17 +124,17 @@ class _Merge:
     def check(self, sources: list[Source], entries: list[Entry]) -> None:
         ours, captures = self.lake.catalog(), {entry.capture for entry in entries}
         try:
-            ours.check_names(self._names(sources, entries))
+            ours.check_names(self._naming_records(sources, entries))
             for table, version in self.theirs.functions.items():
                 if parts := _owned_by(self.theirs.parts(table), captures):
                     ours.check_function(table_of(parts[0].slot), version)
-            self._check_given({source.id for source in sources})
+            self._check_user_data({source.id for source in sources})
         except NameTakenError as error:
             raise NameTakenError(f"Nothing was merged. {error}") from error
 
-    def _check_given(self, sources: set[SourceId]) -> None:
+    def _check_user_data(self, sources: set[SourceId]) -> None:
         ours = self.lake.catalog()
-        for table in (table for table in BUILT_IN.values() if table.is_given):
+        for table in (table for table in BUILT_IN.values() if table.is_user_data):
             for part in _owned_by(self.theirs.parts(table.name), sources):
                 if any(old.version != part.version for old in ours.parts_of(part.slot)):
                     raise NameTakenError(
@@ -141,11 +142,12 @@ class _Merge:
                         "file into the other lake too, which needs no pass of the model."
                     )
 
-    def take_sources(self, sources: list[Source]) -> None:
-        commit(self.lake, self._names(sources, []), self._lacking({source.id for source in sources}, {}))
+    def copy_sources(self, sources: list[Source]) -> None:
+        rows = self._missing_rows({source.id for source in sources}, {})
+        commit(self.lake, self._naming_records(sources, []), rows)
 
-    def take_keys(self, entries: list[Entry]) -> int:
-        """Returns how many were new."""
+    def copy_keys(self, entries: list[Entry]) -> int:
+        """Copy the keys with their captures and rows, and return how many keys were new."""
         ours, theirs = self.lake.catalog(), self.theirs
         new = [entry for entry in entries if entry.key not in ours.keys]
         lengths: dict[OwnerId, set[int]] = defaultdict(set)
@@ -154,24 +156,26 @@ class _Merge:
         served = {entry.capture for entry in new}
         captures = [theirs.captures[id_] for id_ in lengths if id_ in served or id_ in ours.captures]
         sources = [theirs.sources[id_] for id_ in dict.fromkeys(entry.key.source for entry in entries)]
-        parts = self._lacking({capture.id for capture in captures}, lengths)
-        parts += self._lacking({entry.run for entry in entries}, {})
-        parts += self._served_otherwise(entries)
+        parts = self._missing_rows({capture.id for capture in captures}, lengths)
+        parts += self._missing_rows({entry.run for entry in entries}, {})
+        parts += self._rows_for_our_captures(entries)
         with drafting(self.lake) as draft:
-            copies = self._copies(draft, captures, new)
-            change = draft.commit([*self._names(sources, entries), *new, *copies], parts)
+            copies = self._copy_captures(draft, captures, new)
+            change = draft.commit([*self._naming_records(sources, entries), *new, *copies], parts)
         return sum(isinstance(record, Entry) and record.key not in ours.keys for record in change.put)
 
-    def _names(self, sources: list[Source], entries: list[Entry]) -> list[Record]:
+    def _naming_records(self, sources: list[Source], entries: list[Entry]) -> list[Record]:
         theirs = self.theirs
         models = [theirs.models[name] for name in dict.fromkeys(entry.key.model for entry in entries)]
         families = [theirs.families[name] for name in dict.fromkeys(source.family for source in sources)]
         return [*models, *families, *sources, *_owned_by(theirs.tags, {entry.run for entry in entries})]
 
-    def _lacking(self, owners: Collection[OwnerId], lengths: Mapping[OwnerId, set[int]]) -> list[NewPart]:
-        """The owners' rows for which this lake has none, of any version. `lengths` has the chosen n."""
+    def _missing_rows(
+        self, owners: Collection[OwnerId], lengths: Mapping[OwnerId, set[int]]
+    ) -> list[NewPart]:
+        """Read the owners' rows that this lake lacks in every version. `lengths` has the chosen n."""
         ours, missing = self.lake.catalog(), {}
-        for part in (part for shelf in self.theirs.tables.values() for part in _owned_by(shelf, owners)):
+        for part in (part for index in self.theirs.tables.values() for part in _owned_by(index, owners)):
             wanted, table = set(part.covers) - ours.covered(part.slot), table_of(part.slot)
             if table.covers is None and len(wanted) < len(part.covers):
                 continue  # A later release's table, which cannot be divided.
@@ -182,18 +186,16 @@ class _Merge:
         found = read_parts(self.other.storage, missing)
         return [NewPart.copy_of(part, frame).only(missing[part]) for part, frame in found]
 
-    def _served_otherwise(self, entries: list[Entry]) -> list[NewPart]:
-        """The rows that this lake lacks of keys which it serves from another capture, as that capture's."""
+    def _rows_for_our_captures(self, entries: list[Entry]) -> list[NewPart]:
+        """Read the missing rows of keys that this lake serves from another capture, for that capture."""
         ours = self.lake.catalog()
         moves: dict[OwnerId, set[tuple[str, int]]] = defaultdict(set)
         for entry in entries:
             if (own := ours.keys.get(entry.key)) and own.capture != entry.capture:
                 moves[entry.capture].add((own.capture, entry.key.n))
-        parts = [part for shelf in self.theirs.tables.values() for part in _owned_by(shelf, moves)]
-        found = []
-        for part, frame in read_parts(
-            self.other.storage, [p for p in parts if "n" in table_of(p.slot).columns]
-        ):
+        parts = [part for index in self.theirs.tables.values() for part in _owned_by(index, moves)]
+        parts, found = [part for part in parts if "n" in table_of(part.slot).columns], []
+        for part, frame in read_parts(self.other.storage, parts):
             for capture, n in moves[part.slot.owner]:
                 moved = replace(NewPart.copy_of(part, frame.filter(n=n)), owner=capture)
                 assert moved.table.covers
@@ -201,12 +203,11 @@ class _Merge:
                     found.append(moved.only(tuple(sorted(lacking))))
         return found
 
-    def _copies(self, draft: Draft, captures: list[Capture], new: list[Entry]) -> list[Capture]:
-        """Their records in this lake, with tensors unless it has as many already or has pruned them."""
+    def _copy_captures(self, draft: Draft, captures: list[Capture], new: list[Entry]) -> list[Capture]:
+        """Return the captures' new records, copying the tensors that this lake lacks and has not pruned."""
         ours = self.lake.catalog()
-        needed = set(ours.keys.frame.filter(pruned=False)["capture_id"]) | {
-            e.capture for e in new if not e.pruned
-        }
+        needed = set(ours.keys.frame.filter(pruned=False)["capture_id"])
+        needed |= {entry.capture for entry in new if not entry.pruned}
         copies, groups = [], defaultdict(list)
         for capture in captures:
             old = ours.captures.get(capture.id)
@@ -233,18 +234,16 @@ class _Merge:
             size += len(data)
         if size < group.size:
             raise DamageError.of(f"The group {first.path}", "a file is missing", first.path)
-        return [
-            capture.with_tensors(tensors.model_copy(update={"folder": folder})) for capture, tensors in placed
-        ]
+        return [old.with_tensors(tensors.model_copy(update={"folder": folder})) for old, tensors in placed]
 
 
-def _owned_by(shelf: Shelf[Shelved], owners: Collection[OwnerId]) -> list[Shelved]:
-    """The parts or tags of some owners, which are all of one type."""
+def _owned_by(index: RecordIndex[IndexedRecord], owners: Collection[OwnerId]) -> list[IndexedRecord]:
+    """Return the parts or tags of the given owners, which must all be of one type."""
     if not owners:
         return []
     first = next(iter(owners))
     if isinstance(first, str):
-        return shelf.where(pl.col("capture_id").is_in(list(owners)))
-    rows = shelf.frame if isinstance(first, RunId) else shelf.frame.filter(pl.col("model").is_null())
+        return index.where(pl.col("capture_id").is_in(list(owners)))
+    rows = index.frame if isinstance(first, RunId) else index.frame.filter(pl.col("model").is_null())
     named = pl.DataFrame(list(owners), schema=rows.select(first._fields).schema, orient="row")
-    return shelf.records(rows.join(named, on=first._fields, how="semi", maintain_order="left"))
+    return index.records(rows.join(named, on=first._fields, how="semi", maintain_order="left"))

@@ -1,4 +1,4 @@
-"""Setting aside the parts and tensors that are damaged, and nothing else."""
+"""A repair sets aside the damaged parts and tensors, and nothing else."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -8,36 +8,32 @@ import polars as pl
 
 from attnlake.store.catalog.dependents import dangling
 from attnlake.store.catalog.state import Catalog
-from attnlake.store.definitions.records import Capture, Change, Entry, Part, Record
+from attnlake.store.definitions.records import Capture, Change, Entry, Part, Record, paths_of
 from attnlake.store.errors import DamageError
 from attnlake.store.files import paths
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.compact import compact, files_with_deleted_rows
-from attnlake.store.wording import abridge
+from attnlake.store.wording import abridge, counted
 
 
 @dataclass(frozen=True)
 class Damage:
     error: DamageError
     capture: str | None = None
-    """In a group, the others may be sound."""
+    """The id of the damaged capture, since the other captures in its Zarr group may be undamaged."""
 
 
 def set_aside(lake: Lake, damaged: list[Damage], runner: Runner) -> list[str]:
-    """Returns, in words, what went."""
+    """Drop the damaged records, move their files to damaged/, and describe what was dropped."""
     before = lake.catalog()
-    change = lake.commit(partial(_without, damaged))
-    touched = {record.path for record in change.drop if isinstance(record, Part | Capture)}
+    change = lake.commit(partial(_drop_damaged, damaged))
+    touched = paths_of(change.drop)
     if touched:
-        compact(
-            lake,
-            lambda alike: files_with_deleted_rows([holder for holder in alike if holder.path in touched]),
-            runner,
-        )
+        compact(lake, lambda files: files_with_deleted_rows([f for f in files if f.path in touched]), runner)
     for path in touched - lake.catalog().paths:
         move_aside(lake, path)
-    return _in_words(before, change.drop)
+    return _describe(before, change.drop)
 
 
 def move_aside(lake: Lake, path: str) -> None:
@@ -46,13 +42,11 @@ def move_aside(lake: Lake, path: str) -> None:
     lake.storage.remove(path)
 
 
-def _without(damaged: list[Damage], catalog: Catalog) -> Change:
+def _drop_damaged(damaged: list[Damage], catalog: Catalog) -> Change:
     bad = pl.Series([damage.error.path for damage in damaged], dtype=pl.String).implode()
-    parts = [part for shelf in catalog.tables.values() for part in shelf.where(pl.col("path").is_in(bad))]
-    ids = {damage.capture for damage in damaged}
-    captures = [
-        capture for capture in catalog.captures.where(pl.col("folder").is_in(bad)) if capture.id in ids
-    ]
+    parts = [part for index in catalog.tables.values() for part in index.where(pl.col("path").is_in(bad))]
+    ids = pl.Series([damage.capture for damage in damaged], dtype=pl.String).implode()
+    captures = catalog.captures.where(pl.col("folder").is_in(bad), pl.col("capture_id").is_in(ids))
     return Change(
         drop=(*parts, *captures, *dangling(catalog.without(parts))),
         put=tuple(capture.with_tensors(None) for capture in captures),
@@ -60,18 +54,19 @@ def _without(damaged: list[Damage], catalog: Catalog) -> Change:
     )
 
 
-def _in_words(catalog: Catalog, dropped: tuple[Record, ...]) -> list[str]:
-    owners: dict[str, list[str]] = defaultdict(list)
+def _describe(catalog: Catalog, dropped: tuple[Record, ...]) -> list[str]:
+    lost: dict[tuple[str, str], list[object]] = defaultdict(list)
     for record in dropped:
         if isinstance(record, Part):
             owner = record.slot.owner
             capture = catalog.captures.get(owner) if isinstance(owner, str) else None
-            owners[f"rows of `{record.slot.table}`"].append(str(capture.first_key.run if capture else owner))
+            noun = "capture" if isinstance(owner, str) else "input"
+            lost[f"rows of `{record.slot.table}`", noun].append(capture.first_key.run if capture else owner)
         elif isinstance(record, Capture):
-            owners["tensors"].append(str(record.first_key.run))
+            lost["tensors", "capture"].append(record.first_key.run)
         elif isinstance(record, Entry):
-            owners["keys"].append(str(record.key))
+            lost["records", "key"].append(record.key)
     return [
-        f"{what} of {len(names):,}: {abridge((f'({name})' for name in names), 3)}"
-        for what, names in owners.items()
+        f"{what} of {counted(len(names), noun)}: {abridge((f'({name})' for name in names), 3)}"
+        for (what, noun), names in lost.items()
     ]

@@ -1,4 +1,4 @@
-"""What a lake holds, and what is left to do."""
+"""This module counts what a lake holds and what is left to compute."""
 
 from dataclasses import dataclass
 
@@ -10,10 +10,13 @@ from attnlake.store.definitions import tables
 from attnlake.store.files import paths
 from attnlake.store.lake import Lake
 from attnlake.store.upkeep.leftovers import find_leftovers
+from attnlake.store.wording import counted, format_bytes
 
 
 @dataclass(frozen=True)
 class Status:
+    """The counts and sizes of a lake. As a string, it is a summary of all but `families`."""
+
     location: str
     families: pl.DataFrame
     """One row for each (model, family). A capture that several share counts in the `bytes` of each."""
@@ -24,8 +27,21 @@ class Status:
     table_bytes: int
     leftover_bytes: int
     damaged_bytes: int
-    catalog_bytes: int = 0
-    """Of the commits, the checkpoints and `lake.duckdb`."""
+    catalog_bytes: int
+    """The size of the commits, the checkpoints and `lake.duckdb`."""
+
+    def __str__(self) -> str:
+        text = (
+            f"{self.location}: {counted(self.keys, 'key')} ({self.pending_keys:,} pending) in "
+            f"{counted(self.captures, 'capture')}; tensors {format_bytes(self.tensor_bytes)}, "
+            f"tables {format_bytes(self.table_bytes)}, catalog {format_bytes(self.catalog_bytes)}."
+        )
+        if self.leftover_bytes:
+            size = format_bytes(self.leftover_bytes)
+            text += f"\n{size} is still being written, or is left over and will be deleted by a later job."
+        if self.damaged_bytes:
+            text += f"\n{format_bytes(self.damaged_bytes)} was set aside in damaged/, which you may delete."
+        return text
 
 
 def status(lake: Lake, catalog: Catalog) -> Status:
@@ -53,9 +69,8 @@ def _families(catalog: Catalog) -> pl.DataFrame:
     captures = catalog.captures.frame.select("capture_id", bytes=pl.col("size") // pl.col("places"))
     waiting = pending(catalog, due(catalog), catalog.keys.frame)
     waiting = waiting.select("capture_id", "n").unique().with_columns(is_pending=True)
-    keys = catalog.keys.frame.join(captures, on="capture_id", how="left", maintain_order="left").join(
-        waiting, on=["capture_id", "n"], how="left", maintain_order="left"
-    )
+    keys = catalog.keys.frame.join(captures, on="capture_id", how="left", maintain_order="left")
+    keys = keys.join(waiting, on=["capture_id", "n"], how="left", maintain_order="left")
     counts = keys.group_by("model", "family", maintain_order=True).agg(
         realizations=pl.col("realization").n_unique(),
         shortest=pl.min("n"),
@@ -67,11 +82,7 @@ def _families(catalog: Catalog) -> pl.DataFrame:
         forecasts=0,
         bytes=pl.col("bytes").filter(pl.col("capture_id").is_first_distinct()).sum(),
     )
-    forecasts = pl.concat(
-        catalog.parts(each.name).frame for each in (tables.FORECASTS, tables.SERIES_FORECASTS)
-    )
-    counted = forecasts.group_by("model", "family").agg(forecasts=pl.col("covers").list.len().sum())
-    counts = counts.with_columns(pl.exclude("model", "family").cast(pl.Int64)).update(
-        counted, on=["model", "family"]
-    )
-    return counts.sort("model", maintain_order=True)
+    parts = pl.concat(catalog.parts(each.name).frame for each in (tables.FORECASTS, tables.SERIES_FORECASTS))
+    forecasts = parts.group_by("model", "family").agg(forecasts=pl.col("covers").list.len().sum())
+    counts = counts.with_columns(pl.exclude("model", "family").cast(pl.Int64))
+    return counts.update(forecasts, on=["model", "family"]).sort("model", maintain_order=True)

@@ -1,4 +1,4 @@
-"""Checking every byte of a lake."""
+"""Verifying checks every byte of a lake, and repairs the damage if asked to."""
 
 from collections import defaultdict
 from dataclasses import dataclass
@@ -11,28 +11,31 @@ from attnlake.store.errors import DamageError
 from attnlake.store.files.parts import check_files
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
-from attnlake.store.upkeep.log_repair import log_faults, mend_log
+from attnlake.store.upkeep.log_repair import log_faults, repair_log
 from attnlake.store.upkeep.repair import Damage, set_aside
+from attnlake.store.wording import counted
 
 
 @dataclass(frozen=True)
 class Verification:
+    """The result of verifying a lake: how much was checked, and the message for each problem found."""
+
     captures: int
     table_files: int
     problems: tuple[str, ...]
     repaired: bool
     set_aside: tuple[str, ...] = ()
-    """In words, all that a repair could not keep."""
+    """A description of each thing that a repair could not keep."""
 
     def __str__(self) -> str:
-        checked = f"Checked {self.captures:,} captures and {self.table_files:,} table files"
+        checked = f"Checked {counted(self.captures, 'capture')} and {counted(self.table_files, 'table file')}"
         if not (self.problems or self.set_aside):
             return f"{checked}: no damage."
         if not self.repaired:
             return "\n".join([*self.problems, f"{checked}: {len(self.problems):,} damaged."])
         lines = [problem.removesuffix(f" {DamageError.FIX}") for problem in self.problems]
         if not self.set_aside:
-            return "\n".join([*lines, f"{checked}: mended from the catalog's second copies."])
+            return "\n".join([*lines, f"{checked}: repaired from the catalog's second copies."])
         lines += [f"{checked}, and set aside:", *(f"  {loss}" for loss in self.set_aside)]
         lines.append("What was left of their files is in damaged/. Ingest and compute again to remake them.")
         return "\n".join(lines)
@@ -43,7 +46,7 @@ def verify(lake: Lake, repair: bool, runner: Runner) -> Verification:
         lake.prepare_to_write()
     faults = log_faults(lake.log)
     problems = [str(fault.error) for fault in faults]
-    losses = mend_log(lake, faults) if repair else []
+    losses = repair_log(lake, faults) if repair else []
     try:
         catalog = lake.catalog()
     except DamageError:

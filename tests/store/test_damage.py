@@ -61,7 +61,7 @@ def test_one_bad_capture_spares_the_others_of_its_group(tmp_path, model, cli, mo
         partial=True,
     ).unique().rows() == [KEY[1:3]]
     assert api.verify(tmp_path, repair=True).set_aside == (
-        "tensors of 1: (tiny, logistic-3.9, realization 1)",
+        "tensors of 1 capture: (tiny, logistic-3.9, realization 1)",
     )
     assert api.sql(tmp_path, "from captures where has_tensors").height == 4
     assert api.verify(tmp_path).problems == ()
@@ -106,7 +106,9 @@ def test_on_a_pruned_lake_a_damaged_nodes_file_costs_only_the_nodes(lake, clean,
     [path] = (lake / "tables/nodes").iterdir()
     lakes.flip(path)
     damaged = path.read_bytes()
-    assert "rows of `nodes` of 5: (tiny, period-2" in cli("verify", "--repair", "--lake", lake).stdout
+    assert (
+        "rows of `nodes` of 5 captures: (tiny, period-2" in cli("verify", "--repair", "--lake", lake).stdout
+    )
     assert (lake / "damaged" / path.relative_to(lake)).read_bytes() == damaged
     for view in ("layer_diagnostics", "diagnostic_summary", "extrapolation", "findings"):
         query = f"from {view} order by all"

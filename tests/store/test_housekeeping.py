@@ -24,12 +24,14 @@ def test_status_counts_what_is_done_and_pending(lake, model, cli):
     assert [status.tensor_bytes, status.table_bytes] == [
         sum(map(len, lakes.contents(lake / f).values())) for f in ("tensors", "tables")
     ]
+    assert "18 keys (6 pending) in 8 captures" in str(status)
     assert "18 keys (6 pending) in 8 captures" in cli("status", "--lake", lake).stdout
 
 
 def test_pruned_keys_stay_queryable_and_are_not_captured_again(lake, clean, model):
     before = lakes.tables(clean)
     freed = api.prune(lake, family="logistic-3.9")
+    assert freed.outcome == "Pruned 6 keys."
     assert (freed.captures, freed.bytes) == (
         3,
         api.status(clean).tensor_bytes - api.status(lake).tensor_bytes,
@@ -48,7 +50,7 @@ def test_pruned_keys_stay_queryable_and_are_not_captured_again(lake, clean, mode
 
 def test_a_pruned_key_with_tables_pending_is_captured_again(tmp_path, model, clean):
     api.ingest(tmp_path, model=model, **lakes.SMALL)
-    assert "12 of the keys have no tables yet" in str(api.prune(tmp_path))
+    assert "Tables are missing for 12 of the keys" in str(api.prune(tmp_path))
     lakes.build(tmp_path, model)
     lakes.assert_same_tables(tmp_path, clean)
 
@@ -130,7 +132,7 @@ def test_lorenz_states_from_another_cpu_do_not_split_a_study(tmp_path, model, mo
 def test_a_piece_of_a_lake_is_handed_over_with_nothing_else(clean, tmp_path, cli):
     piece, key = tmp_path / "piece", ("tiny", "logistic-3.9", 1, 10)
     filters = ["--model", "tiny", "--family", "logistic-3.9", "--realization", "1", "--lengths", "10"]
-    assert cli("merge", clean, "--lake", piece, *filters).stdout == "Added 1 keys.\n"
+    assert cli("merge", clean, "--lake", piece, *filters).stdout == "Added 1 key.\n"
     for name, table in lakes.tables(clean).items():
         wanted = table.filter(family=key[1], realization=key[2], **({"n": 10} if "n" in table else {}))
         assert lakes.tables(piece)[name].equals(wanted)

@@ -65,7 +65,9 @@ def assert_resumes(lake, commands, end):
     if commands[0][0] != "prune":
         assert finished <= set(api.sql(lake, "select capture_id, captured_at from captures").rows())
     catalog = Lake(lake).catalog()
-    units = {paths.unit_of(path.relative_to(lake).as_posix()) for path in lakes.contents(lake)} - {None}
+    units = {paths.item_containing(path.relative_to(lake).as_posix()) for path in lakes.contents(lake)} - {
+        None
+    }
     assert units - catalog.paths <= catalog.retired.keys() - catalog.abandoned
 
 

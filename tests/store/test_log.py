@@ -11,7 +11,7 @@ from attnlake.store import DamageError, Lake
 from attnlake.store.definitions.records import Tag
 from attnlake.store.draft import commit
 from attnlake.store.files.local import LocalStorage
-from attnlake.store.upkeep.log_repair import log_faults, mend_log
+from attnlake.store.upkeep.log_repair import log_faults, repair_log
 
 
 @pytest.fixture(scope="module")
@@ -104,8 +104,8 @@ def test_damage_to_any_one_file_of_the_catalog_loses_and_revives_nothing(
 
     def contents(lake):
         catalog = Lake(lake).catalog()
-        shelves = [catalog.sources, catalog.captures, catalog.keys, *catalog.tables.values()]
-        return {record.model_dump_json() for shelf in shelves for record in shelf}
+        indexes = [catalog.sources, catalog.captures, catalog.keys, *catalog.tables.values()]
+        return {record.model_dump_json() for index in indexes for record in index}
 
     expected = contents(pieces)
     for path in files:
@@ -115,7 +115,7 @@ def test_damage_to_any_one_file_of_the_catalog_loses_and_revives_nothing(
         faults = log_faults(Lake(copy).log)
         is_spare = path.suffix == ".copy" or path.name == "manifest.json"
         assert len(faults) == (0 if harm == "missing" and is_spare else 1), path
-        assert (mend_log(Lake(copy), faults), log_faults(Lake(copy).log)) == ([], [])
+        assert (repair_log(Lake(copy), faults), log_faults(Lake(copy).log)) == ([], [])
         assert contents(copy) == expected, path
         shutil.rmtree(copy)
 

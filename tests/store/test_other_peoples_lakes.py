@@ -52,7 +52,7 @@ def test_a_path_in_the_catalog_cannot_lead_anywhere_else(lake, outside, path, ki
         opened.commit(lambda _: change)
     before = lakes.contents(lake.parent)
     for command in COMMANDS.values():
-        with pytest.raises(AttnlakeError, match="none of a lake's own"):
+        with pytest.raises(AttnlakeError, match="cannot have written and will not touch"):
             command(lake)
     assert lakes.contents(lake.parent) == before
 

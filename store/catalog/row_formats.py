@@ -1,4 +1,4 @@
-"""The records that a lake can have very many of, as flat rows: a checkpoint's files, and what SQL joins."""
+"""A row format turns records of one type into flat rows, for checkpoints and for SQL, and back again."""
 
 import json
 import zlib
@@ -12,10 +12,10 @@ from attnlake.store.definitions.columns import BOOLEAN, INTEGER, INTEGERS, LONG,
 from attnlake.store.definitions.records import Capture, Entry, Part, Provenance, Slot, Source, Tag, Tensors
 from attnlake.store.keys import Key
 
-Shelved = TypeVar("Shelved", Source, Capture, Entry, Tag, Part)
+IndexedRecord = TypeVar("IndexedRecord", Source, Capture, Entry, Tag, Part)
 
 LOOKUP = "lookup"
-"""A hash of the record's id, by which one is found without reading the rest."""
+"""The column that holds a hash of the record's id, so that a record is found without reading the rest."""
 
 
 def lookup_of(id_: object) -> int:
@@ -23,13 +23,12 @@ def lookup_of(id_: object) -> int:
 
 
 @dataclass(frozen=True)
-class Form(Generic[Shelved]):
-    name: str
+class RowFormat(Generic[IndexedRecord]):
     schema: dict[str, pl.DataType]
-    to_row: Callable[[Shelved], dict[str, Any]]
-    to_record: Callable[[dict[str, Any]], Shelved]
+    to_row: Callable[[IndexedRecord], dict[str, Any]]
+    to_record: Callable[[dict[str, Any]], IndexedRecord]
 
-    def frame(self, records: Iterable[Shelved]) -> pl.DataFrame:
+    def frame(self, records: Iterable[IndexedRecord]) -> pl.DataFrame:
         rows = [self.to_row(record) | {LOOKUP: lookup_of(record.id)} for record in records]
         return pl.DataFrame(rows, schema=self.schema | {LOOKUP: LONG})
 
@@ -63,21 +62,16 @@ def _capture(row: dict[str, Any]) -> Capture:
 _SOURCE = {"family": TEXT, "realization": INTEGER}
 _RUN = {"model": TEXT, **_SOURCE}
 
-SOURCES = Form[Source](
-    "sources",
-    {**_SOURCE, "digest": TEXT, "length": INTEGER, "origin": TEXT, "record": TEXT},
-    vars,
-    Source.model_validate,
-)
-TAGS = Form[Tag]("tags", {**_RUN, "name": TEXT, "value": TEXT}, vars, Tag.model_validate)
-KEYS = Form[Entry](
-    "keys",
+_SOURCE_FIELDS = {"digest": TEXT, "length": INTEGER, "origin": TEXT, "record": TEXT}
+
+SOURCES = RowFormat[Source]({**_SOURCE, **_SOURCE_FIELDS}, vars, Source.model_validate)
+TAGS = RowFormat[Tag]({**_RUN, "name": TEXT, "value": TEXT}, vars, Tag.model_validate)
+KEYS = RowFormat[Entry](
     {**_RUN, "n": INTEGER, "capture_id": TEXT, "pruned": BOOLEAN},
     lambda entry: {**entry.key._asdict(), "capture_id": entry.capture, "pruned": entry.pruned},
     lambda row: Entry(key=_key(row, row["n"]), capture=row["capture_id"], pruned=row["pruned"]),
 )
-CAPTURES = Form[Capture](
-    "captures",
+CAPTURES = RowFormat[Capture](
     {
         "capture_id": TEXT,
         **_RUN,
@@ -104,8 +98,7 @@ CAPTURES = Form[Capture](
     _capture_row,
     _capture,
 )
-PARTS = Form[Part](
-    "parts",
+PARTS = RowFormat[Part](
     {
         "table": TEXT,
         "capture_id": TEXT,
