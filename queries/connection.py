@@ -1,17 +1,22 @@
 """Connections that have every view, and the `lake.duckdb` that other clients open."""
 
+import functools
 import logging
+import tempfile
 from pathlib import Path
 
 import duckdb
 
-from attnlake.queries import schema
+from attnlake.queries import reference, schema
 from attnlake.queries.own_objects import keep_own_objects
-from attnlake.queries.snapshot import Snapshot
+from attnlake.queries.snapshot import OFFLINE, Snapshot
+from attnlake.queries.stored import Stored
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.keys import digest
 from attnlake.store.lake import Lake, Location
 from attnlake.store.upkeep import database
+
+_FOR_OTHER_CLIENTS = OFFLINE | {"storage_compatibility_version": "v1.0.0"}
 
 log = logging.getLogger("attnlake")
 
@@ -28,17 +33,47 @@ def connect(lake: Lake | Location, *, partial: bool = False) -> duckdb.DuckDBPyC
 
 def refresh(lake: Lake) -> None:
     """Bring `lake.duckdb` up to date with the lake's commits, its place and this release's views."""
+    views_digest = digest(schema.script(), [view.meanings for view in schema.views()])
 
     def build(path: Path, catalog: Catalog) -> list[Path]:
-        with Snapshot(lake, catalog, str(path)) as snapshot:
-            snapshot.complete()
+        path.write_bytes(_database_of_built_in_views(views_digest))
+        with duckdb.connect(path, config=_FOR_OTHER_CLIENTS) as connection:
+            connection.execute("set enable_progress_bar = false; begin")
+            stored = Stored(connection, lake, catalog, check=False)
+            for name in stored.names:
+                stored.create(name)
+            for statement in schema.user_statements(stored.user_tables).values():
+                connection.execute(statement)
+            reference.comment_on_user_views(connection, stored.user_tables)
+            connection.commit()
         return keep_own_objects(lake.storage, path)
 
     try:
-        database.refresh(lake, digest(schema.script(), [view.meanings for view in schema.views()]), build)
+        database.refresh(lake, views_digest, build)
     except (OSError, duckdb.Error) as error:
         log.warning(
             "lake.duckdb is out of date, and was left as it is: %s. If a client has it open, close that "
             "client and run `attnlake status`.",
             error,
         )
+
+
+@functools.cache
+def _database_of_built_in_views(_views_digest: str) -> bytes:
+    """Return a database file that has the built-in views and their comments, and an empty schema `stored`.
+
+    The views are the same in every lake and take most of a refresh to create, so a process does that once.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        no_lake, path = Lake(Path(folder, "lake"), must_exist=False), Path(folder, "views.duckdb")
+        with duckdb.connect(path, config=_FOR_OTHER_CLIENTS) as connection:
+            connection.execute(f"set enable_progress_bar = false; begin; {schema.CREATE_SCHEMAS}")
+            # DuckDB creates a view only if the tables that it reads are there.
+            stored = Stored(connection, no_lake, no_lake.catalog(), check=False)
+            for name in stored.names:
+                stored.create(name)
+            for statement in schema.statements().values():
+                connection.execute(statement)
+            reference.comment_on_built_in_views(connection)
+            connection.execute("drop schema stored cascade; create schema stored; commit")
+        return path.read_bytes()

@@ -2,7 +2,7 @@
 
 import duckdb
 
-from attnlake.queries.schema import View, meanings_of, views
+from attnlake.queries.schema import View, meanings_of, statements, views
 from attnlake.queries.stored import identifier, quote
 from attnlake.store.definitions.columns import GRAPH, HEAD, RUN
 
@@ -11,26 +11,32 @@ USER_TABLE_COMMENT = (
 )
 
 
-def comment(connection: duckdb.DuckDBPyConnection, user_tables: list[str]) -> None:
-    """On every view and column, once all are there."""
+def comment_on_built_in_views(connection: duckdb.DuckDBPyConnection) -> None:
+    """Put a comment on every built-in view, table macro and column. All must have been created."""
     built_in = {view.name: view for view in views()}
-    comments = []
-    for view in views():
-        kind = "macro table" if view.parameters else "view"
-        comments.append(f"comment on {kind} {identifier(view.name)} is {quote(view.comment)}")
-    for name in user_tables:
-        if name not in built_in:
-            comments.append(f"comment on view {identifier(name)} is {quote(USER_TABLE_COMMENT)}")
-    of_key = meanings_of({**RUN, **GRAPH, **HEAD})
+    comments = [
+        _comment("macro table" if view.parameters else "view", [view.name], view.comment) for view in views()
+    ]
     for name, column, _ in columns(connection):
         if name in built_in:
-            text = built_in[name].meaning(column)
-        elif name in user_tables:
-            text = of_key.get(column, "As your function returned it.")
-        else:
-            continue  # A query made it.
-        comments.append(f"comment on column {identifier(name)}.{identifier(column)} is {quote(text)}")
+            comments.append(_comment("column", [name, column], built_in[name].meaning(column)))
     connection.execute(";".join(comments))
+
+
+def comment_on_user_views(connection: duckdb.DuckDBPyConnection, user_tables: list[str]) -> None:
+    """Put a comment on the view of each table that `map_layers` made, and on its columns."""
+    meanings = meanings_of({**RUN, **GRAPH, **HEAD})
+    for name in user_tables:
+        if name in statements():  # A built-in view has taken the name.
+            continue
+        connection.execute(_comment("view", [name], USER_TABLE_COMMENT))
+        for column in connection.sql(f"from {identifier(name)}").columns:
+            meaning = meanings.get(column, "As your function returned it.")
+            connection.execute(_comment("column", [name, column], meaning))
+
+
+def _comment(kind: str, path: list[str], text: str) -> str:
+    return f"comment on {kind} {'.'.join(map(identifier, path))} is {quote(text)}"
 
 
 def columns(connection: duckdb.DuckDBPyConnection) -> list[tuple[str, str, str | None]]:

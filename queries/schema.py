@@ -17,6 +17,8 @@ from attnlake.store.definitions import tables
 from attnlake.store.definitions.columns import GRAPH, RUN, Columns
 from attnlake.store.definitions.variants import WITH_OWN_VIEWS
 
+CREATE_SCHEMAS = "create schema stored; create schema internal; create schema user_tables"
+
 _DEFINITION = re.compile(
     r"(?P<header>(?:^--.*\n)+)create (?:view|macro) (?P<name>\w+)(?:\((?P<parameters>.*?)\))? as"
     r"(?P<body>[\s\S]*?);$",

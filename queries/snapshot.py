@@ -30,19 +30,15 @@ log = logging.getLogger("attnlake")
 class Snapshot:
     """Keep it open to ask many questions quickly. It takes no lock, and sees no later commit."""
 
-    def __init__(self, lake: Lake, catalog: Catalog, file: str = ":memory:", partial: bool = False) -> None:
-        """With a `file`, it makes a database for other clients, who check nothing.
-
-        A query that reads a table with pending rows is refused, unless `partial`.
-        """
+    def __init__(self, lake: Lake, catalog: Catalog, *, partial: bool = False) -> None:
+        """A query that reads a table with pending rows is refused, unless `partial`."""
         self.catalog = catalog
-        config = OFFLINE if file == ":memory:" else OFFLINE | {"storage_compatibility_version": "v1.0.0"}
-        self.connection = duckdb.connect(file, config=config)
+        self.connection = duckdb.connect(config=OFFLINE)
         self.connection.execute("set enable_progress_bar = false")
         self.connection.execute(f"set variable partial = {bool(partial)}")
-        self.connection.execute("create schema stored; create schema internal; create schema user_tables")
+        self.connection.execute(schema.CREATE_SCHEMAS)
         self._maker = self.connection.cursor()  # Of its own, whatever a query does to its connection.
-        self._stored = Stored(self._maker, lake, catalog, check=file == ":memory:")
+        self._stored = Stored(self._maker, lake, catalog, check=True)
         self._views = schema.statements() | schema.user_statements(self._stored.user_tables)
         self._tables = {f"stored.{name}": name for name in self._stored.names}
         self._made: set[str] = set()
@@ -102,7 +98,8 @@ class Snapshot:
             try:
                 for name in (*self._tables, *self._views):
                     self._make(name)
-                reference.comment(self._maker, self._stored.user_tables)
+                reference.comment_on_built_in_views(self._maker)
+                reference.comment_on_user_views(self._maker, self._stored.user_tables)
             except BaseException:  # One damaged table must leave the others open to queries.
                 self._maker.rollback()
                 self._made = made
