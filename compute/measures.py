@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from attnlake.compute.solving import Spectrum, solve
-from attnlake.compute.spectral import baselines, graph, variants
-from attnlake.compute.spectral.variants import GraphSignal
+from attnlake.compute.spectral import baselines, graph
 from attnlake.store.definitions.arrays import (
     GINI,
     HEAD_ATTENTION,
@@ -34,24 +33,22 @@ def per_layer(function: Callable[[Layer], Iterable[Row]]) -> Measure:
 
 
 def spectral(device: str, layers: Sequence[Layer]) -> Iterator[list[Row]]:
-    for spectrum in solve([GraphSignal(layer.attention, layer.hidden) for layer in layers], device):
+    for spectrum in solve([(layer.attention, layer.hidden) for layer in layers], device):
         yield [_diagnostics(spectrum)]
 
 
 def varied(variant: Variant, device: str, layers: Sequence[Layer]) -> Iterator[list[Row]]:
-    vary = getattr(variants, variant.name)
-    signals = [vary(GraphSignal(layer.attention, layer.hidden, layer.response)) for layer in layers]
-    usable = dict(enumerate(signals))
+    graphs = dict(enumerate(map(variant.apply, layers)))
     if variant.needs_response:  # A response of one token makes no graph.
-        usable = {place: signal for place, signal in usable.items() if len(signal.hidden) > 1}
-    spectra = dict(zip(usable, solve(list(usable.values()), device), strict=True))
-    for place in range(len(signals)):
+        graphs = {place: (attention, x) for place, (attention, x) in graphs.items() if len(attention) > 1}
+    spectra = dict(zip(graphs, solve(list(graphs.values()), device, variant.is_normalized), strict=True))
+    for place in range(len(layers)):
         yield [{"variant": variant.name, **_diagnostics(spectra[place])}] if place in spectra else []
 
 
 def head_diagnostics(device: str, layer: Layer) -> Iterator[Row]:
-    signals = [GraphSignal(attention, layer.hidden) for attention in layer.arrays[HEAD_ATTENTION]]
-    for head, spectrum in enumerate(solve(signals, device), 1):
+    graphs = [(attention, layer.hidden) for attention in layer.arrays[HEAD_ATTENTION]]
+    for head, spectrum in enumerate(solve(graphs, device), 1):
         found = _diagnostics(spectrum)
         # A sharp head's graph falls apart, or is a star. Its modes are then not unique, and nor are these.
         of_hfer, of_entropy = graph.left_open_by_ties(spectrum.eigenvalues, spectrum.energies)

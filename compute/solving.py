@@ -1,4 +1,4 @@
-"""Which solver each graph goes to. Small ones, and all on a GPU, are solved in stacks."""
+"""Choosing the eigensolver for each graph. Small graphs, and all graphs on a GPU, are solved in stacks."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,10 +9,9 @@ import numpy as np
 
 from attnlake.compute.spectral import graph, spectra, stacks
 from attnlake.compute.spectral.graph import Array
-from attnlake.compute.spectral.variants import GraphSignal
 
 _SMALL = 48
-"""Up to this many nodes, calling LAPACK for each graph takes longer than the arithmetic."""
+"""The most nodes at which a call of LAPACK for each graph takes longer than the arithmetic."""
 _STACK_VALUES = {"cpu": 2**19, "cuda": 2**26}
 
 
@@ -23,30 +22,32 @@ class Spectrum(NamedTuple):
     """The normalized Laplacian's smallest eigenvalues."""
 
 
-def solve(signals: Sequence[GraphSignal], device: str) -> list[Spectrum]:
-    alike: dict[tuple[tuple[int, ...], bool], list[int]] = defaultdict(list)
-    for place, signal in enumerate(signals):
-        alike[signal.hidden.shape, signal.is_normalized].append(place)
+def solve(graphs: Sequence[tuple[Array, Array]], device: str, is_normalized: bool = False) -> list[Spectrum]:
+    """Return the spectrum of each graph, which is given as its attention and its hidden states."""
+    by_shape: dict[tuple[int, ...], list[int]] = defaultdict(list)
+    for place, (_, hidden) in enumerate(graphs):
+        by_shape[hidden.shape].append(place)
     found: dict[int, Spectrum] = {}
-    for ((n, features), _), places in alike.items():
+    for (n, features), places in by_shape.items():
         height = max(1, _STACK_VALUES[device.partition(":")[0]] // (n * (n + features)))
         for start in range(0, len(places), height):
-            some = places[start : start + height]
-            found.update(zip(some, _solve_alike([signals[place] for place in some], device), strict=True))
-    return [found[place] for place in range(len(signals))]
+            stack = places[start : start + height]
+            solved = _solve_stack([graphs[place] for place in stack], device, is_normalized)
+            found.update(zip(stack, solved, strict=True))
+    return [found[place] for place in range(len(graphs))]
 
 
-def _solve_alike(signals: list[GraphSignal], device: str) -> list[Spectrum]:
-    attention, hidden = [each.attention for each in signals], [each.hidden for each in signals]
+def _solve_stack(graphs: list[tuple[Array, Array]], device: str, is_normalized: bool) -> list[Spectrum]:
+    attention, hidden = zip(*graphs, strict=True)
     with suppress(np.linalg.LinAlgError):  # Alone, a graph has a second solver to fall back on.
         if device != "cpu":
             from attnlake.compute import gpu
 
-            return _unstacked(gpu.solve(attention, hidden, signals[0].is_normalized, device))
+            return _unstacked(gpu.solve(attention, hidden, is_normalized, device))
         if len(attention[0]) <= _SMALL:
             doubles = np.array(attention, np.float64), np.array(hidden, np.float64)
-            return _unstacked(stacks.solve(np, *doubles, signals[0].is_normalized))
-    return list(map(_solve_alone, signals))
+            return _unstacked(stacks.solve(np, *doubles, is_normalized))
+    return [_solve_alone(*each, is_normalized) for each in graphs]
 
 
 def _unstacked(stacked: Sequence[Array]) -> list[Spectrum]:
@@ -54,7 +55,7 @@ def _unstacked(stacked: Sequence[Array]) -> list[Spectrum]:
     return [Spectrum(*each) for each in zip(eigenvalues, energies, low, strict=True)]
 
 
-def _solve_alone(signal: GraphSignal) -> Spectrum:
-    weights = graph.symmetrize(signal.attention)
-    laplacian = graph.normalized_laplacian if signal.is_normalized else graph.laplacian
-    return Spectrum(*spectra.modal_spectrum(weights, signal.hidden, laplacian), spectra.low_spectrum(weights))
+def _solve_alone(attention: Array, hidden: Array, is_normalized: bool) -> Spectrum:
+    weights = graph.symmetrize(attention)
+    laplacian = graph.normalized_laplacian if is_normalized else graph.laplacian
+    return Spectrum(*spectra.modal_spectrum(weights, hidden, laplacian), spectra.low_spectrum(weights))

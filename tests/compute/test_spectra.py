@@ -8,7 +8,6 @@ from scipy.linalg import block_diag
 import tiny
 from attnlake.compute import gpu, solving
 from attnlake.compute.spectral import baselines, graph, lapack, spectra
-from attnlake.compute.spectral.variants import GraphSignal
 
 
 def weights_of(network):
@@ -24,8 +23,8 @@ def in_torch(weights, signal):
 
 
 def as_chosen(weights, signal):
-    others = GraphSignal(weights, signal, is_normalized=True), GraphSignal(weights[:1, :1], signal[:1])
-    return solving.solve([*others, GraphSignal(weights, signal), *others], "cpu")[2]
+    others = (weights[::-1, ::-1], signal), (weights[:1, :1], signal[:1])
+    return solving.solve([*others, (weights, signal), *others], "cpu")[2]
 
 
 def known(name, n):
@@ -151,12 +150,12 @@ def test_a_stack_that_fails_to_converge_is_solved_a_graph_at_a_time(monkeypatch)
         raise np.linalg.LinAlgError
 
     monkeypatch.setattr(solving.stacks, "solve", fail)
-    [found] = solving.solve([GraphSignal(attention, signal)], "cpu")
+    [found] = solving.solve([(attention, signal)], "cpu")
     assert found.low[1] == pytest.approx(tiny.slow_diagnostics(attention, signal)["fiedler"], abs=1e-5)
 
 
 def test_a_small_graph_gives_the_same_bits_whatever_shares_its_stack():
-    signals = [GraphSignal(*random_layer(seed, 12, 40, 2)) for seed in range(5)]
+    signals = [random_layer(seed, 12, 40, 2) for seed in range(5)]
     np.testing.assert_equal(solving.solve(signals, "cpu")[3], solving.solve(signals[3:4], "cpu")[0])
 
 

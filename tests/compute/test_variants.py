@@ -7,9 +7,10 @@ import pytest
 import lakes
 import tiny
 from attnlake import api
-from attnlake.compute.spectral import baselines, variants
+from attnlake.compute.spectral import baselines
 from attnlake.store import AttnlakeError, Lake
-from attnlake.store.definitions.variants import VARIANTS
+from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, Layer
+from attnlake.store.definitions.variants import VARIANTS, variants_named
 
 KEY = ("tiny", "logistic-3.9", 1, 10)
 OF_KEY = f"where (model, family, realization, n) = {KEY} and layer = 2"
@@ -84,13 +85,15 @@ def test_the_response_variant_is_the_responses_subgraph_as_it_stands(tmp_path, m
 
 
 def test_equal_states_have_no_centred_energy_and_a_zero_state_has_no_direction():
-    signal = variants.GraphSignal(np.eye(7, dtype=np.float32), np.full((7, 3), 0.1, np.float32))
-    assert not variants.centered(signal).hidden.any()
-    assert not variants.unit(variants.centered(signal)).hidden.any()
+    def varied(name, hidden):
+        [variant] = variants_named([name])
+        return variant.apply(Layer(1, {ATTENTION: np.eye(7, dtype=np.float32), HIDDEN: hidden}))[1]
+
+    hidden = np.full((7, 3), 0.1, np.float32)
+    assert not varied("centered", hidden).any()
+    assert not varied("unit", varied("centered", hidden)).any()
     assert baselines.mean_share(np.zeros((2, 2), np.float32)) is None
-    assert baselines.effective_rank(baselines.singular_energy_shares(signal.hidden)) == pytest.approx(
-        1, abs=1e-6
-    )
+    assert baselines.effective_rank(baselines.singular_energy_shares(hidden)) == pytest.approx(1, abs=1e-6)
 
 
 def test_svd_gives_every_layer_and_leaves_the_last_layers_view_as_it_was(lake, cli):
