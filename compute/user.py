@@ -1,9 +1,8 @@
-"""A user's own function of (attention, hidden), applied to a lake."""
+"""Applying a user's own function of (attention, hidden) to a lake, for `api.map_layers`."""
 
 import dataclasses
 import functools
 import logging
-import math
 import numbers
 import re
 from collections.abc import Callable, Mapping
@@ -28,13 +27,11 @@ from attnlake.store.files.parts import PART_COLUMN, read_parts
 from attnlake.store.keys import digest
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
-from attnlake.store.wording import abridge
+from attnlake.store.wording import abridge, counted
 
 Function = Callable[[Array, Array], Any]
 
 _TAKEN_COLUMNS = {*columns.RUN, *columns.CAPTURE, *columns.GRAPH, PART_COLUMN}
-_FINGERPRINTED = "code-"
-_SAMPLE = 16
 
 log = logging.getLogger("attnlake")
 
@@ -50,9 +47,9 @@ def map_layers(
     replace: bool,
     runner: Runner,
 ) -> Computed:
-    """The table is bound to the function, or to the `version` that stands for it, so its rows are alike."""
+    """Add the missing rows to a user's table. Refuse a table that another function or `version` made."""
     catalog = lake.catalog()
-    _check_choice(catalog, selection, layers)
+    _check_layers(catalog, selection, layers)
     if heads:
         _check_heads(catalog, selection)
         table = dataclasses.replace(table, columns={**table.columns, **columns.HEAD})
@@ -63,25 +60,15 @@ def map_layers(
         return tuple(layer for layer in capture.layers if not layers or layer in layers)
 
     extent = (layers, "heads") if heads else (layers,)
-    analysis = Analysis(
-        (table,),
-        (HEAD_ATTENTION if heads else ATTENTION, HIDDEN),
-        digest(version, *extent) if version else _FINGERPRINTED + digest(fingerprint(function), *extent),
-        layers=layers_of,
-    )
-    measure = per_layer(functools.partial(_measure_heads if heads else _measure, function))
-    bound = catalog.function_of(table)
-    if bound and bound != analysis.version and not replace:
-        # Release 0.1 named functions in a way that cannot be repeated, so they are known by their results.
-        is_unnamed = version is None and not heads and not bound.startswith(_FINGERPRINTED)
-        if (version == bound or is_unnamed) and _continues(
-            lake, catalog, Method(analysis, measure), by_results=is_unnamed
-        ):
-            analysis = dataclasses.replace(analysis, version=bound)
+    identity = digest(version, *extent) if version else "code-" + digest(fingerprint(function), *extent)
+    analysis = Analysis((table,), (HEAD_ATTENTION if heads else ATTENTION, HIDDEN), identity, layers_of)
+    if not replace:
+        # A refusal quotes the table's stored version, so that the user can vouch for the function.
+        if version and version == catalog.function_of(table) and _has_same_layers(lake, catalog, analysis):
+            analysis = dataclasses.replace(analysis, version=version)
         catalog.check_function(table, analysis.version)
-    return compute(
-        lake, [Method(analysis, measure)], runner, selection, recompute=replace, all_or_nothing=replace
-    )
+    method = Method(analysis, per_layer(functools.partial(_measure_heads if heads else _measure, function)))
+    return compute(lake, [method], runner, selection, recompute=replace, all_or_nothing=replace)
 
 
 def table_called(name: str) -> Table:
@@ -90,7 +77,7 @@ def table_called(name: str) -> Table:
     return user_table(name)
 
 
-def _check_choice(catalog: Catalog, selection: Selection, layers: tuple[int, ...]) -> None:
+def _check_layers(catalog: Catalog, selection: Selection, layers: tuple[int, ...]) -> None:
     captures = catalog.captures.frame.join(selection.rows(catalog), on="capture_id", how="semi")
     captured = {layer for each in captures["layers"].unique().to_list() for layer in each}
     if captures.is_empty():
@@ -109,37 +96,24 @@ def _check_heads(catalog: Catalog, selection: Selection) -> None:
     lacking = keys.join(having, on="capture_id", how="anti")
     if lacking.height:
         families = abridge(sorted(set(lacking["family"])))
-        message = f"{lacking.height:,} keys ({families}) have no single heads. Ingest them with --heads full."
+        subject = f"{counted(lacking.height, 'key')} ({families}) {'has' if lacking.height == 1 else 'have'}"
+        message = f"{subject} no single heads. Repeat the ingest with --heads full."
         if lacking.height == keys.height:
             raise AttnlakeError(message)
         log.warning(message)
 
 
-def _continues(lake: Lake, catalog: Catalog, method: Method, by_results: bool) -> bool:
-    """Whether a sample of the stored parts has the analysis's rows and, if asked, its very numbers."""
-    analysis = method.analysis
-    shelf = catalog.parts(analysis.tables[0].name)
-    usable = catalog.captures.frame.drop_nulls("folder") if by_results else catalog.captures.frame
-    rows = shelf.frame.join(usable, on="capture_id", how="semi", maintain_order="left")
-    parts = shelf.records(rows.gather_every(1 + rows.height // _SAMPLE))
-    for part, stored in read_parts(lake.storage, parts):
-        capture = catalog.captures[part.slot.owner]
-        has_heads = stored.schema.get("head") == columns.INTEGER
-        if set(stored["layer"]) != set(analysis.layers(capture)) or has_heads != (
-            HEAD_ATTENTION in analysis.reads
-        ):
-            return False
-        longest = stored.filter(n=max(part.covers)).drop("capture_id").to_dicts()
-        for row in longest[:: 1 + len(longest) // 4] if by_results else ():
-            layer = lake.tensors(capture).layer(capture, row.pop("layer"), frozenset(analysis.reads))
-            [[found]] = method.measure([layer.prefix(row.pop("n"))])
-            if not all(_is_same(found.get(name), row.get(name)) for name in {*found, *row}):
-                return False
-    return bool(parts)
-
-
-def _is_same(ours: float | None, theirs: float | None) -> bool:
-    return ours is theirs if ours is None or theirs is None else math.isclose(ours, theirs, rel_tol=1e-5)
+def _has_same_layers(lake: Lake, catalog: Catalog, analysis: Analysis) -> bool:
+    """Return whether the stored table was made with the analysis's choice of `layers` and `heads`."""
+    stored = catalog.parts(analysis.tables[0].name)
+    # Captures with the same layers were treated alike, so one of each is enough.
+    captures = catalog.captures.frame.join(stored.frame, on="capture_id", how="semi").unique("layers")
+    parts = stored.records(stored.frame.join(captures, on="capture_id", how="semi"))
+    return all(
+        set(rows["layer"]) == set(analysis.layers(catalog.captures[part.slot.owner]))
+        and (rows.schema.get("head") == columns.INTEGER) == (HEAD_ATTENTION in analysis.reads)
+        for part, rows in read_parts(lake.storage, parts)
+    )
 
 
 def _measure(function: Function, layer: Layer) -> list[Row]:

@@ -179,13 +179,17 @@ def test_a_function_that_cannot_be_pickled_needs_a_version():
         fingerprint(lambda attention, hidden: lock.locked())
 
 
-def test_a_table_of_the_first_release_is_continued_only_by_a_function_that_gives_its_numbers(tmp_path):
+def test_a_table_of_the_first_release_is_continued_only_with_the_version_that_the_refusal_quotes(tmp_path):
+    def trace(attention, hidden):
+        return np.trace(attention)
+
     lake = lakes.old(tmp_path / "lake")
     before = api.sql(lake, "from own")
     api.compute(lake, lengths=5)
-    with pytest.raises(NameTakenError):
-        api.map_layers(lake, "own", lambda attention, hidden: 1.001 * np.trace(attention))
-    assert api.map_layers(lake, "own", lambda attention, hidden: np.trace(attention)).graphs > 0
+    with pytest.raises(NameTakenError, match="replace=True") as refusal:
+        api.map_layers(lake, "own", trace)
+    [stored] = re.findall(r"version='(.*)'", str(refusal.value))
+    assert api.map_layers(lake, "own", trace, version=stored).graphs > 0
     after = api.sql(lake, "from own")
     assert (after.join(before, on=before.columns).height, 5 in after["n"]) == (before.height, True)
 
@@ -251,8 +255,26 @@ def test_a_module_that_a_function_imports_as_it_runs_is_part_of_it(tmp_path, mon
     assert found[0] == found[1] != found[2]
 
 
-def test_a_table_of_heads_that_was_given_a_version_needs_it_again(tmp_path, model):
+def test_a_module_in_a_folder_without_an_init_file_is_part_of_the_function(tmp_path, monkeypatch):
+    def function(attention, hidden):
+        import my_folder.scores
+
+        return my_folder.scores.FACTOR
+
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "my_folder").mkdir()
+    found = []
+    for factor in (1, 1, 20):
+        (tmp_path / "my_folder/scores.py").write_text(f"FACTOR = {factor}")
+        found.append(fingerprint(function))
+        del sys.modules["my_folder"], sys.modules["my_folder.scores"]
+    assert found[0] == found[1] != found[2]
+
+
+@pytest.mark.parametrize("heads", [False, True])
+def test_a_table_that_was_given_a_version_needs_it_again(tmp_path, model, heads):
     api.ingest(tmp_path, model=model, family="constant", realizations=1, lengths=8, heads="full")
-    api.map_layers(tmp_path, "mine", measure, heads=True, version="1")
+    api.map_layers(tmp_path, "mine", measure, heads=heads, version="1")
     with pytest.raises(NameTakenError, match="version="):
-        api.map_layers(tmp_path, "mine", measure, heads=True)
+        api.map_layers(tmp_path, "mine", measure, heads=heads)
+    assert api.map_layers(tmp_path, "mine", measure, heads=heads, version="1").graphs == 0
