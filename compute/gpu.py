@@ -12,9 +12,9 @@ from attnlake.store.definitions.arrays import Array
 from attnlake.store.errors import AttnlakeError
 
 _FULL_MEMORY = re.compile("out of memory|ALLOC_FAILED")
-"""The driver and cuSOLVER report it as a plain RuntimeError, unlike torch's own allocator."""
+"""The driver and cuSOLVER report a full GPU as a plain RuntimeError, unlike torch's own allocator."""
 _one_stack_at_a_time = threading.Lock()
-"""A stack fills the GPU. The other threads read, and work out what needs no graph, meanwhile."""
+"""One stack fills the GPU. Meanwhile the other threads read, and run analyses that need no eigensolve."""
 
 
 def solve(

@@ -1,4 +1,4 @@
-"""One layer of one key, reduced to what a page can hold."""
+"""The arrays that the `inspect` page shows for one layer of one key, averaged down to fit a page."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from attnlake.store.lake import Lake
 
 @dataclass(frozen=True)
 class Spans:
-    """How many nodes are averaged into one, in each kind of picture."""
+    """The number of nodes that are averaged into one block, in each kind of picture."""
 
     attention: int
     heads: int
@@ -27,13 +27,13 @@ class LayerView:
     """The lower triangle of block means, row by row: of the head mean, and then of each head."""
     eigenvalues: Doubles
     energies: Doubles
-    """Each mode's share."""
+    """Each mode's share of the energy."""
     modes: Doubles
     """The mean of u², for each block of nodes and block of modes."""
     shares: Doubles
     """Each node's high-frequency share."""
     positions: Doubles
-    """Of each block of nodes, in the token graph."""
+    """The position of each block of nodes in the token graph."""
 
 
 def view_layer(lake: Lake, key: Key, heads: int, spans: Spans, layer: int) -> LayerView:

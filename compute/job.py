@@ -1,16 +1,14 @@
-"""Applying analyses to a lake: a task for each layer of a large capture, or for many of small ones.
+"""The compute job, which fills a lake's pending rows from its stored tensors.
 
-On a GPU a task takes many layers of either.
+A task is one layer of a large capture, or many layers of small captures. On a GPU it is many of either.
 """
 
 import logging
-import threading
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from attnlake.compute.measures import Measure, Row
+from attnlake.compute.measures import Measure, ResultRow
 from attnlake.compute.methods import Method
 from attnlake.store.batch import Batch
 from attnlake.store.catalog.pending import pending
@@ -25,35 +23,34 @@ from attnlake.store.lake import Lake
 from attnlake.store.memory import release_freed_memory
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.leftovers import reclaim
-from attnlake.store.wording import abridge
+from attnlake.store.wording import abridge, counted
 
 _MOST_ERRORS = 20
 _LARGE_GRAPH = 1000
 _GPU_TASK_BYTES = 2**27
-"""As stored. In memory they take up to four times as much."""
+"""The stored size of a GPU task's layers. In memory they take up to four times as much."""
 
 log = logging.getLogger("attnlake")
 
 
 @dataclass(frozen=True)
 class Computed:
+    """The amount of work that `compute` or `map_layers` did."""
+
     captures: int
     graphs: int
-    """One for each capture, n and layer; keys with equal prompts share theirs."""
-
-    def __add__(self, other: "Computed") -> "Computed":
-        return Computed(self.captures + other.captures, self.graphs + other.graphs)
+    """The number of (capture, n, layer) triples. Keys with equal prompts share their graphs."""
 
     def __str__(self) -> str:
-        return (
-            f"Computed {self.graphs:,} graphs of {self.captures:,} captures."
-            if self.graphs
-            else "Nothing to compute."
-        )
+        if not self.graphs:
+            return "Nothing to compute."
+        return f"Computed {counted(self.graphs, 'graph')} of {counted(self.captures, 'capture')}."
 
 
 @dataclass(frozen=True)
-class _Work:
+class _CaptureWork:
+    """One capture's pending work: the lengths at which each method has yet to run."""
+
     capture: Capture
     lengths: dict[Method, tuple[int, ...]]
 
@@ -69,17 +66,17 @@ class _Work:
     def graphs(self) -> int:
         return len(self.layers) * len(self.all_lengths)
 
-    def measures(self, layer: int) -> dict[int, "_Measure"]:
+    def measures(self, layer: int) -> dict[int, "_Calculation"]:
         return {
-            index: _Measure(method.measure, frozenset(method.analysis.reads), lengths)
+            index: _Calculation(method.measure, frozenset(method.analysis.reads), lengths)
             for index, (method, lengths) in enumerate(self.lengths.items())
             if layer in method.analysis.layers(self.capture)
         }
 
 
 @dataclass(frozen=True)
-class _Measure:
-    """What a worker needs of an analysis."""
+class _Calculation:
+    """The part of a `Method` that a worker needs. A whole analysis does not pickle."""
 
     function: Measure
     reads: frozenset[LayerArray]
@@ -87,21 +84,14 @@ class _Measure:
 
 
 @dataclass(frozen=True)
-class _Task:
+class _LayersTask:
     reader: GroupReader
     stretch: list[CaptureLayer]
-    measures: list[dict[int, _Measure]]
-    """For each layer of the stretch, under each analysis's place in its capture's work."""
+    measures: list[dict[int, _Calculation]]
+    """The calculations for each layer of the stretch, under their methods' places in the capture's work."""
 
 
-class _Member(NamedTuple):
-    """One layer of a stack, and where its rows go."""
-
-    layer: Layer
-    rows: list[Row]
-
-
-_Measured = dict[int, list[Row]] | DamageError
+_RowsOrDamage = dict[int, list[ResultRow]] | DamageError
 
 
 def compute(
@@ -111,19 +101,14 @@ def compute(
     selection: Selection,
     recompute: bool = False,
     all_or_nothing: bool = False,
-    stop: threading.Event | None = None,
 ) -> Computed:
-    """Fill in what is missing. A damaged capture is passed over, and reported once the rest are done.
-
-    Once `stop` is set, it ends with the next capture that it finishes.
-    """
-    if stop is None:  # Only a job that runs beside an ingest has one, and that ingest has reclaimed.
-        reclaim(lake)
+    """Add the chosen methods' missing rows. Skip a damaged capture, and report it once the rest are done."""
+    reclaim(lake)
     catalog = lake.catalog()
     works = {work.capture.id: work for work in _plan(catalog, chosen, runner, selection, recompute)}
     if works:
         lake.prepare_to_write()
-    done: list[_Work] = []
+    done: list[_CaptureWork] = []
     damage: dict[str, DamageError] = {}
     with Batch(lake, all_or_nothing) as batch:
         while works:
@@ -134,54 +119,51 @@ def compute(
                 else:
                     batch.add(_parts(work, found, recompute), [catalog.models[work.capture.first_key.model]])
                     done.append(work)
-                if stop and stop.is_set():
-                    break
-            # What another process has pruned meanwhile is gone, and what it has compacted has moved.
+            # Another process may have pruned a capture that failed, or moved it. Try a moved one again.
             now = {id_: lake.catalog().captures.get(id_) for id_ in broken}
             damage |= {id_: error for id_, error in broken.items() if now[id_] == works[id_].capture}
             works = {
-                id_: _Work(capture, works[id_].lengths)
+                id_: _CaptureWork(capture, works[id_].lengths)
                 for id_, capture in now.items()
                 if capture and capture.tensors and id_ not in damage
             }
         if damage:
             errors = dict.fromkeys(map(str, damage.values()))
-            outcome = (
-                "The table is as it was."
-                if all_or_nothing
-                else f"The other {len(done):,} captures were computed."
-            )
+            kept = f"Apart from these, {counted(len(done), 'capture was', 'captures were')} computed."
+            outcome = "The table is as it was." if all_or_nothing else kept
             raise DamageError("\n".join([*list(errors)[:_MOST_ERRORS], outcome]))
     return Computed(captures=len(done), graphs=sum(work.graphs for work in done))
 
 
 def _plan(
     catalog: Catalog, chosen: list[Method], runner: Runner, selection: Selection, recompute: bool
-) -> list[_Work]:
+) -> list[_CaptureWork]:
     lengths: dict[str, dict[Method, tuple[int, ...]]] = defaultdict(dict)
     analyses = [method.analysis for method in chosen]
     todo = pending(catalog, analyses, selection.rows(catalog), recompute).sort("place", "n")
     for id_, place, ns in todo.group_by("capture_id", "place", maintain_order=True).agg("n").iter_rows():
         lengths[id_][chosen[place]] = tuple(ns)
     ours = [id_ for id_ in runner.share(catalog.captures.frame["capture_id"].to_list()) if id_ in lengths]
-    works = [_Work(catalog.captures[id_], lengths[id_]) for id_ in ours]
+    works = [_CaptureWork(catalog.captures[id_], lengths[id_]) for id_ in ours]
     if pruned := [work.capture.first_key.family for work in works if not work.capture.tensors]:
         log.warning(
-            "%d captures (%s) have work pending but no tensors. Repeat their ingest with --restore.",
-            len(pruned),
+            "Skipped %s (%s) with pending rows but no tensors. Repeat the ingest with --restore.",
+            counted(len(pruned), "capture"),
             abridge(sorted(set(pruned))),
         )
     # Largest first, so that no core is left alone with a large graph at the end.
     return sorted((work for work in works if work.capture.tensors), key=lambda work: -max(work.all_lengths))
 
 
-def _measure(lake: Lake, works: dict[str, _Work], runner: Runner) -> Iterator[tuple[_Work, _Measured]]:
-    """Each capture's rows, as its last layer is done."""
+def _measure(
+    lake: Lake, works: dict[str, _CaptureWork], runner: Runner
+) -> Iterator[tuple[_CaptureWork, _RowsOrDamage]]:
+    """Run the tasks, and yield each capture's rows as soon as its last layer is done."""
     tasks = list(_tasks(lake, works))
     waiting = Counter({id_: len(work.layers) for id_, work in works.items()})
-    results: dict[str, dict[int, list[Row]]] = defaultdict(lambda: defaultdict(list))
+    results: dict[str, dict[int, list[ResultRow]]] = defaultdict(lambda: defaultdict(list))
     damage: dict[str, DamageError] = {}
-    tasks.reverse()  # Each is let go as it is taken, and with the last of a group go its reader's arrays.
+    tasks.reverse()  # Popping frees each task, and a group's cached arrays go with its last task.
     for measured in runner.run("compute", _run, (tasks.pop() for _ in range(len(tasks))), len(tasks)):
         for id_, result in measured:
             if isinstance(result, DamageError):
@@ -195,7 +177,7 @@ def _measure(lake: Lake, works: dict[str, _Work], runner: Runner) -> Iterator[tu
                 yield works[id_], damage.get(id_, finished)
 
 
-def _tasks(lake: Lake, works: dict[str, _Work]) -> Iterator[_Task]:
+def _tasks(lake: Lake, works: dict[str, _CaptureWork]) -> Iterator[_LayersTask]:
     groups: dict[str, list[CaptureLayer]] = defaultdict(list)
     for work in works.values():
         groups[work.capture.path] += [CaptureLayer(work.capture, layer) for layer in work.layers]
@@ -204,37 +186,38 @@ def _tasks(lake: Lake, works: dict[str, _Work]) -> Iterator[_Task]:
         wanted.sort(key=lambda each: -each.slab)  # The last layer has the most to do.
         on_gpu = any(method.on_gpu for method in works[wanted[0].capture.id].lengths)
         for stretch in reader.stretches(wanted, _GPU_TASK_BYTES if on_gpu else None):
-            yield _Task(reader, stretch, [works[capture.id].measures(layer) for capture, layer in stretch])
+            yield _LayersTask(
+                reader, stretch, [works[capture.id].measures(layer) for capture, layer in stretch]
+            )
 
 
-def _run(task: _Task) -> list[tuple[str, _Measured]]:
-    """Reads each layer once for all its lengths, and measures the layers of one n together."""
+def _run(task: _LayersTask) -> list[tuple[str, _RowsOrDamage]]:
+    """Read each layer once for all its lengths, and measure the layers of one n together."""
     reads = frozenset(
         array for measures in task.measures for each in measures.values() for array in each.reads
     )
-    found: list[tuple[str, _Measured]] = []
-    stacks: dict[tuple[Measure, int], list[_Member]] = defaultdict(list)
+    found: list[tuple[str, _RowsOrDamage]] = []
+    stacks: dict[tuple[Measure, int], list[tuple[Layer, list[ResultRow]]]] = defaultdict(list)
     layers = task.reader.layers(task.stretch, reads)
     for each, layer, measures in zip(task.stretch, layers, task.measures, strict=True):
         if isinstance(layer, DamageError):
             found.append((each.capture.id, layer))
             continue
-        results: dict[int, list[Row]] = {index: [] for index in measures}
+        results: dict[int, list[ResultRow]] = {index: [] for index in measures}
         found.append((each.capture.id, results))
         for index, measure in measures.items():
             for n in measure.lengths:
-                stacks[measure.function, n].append(
-                    _Member(layer.only(measure.reads).prefix(n), results[index])
-                )
-    for (function, n), members in stacks.items():
-        for member, rows in zip(members, function([member.layer for member in members]), strict=True):
-            member.rows.extend({"n": n, "layer": member.layer.number, **row} for row in rows)
+                stacks[measure.function, n].append((layer.only(measure.reads).prefix(n), results[index]))
+    for (function, n), stack in stacks.items():
+        measured = function([prefix for prefix, _ in stack])
+        for (prefix, destination), rows in zip(stack, measured, strict=True):
+            destination.extend({"n": n, "layer": prefix.number, **row} for row in rows)
         if n > _LARGE_GRAPH:
             release_freed_memory()
     return found
 
 
-def _parts(work: _Work, results: dict[int, list[Row]], replace: bool) -> Iterator[NewPart]:
+def _parts(work: _CaptureWork, results: dict[int, list[ResultRow]], replace: bool) -> Iterator[NewPart]:
     for index, (method, lengths) in enumerate(work.lengths.items()):
         analysis = method.analysis
         version = analysis.version_for(work.capture)

@@ -1,4 +1,4 @@
-"""Laid-out token graphs: read from the lake's tables, or made from the tensors and added to them."""
+"""Laying out token graphs. A layout is made from the tensors once, and then kept in the lake's tables."""
 
 import math
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 from attnlake.compute.spectral import graph, pictures
-from attnlake.compute.spectral.pictures import Layout, Method
+from attnlake.compute.spectral.pictures import Layout, LayoutMethod
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.analyses import PROPORTIONAL_CUTOFF
@@ -33,7 +33,7 @@ _MAP_SIDE = 100
 
 @dataclass(frozen=True)
 class TokenGraph:
-    """One layer of one key, and how it is to be drawn."""
+    """A request to draw one layer of one key. Only edges with a weight above κ/n are drawn."""
 
     key: Key
     layer: int
@@ -42,12 +42,10 @@ class TokenGraph:
 
     def __post_init__(self) -> None:
         layout = self.layout
-        if (
-            layout.method not in get_args(Method)
-            or layout.iterations < 0
-            or not 0 <= layout.jitter < math.inf
-        ):
-            raise AttnlakeError(f"There is no layout {layout}. Use energy or force, and nothing negative.")
+        if layout.method not in get_args(LayoutMethod):
+            raise AttnlakeError(f"There is no layout {layout.method!r}. Choose from: energy, force.")
+        if layout.iterations < 0 or not 0 <= layout.jitter < math.inf:
+            raise AttnlakeError(f"There is no layout '{layout}'. Iterations and jitter must be 0 or more.")
         if not self.kappa >= 0:
             raise AttnlakeError(f"--kappa cannot be {self.kappa}. Give 0 or more.")
 
@@ -61,13 +59,14 @@ class Drawing(NamedTuple):
 
 
 def is_available(lake: Lake, wanted: TokenGraph) -> bool:
+    """Return whether the lake has what it takes to draw the token graph."""
     capture = lake.capture(wanted.key)
     has_labels = bool(lake.catalog().covered(tables.NODES.slot(capture.id)))
     return has_labels and (capture.tensors is not None or _is_stored(lake, wanted))
 
 
 def lay_out(lake: Lake, graphs: Iterable[TokenGraph], runner: Runner) -> dict[TokenGraph, Drawing]:
-    """Each with its nodes' text, kind and state too."""
+    """Return each graph's drawing, with its nodes' text, kind and state. Store the drawings that are new."""
     wanted = list(dict.fromkeys(graphs))
     missing = [each for each in wanted if not _is_stored(lake, each)]
     # One layout serves every κ, so each is made once, at the lowest that is asked for.
@@ -76,18 +75,20 @@ def lay_out(lake: Lake, graphs: Iterable[TokenGraph], runner: Runner) -> dict[To
     catalog = lake.catalog()
     made: dict[TokenGraph, Drawing] = {}
     try:
-        made.update(runner.run("layout", partial(_make, lake), tasks, len(tasks)))
+        made.update(runner.run("layout", partial(_draw, lake), tasks, len(tasks)))
     finally:
         _store(lake, catalog, made)
     drawings = {}
     for each in wanted:
         drawing = made[replace(each, kappa=kappa)] if each in missing else _read(lake, each)
-        drawings[each] = _with_edges_above(each.kappa, _labelled(lake, each.key, drawing))
+        labels = stored_nodes(lake, each.key).select("node", "text", "kind", "state")
+        nodes = drawing.nodes.join(labels, on="node").sort("node")
+        drawings[each] = _with_edges_above(each.kappa, drawing._replace(nodes=nodes))
     return drawings
 
 
 def _details(wanted: TokenGraph) -> dict[Table, str]:
-    """The tables, in a drawing's order, and what sets the graph's rows apart from its capture's others."""
+    """Return a drawing's tables in order, each with the `detail` that names this graph's part."""
     layer = f"layer {wanted.layer}"
     return {
         tables.GRAPH_NODES: f"{layer}, {wanted.layout}",
@@ -115,22 +116,20 @@ def _read(lake: Lake, wanted: TokenGraph) -> Drawing:
     return Drawing(*(rows[slot].filter(n=wanted.key.n) for slot in slots))
 
 
-def _make(lake: Lake, wanted: TokenGraph) -> tuple[TokenGraph, Drawing]:
+def _draw(lake: Lake, wanted: TokenGraph) -> tuple[TokenGraph, Drawing]:
     key, layer, capture = wanted.key, wanted.layer, lake.capture(wanted.key)
     attention, hidden = lake.attention(*key, layer), lake.hidden(*key, layer)
     weights = graph.symmetrize(attention)
-    frames = _nodes(weights, hidden, wanted.layout), _edges(weights, wanted.kappa), _map(attention)
-    drawing = Drawing(
-        *(
-            table.conform([capture.id], [frame.with_columns(n=key.n, layer=layer)])
-            for table, frame in zip(_details(wanted), frames, strict=True)
-        )
-    )
-    return wanted, drawing
+    frames = _nodes(weights, hidden, wanted.layout), _edges(weights, wanted.kappa), _attention_map(attention)
+    conformed = [
+        table.conform([capture.id], [frame.with_columns(n=key.n, layer=layer)])
+        for table, frame in zip(_details(wanted), frames, strict=True)
+    ]
+    return wanted, Drawing(*conformed)
 
 
 def _store(lake: Lake, catalog: Catalog, made: dict[TokenGraph, Drawing]) -> None:
-    """`catalog` is from before they were made."""
+    """Commit new drawings, if the lake is writable. `catalog` was read before they were made."""
     parts = [
         NewPart(table, catalog.keys[each.key].capture, frame, (each.key.n,), PROPORTIONAL_CUTOFF, detail)
         for each, drawing in made.items()
@@ -148,17 +147,12 @@ def _with_edges_above(kappa: float, drawing: Drawing) -> Drawing:
 
 
 def stored_nodes(lake: Lake, key: Key) -> pl.DataFrame:
-    """All those of the key's capture, which may be more than n."""
+    """Return all the nodes of the key's capture, which may be more than n."""
     slot = tables.NODES.slot(lake.capture(key).id)
     seen = lake.rows(lake.catalog(), [slot])
     if not seen:
         raise AttnlakeError(f"The nodes of ({key}) were set aside by a repair. Repeat their ingest.")
     return seen[slot]
-
-
-def _labelled(lake: Lake, key: Key, drawing: Drawing) -> Drawing:
-    labels = stored_nodes(lake, key).select("node", "text", "kind", "state")
-    return drawing._replace(nodes=drawing.nodes.join(labels, on="node").sort("node"))
 
 
 def _nodes(weights: Array, hidden: Array, layout: Layout) -> pl.DataFrame:
@@ -179,7 +173,7 @@ def _edges(weights: Array, kappa: float) -> pl.DataFrame:
     return pl.DataFrame({"source": source + 1, "target": target + 1, "weight": weights[source, target]})
 
 
-def _map(attention: Array) -> pl.DataFrame:
+def _attention_map(attention: Array) -> pl.DataFrame:
     span = math.ceil(len(attention) / _MAP_SIDE)
     means = pictures.block_means(attention, span)
     query, key = np.tril_indices(len(means))

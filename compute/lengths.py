@@ -15,7 +15,7 @@ log = logging.getLogger("attnlake")
 
 
 def add_lengths(lake: Lake, lengths: tuple[int, ...]) -> None:
-    """Make keys of every n that a stored prompt's capture covers."""
+    """Add a key at each of the lengths, for every prompt whose stored capture covers that length."""
     catalog, entries = lake.catalog(), []
     uncovered: dict[int, set[str]] = defaultdict(set)
     runs: dict[RunId, list[Entry]] = defaultdict(list)
@@ -35,10 +35,11 @@ def add_lengths(lake: Lake, lengths: tuple[int, ...]) -> None:
     if uncovered:
         message = (
             f"No stored tensors cover n = {abridge(sorted(uncovered))} for "
-            f"{abridge(sorted(set.union(*uncovered.values())))}. Capture those with `attnlake ingest "
+            f"{abridge(sorted(set.union(*uncovered.values())))}. Capture them with `attnlake ingest "
             "--lengths`."
         )
-        if uncovered.keys() - {entry.key.n for entry in entries} - set(catalog.keys.frame["n"]):
+        covered = {entry.key.n for entry in entries} | set(catalog.keys.frame["n"])
+        if uncovered.keys() - covered:
             raise AttnlakeError(message)
         log.warning(message)
     sources = [catalog.sources[id_] for id_ in {entry.key.source for entry in entries}]

@@ -1,4 +1,4 @@
-"""From layers of keys to rows. `methods.py` says which analysis each function serves."""
+"""The functions that turn a layer's arrays into table rows. `methods.py` pairs each with its analysis."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -19,56 +19,56 @@ from attnlake.store.definitions.arrays import (
 )
 from attnlake.store.definitions.variants import Variant
 
-Row = Mapping[str, Any]
+ResultRow = Mapping[str, Any]
 
-Measure = Callable[[Sequence[Layer]], Iterable[Iterable[Row]]]
-"""Takes some layers of one n, and gives any number of rows for each."""
+Measure = Callable[[Sequence[Layer]], Iterable[Iterable[ResultRow]]]
+"""A function that takes some layers of one n, and gives any number of rows for each layer."""
 
 _HFER_ACCURACY, _ENTROPY_ACCURACY = 1e-4, 5e-3
 
 
-def per_layer(function: Callable[[Layer], Iterable[Row]]) -> Measure:
-    """For what gains nothing from seeing several layers at once."""
+def per_layer(function: Callable[[Layer], Iterable[ResultRow]]) -> Measure:
+    """Make a `Measure` of a function that takes one layer at a time."""
     return partial(map, function)
 
 
-def spectral(device: str, layers: Sequence[Layer]) -> Iterator[list[Row]]:
+def diagnostics(device: str, layers: Sequence[Layer]) -> Iterator[list[ResultRow]]:
     for spectrum in solve([(layer.attention, layer.hidden) for layer in layers], device):
-        yield [_diagnostics(spectrum)]
+        yield [_spectrum_row(spectrum)]
 
 
-def varied(variant: Variant, device: str, layers: Sequence[Layer]) -> Iterator[list[Row]]:
+def variant_diagnostics(variant: Variant, device: str, layers: Sequence[Layer]) -> Iterator[list[ResultRow]]:
     graphs = dict(enumerate(map(variant.apply, layers)))
     if variant.needs_response:  # A response of one token makes no graph.
         graphs = {place: (attention, x) for place, (attention, x) in graphs.items() if len(attention) > 1}
     spectra = dict(zip(graphs, solve(list(graphs.values()), device, variant.is_normalized), strict=True))
     for place in range(len(layers)):
-        yield [{"variant": variant.name, **_diagnostics(spectra[place])}] if place in spectra else []
+        yield [{"variant": variant.name, **_spectrum_row(spectra[place])}] if place in spectra else []
 
 
-def head_diagnostics(device: str, layer: Layer) -> Iterator[Row]:
+def head_diagnostics(device: str, layer: Layer) -> Iterator[ResultRow]:
     graphs = [(attention, layer.hidden) for attention in layer.arrays[HEAD_ATTENTION]]
     for head, spectrum in enumerate(solve(graphs, device), 1):
-        found = _diagnostics(spectrum)
+        found = _spectrum_row(spectrum)
         # A sharp head's graph falls apart, or is a star. Its modes are then not unique, and nor are these.
-        of_hfer, of_entropy = graph.left_open_by_ties(spectrum.eigenvalues, spectrum.energies)
+        hfer_doubt, entropy_doubt = graph.ambiguity_from_ties(spectrum.eigenvalues, spectrum.energies)
         yield {
             "head": head,
             "fiedler": found["fiedler"],
-            "hfer": found["hfer"] if of_hfer <= _HFER_ACCURACY else None,
-            "spectral_entropy": found["spectral_entropy"] if of_entropy <= _ENTROPY_ACCURACY else None,
-            "effective_support": found["effective_support"] if of_entropy <= _ENTROPY_ACCURACY else None,
+            "hfer": found["hfer"] if hfer_doubt <= _HFER_ACCURACY else None,
+            "spectral_entropy": found["spectral_entropy"] if entropy_doubt <= _ENTROPY_ACCURACY else None,
+            "effective_support": found["effective_support"] if entropy_doubt <= _ENTROPY_ACCURACY else None,
         }
 
 
-def head_stats(layer: Layer) -> Iterator[Row]:
+def head_stats(layer: Layer) -> Iterator[ResultRow]:
     rows = layer.arrays[HEAD_ROWS]
     means = np.ma.masked_equal(rows, UNCOUNTED).mean(axis=-1, dtype=np.float64)
     for head, values in enumerate(means.tolist(), 1):
         yield {"head": head, **dict(zip(HEAD_STATISTICS, values, strict=True))}
 
 
-def without_graph(layer: Layer) -> Iterator[Row]:
+def graphless_baselines(layer: Layer) -> Iterator[ResultRow]:
     energies, gini = baselines.positional_energies(layer.hidden), layer.arrays.get(GINI)
     yield {
         "gini": None if gini is None else float(gini[1:].mean(dtype=np.float64)),
@@ -78,7 +78,7 @@ def without_graph(layer: Layer) -> Iterator[Row]:
     }
 
 
-def singular(layer: Layer) -> Iterator[Row]:
+def singular_values(layer: Layer) -> Iterator[ResultRow]:
     shares = baselines.singular_energy_shares(layer.hidden)
     yield {
         "energy_shares": shares,
@@ -87,16 +87,16 @@ def singular(layer: Layer) -> Iterator[Row]:
     }
 
 
-def hubs(layer: Layer) -> Iterator[Row]:
+def hubs(layer: Layer) -> Iterator[ResultRow]:
     share, node = graph.hub(layer.attention)
     yield {"hub_share": share, "hub_node": node}
 
 
-def lookback(width: int, layer: Layer) -> Iterator[Row]:
+def lookback(width: int, layer: Layer) -> Iterator[ResultRow]:
     yield {"width": width, "shares": graph.lookback(layer.attention, width)}
 
 
-def _diagnostics(spectrum: Spectrum) -> Row:
+def _spectrum_row(spectrum: Spectrum) -> ResultRow:
     eigenvalues, energies, low = spectrum
     return {
         "fiedler": float(low[1]) if len(low) > 1 else None,

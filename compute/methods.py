@@ -21,15 +21,15 @@ class Method:
 
     analysis: Analysis
     measure: Measure
-    """Each of the analysis's tables takes its own columns from each row."""
+    """The function. Each of the analysis's tables takes its own columns from each row."""
     on_gpu: bool = False
-    """It is then given several layers even of a large capture."""
+    """True if the function runs on a GPU, and so is given several layers even of a large capture."""
 
 
 def methods(
     catalog: Catalog, graphs: Sequence[str], device: str, svd: bool, widths: Sequence[int]
 ) -> list[Method]:
-    """Return the methods of all that is due in the lake, and of what is now asked for besides."""
+    """Return the methods of the analyses that are due in the lake, and of those that the options add."""
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise AttnlakeError(f"Eigensolves cannot run on {device!r}. Choose from: cpu, cuda, cuda:INDEX.")
     asked = [*map(analyses.of_variant, variants_named(graphs)), *map(analyses.of_lookback, widths)]
@@ -42,15 +42,17 @@ def methods(
 def _all_methods(chosen: list[Analysis], device: str) -> list[Method]:
     on_gpu = device != "cpu"
     return [
-        Method(analyses.SPECTRAL, partial(measures.spectral, device), on_gpu),
-        Method(analyses.BASELINES, per_layer(measures.without_graph)),
-        Method(analyses.LAST_SVD, per_layer(measures.singular)),
-        Method(analyses.LAYER_SVD, per_layer(measures.singular)),
+        Method(analyses.SPECTRAL, partial(measures.diagnostics, device), on_gpu),
+        Method(analyses.BASELINES, per_layer(measures.graphless_baselines)),
+        Method(analyses.LAST_SVD, per_layer(measures.singular_values)),
+        Method(analyses.LAYER_SVD, per_layer(measures.singular_values)),
         Method(analyses.HUBS, per_layer(measures.hubs)),
         Method(analyses.HEAD_STATS, per_layer(measures.head_stats)),
         Method(analyses.HEAD_DIAGNOSTICS, per_layer(partial(measures.head_diagnostics, device))),
         *(
-            Method(analyses.of_variant(variant), partial(measures.varied, variant, device), on_gpu)
+            Method(
+                analyses.of_variant(variant), partial(measures.variant_diagnostics, variant, device), on_gpu
+            )
             for variant in VARIANTS
         ),
         *(

@@ -1,4 +1,4 @@
-"""What runs a job's tasks: this thread, this machine's cores, or a Dask cluster."""
+"""The runners, which run a job's tasks in this thread, on this machine's cores, or on a Dask cluster."""
 
 import itertools
 import os
@@ -12,7 +12,7 @@ from attnlake.store.errors import AttnlakeError
 from attnlake.store.runner import Result, Runner, Task
 
 Progress = Callable[[str, int, int], None]
-"""Called with a stage's name, the steps done and the steps in all."""
+"""A function that is called with a stage's name, the steps done and the steps in all."""
 
 _MOST_THREADS = 64
 """NumPy's and SciPy's OpenBLAS builds have buffers for no more callers."""
@@ -20,7 +20,7 @@ _MOST_THREADS = 64
 
 @dataclass(frozen=True)
 class Shard:
-    """Share `index` of `count`, counting from 0, of a job that several processes divide."""
+    """One process's share of a job that `count` processes divide. `index` counts from 0."""
 
     index: int
     count: int
@@ -29,7 +29,9 @@ class Shard:
     def parse(cls, text: str | None) -> "Shard":
         index, _, count = (text or "0/1").partition("/")
         if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
-            raise AttnlakeError(f"--shard {text} is not I/K with I from 0 to K − 1, such as 0/4.")
+            raise AttnlakeError(
+                f"--shard {text} is not valid. Write I/K, such as 0/4, with I from 0 to K − 1."
+            )
         return cls(int(index), int(count))
 
 
@@ -43,7 +45,7 @@ class TaskRunner:
     progress: Progress | None = None
     shard: Shard = WHOLE_JOB
     executor: Executor | None = None
-    """None runs the tasks one after another in this thread."""
+    """The executor, or None to run the tasks one after another in this thread."""
     window: int = 256
     """The most tasks submitted and not yet collected, which bounds memory and the work a kill can lose."""
     is_remote: bool = False
@@ -94,8 +96,7 @@ class TaskRunner:
                 yield from (future.result() for future in finished)
         except BrokenExecutor as error:
             raise AttnlakeError(
-                "A worker died, perhaps for lack of memory. Finished work is kept: run the same command "
-                "again."
+                "A worker died, perhaps for lack of memory. Finished work is kept: run the command again."
             ) from error
         finally:
             for future in running:
@@ -110,7 +111,7 @@ def _run_lot(
 
 @contextmanager
 def local(workers: int | None, progress: Progress | None, shard: Shard = WHOLE_JOB) -> Iterator[Runner]:
-    """One thread for each core, each with single-threaded BLAS: eigensolves gain little from more."""
+    """Yield a runner with a thread for each core. BLAS gets one: eigensolves gain little from more."""
     import scipy.linalg  # noqa: F401  # Its BLAS must be loaded before its threads can be limited.
     from threadpoolctl import threadpool_limits
 

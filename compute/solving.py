@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from attnlake.compute.spectral import graph, spectra, stacks
-from attnlake.compute.spectral.graph import Array
+from attnlake.compute.spectral.graph import Floats
 
 _SMALL = 48
 """The most nodes at which a call of LAPACK for each graph takes longer than the arithmetic."""
@@ -16,13 +16,15 @@ _STACK_VALUES = {"cpu": 2**19, "cuda": 2**26}
 
 
 class Spectrum(NamedTuple):
-    eigenvalues: Array
-    energies: Array
-    low: Array
+    eigenvalues: Floats
+    energies: Floats
+    low: Floats
     """The normalized Laplacian's smallest eigenvalues."""
 
 
-def solve(graphs: Sequence[tuple[Array, Array]], device: str, is_normalized: bool = False) -> list[Spectrum]:
+def solve(
+    graphs: Sequence[tuple[Floats, Floats]], device: str, is_normalized: bool = False
+) -> list[Spectrum]:
     """Return the spectrum of each graph, which is given as its attention and its hidden states."""
     by_shape: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for place, (_, hidden) in enumerate(graphs):
@@ -37,7 +39,7 @@ def solve(graphs: Sequence[tuple[Array, Array]], device: str, is_normalized: boo
     return [found[place] for place in range(len(graphs))]
 
 
-def _solve_stack(graphs: list[tuple[Array, Array]], device: str, is_normalized: bool) -> list[Spectrum]:
+def _solve_stack(graphs: list[tuple[Floats, Floats]], device: str, is_normalized: bool) -> list[Spectrum]:
     attention, hidden = zip(*graphs, strict=True)
     with suppress(np.linalg.LinAlgError):  # Alone, a graph has a second solver to fall back on.
         if device != "cpu":
@@ -50,12 +52,12 @@ def _solve_stack(graphs: list[tuple[Array, Array]], device: str, is_normalized: 
     return [_solve_alone(*each, is_normalized) for each in graphs]
 
 
-def _unstacked(stacked: Sequence[Array]) -> list[Spectrum]:
+def _unstacked(stacked: Sequence[Floats]) -> list[Spectrum]:
     eigenvalues, energies, low = (values.astype(np.float32) for values in stacked)
     return [Spectrum(*each) for each in zip(eigenvalues, energies, low, strict=True)]
 
 
-def _solve_alone(attention: Array, hidden: Array, is_normalized: bool) -> Spectrum:
+def _solve_alone(attention: Floats, hidden: Floats, is_normalized: bool) -> Spectrum:
     weights = graph.symmetrize(attention)
     laplacian = graph.normalized_laplacian if is_normalized else graph.laplacian
     return Spectrum(*spectra.modal_spectrum(weights, hidden, laplacian), spectra.low_spectrum(weights))

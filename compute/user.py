@@ -13,7 +13,7 @@ import polars as pl
 
 from attnlake.compute.fingerprint import fingerprint
 from attnlake.compute.job import Computed, compute
-from attnlake.compute.measures import Row, per_layer
+from attnlake.compute.measures import ResultRow, per_layer
 from attnlake.compute.methods import Method
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
@@ -116,18 +116,18 @@ def _has_same_layers(lake: Lake, catalog: Catalog, analysis: Analysis) -> bool:
     )
 
 
-def _measure(function: Function, layer: Layer) -> list[Row]:
+def _measure(function: Function, layer: Layer) -> list[ResultRow]:
     return [_call(function, layer.attention, layer.hidden, _TAKEN_COLUMNS)]
 
 
-def _measure_heads(function: Function, layer: Layer) -> list[Row]:
+def _measure_heads(function: Function, layer: Layer) -> list[ResultRow]:
     return [
         {"head": head, **_call(function, attention, layer.hidden, {*_TAKEN_COLUMNS, *columns.HEAD})}
         for head, attention in enumerate(layer.arrays[HEAD_ATTENTION], 1)
     ]
 
 
-def _call(function: Function, attention: Array, hidden: Array, taken: set[str]) -> Row:
+def _call(function: Function, attention: Array, hidden: Array, taken: set[str]) -> ResultRow:
     # Copies: the arrays are views of ones that the other lengths share.
     result = function(attention.copy(), hidden.copy())
     row: dict[str, float | None] = {}

@@ -1,7 +1,7 @@
 """The catalog's records as tables, for the views to join."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
@@ -12,13 +12,11 @@ from attnlake.store.definitions import columns
 from attnlake.store.definitions.columns import BOOLEAN, INTEGER, INTEGERS, LONG, REAL, TEXT, Column, Columns
 from attnlake.store.definitions.kinds import KINDS, Kind
 
-Row = Mapping[str, Any]
-
 
 @dataclass(frozen=True)
 class CatalogTable:
     columns: Columns
-    rows: Callable[[Catalog], pl.DataFrame | list[Row]]
+    rows: Callable[[Catalog], pl.DataFrame | list[dict[str, Any]]]
 
     def frame(self, catalog: Catalog) -> pl.DataFrame:
         rows = self.rows(catalog)
@@ -27,14 +25,14 @@ class CatalogTable:
         return rows.select(pl.col(name).cast(column.dtype) for name, column in self.columns.items())
 
 
-def _models(catalog: Catalog) -> list[Row]:
+def _models(catalog: Catalog) -> list[dict[str, Any]]:
     return [
         {**dict(model), "model": model.name, "lead": model.lead_text, "lead_tokens": model.lead}
         for model in catalog.models.values()
     ]
 
 
-def _families(catalog: Catalog) -> list[Row]:
+def _families(catalog: Catalog) -> list[dict[str, Any]]:
     return [
         {**dict(family), **asdict(family.kind), "family": family.name, "kind": family.kind.name}
         for family in catalog.families.values()

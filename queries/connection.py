@@ -1,4 +1,4 @@
-"""Connections that have every view, and the `lake.duckdb` that other clients open."""
+"""Opening a DuckDB connection to a lake, and rebuilding the `lake.duckdb` that other clients open."""
 
 import functools
 import logging
@@ -10,7 +10,7 @@ import duckdb
 from attnlake.queries import reference, schema
 from attnlake.queries.own_objects import keep_own_objects
 from attnlake.queries.snapshot import OFFLINE, Snapshot
-from attnlake.queries.stored import Stored
+from attnlake.queries.stored import StoredSchema
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.keys import digest
 from attnlake.store.lake import Lake, Location
@@ -22,10 +22,13 @@ log = logging.getLogger("attnlake")
 
 
 def connect(lake: Lake | Location, *, partial: bool = False) -> duckdb.DuckDBPyConnection:
-    """A private, in-memory DuckDB connection with every view of the lake as it is now.
+    """Return a private, in-memory DuckDB connection with every view of the lake as it is now.
 
-    It checks every table file first, and takes no lock. Connect again to see later commits.
-    A query that reads a table with pending rows raises an error, unless `partial`.
+    Connecting checks every table file, takes no lock and writes nothing. Connect again to see later commits.
+
+    Args:
+        lake: A `Lake`, its folder, or its `s3://` address.
+        partial: Let queries read tables that have pending rows. Otherwise such a query raises an error.
     """
     opened = lake if isinstance(lake, Lake) else Lake(lake)
     return opened.retry_if_changed(lambda: Snapshot(opened, opened.catalog(), partial=partial).complete())
@@ -39,9 +42,8 @@ def refresh(lake: Lake) -> None:
         path.write_bytes(_database_of_built_in_views(views_digest))
         with duckdb.connect(path, config=_FOR_OTHER_CLIENTS) as connection:
             connection.execute("set enable_progress_bar = false; begin")
-            stored = Stored(connection, lake, catalog, check=False)
-            for name in stored.names:
-                stored.create(name)
+            stored = StoredSchema(connection, lake, catalog, check=False)
+            stored.create_all()
             for statement in schema.user_statements(stored.user_tables).values():
                 connection.execute(statement)
             reference.comment_on_user_views(connection, stored.user_tables)
@@ -69,9 +71,7 @@ def _database_of_built_in_views(_views_digest: str) -> bytes:
         with duckdb.connect(path, config=_FOR_OTHER_CLIENTS) as connection:
             connection.execute(f"set enable_progress_bar = false; begin; {schema.CREATE_SCHEMAS}")
             # DuckDB creates a view only if the tables that it reads are there.
-            stored = Stored(connection, no_lake, no_lake.catalog(), check=False)
-            for name in stored.names:
-                stored.create(name)
+            StoredSchema(connection, no_lake, no_lake.catalog(), check=False).create_all()
             for statement in schema.statements().values():
                 connection.execute(statement)
             reference.comment_on_built_in_views(connection)

@@ -33,18 +33,18 @@ _MARKUP = re.compile(r"[\\`*\[\]<>|&~$]|(?<![^\W_])_|_(?![^\W_])")
 """An underscore inside a word means nothing in Markdown."""
 _LATEX = str.maketrans(
     {sign: f"\\{sign}" for sign in "&%$#_{}"}
-    | {sign: f"{{{sign}}}" for sign in "[]*"}  # After the end of a row they would be its options.
+    | {sign: f"{{{sign}}}" for sign in "[]*"}  # Or LaTeX reads them as options of the row's end.
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}"}
     | {"`": r"\textasciigrave{}", "'": r"\textquotesingle{}", '"': r"\texttt{\char34}"}
 )
 _LOST_SPACE = re.compile(r"^ | $|(?<= ) ")
-"""Both would drop these, and so show the tokens ` the` and `the` alike."""
+"""Markdown and LaTeX would drop these spaces, and so show the tokens ` the` and `the` alike."""
 _LIGATURE = re.compile(r"([-,])(?=\1)")
 
 
 def format_of(output: Destination, asked: str | None) -> str:
-    """The format asked for, or else the one that a file's suffix names."""
+    """Return the format that was asked for, or else the format that the file's suffix names."""
     suffix = Path(output).suffix.lower()[1:] if isinstance(output, str | os.PathLike) else ""
     form = asked or _BY_SUFFIX.get(suffix, suffix)
     if form not in FORMATS:
@@ -53,7 +53,7 @@ def format_of(output: Destination, asked: str | None) -> str:
 
 
 def save(batches: "RecordBatchReader", output: Destination, form: str, raw: bool) -> None:
-    """Programs get a batch at a time, so that a result larger than memory can be saved."""
+    """Write a result. CSV, JSON and Parquet go a batch at a time, so they may be larger than memory."""
     if isinstance(output, str | os.PathLike):
         with replacing(output) as draft, draft.open("wb") as file:
             _write(batches, file, form, raw, most=None)
@@ -70,11 +70,8 @@ def _write(batches: "RecordBatchReader", file: IO[bytes], form: str, raw: bool, 
                 writer.write_batch(batch)
         return
     names = batches.schema.names
-    rows = (
-        row
-        for batch in batches
-        for row in zip(*(column.to_pylist() for column in batch.columns), strict=True)
-    )
+    columns = ([column.to_pylist() for column in batch.columns] for batch in batches)
+    rows = (row for of_batch in columns for row in zip(*of_batch, strict=True))
     text = io.TextIOWrapper(file, "utf-8", newline="")
     try:
         if form == "csv":
@@ -84,9 +81,8 @@ def _write(batches: "RecordBatchReader", file: IO[bytes], form: str, raw: bool, 
         elif form == "json":
             text.write("[")
             for index, row in enumerate(rows):
-                record = json.dumps(
-                    _jsonable(dict(zip(names, row, strict=True))), ensure_ascii=False, default=str
-                )
+                fields = _jsonable(dict(zip(names, row, strict=True)))
+                record = json.dumps(fields, ensure_ascii=False, default=str)
                 text.write(f",\n{record}" if index else record)
             text.write("]\n")
         elif form == "markdown":
@@ -100,7 +96,7 @@ def _write(batches: "RecordBatchReader", file: IO[bytes], form: str, raw: bool, 
 
 
 def format_table(names: Sequence[str], rows: Rows, most: int | None = None) -> str:
-    r"""Aligned text, numbers to the right.
+    r"""Return the rows as aligned text, with numbers to the right.
 
     >>> print(format_table(["family", "hfer"], [("lorenz", 0.123456789), ("a\nb", None)]))
     family      hfer
@@ -112,12 +108,13 @@ def format_table(names: Sequence[str], rows: Rows, most: int | None = None) -> s
     [header, *body], _ = _aligned(names, shown[:most], _show)
     lines = ["  ".join(row).rstrip() for row in (header, ["-" * len(name) for name in header], *body)]
     if most and len(shown) > most:
-        lines.append(f"… and more than these {most:,} rows. Use --format csv for all.")
+        lines.append(f"… Only the first {most:,} rows are shown. Use --format csv for all.")
     return "\n".join(lines)
 
 
 def format_markdown(names: Sequence[str], rows: Rows) -> str:
-    r"""
+    r"""Return the rows as a Markdown table.
+
     >>> print(format_markdown(["family", "hfer"], [("a|*b*", 0.5)]))
     | family   | hfer |
     | :------- | ---: |
@@ -130,7 +127,7 @@ def format_markdown(names: Sequence[str], rows: Rows) -> str:
 
 
 def format_latex(names: Sequence[str], rows: Rows) -> str:
-    r"""For the package booktabs.
+    r"""Return the rows as a LaTeX table for the package booktabs.
 
     >>> print(format_latex(["share", "gap"], [("5%", -0.5)]))
     \begin{tabular}{lr}
@@ -151,7 +148,7 @@ def format_latex(names: Sequence[str], rows: Rows) -> str:
 def _aligned(
     names: Sequence[str], rows: Sequence[Sequence[Any]], show: Callable[[Any], str]
 ) -> tuple[list[list[str]], list[bool]]:
-    """The header and the rows as padded text, and which columns hold numbers."""
+    """Return the header and the rows as padded text, and which columns hold numbers."""
     cells = [[show(value) for value in row] for row in [names, *rows]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     are_numbers = [any(_is_number(row[index]) for row in rows) for index in range(len(names))]
@@ -183,7 +180,7 @@ def _show(value: Any) -> str:
 
 
 def _defuse(value: Any) -> Any:
-    """A spreadsheet would run text that opens like a formula; an apostrophe keeps it text."""
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
     return f"'{value}" if isinstance(value, str) and _FORMULA.match(value) else value
 
 

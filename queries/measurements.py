@@ -1,4 +1,4 @@
-"""What `compare` reads of a lake: its keys, their labels, and every measurement of them as one matrix."""
+"""Reading a lake for `compare`: its keys, their labels, and all their measurements as one matrix."""
 
 from collections.abc import Iterator
 
@@ -12,14 +12,14 @@ from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key
 
 _KEY = list(Key._fields)
-_OF_KEYS = {
+_KEY_LABELS = {
     "model": "model",
     "family": "family",
     "realization": "realization",
     "chaotic": "complexity_rank = 7",
     "complexity_rank": "complexity_rank",
 }
-_MEASURED = (
+_FEATURE_VIEWS = (
     "layer_diagnostics",
     "layer_baselines",
     "layer_svd",
@@ -29,16 +29,16 @@ _MEASURED = (
     "scores",
     "input_sizes",
 )
-_COMPUTED = ("diagnostics", "baselines", "numeric_diagnostics", *_MEASURED)
-"""The stored tables behind those views. The others have their views' names."""
+_FEATURE_TABLES = ("diagnostics", "baselines", "numeric_diagnostics", *_FEATURE_VIEWS)
+"""The stored tables behind `_FEATURE_VIEWS`. Most have their views' names."""
 _SIBLING = """
     case
         when contains(family, ':')
             and (is_text and not is_whole or contains(origin, split_part(family, ':', -1) || ''''))
         then split_part(family, ':', 1) || ' ' || realization || ' ' || split_part(origin, ', ', 1)
     end"""
-"""One ingest of several columns names each family after its file and its column. That pairs them even where
-their records' hashes are missing, as in an older lake, or were taken before and after an edit of the file."""
+"""The SQL that pairs the families of one file's columns by their names. It works even where the records'
+hashes are missing, as in an older lake, or were taken before and after an edit of the file."""
 _PLACE = ["layer", "head"]
 _ROW, _COLUMN = "matrix row", "matrix column"
 _Block = tuple[pl.DataFrame, NDArray[np.float64]]
@@ -51,10 +51,10 @@ class Measurements:
     def keys(self) -> pl.DataFrame:
         """Return the selected keys.
 
-        Those with one `record` or `sibling` come from the same row, or rows, of a user's table. Those with
-        one `series` are windows of one series or document.
+        Keys with the same `record` or `sibling` come from the same rows of a user's table. Keys with the same
+        `series` are windows of one series or document.
         """
-        keys = self._of(
+        keys = self._query(
             self._selected,
             f"""
             select
@@ -68,16 +68,16 @@ class Measurements:
             left join internal.windows using (family, realization)
             order by model, family, realization, n""",
         )
-        waiting = self._snapshot.waiting.for_any_table(_COMPUTED).select(*_KEY, is_waiting=True)
+        waiting = self._snapshot.waiting.for_any_table(_FEATURE_TABLES).select(*_KEY, is_waiting=True)
         return keys.join(waiting, on=_KEY, how="left", maintain_order="left")
 
     def texts(self, keys: pl.DataFrame) -> pl.Series:
         """Return each key's text, which is empty if a repair has set it aside."""
         query = f"""select coalesce(text, '') from chosen natural left join texts order by "{_ROW}\""""
-        return self._of(keys, query).to_series()
+        return self._query(keys, query).to_series()
 
     def settings(self) -> pl.DataFrame:
-        """What should be the same in models that are compared."""
+        """Return, for each model, the settings that should be equal in models that are compared."""
         return self._snapshot.sql(
             """
             select
@@ -90,14 +90,14 @@ class Measurements:
 
     def label_names(self) -> list[str]:
         names = self._snapshot.sql("select tag from tags union select field from records order by all")
-        return [*_OF_KEYS, *names.to_series()]
+        return [*_KEY_LABELS, *names.to_series()]
 
     def label(self, name: str, keys: pl.DataFrame) -> pl.DataFrame | None:
-        """Each key's `value`, as text, and its `number`; None if no key has one."""
+        """Return each key's `value` of the label, as text, and its `number`, or None if no key has one."""
         found = {
             source: values
             for source, query in _label_queries(name).items()
-            if (values := self._of(keys, f'{query} order by "{_ROW}"'))["value"].count()
+            if (values := self._query(keys, f'{query} order by "{_ROW}"'))["value"].count()
         }
         if len(found) > 1:
             spellings = " or ".join(f"{source}.{name}" for source in found)
@@ -105,12 +105,12 @@ class Measurements:
         return next(iter(found.values()), None)
 
     def features(self, keys: pl.DataFrame) -> _Block:
-        """The `feature, layer, head` of each column, and a (key, column) matrix with NaN for gaps."""
+        """Return the `feature, layer, head` of each column, and a (key, column) matrix with NaN for gaps."""
         own = {f'user_tables."{name}"': f"{name}." for name in self._snapshot.user_tables}
         lengths = keys.select("n").with_row_index(_ROW)
         blocks = list(_blocks(lengths, "", keys.height))
-        for view, prefix in (dict.fromkeys(_MEASURED, "") | own).items():
-            rows = self._of(keys, f"select * exclude ({', '.join(_KEY)}) from chosen natural join {view}")
+        for view, prefix in (dict.fromkeys(_FEATURE_VIEWS, "") | own).items():
+            rows = self._query(keys, f"select * exclude ({', '.join(_KEY)}) from chosen natural join {view}")
             if view == "variant_diagnostics":
                 for (variant,), part in rows.sort("variant").group_by("variant", maintain_order=True):
                     blocks += _blocks(part.drop("variant"), f"{variant}_", keys.height)
@@ -119,29 +119,29 @@ class Measurements:
         names, values = zip(*blocks, strict=True)
         return pl.concat(names), np.hstack(values)
 
-    def _of(self, keys: pl.DataFrame, query: str) -> pl.DataFrame:
-        """The query sees the keys as the table `chosen`, each with its row in the matrix."""
+    def _query(self, keys: pl.DataFrame, query: str) -> pl.DataFrame:
+        """Run a query that sees the keys as the table `chosen`, each with its row in the matrix."""
         self._snapshot.connection.register("chosen", keys.select(_KEY).with_row_index(_ROW).to_arrow())
         return self._snapshot.sql(query)
 
 
 def _label_queries(name: str) -> dict[str, str]:
-    """Under the place where each looks for it."""
+    """Return a query for each place where a label could be: `keys`, `tags` or `records`."""
     as_number = "case when isfinite(try_cast(value as double)) then value::double end as number"
     tag, field = quote(name.removeprefix("tags.")), quote(name.removeprefix("records."))
     queries = {
         "tags": f"select value, {as_number} from chosen natural left join (from tags where tag = {tag})",
         "records": f"select value, number from chosen natural left join (from records where field = {field})",
     }
-    if (own_name := name.removeprefix("keys.")) not in _OF_KEYS:
+    if (own_name := name.removeprefix("keys.")) not in _KEY_LABELS:
         return queries
-    value = f"({_OF_KEYS[own_name]})::varchar as value"
+    value = f"({_KEY_LABELS[own_name]})::varchar as value"
     own = f"select {value}, {as_number} from chosen join families using (family)"
     return {"keys": own} | queries
 
 
 def _blocks(rows: pl.DataFrame, prefix: str, keys: int) -> Iterator[_Block]:
-    """A block for each measure. One that is taken in each layer, and not in each head, gets its mean too."""
+    """Yield each measure's columns of the matrix. A measure of whole layers also gets its mean over them."""
     # A user's measure may be called `head`, but it is then a float.
     where = [column for column in _PLACE if column in rows.columns and rows[column].dtype.is_integer()]
     named_in_full = {column: prefix + column for column in rows.columns if column not in (_ROW, *where)}

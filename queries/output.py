@@ -1,4 +1,4 @@
-"""Writing a file that the user named, so that neither a failure nor a slip of the hand loses anything."""
+"""Writing a file that the user named, without ever leaving half a file or overwriting an input or a lake."""
 
 import os
 import secrets
@@ -16,7 +16,7 @@ from attnlake.store.files.local import LocalStorage
 
 @contextmanager
 def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
-    """A draft, with the same suffix, that takes the file's place after a clean exit."""
+    """Yield a temporary path with the same suffix, which replaces the file after a clean exit."""
     target = Path(path).expanduser()
     _refuse_files_of_lakes(target)
     if target.is_dir():
@@ -35,16 +35,15 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
 
 def refuse_inputs(catalog: Catalog, *outputs: object) -> None:
-    """Refuse to overwrite a file that the lake may have ingested. It knows only their names."""
+    """Refuse to overwrite a file that the lake may have ingested. The lake knows only the files' names."""
     origin = pl.concat_str(pl.lit("/"), "origin", pl.lit(","))
     for target in (Path(each).expanduser() for each in outputs if isinstance(each, str | os.PathLike)):
         if not target.is_file():
             continue
         real = target.resolve()
-        has_name = origin.str.contains_any(
-            [f"/{target.name},", f"/{real.name},"], ascii_case_insensitive=True
-        )
-        # Of several short documents that were joined, an origin names only the first.
+        names = [f"/{target.name},", f"/{real.name},"]
+        has_name = origin.str.contains_any(names, ascii_case_insensitive=True)
+        # Where several short documents were joined, the origin names only the first.
         above = {parent.name for parent in real.parents}
         of_folders = [name for name, family in catalog.families.items() if family.folder in above]
         is_alike = pl.col("family").is_in(of_folders) & origin.str.contains(real.suffix, literal=True)

@@ -63,16 +63,15 @@ def _is_in_use(file: Path) -> bool:
 
 
 def _carry_over(old: Path, new: Path) -> bool:
-    """Return whether there was anything to copy. The old file is never changed."""
+    """Copy the user's objects to `new`, and return whether there were any. `old` is never changed."""
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config=OFFLINE) as connection:
         copy = Path(folder, "old.duckdb")
         for suffix in ("", ".wal"):
             with contextlib.suppress(FileNotFoundError):
                 shutil.copyfile(f"{old}{suffix}", f"{copy}{suffix}")
         try:
-            connection.execute(
-                f"attach {quote(str(copy))} as old (type duckdb); attach {quote(str(new))} as new"
-            )
+            connection.execute(f"attach {quote(str(copy))} as old (type duckdb)")
+            connection.execute(f"attach {quote(str(new))} as new")
         except duckdb.Error as error:
             if any(words in str(error) for words in _NO_DATABASE):
                 return False

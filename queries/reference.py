@@ -1,4 +1,4 @@
-"""What the views and their columns mean: as comments in a database, and as a page."""
+"""Documenting the views and their columns, as comments in a database and as a Markdown page."""
 
 import duckdb
 
@@ -40,7 +40,7 @@ def _comment(kind: str, path: list[str], text: str) -> str:
 
 
 def columns(connection: duckdb.DuckDBPyConnection) -> list[tuple[str, str, str | None]]:
-    """Each public view's columns, with their comments."""
+    """Return the view, name and comment of every column of the public views."""
     return connection.execute(
         "select table_name, column_name, comment from duckdb_columns() "
         "where schema_name = 'main' and database_name = current_database() and not internal "
@@ -49,7 +49,7 @@ def columns(connection: duckdb.DuckDBPyConnection) -> list[tuple[str, str, str |
 
 
 def markdown(connection: duckdb.DuckDBPyConnection) -> str:
-    """Every view and macro with its columns, in Markdown."""
+    """Return a Markdown page of every view and macro with its columns."""
     listed = connection.execute(
         "select view_name, comment from duckdb_views() where schema_name = 'main' and not internal"
     )

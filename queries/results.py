@@ -17,7 +17,7 @@ _CHANGES = ("CREATE", "INSERT", "UPDATE", "DELETE", "DROP", "ALTER", "MERGE_INTO
 def querying(
     connection: duckdb.DuckDBPyConnection, query: str, views: Sequence[str]
 ) -> Iterator[duckdb.DuckDBPyRelation]:
-    """The last statement's result. DuckDB is lazy, so its errors may come at any time inside the block."""
+    """Yield the last statement's result, and explain any error that DuckDB raises inside the block."""
     try:
         relation = connection.sql(query)
         # Projecting makes repeated column names distinct.
@@ -29,9 +29,9 @@ def querying(
         if missing := re.search(r"Table (?:Function )?with name (\S+) does not exist!", message):
             # DuckDB would suggest only among the views that were made for this query.
             near = difflib.get_close_matches(missing[1].lower(), views, n=1)
-            message = re.sub(r'\nDid you mean ".*"\?', "", message) + "".join(
-                f'\nDid you mean "{name}"?' for name in near
-            )
+            message = re.sub(r'\nDid you mean ".*"\?', "", message)
+            if near:
+                message += f'\nDid you mean "{near[0]}"?'
         raise AttnlakeError(
             f"{message}\nRun `attnlake sql` with no query to list the views and their columns."
         ) from error
@@ -43,14 +43,14 @@ def querying(
 
 
 def changes_only_temporary_database(connection: duckdb.DuckDBPyConnection, query: str) -> bool:
-    """Whether a valid query's last act is to change the connection's own database, which nothing keeps."""
+    """Return whether a valid query ends by changing the in-memory database, which nothing keeps."""
     statements = connection.extract_statements(query)
     kinds = [statement.type.name for statement in statements]
     return bool(kinds) and kinds[-1] in _CHANGES and "ATTACH" not in kinds
 
 
 def to_frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
-    """With plain numbers for the decimals that DuckDB makes of sums and literals."""
+    """Return the result as a frame, with plain numbers for the decimals of DuckDB's sums and literals."""
     frame: pl.DataFrame = relation.pl()
     decimals = {name: dtype for name, dtype in frame.schema.items() if isinstance(dtype, pl.Decimal)}
     fits = {name for name, dtype in decimals.items() if not dtype.scale and (frame[name].abs() < 2**63).all()}

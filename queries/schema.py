@@ -39,7 +39,7 @@ class View:
     comment: str
     meanings: dict[str, str]
     parameters: str | None = None
-    """Set for a table macro."""
+    """The parameters of a table macro, or None for a plain view."""
 
     @property
     def signature(self) -> str:
@@ -54,10 +54,10 @@ class View:
 
 @functools.cache
 def script() -> str:
-    """Every file in the order of its number. One that holds `$prefix` makes a variant's own views too."""
+    """Return the SQL of all view files in order. A file with `$prefix` is repeated for variants' views."""
     pieces = []
-    for name in sorted(file.name for file in (resources.files(__package__) / "views").iterdir()):
-        template = Template(_view_file(name))
+    for file in sorted((resources.files(__package__) / "views").iterdir(), key=lambda file: file.name):
+        template = Template(file.read_text("utf-8"))
         pieces.append(template.substitute(prefix="", graph=""))
         if "prefix" in template.get_identifiers():
             pieces += [
@@ -67,13 +67,9 @@ def script() -> str:
     return "\n".join(pieces)
 
 
-def _view_file(name: str) -> str:
-    return (resources.files(__package__) / "views" / name).read_text("utf-8")
-
-
 @functools.cache
 def views() -> tuple[View, ...]:
-    """The public ones. The rest are in the schema `internal`."""
+    """Return the public views and table macros. The others are in the schema `internal`."""
     known = {f"stored.{name}": meanings_of(table.columns) for name, table in CATALOG_TABLES.items()}
     known |= {f"stored.{name}": meanings_of(table.all_columns) for name, table in tables.BUILT_IN.items()}
     found = []
@@ -95,11 +91,9 @@ def meanings_of(columns: Columns) -> dict[str, str]:
 
 @functools.cache
 def statements() -> dict[str, str]:
-    """What creates each view and macro, internal ones too, under its name."""
-    return {
-        found[2]: found[1]
-        for found in _STATEMENT.finditer(re.sub(r"^ *--.*\n", "", script(), flags=re.MULTILINE))
-    }
+    """Return the statement that creates each view and macro, internal ones too, under its name."""
+    without_comments = re.sub(r"^ *--.*\n", "", script(), flags=re.MULTILINE)
+    return {name: statement for statement, name in _STATEMENT.findall(without_comments)}
 
 
 def user_statements(user_tables: list[str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""A lake as it was at one moment, with only those views made, and files checked, that its queries use."""
+"""Querying a lake as it was at one moment, creating views and checking files only as queries need them."""
 
 import logging
 import re
@@ -9,7 +9,7 @@ import duckdb
 import polars as pl
 
 from attnlake.queries import reference, results, schema
-from attnlake.queries.stored import Stored
+from attnlake.queries.stored import StoredSchema
 from attnlake.store.catalog.pending import Waiting
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.lake import Lake
@@ -22,26 +22,29 @@ _OPEN_ENDED = re.compile(
     r"show|use|export|pragma\w*|information_schema|search_path|schema|(duckdb|pg|sqlite)_\w+"
     r"|query|query_table|json_execute_serialized_sql"
 )
-"""With these words a query can reach views that it does not name."""
+"""The words with which a query can reach views that it does not name."""
 
 log = logging.getLogger("attnlake")
 
 
 class Snapshot:
-    """Keep it open to ask many questions quickly. It takes no lock, and sees no later commit."""
+    """A lake as it was at one moment, kept open to answer many queries quickly.
+
+    A snapshot takes no lock, writes nothing to the lake, and sees no later commit. It refuses a query that
+    reads a table with pending rows, unless `partial` is set.
+    """
 
     def __init__(self, lake: Lake, catalog: Catalog, *, partial: bool = False) -> None:
-        """A query that reads a table with pending rows is refused, unless `partial`."""
         self.catalog = catalog
         self.connection = duckdb.connect(config=OFFLINE)
         self.connection.execute("set enable_progress_bar = false")
         self.connection.execute(f"set variable partial = {bool(partial)}")
         self.connection.execute(schema.CREATE_SCHEMAS)
-        self._maker = self.connection.cursor()  # Of its own, whatever a query does to its connection.
-        self._stored = Stored(self._maker, lake, catalog, check=True)
+        self._cursor = self.connection.cursor()  # A query's `use` or `begin` does not reach this cursor.
+        self._stored = StoredSchema(self._cursor, lake, catalog, check=True)
         self._views = schema.statements() | schema.user_statements(self._stored.user_tables)
         self._tables = {f"stored.{name}": name for name in self._stored.names}
-        self._made: set[str] = set()
+        self._created: set[str] = set()
         self._is_complete = False
 
     @property
@@ -62,7 +65,12 @@ class Snapshot:
         self.connection.close()
 
     def sql(self, query: str, *, warn: bool = True) -> pl.DataFrame:
-        """Return a query's result. With `warn`, a query of the findings also logs any failed lead."""
+        """Return a query's result as a Polars frame.
+
+        Args:
+            query: DuckDB SQL. If there are several statements, the last one gives the result.
+            warn: If the query reads the findings, log a warning for each model whose lead has failed.
+        """
         with self.querying(query, warn) as result:
             return results.to_frame(result)
 
@@ -72,9 +80,8 @@ class Snapshot:
         # A query of the findings may well leave their column `warning` out.
         if warn and _names(query) & {"findings", "findings_at"}:
             self.warn_of_leads()
-        with results.querying(
-            self.connection, query, [name for name in self._views if "." not in name]
-        ) as result:
+        public_views = [name for name in self._views if "." not in name]
+        with results.querying(self.connection, query, public_views) as result:
             yield result
 
     def warn_of_leads(self) -> None:
@@ -82,35 +89,35 @@ class Snapshot:
             log.warning(warning)
 
     def prepare(self, query: str) -> None:
-        """Make all that a query names, and check the files of those tables."""
+        """Create the views that a query names, and check the files of their tables."""
         require_whole_characters(query, "the query")
         names = _names(query)
         if any(map(_OPEN_ENDED.fullmatch, names)):
             self.complete()
         for name in names:
-            self._make(name)
+            self._create(name)
 
     def complete(self) -> duckdb.DuckDBPyConnection:
-        """Make everything, with its comments."""
+        """Create every view with its comments, and return the connection."""
         if not self._is_complete:
-            made = set(self._made)
-            self._maker.begin()
+            made = set(self._created)
+            self._cursor.begin()
             try:
                 for name in (*self._tables, *self._views):
-                    self._make(name)
-                reference.comment_on_built_in_views(self._maker)
-                reference.comment_on_user_views(self._maker, self._stored.user_tables)
+                    self._create(name)
+                reference.comment_on_built_in_views(self._cursor)
+                reference.comment_on_user_views(self._cursor, self._stored.user_tables)
             except BaseException:  # One damaged table must leave the others open to queries.
-                self._maker.rollback()
-                self._made = made
+                self._cursor.rollback()
+                self._created = made
                 self._stored.forget()
                 raise
-            self._maker.commit()
+            self._cursor.commit()
             self._is_complete = True
         return self.connection
 
-    def _make(self, name: str) -> None:
-        if name in self._made:
+    def _create(self, name: str) -> None:
+        if name in self._created:
             return
         if name in self._tables:
             self._stored.create(self._tables[name])
@@ -118,11 +125,11 @@ class Snapshot:
             order = list(self._views)
             # A word that names a later view is a column here: a view reads only those before it.
             for needed in _names(self._views[name]) & {*self._tables, *order[: order.index(name)]}:
-                self._make(needed)
-            self._maker.execute(self._views[name])
-        self._made.add(name)
+                self._create(needed)
+            self._cursor.execute(self._views[name])
+        self._created.add(name)
 
 
 def _names(sql: str) -> set[str]:
-    """Every word that could name a view or a table. Too many do no harm."""
+    """Return every word that could name a view or a table. Extra words do no harm."""
     return set(_NAME.findall(re.sub(r"\s*\.\s*", ".", sql.lower().replace('"', " "))))

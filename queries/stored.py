@@ -20,7 +20,7 @@ from attnlake.store.lake import Lake
 
 _SO_FAR = "_so_far"
 _UNGUARDED = (tables.HUBS.name + _SO_FAR,)
-"""A warning about the lead must be given even while rows are pending."""
+"""Views that may be read while rows are pending, since a warning about the lead must always be given."""
 
 
 def quote(text: str) -> str:
@@ -37,17 +37,21 @@ def is_stored_table(name: str) -> bool:
     return name in CATALOG_TABLES or tables.table_named(name) is not None
 
 
-class Stored:
-    """Makes them one at a time, as queries need them."""
+class StoredSchema:
+    """The schema `stored` of one connection. Its tables and views are created as queries need them."""
 
     def __init__(
         self, connection: duckdb.DuckDBPyConnection, lake: Lake, catalog: Catalog, check: bool
     ) -> None:
+        """Pass `check` to check each table's files. The clients of `lake.duckdb` check nothing."""
         self._connection, self._storage, self._catalog, self._check = connection, lake.storage, catalog, check
         self._queries: dict[str, str] = {}
         # A view names its files by their full paths, which a lake that was made for sharing must not hold.
-        has_tensors = not check and catalog.captures.frame["folder"].count()
-        self._copies_rows = not (check or has_tensors) and lake.storage.read(paths.SHARED) is not None
+        self._copies_rows = (
+            not check
+            and not catalog.captures.frame["folder"].count()
+            and lake.storage.read(paths.SHARED) is not None
+        )
         self._remote = None
         if lake.storage.filesystem:
             from attnlake.store.files.remote_tables import RemoteTables
@@ -65,22 +69,20 @@ class Stored:
 
     @cached_property
     def user_tables(self) -> list[str]:
-        """The names that their users gave them."""
+        """The names that users gave to the tables of `map_layers`."""
         known = (tables.table_named(name) for name in sorted(self._catalog.functions))
         return [
-            table.user_name
-            for table in known
-            if table and table.user_name and self._catalog.function_of(table)
+            each.user_name for each in known if each and each.user_name and self._catalog.function_of(each)
         ]
 
     @cached_property
     def names(self) -> list[str]:
-        return [
-            *CATALOG_TABLES,
-            *tables.BUILT_IN,
-            *_UNGUARDED,
-            *(tables.user_table(name).name for name in self.user_tables),
-        ]
+        own = [tables.user_table(name).name for name in self.user_tables]
+        return [*CATALOG_TABLES, *tables.BUILT_IN, *_UNGUARDED, *own]
+
+    def create_all(self) -> None:
+        for name in self.names:
+            self.create(name)
 
     def create(self, name: str) -> None:
         if name in CATALOG_TABLES:
@@ -89,10 +91,10 @@ class Stored:
         table = name.removesuffix(_SO_FAR) if name in _UNGUARDED else name
         rows = self._with_present_cutoff(table)
         if name not in _UNGUARDED and (waiting := self.waiting.for_table(table)).height:
-            rows = self._refusing(rows, table, waiting)
+            rows = self._refuse_unless_partial(rows, table, waiting)
         self._connection.execute(f"create view stored.{name} as {rows}")
 
-    def _refusing(self, rows: str, table: str, waiting: pl.DataFrame) -> str:
+    def _refuse_unless_partial(self, rows: str, table: str, waiting: pl.DataFrame) -> str:
         """Return a query that raises an error when it is read, unless the variable `partial` is set."""
         message = (
             f"{waiting.height:,} of {len(self._catalog.keys):,} keys are not yet in the table `{table}`, so "
@@ -109,10 +111,10 @@ class Stored:
     def _with_present_cutoff(self, table: str) -> str:
         """Return a query for the table's rows, with no value that has an earlier release's definition."""
         rows = self._rows(table)
-        if (
-            table not in old_cutoff.CUT_COLUMNS
-            or (old := old_cutoff.outdated(self._catalog, table)).is_empty()
-        ):
+        if table not in old_cutoff.CUT_COLUMNS:
+            return rows
+        old = old_cutoff.outdated(self._catalog, table)
+        if old.is_empty():
             return rows
         column, value, modes = old_cutoff.CUT_COLUMNS[table], "null", ""
         self._create_table(f"outdated_{table}", old)
@@ -132,7 +134,7 @@ class Stored:
         """Return a query for the table's committed rows. Its files are checked the first time."""
         if table not in self._queries:
             if files := self._catalog.files(table):
-                self._queries[table] = self._of_files(table, files)
+                self._queries[table] = self._union_of_files(table, files)
                 if self._copies_rows:
                     self._connection.execute(f"create table stored.copied_{table} as {self._queries[table]}")
                     self._queries[table] = f"from stored.copied_{table}"
@@ -146,33 +148,30 @@ class Stored:
         self._connection.execute(f"create table if not exists stored.{name} as from frame")
         self._connection.unregister("frame")
 
-    def _of_files(self, name: str, files: dict[TableFile, int]) -> str:
+    def _union_of_files(self, name: str, files: dict[TableFile, int]) -> str:
         if self._remote:
             self._remote.add(files)
         elif self._check or self._copies_rows:
             check_files(self._storage, files)
         parts = self._catalog.parts(name).frame
         unnumbered = set(parts.filter(pl.col("number").is_null())["path"])
-        partly_dead = [file.path for file, alive in files.items() if alive < file.parts]
-        whole = [
-            file.path for file, alive in files.items() if alive == file.parts and file.path not in unnumbered
-        ]
-        selects = [f"select * {self._reading(name, sorted(unnumbered))}"] if unnumbered else []
+        files_with_deleted_rows = [file.path for file, alive in files.items() if alive < file.parts]
+        whole = [file.path for file in files if files[file] == file.parts and file.path not in unnumbered]
+        selects = [f"select * {self._from_parquet(name, sorted(unnumbered))}"] if unnumbered else []
         if whole:
-            selects.append(f"select * exclude ({PART_COLUMN}) {self._reading(name, whole)}")
-        if partly_dead:
-            self._create_table(
-                f"alive_{name}", parts.filter(pl.col("path").is_in(partly_dead)).select("number")
-            )
+            selects.append(f"select * exclude ({PART_COLUMN}) {self._from_parquet(name, whole)}")
+        if files_with_deleted_rows:
+            live_parts = parts.filter(pl.col("path").is_in(files_with_deleted_rows))
+            self._create_table(f"alive_{name}", live_parts.select("number"))
             selects.append(
-                f"select * exclude ({PART_COLUMN}) {self._reading(name, partly_dead)} "
+                f"select * exclude ({PART_COLUMN}) {self._from_parquet(name, files_with_deleted_rows)} "
                 f"where {PART_COLUMN} in (from stored.alive_{name})"
             )
         return " union all by name ".join(selects)
 
-    def _reading(self, name: str, files: list[str]) -> str:
+    def _from_parquet(self, name: str, files: list[str]) -> str:
         url = self._remote.url if self._remote else self._storage.url
         # DuckDB takes every path for a glob; brackets make these characters literal.
         literals = ", ".join(quote(re.sub(r"[\[*?]", r"[\g<0>]", url(file))) for file in files)
-        is_open = name not in tables.BUILT_IN
-        return f"from read_parquet([{literals}], hive_partitioning = false, union_by_name = {is_open})"
+        is_users = name not in tables.BUILT_IN  # A user's function may return other columns in each file.
+        return f"from read_parquet([{literals}], hive_partitioning = false, union_by_name = {is_users})"

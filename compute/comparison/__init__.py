@@ -1,1 +1,1 @@
-"""Which measurements tell groups of keys apart: the statistics of `attnlake compare`."""
+"""The statistics of `attnlake compare`, which finds the measurements that tell groups of keys apart."""

@@ -1,4 +1,4 @@
-"""Which keys a comparison rests on, with their labels and their units."""
+"""Choosing the keys that a comparison rests on, with their labels and their independent units."""
 
 import logging
 from dataclasses import dataclass
@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import polars as pl
 
 from attnlake.compute.comparison.labels import Labels
-from attnlake.compute.comparison.question import Question, Tables, split
+from attnlake.compute.comparison.question import MeasurementTables, Question, split
 from attnlake.compute.comparison.units import NO_GROUP, find_units
 from attnlake.store.errors import AttnlakeError, PendingError
-from attnlake.store.wording import abridge, suggest
+from attnlake.store.wording import abridge, counted, suggest
 
-_OF_THE_MAIN_SUITE = ("chaotic", "complexity_rank")
+_MAIN_SUITE_LABELS = ("chaotic", "complexity_rank")
 
 log = logging.getLogger("attnlake")
 
@@ -21,49 +21,43 @@ class Cohort:
     keys: pl.DataFrame
     labels: Labels
     groups: dict[str, int]
-    """The two groups in order, with their counts of keys; empty for a number."""
+    """The two groups in order, with their counts of keys. A numeric label has no groups."""
     joins: tuple[str, ...]
     """Sentences that say which keys were joined into units without being asked."""
 
 
-def choose_cohort(tables: Tables, question: Question) -> Cohort:
+def choose_cohort(tables: MeasurementTables, question: Question) -> Cohort:
     keys = tables.keys()
     if keys.is_empty():
         raise AttnlakeError("No key matches. `attnlake status` shows what the lake has.")
-    keys = _labelled(keys.hstack(read_label(tables, question.by, keys)), question)
+    keys = _keep_labelled(keys.hstack(read_label(tables, question.by, keys)), question)
     if not keys["is_computed"].any():
         raise AttnlakeError("These keys have no diagnostics yet. Run `attnlake compute` first.")
     if (waiting := keys["is_waiting"].sum()) and not question.is_partial:
-        raise PendingError(f"{waiting:,} of these {keys.height:,} keys have rows pending. {PendingError.FIX}")
-    keys = _keeping(keys, pl.col("is_computed"), "have no diagnostics")
-    keys = _of_models(keys, tables, question)
+        raise PendingError(f"Rows are pending for {waiting:,} of {keys.height:,} keys. {PendingError.FIX}")
+    keys = _filter_with_note(keys, pl.col("is_computed"), "no diagnostics")
+    keys = _choose_models(keys, tables, question)
     keys = _at_one_length(keys)
     # A number that is spelled in two ways is one label.
     keys = keys.with_columns(label="number" if keys["number"].is_not_null().all() else "value")
     is_first = pl.struct("model", "prompt_id", "label").is_first_distinct()
-    keys = _keeping(keys, is_first, "have the same prompt as another")
+    keys = _filter_with_note(keys, is_first, "the same prompt as another key")
     groups = _groups(keys, question.by)
     ranks = keys["label"].rank("dense").to_numpy() - 1.0
-    group = (
-        None if question.group in (None, NO_GROUP) else read_label(tables, str(question.group), keys)["value"]
-    )
-    units = find_units(keys, ranks, tables, group, by_default=question.group != NO_GROUP)
-    labels = Labels(ranks, units.numbers, is_two_groups=bool(groups))
+    group = None
+    if question.group is not None and question.group != NO_GROUP:
+        group = read_label(tables, question.group, keys)["value"]
+    units, joins = find_units(keys, ranks, tables, group, by_default=question.group != NO_GROUP)
+    labels = Labels(ranks, units, is_two_groups=bool(groups))
     if labels.fewest_units < (2 if groups else 3):
-        raise AttnlakeError(
-            f"There are too few independent units: {labels.fewest_units} "
-            + ("in the smaller group. " if groups else "in all. ")
-            + "".join(f"{sentence} " for sentence in units.joins)
-            + (
-                "Choose a narrower --group."
-                if group is not None
-                else "Ingest more inputs that are independent."
-            )
-        )
-    return Cohort(keys, labels, groups, units.joins)
+        where = "in the smaller group" if groups else "in all"
+        problem = f"There are too few independent units: {labels.fewest_units} {where}."
+        fix = "Ingest more inputs that are independent." if group is None else "Choose a narrower --group."
+        raise AttnlakeError(" ".join([problem, *joins, fix]))
+    return Cohort(keys, labels, groups, joins)
 
 
-def read_label(tables: Tables, name: str, keys: pl.DataFrame) -> pl.DataFrame:
+def read_label(tables: MeasurementTables, name: str, keys: pl.DataFrame) -> pl.DataFrame:
     if (values := tables.label(name, keys)) is not None:
         return values
     if name in (known := tables.label_names()):
@@ -71,19 +65,17 @@ def read_label(tables: Tables, name: str, keys: pl.DataFrame) -> pl.DataFrame:
     raise AttnlakeError(f"The lake has no tag or field {name!r}. {suggest(name, known)}")
 
 
-def _keeping(keys: pl.DataFrame, test: pl.Expr, reason: str) -> pl.DataFrame:
+def _filter_with_note(keys: pl.DataFrame, test: pl.Expr, reason: str) -> pl.DataFrame:
     kept = keys.filter(test)
     if kept.height < keys.height:
-        log.warning(
-            "Left out: %s of %s keys, which %s.", f"{keys.height - kept.height:,}", f"{keys.height:,}", reason
-        )
+        log.warning(f"Left out {keys.height - kept.height:,} of {counted(keys.height, 'key')}: {reason}.")
     return kept
 
 
-def _labelled(keys: pl.DataFrame, question: Question) -> pl.DataFrame:
-    keys = _keeping(keys, pl.col("value").is_not_null(), f"have no {question.by}")
-    if question.by in _OF_THE_MAIN_SUITE and not question.names_families and not keys["is_control"].all():
-        keys = _keeping(keys, ~pl.col("is_control"), "are shuffled or three-channel (--family takes them in)")
+def _keep_labelled(keys: pl.DataFrame, question: Question) -> pl.DataFrame:
+    keys = _filter_with_note(keys, pl.col("value").is_not_null(), f"no value of {question.by}")
+    if question.by in _MAIN_SUITE_LABELS and not question.names_families and not keys["is_control"].all():
+        keys = _filter_with_note(keys, ~pl.col("is_control"), "shuffled or three-channel (see --family)")
     values = keys["value"].unique(maintain_order=True).to_list()
     tests = []
     for value in split(question.between, values):
@@ -98,13 +90,13 @@ def _labelled(keys: pl.DataFrame, question: Question) -> pl.DataFrame:
     return keys.filter(pl.any_horizontal(tests)) if tests else keys
 
 
-def _of_models(keys: pl.DataFrame, tables: Tables, question: Question) -> pl.DataFrame:
-    """Those of one model. If each model has one label, as by model, those that all the models have."""
+def _choose_models(keys: pl.DataFrame, tables: MeasurementTables, question: Question) -> pl.DataFrame:
+    """Refuse keys of several models, unless each model has one label. Then keep the inputs that all have."""
     models = keys["model"].unique(maintain_order=True).to_list()
     if len(models) == 1:
         return keys
-    is_of_models = keys.n_unique(["model", "value"]) == len(models) and keys["value"].n_unique() > 1
-    if not is_of_models:
+    is_by_model = keys.n_unique(["model", "value"]) == len(models) and keys["value"].n_unique() > 1
+    if not is_by_model:
         raise AttnlakeError(f"The keys are of several models. Pick one with --model: {abridge(models, 20)}.")
     if question.by == "model" and len(models) > 2:
         raise AttnlakeError(
@@ -112,7 +104,7 @@ def _of_models(keys: pl.DataFrame, tables: Tables, question: Question) -> pl.Dat
         )
     # Two tokenizers give one prompt two lengths.
     same_input = "family", "realization", pl.when(~pl.col("is_whole")).then("n")
-    keys = _keeping(keys, pl.len().over(*same_input) == len(models), "another of the models lacks")
+    keys = _filter_with_note(keys, pl.len().over(*same_input) == len(models), "missing under another model")
     if keys.is_empty():
         raise AttnlakeError(f"{abridge(models)} have no input in common. Ingest the same ones with each.")
     settings = tables.settings().filter(pl.col("model").is_in(models))
@@ -128,7 +120,7 @@ def _of_models(keys: pl.DataFrame, tables: Tables, question: Question) -> pl.Dat
 
 
 def _at_one_length(keys: pl.DataFrame) -> pl.DataFrame:
-    """The longest n that all share, apart from prompts, each of which has its own."""
+    """Keep the keys at the longest n that all runs share. A whole prompt keeps its own n."""
     windows = keys.filter(~pl.col("is_whole"))
     runs = windows.n_unique(["model", "family", "realization"]) if windows.height else 0
     shared = windows.filter(pl.len().over("n") == runs)["n"].max()

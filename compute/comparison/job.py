@@ -1,4 +1,4 @@
-"""A comparison, from the question to the result."""
+"""Running a comparison: choose the keys and the controls, test every measurement, and fit the probe."""
 
 import numpy as np
 import polars as pl
@@ -6,14 +6,15 @@ from numpy.typing import NDArray
 
 from attnlake.compute.comparison.cohort import Cohort, choose_cohort, read_label
 from attnlake.compute.comparison.controls import Controls, residuals
-from attnlake.compute.comparison.labels import Doubles, centred_ranks
+from attnlake.compute.comparison.labels import centred_ranks
 from attnlake.compute.comparison.probe import probe
-from attnlake.compute.comparison.question import Question, Tables, split
+from attnlake.compute.comparison.question import MeasurementTables, Question, split
 from attnlake.compute.comparison.result import LENGTHS, Comparison
 from attnlake.compute.comparison.search import is_testable, search
+from attnlake.compute.spectral.graph import Doubles
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.runner import Runner
-from attnlake.store.wording import suggest
+from attnlake.store.wording import counted, suggest
 
 _HOW_TO_GET = {
     "mean_logprob": "Repeat their ingest with --score",
@@ -22,18 +23,20 @@ _HOW_TO_GET = {
 }
 
 
-def compare(tables: Tables, question: Question, runner: Runner) -> Comparison:
+def compare(tables: MeasurementTables, question: Question, runner: Runner) -> Comparison:
     cohort = choose_cohort(tables, question)
     labels = cohort.labels
     names, values = tables.features(cohort.keys)
     without_layer = names.with_row_index().filter(pl.col("layer").is_null())
-    of_keys = {name: values[:, column] for column, name in without_layer.select("index", "feature").rows()}
-    chosen = _chosen_controls(tables, question, cohort, of_keys)
+    key_features = {
+        name: values[:, column] for column, name in without_layer.select("index", "feature").rows()
+    }
+    chosen = _chosen_controls(tables, question, cohort, key_features)
     controls = _as_arrays(chosen, cohort.keys.height)
     searched = _asked_for(names, question) & is_testable(values, labels)
     if not searched.any():
         raise AttnlakeError(
-            "Too few of these keys have those features. Choose others, or leave --feature out."
+            "Too few of these keys have the chosen features. Choose others, or leave --feature out."
         )
     names, values = names.filter(searched), values[:, searched]
     rows = names.hstack(search(values, labels, controls, question.seed, runner))
@@ -47,9 +50,9 @@ def compare(tables: Tables, question: Question, runner: Runner) -> Comparison:
         controls=tuple(control.name for control in chosen),
         explained=float(1 - residuals(label_ranks, controls.basis(labels)).var() / label_ranks.var()),
         lengths={
-            name: labels.statistic(centred_ranks(of_keys[name][:, None])).item()
+            name: labels.statistic(centred_ranks(key_features[name][:, None])).item()
             for name in LENGTHS
-            if _varies(of_keys.get(name))
+            if _varies(key_features.get(name))
         },
         probe=probe(values, labels, controls, question.seed, runner),
         fewest_units=labels.fewest_units,
@@ -68,22 +71,22 @@ def _asked_for(names: pl.DataFrame, question: Question) -> NDArray[np.bool_]:
 
 
 def _varies(values: Doubles | None) -> bool:
-    """And is known for every key."""
+    """Return whether the feature is known for every key and is not constant."""
     return values is not None and bool(np.ptp(values) > 0)
 
 
 def _chosen_controls(
-    tables: Tables, question: Question, cohort: Cohort, of_keys: dict[str, Doubles]
+    tables: MeasurementTables, question: Question, cohort: Cohort, key_features: dict[str, Doubles]
 ) -> list[pl.Series]:
-    """`of_keys` has the features that are one number for each key."""
-    known = [*of_keys, *tables.label_names()]
-    names = split(question.controls, known) or _usual_controls(cohort.keys, of_keys)
+    """Return each control's values. `key_features` has the features that are one number for each key."""
+    known = [*key_features, *tables.label_names()]
+    names = split(question.controls, known) or _usual_controls(cohort.keys, key_features)
     chosen = []
-    for name in [] if names == ["none"] else names:
+    for name in names if names != ["none"] else []:
         if name == question.by and question.controls:
             raise AttnlakeError(f"{name!r} is what is compared, so it cannot be a control too. Leave it out.")
-        if name in of_keys:
-            control = pl.Series(of_keys[name]).fill_nan(None)
+        if name in key_features:
+            control = pl.Series(key_features[name]).fill_nan(None)
         elif name in known or name.startswith(("keys.", "tags.", "records.")):
             label = read_label(tables, name, cohort.keys)
             control = label["number" if label["number"].count() == label["value"].count() else "value"]
@@ -92,23 +95,23 @@ def _chosen_controls(
         if control.has_nulls():
             first = cohort.keys.filter(control.is_null()).row(0, named=True)
             raise AttnlakeError(
-                f"The control {name!r} is missing for {control.null_count():,} keys, such as "
+                f"The control {name!r} is missing for {counted(control.null_count(), 'key')}, such as "
                 f"{first['family']}, realization {first['realization']}. Add it to them, or leave them out."
             )
         chosen.append(control.alias(name))
     return chosen
 
 
-def _usual_controls(keys: pl.DataFrame, of_keys: dict[str, Doubles]) -> list[str]:
+def _usual_controls(keys: pl.DataFrame, key_features: dict[str, Doubles]) -> list[str]:
     needed = ["mean_logprob"] if keys["is_whole"].any() else []
     needed += [] if keys["is_text"].all() else ["distinct_states"]
-    needed += ["response_n"] if "response_n" in of_keys else []
-    usual = [name for name in dict.fromkeys([*LENGTHS, *needed]) if _varies(of_keys.get(name))]
+    needed += ["response_n"] if "response_n" in key_features else []
+    usual = [name for name in dict.fromkeys([*LENGTHS, *needed]) if _varies(key_features.get(name))]
     for name in needed:
-        if lacking := int(np.isnan(of_keys[name]).sum()) if name in of_keys else keys.height:
+        if lacking := int(np.isnan(key_features[name]).sum()) if name in key_features else keys.height:
             raise AttnlakeError(
-                f"{name} is one of the usual controls, and {lacking:,} of these {keys.height:,} keys lack "
-                f"it. {_HOW_TO_GET[name]}, or choose the controls yourself, as with --control "
+                f"{name} is a usual control, and is missing for {lacking:,} of these {keys.height:,} keys. "
+                f"{_HOW_TO_GET[name]}, or choose the controls yourself, as with --control "
                 f"{','.join(usual) or 'none'}."
             )
     return usual

@@ -6,27 +6,28 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, stats
 
-Doubles = NDArray[np.float64]
-Indices = NDArray[np.int64]
+from attnlake.compute.spectral.graph import Doubles
+
+Integers = NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Labels:
     values: Doubles
-    """For each key: 0 or 1 for two groups, and otherwise any number."""
-    units: Indices
-    """For each key, from 0. Keys of one unit are not independent."""
+    """Each key's label: 0 or 1 for two groups, and otherwise any number."""
+    units: Integers
+    """Each key's unit, from 0. Keys of one unit are not independent."""
     is_two_groups: bool
 
     @property
     def no_effect(self) -> float:
         return 0.5 if self.is_two_groups else 0.0
 
-    def of(self, chosen: NDArray[np.bool_]) -> "Labels":
-        return Labels(self.values[chosen], renumbered(self.units[chosen]), self.is_two_groups)
+    def subset(self, chosen: NDArray[np.bool_]) -> "Labels":
+        return Labels(self.values[chosen], dense_ranks(self.units[chosen]), self.is_two_groups)
 
     def statistic(self, ranks: Doubles) -> Doubles:
-        """The AUROC of group 1, or Spearman's ρ, for each column of `centred_ranks`. A constant has ρ = 0.
+        """Return the AUROC of group 1, or Spearman's ρ, for each column of ranks. A constant has ρ = 0.
 
         >>> labels = Labels(np.array([0.0, 0, 1, 1]), np.arange(4), is_two_groups=True)
         >>> labels.statistic(centred_ranks(np.array([[1], [3], [2], [4]])))
@@ -37,38 +38,38 @@ class Labels:
             ones = self.values.sum()
             return np.asarray(0.5 + keys * (self.values @ ranks) / (ones * (keys - ones))).round(12)
         own = centred_ranks(self.values)
-        return ratio(own @ ranks, np.linalg.norm(own) * np.linalg.norm(ranks, axis=0)).round(12)
+        return safe_ratio(own @ ranks, np.linalg.norm(own) * np.linalg.norm(ranks, axis=0)).round(12)
 
     @property
     def fewest_units(self) -> int:
-        """How many units the smaller group is in; for a number, how many there are."""
+        """The number of units in the smaller group, or of all units if the label is a number."""
         sides = (self.values == 0, self.values == 1) if self.is_two_groups else (slice(None),)
         return min(len(np.unique(self.units[side])) for side in sides)
 
 
 def centred_ranks(values: Doubles) -> Doubles:
-    """Of each column, between −½ and ½. Ties share their mean."""
+    """Return the ranks within each column, scaled to lie between −½ and ½. Ties share their mean."""
     keys = len(values)
     return np.asarray((stats.rankdata(values, axis=0) - (keys + 1) / 2) / keys)
 
 
-def renumbered(values: NDArray[np.generic]) -> Indices:
-    """Each value's, or row's, place among the distinct ones."""
+def dense_ranks(values: NDArray[np.generic]) -> Integers:
+    """Return each value's, or row's, place among the distinct ones, from 0."""
     return np.unique(values, axis=0, return_inverse=True)[1].ravel()
 
 
-def summing(sets: Indices, count: int | None = None) -> sparse.csr_array:
-    """The matrix that adds up the rows in each set."""
+def sum_matrix(sets: Integers, count: int | None = None) -> sparse.csr_array:
+    """Return the matrix that adds up the rows in each set. `sets` gives each row's set."""
     members = len(sets)
     shape = (count or sets.max() + 1, members)
     return sparse.csr_array((np.ones(members, np.float32), (sets, np.arange(members))), shape)
 
 
-def means(sets: Indices, rows: Doubles) -> Doubles:
-    """Of the rows in each set."""
-    return np.asarray(summing(sets) @ rows / np.bincount(sets)[:, None])
+def set_means(sets: Integers, rows: Doubles) -> Doubles:
+    """Return the mean of the rows in each set."""
+    return np.asarray(sum_matrix(sets) @ rows / np.bincount(sets)[:, None])
 
 
-def ratio(above: Doubles, below: Doubles) -> Doubles:
-    """0 where only rounding keeps `below` from 0."""
+def safe_ratio(above: Doubles, below: Doubles) -> Doubles:
+    """Divide, but return 0 where `below` is 0 up to rounding."""
     return np.asarray(above / np.where(below > 1e-9, below, np.inf))

@@ -8,7 +8,8 @@ from scipy.sparse.csgraph import connected_components
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.neighbors import radius_neighbors_graph
 
-from attnlake.compute.comparison.labels import Doubles, Indices
+from attnlake.compute.comparison.labels import Integers
+from attnlake.compute.spectral.graph import Doubles
 
 _WORD = r"[^\W\u3040-\u9fff]+|[\u3040-\u9fff]"
 """Chinese and Japanese have no spaces, so each of their characters counts as a word."""
@@ -18,7 +19,7 @@ _COMMON = 0.4
 _FEW_VARIANTS, _LARGE_SHARE = 16, 0.3
 
 
-def near_duplicates(texts: Sequence[str], labels: Doubles) -> Indices:
+def near_duplicates(texts: Sequence[str], labels: Doubles) -> Integers:
     """Return a number for each text, which near duplicates have in common.
 
     Two texts are near if the cosine of their words is at least 0.6, where a word counts the more the rarer
@@ -35,13 +36,13 @@ def near_duplicates(texts: Sequence[str], labels: Doubles) -> Indices:
         return numbers
     words = sparse.csr_array(CountVectorizer(token_pattern=_WORD, binary=True).fit_transform(texts))
 
-    def is_template(members: Indices) -> bool:
+    def is_template(members: Integers) -> bool:
         is_large = len(members) > _LARGE_SHARE * len(texts)
         has_one_label = (labels[members] == labels[members[0]]).all()
         return len(members) > _FEW_VARIANTS and (is_large or not has_one_label)
 
-    def sets_within(among: Indices) -> Iterator[Indices]:
-        """Words are weighed by how rare they are among these texts alone."""
+    def sets_within(among: Integers) -> Iterator[Integers]:
+        """Yield the sets of near duplicates, weighing words by their rarity among these texts alone."""
         vectors, left = _weighted(words[among]), [np.arange(len(among))]
         for similarity in _SIMILARITIES:
             found = [some[near] for some in left for near in _near_sets(vectors[some], similarity)]
@@ -57,13 +58,13 @@ def near_duplicates(texts: Sequence[str], labels: Doubles) -> Indices:
 
 
 def _weighted(words: sparse.csr_array) -> sparse.csr_array:
-    """In a cosine, each word then counts with the logarithm of its rarity."""
+    """Scale the words so that each counts in a cosine with the logarithm of its rarity."""
     total, having = words.shape[0], words.sum(axis=0).clip(min=1)
     is_common = (having >= _COMMON * total) & (having > 2)
     return sparse.csr_array(words * np.where(is_common, 0, np.sqrt(np.log(total / having))))
 
 
-def _near_sets(vectors: sparse.csr_array, similarity: float) -> list[Indices]:
+def _near_sets(vectors: sparse.csr_array, similarity: float) -> list[Integers]:
     """Return the sets of two rows or more that chains of near rows connect."""
     near = radius_neighbors_graph(vectors, 1 - similarity, metric="cosine")
     _, components = connected_components(near, directed=False)

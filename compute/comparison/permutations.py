@@ -10,78 +10,82 @@ from scipy import linalg
 
 from attnlake.compute.comparison.controls import residuals
 from attnlake.compute.comparison.labels import (
-    Doubles,
-    Indices,
+    Integers,
     Labels,
     centred_ranks,
-    means,
-    ratio,
-    renumbered,
+    dense_ranks,
+    safe_ratio,
+    set_means,
 )
+from attnlake.compute.spectral.graph import Doubles
 
 PERMUTATIONS = 2000
 
 
 def draw_lots(keys: int, rng: np.random.Generator) -> Doubles:
-    """(permutation, key). Measurements that only some keys have take those keys' lots, and so move along."""
+    """Return random sort keys as (permutation, key). All measurements share them, even those with gaps."""
     return rng.random((PERMUTATIONS - 1, keys))
 
 
 class Permutations:
-    """The score is a partial correlation: the controls are taken out of each arrangement of labels too."""
+    """A permutation test of partial correlation: the controls are taken out of the shuffled labels too."""
 
     def __init__(self, labels: Labels, lots: Doubles, basis: Doubles) -> None:
         cells = _cells(labels)
         first_keys = np.unique(cells, return_index=True)[1]
         units = labels.units[first_keys]
         is_mixed = np.bincount(units)[units] > 1
-        self._counted = _counted(cells, is_mixed, labels, lots[0])
+        self._counted = _counted_keys(cells, is_mixed, labels, lots[0])
         self._cells = cells[self._counted]
         sizes = np.log2(np.bincount(self._cells)).astype(np.int64)
-        self._blocks = blocks = renumbered(np.where(is_mixed, units, -1 - sizes))
-        vectors, lengths, _ = linalg.svd(self._of_cells(basis), full_matrices=False)
+        self._blocks = blocks = dense_ranks(np.where(is_mixed, units, -1 - sizes))
+        vectors, lengths, _ = linalg.svd(self._centred_cell_means(basis), full_matrices=False)
         self._basis = vectors[:, lengths > 1e-9]
-        real = self._of_cells(centred_ranks(labels.values)[:, None]).ravel()
+        real = self._centred_cell_means(centred_ranks(labels.values)[:, None]).ravel()
         shuffled = np.empty((len(lots), len(real)))
         by_lot = np.argsort(blocks + lots[:, first_keys], axis=1)
         np.put_along_axis(shuffled, by_lot, real[np.lexsort((real, blocks))], axis=1)
         left = residuals(np.vstack([real, shuffled]).T, self._basis).T
-        self._arrangements = ratio(left * np.linalg.norm(real), np.linalg.norm(left, axis=1, keepdims=True))
+        self._arrangements = safe_ratio(
+            left * np.linalg.norm(real), np.linalg.norm(left, axis=1, keepdims=True)
+        )
         self._variances = (np.bincount(blocks, real**2) / np.maximum(np.bincount(blocks) - 1, 1))[blocks]
 
     def scores(self, ranks: Doubles) -> Doubles:
-        """(permutation, measurement), the real labels first, in standard deviations over all permutations.
+        """Return the scores as (permutation, measurement), in standard deviations, the real labels first.
 
         On that scale measurements are alike, whatever their ties, their gaps and how alike a pair is.
         """
-        cells = residuals(self._of_cells(ranks), self._basis)
+        cells = residuals(self._centred_cell_means(ranks), self._basis)
         variances = self._variances @ cells**2
         if self._basis.size:  # The noise may be largest just where the controls leave most of the labels.
             variances = np.maximum(variances, self._arrangements**2 @ cells**2)
-        return ratio(self._arrangements @ cells, np.sqrt(variances))
+        return safe_ratio(self._arrangements @ cells, np.sqrt(variances))
 
     def share_left(self, ranks: Doubles) -> Doubles:
-        """Of each measurement's variance within blocks, once the controls are taken out."""
-        cells = self._of_cells(ranks)
-        return ratio(np.square(residuals(cells, self._basis)).sum(axis=0), np.square(cells).sum(axis=0))
+        """Return the share of each measurement's variance within blocks that the controls leave."""
+        cells = self._centred_cell_means(ranks)
+        return safe_ratio(np.square(residuals(cells, self._basis)).sum(axis=0), np.square(cells).sum(axis=0))
 
-    def _of_cells(self, rows: Doubles) -> Doubles:
-        """Each cell's mean, less that of its block."""
-        cells = means(self._cells, rows[self._counted])
-        return cells - means(self._blocks, cells)[self._blocks]
+    def _centred_cell_means(self, rows: Doubles) -> Doubles:
+        """Return each cell's mean, less the mean of its block: the cells that it is shuffled among."""
+        cells = set_means(self._cells, rows[self._counted])
+        return cells - set_means(self._blocks, cells)[self._blocks]
 
 
-def _cells(labels: Labels) -> Indices:
-    """A number that varies mostly between the units is tested between them."""
+def _cells(labels: Labels) -> Integers:
+    """Return each key's cell. If a numeric label varies mostly between units, each unit is one cell."""
     ranks = centred_ranks(labels.values)
-    between = means(labels.units, ranks[:, None])[labels.units].var()
+    between = set_means(labels.units, ranks[:, None])[labels.units].var()
     if not labels.is_two_groups and between > ranks.var() / 2:
         return labels.units
-    return renumbered(np.column_stack([labels.units, labels.values]))
+    return dense_ranks(np.column_stack([labels.units, labels.values]))
 
 
-def _counted(cells: Indices, is_mixed: NDArray[np.bool_], labels: Labels, lots: Doubles) -> NDArray[np.bool_]:
-    """The keys that count. A small cell's mean is noisier, so large ones are cut down to be like the rest."""
+def _counted_keys(
+    cells: Integers, is_mixed: NDArray[np.bool_], labels: Labels, lots: Doubles
+) -> NDArray[np.bool_]:
+    """Return which keys count. A small cell's mean is noisier, so large cells are cut to the usual size."""
     sizes = np.bincount(cells)
     sides = np.bincount(cells, labels.values) > 0 if labels.is_two_groups else np.zeros(len(sizes), bool)
     usual = [np.median(sizes[~is_mixed & (sides == side)]) for side in np.unique(sides[~is_mixed])]
@@ -91,7 +95,7 @@ def _counted(cells: Indices, is_mixed: NDArray[np.bool_], labels: Labels, lots: 
 
 
 def corrected_p(scores: Doubles, largest: Doubles) -> Doubles:
-    """The share of the permutations, the real one among them, whose largest score reaches each of these.
+    """Return, for each score, the share of permutations (the real one too) whose largest score reaches it.
 
     >>> corrected_p(np.array([3.0, 1.5, 0.0]), largest=np.array([3.0, 1.0, 2.0, 1.5]))
     array([0.25, 0.75, 1.  ])

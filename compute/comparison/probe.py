@@ -1,4 +1,4 @@
-"""How well a logistic regression tells two groups apart, on units that it has not seen."""
+"""The probe: a logistic regression that tells two groups apart, scored on units that it has not seen."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -13,26 +13,29 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import QuantileTransformer, StandardScaler
 
 from attnlake.compute.comparison.controls import Controls, curves
-from attnlake.compute.comparison.labels import Doubles, Indices, Labels
+from attnlake.compute.comparison.labels import Integers, Labels
+from attnlake.compute.spectral.graph import Doubles
 from attnlake.store.runner import Runner
 
 _FOLDS = 5
 _INVERSE_PENALTY = 0.1
-"""Fixed, so that nothing is chosen by how it does on the data."""
+"""The penalty is fixed, so that nothing is chosen by how it does on the data."""
 
 
 @dataclass(frozen=True)
-class Probe:
-    """Mean AUROCs over the held-out folds."""
+class ProbeAurocs:
+    """The probe's mean AUROCs over the held-out folds."""
 
     features: float
-    """On all features, and the controls."""
+    """The AUROC from all the features together with the controls."""
     controls: float | None
-    """On the controls alone, if there are any."""
+    """The AUROC from the controls alone, or None if there are no controls."""
 
 
-def probe(values: Doubles, labels: Labels, controls: Controls, seed: int, runner: Runner) -> Probe | None:
-    """None unless there are two groups, with units enough to hold some of each out."""
+def probe(
+    values: Doubles, labels: Labels, controls: Controls, seed: int, runner: Runner
+) -> ProbeAurocs | None:
+    """Cross-validate the probe. Return None unless there are two groups, each with units to hold out."""
     if not labels.is_two_groups:
         return None
     splitter = StratifiedGroupKFold(min(_FOLDS, labels.fewest_units), shuffle=True, random_state=seed)
@@ -49,24 +52,20 @@ def probe(values: Doubles, labels: Labels, controls: Controls, seed: int, runner
         return float(np.mean(sorted(runner.run(stage, score, folds, len(folds)))))
 
     alone = np.hstack([controls.numbers, controls.indicators])
-    return Probe(
-        mean_auroc("probe", np.hstack([alone, values])), mean_auroc("controls", alone) if alone.size else None
-    )
+    with_features = mean_auroc("probe", np.hstack([alone, values]))
+    return ProbeAurocs(with_features, mean_auroc("controls", alone) if alone.size else None)
 
 
-def _held_out_auroc(inputs: Doubles, numbers: int, labels: Doubles, fold: tuple[Indices, Indices]) -> float:
-    """The first `numbers` columns are controls, which get the same curves as in the regression."""
+def _held_out_auroc(inputs: Doubles, numbers: int, labels: Doubles, fold: tuple[Integers, Integers]) -> float:
+    """Fit and score one fold. The first `numbers` columns are controls, which get the regression's curves."""
     train, test = fold
     curved = make_pipeline(
         QuantileTransformer(n_quantiles=min(len(train), 1000), subsample=None), curves(len(train))
     )
+    imputer = SimpleImputer(keep_empty_features=True)
     model = make_pipeline(
-        make_column_transformer(
-            (curved, list(range(numbers))), remainder=SimpleImputer(keep_empty_features=True)
-        ),
+        make_column_transformer((curved, list(range(numbers))), remainder=imputer),
         StandardScaler(),
         LogisticRegression(C=_INVERSE_PENALTY, max_iter=5000),
-    )
-    return float(
-        roc_auc_score(labels[test], model.fit(inputs[train], labels[train]).decision_function(inputs[test]))
-    )
+    ).fit(inputs[train], labels[train])
+    return float(roc_auc_score(labels[test], model.decision_function(inputs[test])))

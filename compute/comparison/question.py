@@ -1,4 +1,4 @@
-"""What a comparison is asked, and what it needs of a lake to answer."""
+"""The inputs of a comparison: the user's options, and the tables that it reads from a lake."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import astuple, dataclass
@@ -6,7 +6,7 @@ from typing import Protocol
 
 import polars as pl
 
-from attnlake.compute.comparison.labels import Doubles
+from attnlake.compute.spectral.graph import Doubles
 from attnlake.store.catalog.selection import split_names
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import require_whole_characters
@@ -17,14 +17,14 @@ class Question:
     by: str
     between: Sequence[object]
     controls: Sequence[str]
-    """Empty asks for the usual ones."""
+    """The names of the controls. An empty list asks for the usual controls."""
     group: str | None
     features: Sequence[str]
     seed: int
     names_families: bool
-    """The user chose the families, so none is left out for being a control."""
+    """True if the user chose the families, so that none is left out for being a control."""
     is_partial: bool = False
-    """The comparison goes ahead though some of its keys have rows pending."""
+    """True if the comparison may go ahead though some of its keys have rows pending."""
 
     def __post_init__(self) -> None:
         require_whole_characters(astuple(self), "the comparison's options")
@@ -32,12 +32,11 @@ class Question:
             raise AttnlakeError(f"--seed cannot be {self.seed}. Give a number from 0 to {2**32 - 1}.")
 
 
-class Tables(Protocol):
-    """`queries/measurements.py` has the real one, and says what each gives."""
+class MeasurementTables(Protocol):
+    """The reads that a comparison makes. `queries/measurements.py` implements and explains them."""
 
     def keys(self) -> pl.DataFrame: ...
     def texts(self, keys: pl.DataFrame) -> pl.Series: ...
-
     def settings(self) -> pl.DataFrame: ...
     def label_names(self) -> list[str]: ...
     def label(self, name: str, keys: pl.DataFrame) -> pl.DataFrame | None: ...
@@ -45,7 +44,7 @@ class Tables(Protocol):
 
 
 def split(typed: Sequence[object], known: Collection[str]) -> list[str]:
-    """The names, any that is not itself known being split at its commas.
+    """Return the names as text, splitting at its commas any name that is not itself known.
 
     >>> split(["a, b", "c,d", True], known=["c,d"])
     ['a', 'b', 'c,d', 'true']

@@ -1,4 +1,4 @@
-"""What a comparison found, as rows and in plain words."""
+"""The result of a comparison, as rows and in plain words."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from attnlake.compute.comparison.probe import Probe
+from attnlake.compute.comparison.probe import ProbeAurocs
+from attnlake.store.wording import counted
 
 LEVEL = 0.05
 LENGTHS = {"n": "the whole input", "response_n": "the response"}
@@ -16,16 +17,18 @@ _FEW_UNITS = 15
 
 @dataclass(frozen=True)
 class Comparison:
+    """The result of `api.compare`, which prints as a few sentences."""
+
     rows: pl.DataFrame
-    """One for each feature, layer and head, the strongest first. docs/compare.md has the columns."""
+    """One row for each feature, layer and head, the strongest first. docs/compare.md has the columns."""
     by: str
     groups: dict[str, int]
-    """Each group's count of keys. The AUROC is that of the last. Empty for a number, which gets ρ."""
+    """Each group's count of keys, or nothing for a numeric label. The AUROC is that of the last group."""
     keys: pl.DataFrame
-    """Those that were compared."""
+    """The keys that were compared."""
     units: int
     fewest_units: int
-    """In the smaller group."""
+    """The number of independent units in the smaller group."""
     group: str | None
     joins: tuple[str, ...]
     """Sentences that say which keys were joined into units without being asked."""
@@ -34,7 +37,7 @@ class Comparison:
     """The share of the labels' variance, in ranks, that the controls account for."""
     lengths: dict[str, float]
     """The statistic of each length that varies."""
-    probe: Probe | None
+    probe: ProbeAurocs | None
 
     @property
     def measure(self) -> str:
@@ -48,26 +51,20 @@ class Comparison:
         return "\n".join(self.sentences())
 
     def sentences(self) -> list[str]:
-        return [
-            self._design(),
-            *self.joins,
-            *self._length(),
-            self._survivors(),
-            *self._probe(),
-            *self._cautions(),
-        ]
+        findings = [*self._length(), self._survivors(), *self._probe()]
+        return [self._design(), *self.joins, *findings, *self._cautions()]
 
     def _design(self) -> str:
         lengths = self.keys["n"].unique()
-        where = f"in {self.units:,} independent units" + (
-            f", at n = {lengths[0]}" if len(lengths) == 1 else ""
-        )
+        where = f"in {self.units:,} independent units"
+        if len(lengths) == 1:
+            where += f", at n = {lengths[0]}"
         if not self.groups:
             return f"By {self.by}: {self.keys.height:,} keys {where}. The statistic is {self.measure}."
-        (first, these), (last, those) = self.groups.items()
+        (first, in_first), (last, in_last) = self.groups.items()
         return (
-            f"By {self.by}: {these:,} keys of {first} against {those:,} of {last}, {where}. The statistic is "
-            f"the AUROC, which is over 0.5 where {last} has the larger values."
+            f"By {self.by}: {in_first:,} keys of {first} against {in_last:,} of {last}, {where}. The "
+            f"statistic is the AUROC, which is over 0.5 where {last} has the larger values."
         )
 
     def _length(self) -> list[str]:
@@ -80,9 +77,8 @@ class Comparison:
                 longer = last if statistic > 0.5 else first
                 if round(statistic, 2) == 0.5:
                     longer = "neither"
-                each.append(
-                    f"{max(statistic, 1 - statistic):.2f} for {LENGTHS[name]} ({name}, longer in {longer})"
-                )
+                auroc = max(statistic, 1 - statistic)
+                each.append(f"{auroc:.2f} for {LENGTHS[name]} ({name}, longer in {longer})")
             else:
                 each.append(f"{statistic:.2f} for {LENGTHS[name]} ({name})")
         opening = "tells them apart with an AUROC of" if self.groups else f"follows {self.by} with a ρ of"
@@ -90,21 +86,20 @@ class Comparison:
 
     def _survivors(self) -> str:
         found = self.rows.filter(pl.col("p") < LEVEL).height
-        total = f"{self.rows.height:,} measurement{'s' if self.rows.height > 1 else ''}"
+        total = counted(self.rows.height, "measurement")
         text = f"Of {total}, {_count(found)} p < {LEVEL}, corrected for the search."
         if not self.controls:
             return f"{text} Nothing was controlled for."
         strength = (pl.col("adjusted") - self.no_effect).abs()
-        left = self.rows.filter(pl.col("adjusted_p") < LEVEL).sort(
-            "adjusted_p", -strength, maintain_order=True
-        )
+        left = self.rows.filter(pl.col("adjusted_p") < LEVEL)
+        left = left.sort("adjusted_p", -strength, maintain_order=True)
         survive = left.filter(pl.col("p") < LEVEL).height
         text += f" After controlling for {_and(self.controls)}, "
         if left.is_empty():
             return text + "none has."
         text += f"{_count(left.height)}"
         if survive < left.height:
-            text += f" ({left.height - survive:,} of them only then)"
+            text += f" ({left.height - survive:,} of them only after controlling)"
         best = left.row(0, named=True)
         return (
             f"{text}. The strongest is {describe(best)}: {best['statistic']:.2f} before and "
@@ -114,13 +109,12 @@ class Comparison:
     def _probe(self) -> list[str]:
         if self.probe is None:
             return []
+        opening, features = "On held-out units, a probe on", f"{self.probe.features:.2f}"
         if self.probe.controls is None:
-            return [
-                f"On held-out units, a probe on all of them reaches an AUROC of {self.probe.features:.2f}."
-            ]
+            return [f"{opening} all the measurements reaches an AUROC of {features}."]
         return [
-            "On held-out units, a probe on the controls alone reaches an AUROC of "
-            f"{self.probe.controls:.2f}, and with all the measurements {self.probe.features:.2f}."
+            f"{opening} the controls alone reaches an AUROC of {self.probe.controls:.2f}, and with all the "
+            f"measurements {features}."
         ]
 
     def _cautions(self) -> list[str]:
@@ -136,7 +130,7 @@ class Comparison:
                 f"intervals are too narrow, and a real effect can easily miss p < {LEVEL}."
             )
             if self.groups and self.units < 8:
-                caution += " Five pairs, or two groups of seven units in all, can never reach it."
+                caution += " With five pairs, or seven units in all, p can never be that small."
             cautions.append(caution)
         is_perfect = (pl.col("statistic") - self.no_effect).abs() == 1 - self.no_effect
         if self.rows.filter(is_perfect).height:
@@ -146,13 +140,14 @@ class Comparison:
             )
         if self.keys["family"].n_unique() > 2 and self.by != "family" and not self.group:
             cautions.append(
-                "This holds for these families. To ask whether it would for others, add --group family."
+                "The result is about these families. To ask whether it holds for others, add --group family."
             )
         return cautions
 
 
 def describe(row: dict[str, Any]) -> str:
-    """
+    """Return the name of a row's measurement.
+
     >>> describe({"feature": "entropy", "layer": 3, "head": 2})
     'entropy (layer 3, head 2)'
     """
@@ -161,7 +156,7 @@ def describe(row: dict[str, Any]) -> str:
 
 
 def _count(rows: int) -> str:
-    return "none has" if not rows else "1 has" if rows == 1 else f"{rows:,} have"
+    return counted(rows, "has", "have") if rows else "none has"
 
 
 def _and(names: Sequence[str]) -> str:

@@ -1,4 +1,4 @@
-"""Every measurement against the labels, as it is and after the controls."""
+"""Testing every measurement against the labels, before and after the controls are taken out."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -10,18 +10,19 @@ from numpy.typing import NDArray
 
 from attnlake.compute.comparison.bootstrap import Bootstrap, draw_weights
 from attnlake.compute.comparison.controls import Controls, residuals
-from attnlake.compute.comparison.labels import Doubles, Labels, centred_ranks
+from attnlake.compute.comparison.labels import Labels, centred_ranks
 from attnlake.compute.comparison.permutations import Permutations, corrected_p, draw_lots
+from attnlake.compute.spectral.graph import Doubles
 from attnlake.store.runner import Runner
 
 _COLUMNS_IN_TASK = 32
 _LEAST_LEFT = 0.01
-"""Of a measurement's variance. Less may be only the curves' misfit, as for `logprob`, n times its mean."""
+"""The least share of a measurement's variance that counts as unexplained, and not as the curves' misfit."""
 
 
 @dataclass(frozen=True)
-class _Setting:
-    """What measurements that the same keys have can share."""
+class _SharedDesign:
+    """The resamples and permutations that are shared by all measurements known for the same keys."""
 
     labels: Labels
     basis: Doubles
@@ -31,85 +32,83 @@ class _Setting:
 
 
 @dataclass(frozen=True)
-class _Task:
-    setting: _Setting
+class _ColumnsTask:
+    design: _SharedDesign
     columns: list[int]
     values: Doubles
 
 
 @dataclass(frozen=True)
-class _Tested:
+class _TestedColumns:
     rows: pl.DataFrame
     largest: Doubles
     """The largest score in each permutation."""
 
 
 def is_testable(values: Doubles, labels: Labels) -> NDArray[np.bool_]:
-    """Whether enough keys, on each side, have each column."""
+    """Return, for each column, whether it is known for enough units of each group."""
     testable = np.zeros(values.shape[1], bool)
-    for known, columns in _by_keys(values):
+    for known, columns in _columns_by_known_keys(values):
         if known.any():
-            some = labels.of(known)
+            some = labels.subset(known)
             testable[columns] = some.fewest_units >= 2 and np.ptp(some.values) > 0
     return testable
 
 
 def search(values: Doubles, labels: Labels, controls: Controls, seed: int, runner: Runner) -> pl.DataFrame:
-    """A row for each column of `values`, a (key, measurement) matrix with NaN for gaps."""
+    """Return a row of statistics for each column of `values`, a (key, measurement) matrix with NaN gaps."""
     batches = [
         (known, [columns[at : at + _COLUMNS_IN_TASK] for at in range(0, len(columns), _COLUMNS_IN_TASK)])
-        for known, columns in _by_keys(values)
+        for known, columns in _columns_by_known_keys(values)
     ]
 
-    def tasks() -> Iterator[_Task]:
+    def tasks() -> Iterator[_ColumnsTask]:
         lots = draw_lots(len(values), np.random.default_rng([seed, 0]))
         for known, pieces in batches:
-            some = labels.of(known)
+            some = labels.subset(known)
             bootstrap = Bootstrap(some, draw_weights(some, np.random.default_rng([seed, 1])))
-            basis = controls.of(known).basis(some)
-            tests = (Permutations(some, lots[:, known], each) for each in (np.ones((known.sum(), 1)), basis))
-            setting = _Setting(some, basis, bootstrap, *tests)
-            yield from (_Task(setting, columns, values[:, columns][known]) for columns in pieces)
+            basis = controls.subset(known).basis(some)
+            plain = Permutations(some, lots[:, known], np.ones((known.sum(), 1)))
+            design = _SharedDesign(some, basis, bootstrap, plain, Permutations(some, lots[:, known], basis))
+            yield from (_ColumnsTask(design, columns, values[:, columns][known]) for columns in pieces)
 
     total = sum(len(pieces) for _, pieces in batches)
-    before, after = (
-        _corrected(stage) for stage in zip(*runner.run("compare", _run, tasks(), total), strict=True)
-    )
+    plain, controlled = zip(*runner.run("compare", _run, tasks(), total), strict=True)
+    before, after = _corrected(plain), _corrected(controlled)
     adjusted = after.select(adjusted="statistic", adjusted_p="p", adjusted_low="low", adjusted_high="high")
     return before.hstack(adjusted).with_columns(keys=np.isfinite(values).sum(axis=0))
 
 
-def _by_keys(values: Doubles) -> list[tuple[NDArray[np.bool_], list[int]]]:
-    """The columns, gathered by which keys have them."""
+def _columns_by_known_keys(values: Doubles) -> list[tuple[NDArray[np.bool_], list[int]]]:
+    """Group the columns by the keys that have a value in them."""
     alike = defaultdict(list)
     for column, known in enumerate(np.isfinite(values).T):
         alike[known.tobytes()].append(column)
     return [(np.frombuffer(known, bool), columns) for known, columns in alike.items()]
 
 
-def _run(task: _Task) -> tuple[_Tested, _Tested]:
-    ranks, setting = centred_ranks(task.values), task.setting
-    unexplained = ranks * (setting.adjusted_permutations.share_left(ranks) > _LEAST_LEFT)
-    adjusted = centred_ranks(residuals(unexplained, setting.basis))
+def _run(task: _ColumnsTask) -> tuple[_TestedColumns, _TestedColumns]:
+    ranks, design = centred_ranks(task.values), task.design
+    unexplained = ranks * (design.adjusted_permutations.share_left(ranks) > _LEAST_LEFT)
+    adjusted = centred_ranks(residuals(unexplained, design.basis))
     return (
-        _test(task, ranks, setting.permutations.scores(ranks)),
-        _test(task, adjusted, setting.adjusted_permutations.scores(unexplained)),
+        _test(task, ranks, design.permutations.scores(ranks)),
+        _test(task, adjusted, design.adjusted_permutations.scores(unexplained)),
     )
 
 
-def _test(task: _Task, ranks: Doubles, scores: Doubles) -> _Tested:
-    setting = task.setting
-    statistic = setting.labels.statistic(ranks)
-    low, high = zip(*map(setting.bootstrap.interval, ranks.T), strict=True)
+def _test(task: _ColumnsTask, ranks: Doubles, scores: Doubles) -> _TestedColumns:
+    design = task.design
+    statistic = design.labels.statistic(ranks)
+    low, high = zip(*map(design.bootstrap.interval, ranks.T), strict=True)
     # An effect within units is no evidence for the opposite one over all keys.
-    score = np.maximum(scores[0] * np.sign(statistic - setting.labels.no_effect), 0)
+    score = np.maximum(scores[0] * np.sign(statistic - design.labels.no_effect), 0)
     rows = {"column": task.columns, "statistic": statistic, "low": low, "high": high, "score": score}
-    return _Tested(pl.DataFrame(rows), np.abs(scores).max(axis=1))
+    return _TestedColumns(pl.DataFrame(rows), np.abs(scores).max(axis=1))
 
 
-def _corrected(pieces: tuple[_Tested, ...]) -> pl.DataFrame:
+def _corrected(pieces: tuple[_TestedColumns, ...]) -> pl.DataFrame:
     rows = pl.concat(piece.rows for piece in pieces).sort("column")
     largest = np.max([piece.largest for piece in pieces], axis=0)
-    return rows.select(
-        "statistic", "low", "high", p=pl.Series(corrected_p(rows["score"].to_numpy(), largest))
-    )
+    p = corrected_p(rows["score"].to_numpy(), largest)
+    return rows.select("statistic", "low", "high", p=pl.Series(p))

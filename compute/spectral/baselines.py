@@ -3,11 +3,11 @@
 import numpy as np
 from scipy.fft import dct
 
-from attnlake.compute.spectral.graph import Array, Doubles, effective_support, row_energies
+from attnlake.compute.spectral.graph import Doubles, Floats, effective_support, row_energies
 
 
-def positional_energies(signal: Array) -> Array:
-    """The energy at each frequency of the orthonormal DCT-II along nodes.
+def positional_energies(signal: Floats) -> Floats:
+    """Return the energy at each frequency of the orthonormal DCT-II along nodes.
 
     >>> positional_energies(np.ones((4, 1))).round(6).tolist()
     [4.0, 0.0, 0.0, 0.0]
@@ -15,8 +15,8 @@ def positional_energies(signal: Array) -> Array:
     return row_energies(dct(signal, type=2, norm="ortho", axis=0))
 
 
-def singular_energy_shares(signal: Array) -> Doubles:
-    """Each singular value's share of ‖X‖²_F, descending. X is not centred.
+def singular_energy_shares(signal: Floats) -> Doubles:
+    """Return each singular value's share of ‖X‖²_F, descending. X is not centred.
 
     >>> singular_energy_shares(np.diag([1.0, 3.0])).round(6).tolist()
     [0.9, 0.1]
@@ -27,7 +27,7 @@ def singular_energy_shares(signal: Array) -> Doubles:
 
 
 def effective_rank(energy_shares: Doubles) -> float | None:
-    """The exponential of the entropy of s / Σs, from the singular values' shares of the energy.
+    """Return the exponential of the entropy of s / Σs, from the singular values' shares of the energy.
 
     >>> round(effective_rank(np.array([0.5, 0.5, 0.0])), 6)
     2.0
@@ -35,8 +35,8 @@ def effective_rank(energy_shares: Doubles) -> float | None:
     return effective_support(np.sqrt(energy_shares))
 
 
-def mean_share(signal: Array) -> float | None:
-    """The share of ‖X‖²_F that is in the mean over nodes; None if there is no energy.
+def mean_share(signal: Floats) -> float | None:
+    """Return the share of ‖X‖²_F that is in the mean over nodes, or None if there is no energy.
 
     >>> mean_share(np.array([[3.0], [1.0]]))
     0.8

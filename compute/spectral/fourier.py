@@ -1,13 +1,13 @@
-"""The graph Fourier transform by the book, in float64: a basis, the energy in it, and filtering."""
+"""The textbook graph Fourier transform, in float64: a basis, the energy in each mode, and filtering."""
 
 import numpy as np
 
 from attnlake.compute.spectral import graph
-from attnlake.compute.spectral.graph import Array, Doubles, Laplacian
+from attnlake.compute.spectral.graph import Doubles, Floats, Laplacian
 
 
-def fourier_basis(weights: Array, laplacian: Laplacian = graph.laplacian) -> tuple[Doubles, Doubles]:
-    """The Laplacian's eigenvalues, ascending, and its orthonormal eigenvectors as (node, mode).
+def fourier_basis(weights: Floats, laplacian: Laplacian = graph.laplacian) -> tuple[Doubles, Doubles]:
+    """Return the Laplacian's eigenvalues, ascending, and its orthonormal eigenvectors as (node, mode).
 
     >>> values, basis = fourier_basis(np.ones((2, 2)))
     >>> values.round(6).tolist(), np.square(basis[:, 0]).round(6).tolist()
@@ -17,8 +17,8 @@ def fourier_basis(weights: Array, laplacian: Laplacian = graph.laplacian) -> tup
     return values.clip(min=0), basis
 
 
-def modal_energy(basis: Doubles, signal: Array) -> Doubles:
-    """The energy in each mode: E[m] = ‖u_mᵀ X‖². `signal` is (node, feature).
+def modal_energy(basis: Doubles, signal: Floats) -> Doubles:
+    """Return the energy in each mode: E[m] = ‖u_mᵀ X‖². `signal` is (node, feature).
 
     >>> modal_energy(np.eye(2), np.array([[3.0], [4.0]])).tolist()
     [9.0, 16.0]
@@ -26,8 +26,8 @@ def modal_energy(basis: Doubles, signal: Array) -> Doubles:
     return np.asarray(np.square(basis.T @ signal).sum(axis=1))
 
 
-def band_pass(basis: Doubles, signal: Array, modes: slice) -> Doubles:
-    """The part of the signal that lies in some modes, counted from 0: U_b U_bᵀ X.
+def band_pass(basis: Doubles, signal: Floats, modes: slice) -> Doubles:
+    """Return the part of the signal that lies in some modes, counted from 0: U_b U_bᵀ X.
 
     >>> band_pass(fourier_basis(np.ones((2, 2)))[1], np.array([[3.0], [1.0]]), slice(1)).round(6).tolist()
     [[2.0], [2.0]]

@@ -6,23 +6,22 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import entr
 
-Array = NDArray[np.float32]
+Floats = NDArray[np.float32]
 Doubles = NDArray[np.float64]
-Laplacian = Callable[[Array], Array]
-"""One of the two below."""
+Laplacian = Callable[[Floats], Floats]
 
 _TIED = 1e-6
 
 
-def symmetrize(attention: Array) -> Array:
-    """The edge weights W = (A + Aᵀ)/2, self-loops kept."""
+def symmetrize(attention: Floats) -> Floats:
+    """Return the edge weights W = (A + Aᵀ)/2, with self-loops kept."""
     weights = attention + attention.T
     weights *= 0.5
     return weights
 
 
-def laplacian(weights: Array) -> Array:
-    """The combinatorial Laplacian L = D − W.
+def laplacian(weights: Floats) -> Floats:
+    """Return the combinatorial Laplacian L = D − W.
 
     >>> laplacian(np.array([[3.0, 1.0], [1.0, 0.0]]))
     array([[ 1., -1.],
@@ -34,26 +33,26 @@ def laplacian(weights: Array) -> Array:
     return matrix
 
 
-def normalized_adjacency(weights: Array) -> Array:
-    """S = D^(−1/2) W D^(−1/2), so that the normalized Laplacian is I − S.
+def normalized_adjacency(weights: Floats) -> Floats:
+    """Return S = D^(−1/2) W D^(−1/2), so that the normalized Laplacian is I − S.
 
     A node with no weight at all counts as a self-loop: a component of its own.
     """
     degrees = weights.sum(axis=1)
     scale = 1 / np.sqrt(np.where(degrees > 0, degrees, 1))
-    matrix: Array = np.multiply(weights, scale, order="C")
+    matrix: Floats = np.multiply(weights, scale, order="C")
     matrix *= scale[:, None]
     isolated = np.flatnonzero(degrees <= 0)
     matrix[isolated, isolated] = 1
     return matrix
 
 
-def normalized_laplacian(weights: Array) -> Array:
+def normalized_laplacian(weights: Floats) -> Floats:
     return np.eye(len(weights), dtype=weights.dtype) - normalized_adjacency(weights)
 
 
-def hub(attention: Array) -> tuple[float, int]:
-    """The largest mean weight that one node gets from the rows i > ⌊n/2⌋, and that node, from 1.
+def hub(attention: Floats) -> tuple[float, int]:
+    """Return the largest mean weight that one node gets from the rows i > ⌊n/2⌋, and that node, from 1.
 
     >>> hub(np.array([[1.0, 0.0], [0.25, 0.75]]))
     (0.75, 2)
@@ -71,8 +70,8 @@ def upper_half(n: int) -> Doubles:
     return np.clip(np.arange(1, n + 1) - n / 2, 0, 1)
 
 
-def high_frequency_ratio(energies: Array) -> float | None:
-    """The share of the energy in the upper half of the modes; None if there is no energy.
+def high_frequency_ratio(energies: Floats) -> float | None:
+    """Return the share of the energy in the upper half of the modes, or None if there is no energy.
 
     >>> high_frequency_ratio(np.array([5.0, 2.0, 1.0]))
     0.25
@@ -81,8 +80,8 @@ def high_frequency_ratio(energies: Array) -> float | None:
     return float(upper_half(len(energies)) @ energies / total) if total else None
 
 
-def spectral_entropy(energies: Array | Doubles) -> float | None:
-    """−Σ p ln p over the modes' shares p of the energy; None if there is no energy.
+def spectral_entropy(energies: Floats | Doubles) -> float | None:
+    """Return −Σ p ln p over the modes' shares p of the energy, or None if there is no energy.
 
     >>> spectral_entropy(np.array([2.0, 2.0, 0.0])) == float(np.log(2))
     True
@@ -91,22 +90,22 @@ def spectral_entropy(energies: Array | Doubles) -> float | None:
     return float(entr(energies.astype(np.float64) / total).sum()) if total else None
 
 
-def effective_support(energies: Array | Doubles) -> float | None:
-    """The exponential of the spectral entropy: about how many modes carry the energy."""
+def effective_support(energies: Floats | Doubles) -> float | None:
+    """Return the exponential of the spectral entropy, which is about how many modes carry the energy."""
     entropy = spectral_entropy(energies)
     return None if entropy is None else float(np.exp(entropy))
 
 
-def row_energies(coefficients: Array) -> Array:
+def row_energies(coefficients: Floats) -> Floats:
     return np.asarray(np.einsum("mf,mf->m", coefficients, coefficients))
 
 
-def left_open_by_ties(eigenvalues: Array, energies: Array) -> tuple[float, float]:
-    """How far the high-frequency ratio and the spectral entropy can move with the choice of eigenvectors.
+def ambiguity_from_ties(eigenvalues: Floats, energies: Floats) -> tuple[float, float]:
+    """Return how far the choice of eigenvectors can move the high-frequency ratio and the entropy.
 
     Modes whose eigenvalues float32 cannot tell apart may divide their energy in any way.
 
-    >>> np.round(left_open_by_ties(np.array([0, 0.5, 0.5, 2]), np.array([2, 1, 0, 1])), 3).tolist()
+    >>> np.round(ambiguity_from_ties(np.array([0, 0.5, 0.5, 2]), np.array([2, 1, 0, 1])), 3).tolist()
     [0.25, 0.173]
     """
     is_apart = np.diff(eigenvalues, prepend=-1) > _TIED * min(eigenvalues[-1], 2)
@@ -118,8 +117,8 @@ def left_open_by_ties(eigenvalues: Array, energies: Array) -> tuple[float, float
     return of_ratio, of_entropy
 
 
-def lookback(attention: Array, width: int) -> Array:
-    """The mean weight that the `width` rows after a boundary give to all the nodes before it.
+def lookback(attention: Floats, width: int) -> Floats:
+    """Return the mean weight that the `width` rows after a boundary give to all the nodes before it.
 
     There is one for each boundary that has `width` nodes on both sides.
 
@@ -129,3 +128,6 @@ def lookback(attention: Array, width: int) -> Array:
     boundaries = np.arange(width, len(attention) - width + 1)
     before = np.cumsum(attention, axis=1, dtype=np.float64)
     return np.array([before[node : node + width, node - 1].mean() for node in boundaries])
+
+
+Array = Floats

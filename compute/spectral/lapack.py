@@ -15,7 +15,7 @@ import numpy as np
 import scipy.linalg
 from scipy.linalg import cython_lapack
 
-from attnlake.compute.spectral.graph import Array
+from attnlake.compute.spectral.graph import Floats
 
 _BLOCK = 64
 _ARGUMENT = re.compile(rb"(char|int|\w+cython_lapack_[sd]) \*")
@@ -27,11 +27,11 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 
 
 class Tridiagonal:
-    """T = QᵀMQ, for a symmetric M. Making it destroys M, whose memory then holds Q as reflectors."""
+    """The tridiagonal form T = QᵀMQ of a symmetric M. M is overwritten with the reflectors of Q."""
 
-    def __init__(self, matrix: Array) -> None:
+    def __init__(self, matrix: Floats) -> None:
         n = len(matrix)
-        self._tau: Array | None = None  # While it is None, `_q` is Q itself and not its reflectors.
+        self._tau: Floats | None = None  # While it is None, `_q` is Q itself and not its reflectors.
         if _routine("ssytrd") and _routine("sormtr"):
             self.diagonal, off_diagonal, tau = np.empty((3, n), np.float32)
             self._q, self._tau = matrix, tau
@@ -42,16 +42,16 @@ class Tridiagonal:
             reduced, self._q = scipy.linalg.hessenberg(matrix.astype(np.float64), calc_q=True)
             self.diagonal, self.off_diagonal = (np.diag(reduced, k).astype(np.float32) for k in (0, -1))
 
-    def to_reduced(self, signal: Array) -> Array:
-        """QᵀX, for X as (node, feature). Destroys X."""
+    def to_reduced(self, signal: Floats) -> Floats:
+        """Return QᵀX, for X as (node, feature). X is overwritten."""
         # LAPACK reads a C-ordered X as Xᵀ, and XᵀQ is (QᵀX)ᵀ.
         return self._multiply("R", signal)
 
-    def from_reduced(self, vectors: Array) -> Array:
-        """Qz for each row z. Destroys the rows."""
+    def from_reduced(self, vectors: Floats) -> Floats:
+        """Return Qz for each row z. The rows are overwritten."""
         return self._multiply("L", vectors)
 
-    def _multiply(self, side: str, other: Array) -> Array:
+    def _multiply(self, side: str, other: Floats) -> Floats:
         if self._tau is None:
             return (self._q.T @ other if side == "R" else other @ self._q.T).astype(np.float32)
         columns, rows = other.shape
@@ -61,8 +61,8 @@ class Tridiagonal:
         return other
 
 
-def tridiagonal_eigenvalues(diagonal: Array, off_diagonal: Array) -> Array:
-    """Ascending; found in float64."""
+def tridiagonal_eigenvalues(diagonal: Floats, off_diagonal: Floats) -> Floats:
+    """Return the eigenvalues, ascending. They are computed in float64."""
     values, spare = diagonal.astype(np.float64), np.append(off_diagonal, 0).astype(np.float64)
     if not _routine("dsterf"):
         return np.asarray(scipy.linalg.eigvalsh_tridiagonal(values, spare[:-1]), np.float32)
@@ -70,8 +70,8 @@ def tridiagonal_eigenvalues(diagonal: Array, off_diagonal: Array) -> Array:
     return values.astype(np.float32)
 
 
-def tridiagonal_eigh(diagonal: Array, off_diagonal: Array, double: bool = False) -> tuple[Array, Array]:
-    """Ascending eigenvalues, and the eigenvectors as rows; found in float64 if `double`."""
+def tridiagonal_eigh(diagonal: Floats, off_diagonal: Floats, double: bool = False) -> tuple[Floats, Floats]:
+    """Return the eigenvalues, ascending, and the eigenvectors as rows. `double` computes in float64."""
     name, dtype = ("dstedc", np.float64) if double else ("sstedc", np.float32)
     if _routine(name):
         n = len(diagonal)
@@ -86,8 +86,8 @@ def tridiagonal_eigh(diagonal: Array, off_diagonal: Array, double: bool = False)
     return values.astype(np.float32, copy=False), np.ascontiguousarray(vectors, np.float32)
 
 
-def is_positive_definite(matrix: Array) -> bool:
-    """Destroys `matrix`."""
+def is_positive_definite(matrix: Floats) -> bool:
+    """Return whether the matrix has a Cholesky factor. The matrix is overwritten."""
     try:
         if _routine("spotrf"):
             _call("spotrf", "L", len(matrix), matrix, len(matrix))
@@ -120,7 +120,7 @@ def _call(name: str, *arguments: str | int | np.ndarray[Any, Any]) -> None:
 
 @functools.cache
 def _routine(name: str) -> Any:
-    """None unless it is exported, and takes only characters, reals and 32-bit integers."""
+    """Return a LAPACK routine, or None unless SciPy exports it with 32-bit integers and plain arguments."""
     capsule = getattr(cython_lapack, "__pyx_capi__", {}).get(name)
     if capsule is None:
         return None

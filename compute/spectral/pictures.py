@@ -8,16 +8,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from attnlake.compute.spectral import fourier, springs
-from attnlake.compute.spectral.graph import Array, Doubles
+from attnlake.compute.spectral.graph import Doubles, Floats
 
 SEED = 42
 
-Method = Literal["energy", "force"]
+LayoutMethod = Literal["energy", "force"]
 
 
 @dataclass(frozen=True)
 class Layout:
-    method: Method = "energy"
+    method: LayoutMethod = "energy"
     iterations: int = 100
     jitter: float = 0.0
     """The standard deviation of the noise added to the start."""
@@ -27,14 +27,14 @@ class Layout:
 
 
 def spiral(n: int) -> Doubles:
-    """The start of every layout: nodes in order, outwards."""
+    """Return the starting positions of every layout: the nodes in order, along an outward spiral."""
     t = np.linspace(0, 1, n)
     angle = -np.pi / 2 + 2 * np.pi * (2.25 if n < 80 else 2.75) * t
     return _normalize((0.15 + 0.85 * t)[:, None] * np.column_stack([np.cos(angle), np.sin(angle)]))
 
 
-def positions(weights: Array, layout: Layout) -> Doubles:
-    """A spring layout of all the weights but self-loops, centred, with a largest radius of 1."""
+def positions(weights: Floats, layout: Layout) -> Doubles:
+    """Return a spring layout of the graph without self-loops, centred, with a largest radius of 1."""
     start = spiral(len(weights))
     start = _normalize(start + np.random.default_rng(SEED).normal(0, layout.jitter, start.shape))
     if not layout.iterations:
@@ -51,8 +51,8 @@ def positions(weights: Array, layout: Layout) -> Doubles:
     return _normalize(np.array([found[node] for node in range(len(weights))]))
 
 
-def colours(signal: Array) -> Doubles:
-    """The first three uncentred SVD coordinates, each scaled to [0, 1], as red, green and blue.
+def colours(signal: Floats) -> Doubles:
+    """Return the first three uncentred SVD coordinates, each scaled to [0, 1], as red, green and blue.
 
     Each axis points so that its coordinate of largest size is positive.
     """
@@ -65,8 +65,8 @@ def colours(signal: Array) -> Doubles:
     return np.asarray(np.divide(shifted, span, out=np.full_like(shifted, 0.5), where=span >= 1e-12))
 
 
-def clusters(weights: Array) -> NDArray[np.int64]:
-    """Louvain communities of W's edges of at least average weight, numbered from 1 by their first nodes."""
+def clusters(weights: Floats) -> NDArray[np.int64]:
+    """Return each node's Louvain community, from 1 in node order. Edges below average weight do not count."""
     average = weights[np.triu_indices(len(weights), 1)].mean(dtype=np.float64) * (1 - 1e-6)
     communities = nx.community.louvain_communities(_network(weights, above=average), seed=SEED)
     labels = np.empty(len(weights), np.int64)
@@ -75,12 +75,12 @@ def clusters(weights: Array) -> NDArray[np.int64]:
     return labels
 
 
-def high_frequency_shares(weights: Array, signal: Array) -> Doubles:
-    """Each node's share of ‖X‖²_F once X is rebuilt from the top half of the modes. They sum to HFER."""
+def high_frequency_shares(weights: Floats, signal: Floats) -> Doubles:
+    """Return each node's share of ‖X‖²_F in the top half of the modes. The shares sum to HFER."""
     return shares_in_top_half(fourier.fourier_basis(weights)[1], signal)
 
 
-def shares_in_top_half(basis: Doubles, signal: Array) -> Doubles:
+def shares_in_top_half(basis: Doubles, signal: Floats) -> Doubles:
     # For an odd n, the mean of the shares with the middle mode and without it.
     firsts = {len(basis) // 2, (len(basis) + 1) // 2}
     rough = [np.square(fourier.band_pass(basis, signal, slice(first, None))).sum(axis=1) for first in firsts]
@@ -88,14 +88,14 @@ def shares_in_top_half(basis: Doubles, signal: Array) -> Doubles:
     return np.asarray(np.mean(rough, axis=0) / (total or 1))
 
 
-def strong_edges(weights: Array, kappa: float) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The pairs i < j whose weight is above κ/n."""
+def strong_edges(weights: Floats, kappa: float) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    """Return the pairs i < j whose weight is above κ/n."""
     source, target = np.nonzero(np.triu(weights, 1) > kappa / len(weights))
     return source, target
 
 
-def block_means(matrix: Array | Doubles, span: int, is_causal: bool = True) -> Doubles:
-    """The mean of each square of `span` nodes; by default, over its causal entries.
+def block_means(matrix: Floats | Doubles, span: int, is_causal: bool = True) -> Doubles:
+    """Return the mean of each square of `span` nodes. By default only causal entries count.
 
     >>> block_means(np.array([[1.0, 0.0], [0.25, 0.25]]), 2).tolist()
     [[0.5]]
@@ -109,7 +109,7 @@ def block_means(matrix: Array | Doubles, span: int, is_causal: bool = True) -> D
     return np.asarray(sums / counts)
 
 
-def _network(weights: Array, above: float = 0) -> nx.Graph:
+def _network(weights: Floats, above: float = 0) -> nx.Graph:
     network = nx.empty_graph(len(weights))
     source, target = strong_edges(weights, kappa=above * len(weights))
     network.add_weighted_edges_from(
@@ -121,3 +121,6 @@ def _network(weights: Array, above: float = 0) -> nx.Graph:
 def _normalize(points: Doubles) -> Doubles:
     centred = points - points.mean(axis=0)
     return np.asarray(centred / (np.linalg.norm(centred, axis=1).max() or 1))
+
+
+Method = LayoutMethod

@@ -1,9 +1,9 @@
-"""The two eigenproblems of a graph, on a CPU."""
+"""Solving one graph on a CPU: the energy in each mode, and the normalized Laplacian's low spectrum."""
 
 import numpy as np
 
 from attnlake.compute.spectral import fourier, graph, lapack
-from attnlake.compute.spectral.graph import Array, Laplacian
+from attnlake.compute.spectral.graph import Floats, Laplacian
 
 LOW_MODES = 11
 
@@ -14,9 +14,9 @@ _ACCURACY = 1e-5
 
 
 def modal_spectrum(
-    weights: Array, signal: Array, laplacian: Laplacian = graph.laplacian
-) -> tuple[Array, Array]:
-    """The Laplacian's eigenvalues, ascending, and the energy in each mode: E[m] = ‖u_mᵀ X‖².
+    weights: Floats, signal: Floats, laplacian: Laplacian = graph.laplacian
+) -> tuple[Floats, Floats]:
+    """Return the Laplacian's eigenvalues, ascending, and the energy in each mode: E[m] = ‖u_mᵀ X‖².
 
     The eigenvectors are U = QZ, where Z is the tridiagonal problem's. Q is applied to Z or to X,
     whichever has fewer columns.
@@ -44,15 +44,15 @@ def modal_spectrum(
 
 
 def dense_modal_spectrum(
-    weights: Array, signal: Array, laplacian: Laplacian = graph.laplacian
-) -> tuple[Array, Array]:
-    """The same by the book, in float64, for the graphs on which float32 fails to converge."""
+    weights: Floats, signal: Floats, laplacian: Laplacian = graph.laplacian
+) -> tuple[Floats, Floats]:
+    """Return what `modal_spectrum` does, but in float64, for graphs on which float32 does not converge."""
     values, basis = fourier.fourier_basis(weights, laplacian)
     return values.astype(np.float32), fourier.modal_energy(basis, signal).astype(np.float32)
 
 
-def low_spectrum(weights: Array) -> Array:
-    """The smallest eigenvalues of the normalized Laplacian, ascending, repeated ones repeated.
+def low_spectrum(weights: Floats) -> Floats:
+    """Return the smallest eigenvalues of the normalized Laplacian, ascending, with their multiplicities.
 
     >>> low_spectrum(np.ones((3, 3), np.float32) - np.eye(3, dtype=np.float32)).round(5).tolist()
     [0.0, 1.5, 1.5]
@@ -64,8 +64,8 @@ def low_spectrum(weights: Array) -> Array:
     return np.clip(1 - top[::-1][:LOW_MODES], 0, 2).astype(np.float32)
 
 
-def _lanczos(matrix: Array, count: int) -> Array | None:
-    """The largest eigenvalues, ascending; None unless they are proved to be those. Destroys `matrix`."""
+def _lanczos(matrix: Floats, count: int) -> Floats | None:
+    """Return the largest eigenvalues, ascending, or None if some may be missing. Overwrite `matrix`."""
     steps = min(_LANCZOS_STEPS, len(matrix) // 2)
     basis = np.empty((steps + 1, len(matrix)), np.float32)
     diagonal, off_diagonal = np.empty((2, steps), np.float32)
@@ -89,9 +89,11 @@ def _lanczos(matrix: Array, count: int) -> Array | None:
     return None
 
 
-def _nothing_missed(matrix: Array, found: Array, bound: float) -> bool:
-    """Lanczos sees a repeated eigenvalue once. But if bound·I − S + 2VᵀV is positive definite, S has no
-    more eigenvalues above the bound than V has rows."""
+def _nothing_missed(matrix: Floats, found: Floats, bound: float) -> bool:
+    """Return whether S has no more eigenvalues above the bound than V, the vectors found, has rows.
+
+    Lanczos sees a repeated eigenvalue only once. None was missed if bound·I − S + 2VᵀV is positive definite.
+    """
     np.subtract((2 * found.T) @ found, matrix, out=matrix)
     matrix.flat[:: len(matrix) + 1] += bound
     return lapack.is_positive_definite(matrix)

@@ -8,15 +8,15 @@ from scipy.optimize import minimize
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist, squareform
 
-from attnlake.compute.spectral.graph import Array, Doubles
+from attnlake.compute.spectral.graph import Doubles, Floats
 
 _CLOSEST = 1e-5
 _FLAT = 1e-4
 """The gradient at which the search stops early."""
 
 
-def relax(weights: Array, start: Doubles, iterations: int) -> Doubles:
-    """Positions of lower energy than `start`, by L-BFGS. Self-loops do not count.
+def relax(weights: Floats, start: Doubles, iterations: int) -> Doubles:
+    """Return positions of lower energy than `start`, found by L-BFGS. Self-loops do not count.
 
     With k = 1/√n, each ordered pair at a distance d has the energy w·d³/3k − k²·ln d. Each node adds half the
     squared distance from its component's centre to (0.5, 0.5), which keeps the components together.

@@ -1,4 +1,4 @@
-"""The two eigenproblems of many graphs of one size at once, in NumPy or in torch."""
+"""Solving many graphs of one size at once, in NumPy or in torch."""
 
 from types import ModuleType
 from typing import Any
@@ -7,7 +7,7 @@ from attnlake.compute.spectral.spectra import LOW_MODES
 
 
 def solve(library: ModuleType, attention: Any, hidden: Any, is_normalized: bool) -> tuple[Any, Any, Any]:
-    """Each graph's eigenvalues, modal energies and low normalized spectrum, as `spectra` defines them.
+    """Return each graph's eigenvalues, modal energies and low normalized spectrum, as in `spectra.py`.
 
     `attention` is (graph, node, node) and `hidden` is (graph, node, feature), both in float64.
 

@@ -96,6 +96,7 @@ def test_a_number_gets_spearmans_rho_and_a_group_widens_the_units(labelled):
     assert (result.units, result.probe, result.controls, result.rows.height) == (6, None, ("label", "n"), 3)
 
 
+@pytest.mark.slow
 def test_the_same_seed_gives_the_same_result_on_any_number_of_workers(labelled):
     first, second, other = (
         api.compare(labelled, "label", family="one", seed=seed, workers=workers)
@@ -112,6 +113,7 @@ def test_your_own_tables_are_searched_too(labelled, tmp_path):
     assert value(result, "mine.rows", 1) == pytest.approx(1 - value(result, "n"))
 
 
+@pytest.mark.slow
 def test_a_measure_that_is_called_head_is_not_taken_for_one(labelled, tmp_path):
     lake = shutil.copytree(labelled, tmp_path / "lake")
     api.map_layers(lake, "ends", lambda attention, _: {"head": len(attention), "tail": -len(attention)})
@@ -129,6 +131,7 @@ def test_models_are_paired_on_the_keys_that_both_have_at_the_longest_shared_n(tw
     assert "The models differ in their pooling: last in base, mean in tuned" in caplog.text
 
 
+@pytest.mark.slow
 def test_complexity_leaves_the_controls_out_and_counts_equal_prompts_once(two_models):
     result = api.compare(two_models, "complexity_rank", model="base")
     query = (
@@ -142,11 +145,11 @@ def test_complexity_leaves_the_controls_out_and_counts_equal_prompts_once(two_mo
 
 
 def test_distinct_states_are_counted_in_each_prefix(two_models):
-    for family, n, count in api.sql(
-        two_models,
-        "select family, n, distinct_states from input_sizes where model = 'base' and realization = 0",
-    ).rows():
-        nodes = api.sql(two_models, "from nodes").filter(model="base", family=family, realization=0, n=n)
+    query = "select family, n, distinct_states from input_sizes where model = 'base' and realization = 0"
+    sizes, all_nodes = api.sql(two_models, query), api.sql(two_models, "from nodes")
+    assert sizes.height == 18
+    for family, n, count in sizes.rows():
+        nodes = all_nodes.filter(model="base", family=family, realization=0, n=n)
         assert count == nodes["state"].drop_nulls().n_unique()
 
 
@@ -195,6 +198,7 @@ def test_a_question_without_an_answer_is_refused_with_its_fix(labelled, options,
         api.compare(labelled, **{"by": "label", "family": "one"} | options)
 
 
+@pytest.mark.slow
 def test_keys_of_several_models_or_with_no_n_in_common_are_refused(two_models, tmp_path):
     with pytest.raises(AttnlakeError, match=r"several models.*--model"):
         api.compare(two_models, "chaotic")

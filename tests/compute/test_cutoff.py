@@ -30,7 +30,9 @@ def build(lake, model):
 
 
 def rows(lake, view):
-    return api.sql(lake, f"from {view} order by all")
+    found = api.sql(lake, f"from {view} order by all")
+    assert found.height
+    return found
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +82,10 @@ def test_the_nodes_shares_sum_to_hfer_at_an_odd_n(new):
     assert total == pytest.approx(hfer, abs=1e-6)
 
 
-@pytest.mark.parametrize("view", COLUMNS)
+@pytest.mark.parametrize(
+    "view",
+    [pytest.param(view, marks=() if view.startswith("layer_") else pytest.mark.slow) for view in COLUMNS],
+)
 def test_a_pruned_lake_gives_the_new_value_or_null_and_never_the_old(old, new, view):
     api.prune(old)
     ours, right = rows(old, view)[COLUMNS[view]], rows(new, view)[COLUMNS[view]]
@@ -91,11 +96,13 @@ def test_a_pruned_lake_gives_the_new_value_or_null_and_never_the_old(old, new, v
         assert right.null_count() < ours.null_count() < len(ours)
 
 
+@pytest.mark.slow
 def test_a_mean_over_prompts_does_not_rest_on_the_even_ones_alone(old):
     means = api.sql(old, "select hfer_mean from variant_summary where family = 'prompts'")
     assert means["hfer_mean"].to_list() == [None, None]
 
 
+@pytest.mark.slow
 def test_a_comparison_waits_for_the_outdated_rows(old):
     with pytest.raises(PendingError):
         api.compare(old, "realization", family="prompts")
@@ -111,6 +118,7 @@ def test_compute_makes_only_the_outdated_rows_again(old, new):
         assert_frame_equal(rows(old, view), rows(new, view), abs_tol=1e-7)
 
 
+@pytest.mark.slow
 def test_outdated_rows_stay_known_through_a_merge_and_a_compaction(old, new, tmp_path):
     api.merge(tmp_path / "piece", old, tensors=False)
     api.compact(old, now=True)

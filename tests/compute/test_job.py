@@ -26,6 +26,7 @@ def test_a_length_that_no_capture_covers_is_refused_whole(lake):
     assert api.status(lake).keys == 12
 
 
+@pytest.mark.slow
 def test_a_shared_capture_serves_a_prompt_only_as_far_as_they_agree(tmp_path, model):
     for name, values, n in (("long", [0, 1, 2, 3, 4, 9], 12), ("short", [0, 1, 9, 9, 9, 9], 4)):
         api.ingest(tmp_path, model=model, series=values, name=name, lengths=n)
@@ -39,11 +40,11 @@ def test_a_shared_capture_serves_a_prompt_only_as_far_as_they_agree(tmp_path, mo
 
 
 def test_a_corrected_algorithm_makes_its_tables_pending(lake, monkeypatch):
-    stock, corrected = measures.without_graph, dataclasses.replace(analyses.BASELINES, version="3")
+    stock, corrected = measures.graphless_baselines, dataclasses.replace(analyses.BASELINES, version="3")
     monkeypatch.setattr(analyses, "STANDARD", (analyses.SPECTRAL, corrected))
     monkeypatch.setattr(analyses, "BASELINES", corrected)
     monkeypatch.setattr(
-        measures, "without_graph", lambda layer: [r | {"sink_mass": 7.0} for r in stock(layer)]
+        measures, "graphless_baselines", lambda layer: [r | {"sink_mass": 7.0} for r in stock(layer)]
     )
     assert api.status(lake).pending_keys == 12
     api.compute(lake)

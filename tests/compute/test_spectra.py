@@ -50,7 +50,7 @@ def known(name, n):
 
 
 @pytest.mark.parametrize("solve", [on_cpu, in_torch, as_chosen])
-@pytest.mark.parametrize("n", [2, 8, 300])
+@pytest.mark.parametrize("n", [2, 8, pytest.param(300, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ["complete", "path", "star", "disconnected", "identity", "empty", "uniform"])
 def test_known_spectra(name, n, solve):
     weights, combinatorial, normalized = known(name, n)
@@ -78,6 +78,7 @@ LAYERS = st.builds(
 
 
 @given(LAYERS)
+@pytest.mark.slow
 def test_the_identities_of_the_method_hold(layer):
     weights, signal = graph.symmetrize(layer[0]), layer[1]
     values, energies, low = on_cpu(weights, signal)
@@ -95,6 +96,7 @@ def test_the_identities_of_the_method_hold(layer):
 
 
 @given(LAYERS, st.sampled_from([on_cpu, in_torch, as_chosen]))
+@pytest.mark.slow
 def test_the_quick_ways_agree_with_dense_float64(layer, solve):
     weights, slow = graph.symmetrize(layer[0]), tiny.slow_diagnostics(*layer)
     _, energies, low = solve(weights, layer[1])

@@ -67,7 +67,12 @@ def row_of(values, labels, runner):
 
 
 @pytest.mark.parametrize(("labels", "reference"), [(GROUPS, roc_auc_score), (LEVELS, spearman)])
-@pytest.mark.parametrize("units", [np.arange(32), np.arange(32) % 16], ids=["single", "paired"])
+@pytest.mark.parametrize(
+    "units",
+    [pytest.param(np.arange(32), marks=pytest.mark.slow), np.arange(32) % 16],
+    ids=["single", "paired"],
+)
+@pytest.mark.slow
 def test_a_statistic_and_its_interval_equal_the_libraries_on_the_same_resamples(
     runner, labels, reference, units
 ):
@@ -101,6 +106,7 @@ def test_an_interval_is_scipys_own_bootstrap_up_to_chance(runner, design, sample
     assert (row["low"], row["high"]) == pytest.approx(expected, abs=0.025)
 
 
+@pytest.mark.slow
 def test_thousands_of_keys_lose_no_accuracy_in_a_resample():
     rng = np.random.default_rng(0)
     labels = labelled(rng.integers(0, 2, 20_000).astype(float))
@@ -143,6 +149,7 @@ def meaningless(design, rng, keys=60):
 
 
 @pytest.mark.parametrize("design", ["single", "number", "paired", "grouped"])
+@pytest.mark.slow
 def test_labels_that_mean_nothing_give_a_finding_in_5_of_100_searches(runner, quickly, design):
     rng, runs = np.random.default_rng(1), 200
     least = pl.concat(search(*meaningless(design, rng), seed, runner).min() for seed in range(runs))
@@ -152,6 +159,7 @@ def test_labels_that_mean_nothing_give_a_finding_in_5_of_100_searches(runner, qu
 
 
 @pytest.mark.parametrize("design", ["single", "paired", "grouped"])
+@pytest.mark.slow
 def test_the_probe_stays_at_chance_for_labels_that_mean_nothing(runner, design):
     rng = np.random.default_rng(2)
     probes = [probe(*meaningless(design, rng, keys=120), seed, runner) for seed in range(12)]
@@ -171,6 +179,7 @@ def length_in_disguise(rng, keys):
     )
 
 
+@pytest.mark.slow
 def test_an_effect_that_is_only_length_goes_once_it_is_adjusted(runner, quickly):
     rng, runs = np.random.default_rng(3), 60
     searches = [search(*length_in_disguise(rng, 200), seed, runner) for seed in range(runs)]
@@ -200,6 +209,7 @@ def pairs_of_unlike_length(rng, pairs=100):
     )
 
 
+@pytest.mark.slow
 def test_a_control_makes_no_difference_within_pairs_that_have_none(runner, quickly):
     assert false_alarms(runner, pairs_of_unlike_length, "adjusted_p") == 0
     values, labels, controls = pairs_of_unlike_length(np.random.default_rng(0))
@@ -210,6 +220,7 @@ def test_a_control_makes_no_difference_within_pairs_that_have_none(runner, quick
 
 
 @pytest.mark.parametrize("power", [-2, 2])
+@pytest.mark.slow
 def test_noise_that_changes_with_length_gives_no_finding(runner, quickly, power):
     def design(rng):
         labels = (np.arange(200) % 4 == 0) * 1.0
@@ -220,6 +231,7 @@ def test_noise_that_changes_with_length_gives_no_finding(runner, quickly, power)
 
 
 @pytest.mark.parametrize(("rare", "common"), [((1, 1), (8, 8)), ((1, 4), (3, 10))])
+@pytest.mark.slow
 def test_units_whose_size_goes_with_the_label_give_no_finding_and_hide_no_effect(
     runner, quickly, rare, common
 ):

@@ -8,7 +8,7 @@ import pytest
 
 from attnlake import api
 from attnlake.compute.comparison.controls import Controls
-from attnlake.compute.comparison.labels import Labels, renumbered
+from attnlake.compute.comparison.labels import Labels, dense_ranks
 from attnlake.compute.comparison.near_duplicates import near_duplicates
 from attnlake.compute.comparison.search import search
 from attnlake.compute.runners import TaskRunner
@@ -29,7 +29,7 @@ def sentences(rng, count):
 
 
 def units_of(texts, labels=None):
-    return renumbered(near_duplicates(texts, np.zeros(len(texts)) if labels is None else labels))
+    return dense_ranks(near_duplicates(texts, np.zeros(len(texts)) if labels is None else labels))
 
 
 @pytest.fixture
@@ -43,6 +43,7 @@ def compare(tmp_path, model):
     return run
 
 
+@pytest.mark.slow
 def test_random_labels_on_near_duplicates_are_seldom_found_once_those_are_joined():
     found, rounds = {"joined": 0, "apart": 0}, 40
     for seed in range(rounds):
@@ -116,6 +117,7 @@ def test_a_series_is_one_unit_where_its_label_is_constant(compare):
     assert compare("realization").units == 24
 
 
+@pytest.mark.slow
 def test_two_single_series_are_too_few_units(compare):
     one, other = np.random.default_rng(0).normal(size=(2, 18))
     options = {"window": 6, "lengths": 12}
@@ -123,6 +125,7 @@ def test_two_single_series_are_too_few_units(compare):
         compare("family", {"series": one, "name": "a"} | options, {"series": other, "name": "b"} | options)
 
 
+@pytest.mark.slow
 def test_families_are_paired_by_their_records_and_not_by_their_names(compare):
     table = pl.DataFrame({"good": NOUNS[:8], "bad": NOUNS[8:]}).select(pl.all() + "!?")
     unrelated = [{"prompts": table[column].to_list(), "name": f"exp:{column}"} for column in table.columns]
@@ -131,16 +134,18 @@ def test_families_are_paired_by_their_records_and_not_by_their_names(compare):
     assert compare("family", *related, family="good,bad").units == 8
 
 
+@pytest.mark.slow
 def test_columns_stay_paired_when_only_some_are_read_again_from_an_edited_table(compare):
     table = pl.DataFrame({"a": NOUNS[:5], "b": NOUNS[5:10], "c": NOUNS[10:15]}).select(pl.all() + "!?")
     ingests = {"prompts": table, "column": "a,b"}, {"prompts": table.with_columns(note=1), "column": "a,c"}
     assert compare("family", *ingests, between="prompts:a,prompts:b").units == 5
 
 
+@pytest.mark.slow
 def test_a_usual_control_that_some_keys_lack_is_refused(compare):
     scored, bare = ({"prompts": [f"{noun}!?" for noun in nouns]} for nouns in (NOUNS[:8], NOUNS[8:]))
     with pytest.raises(
-        AttnlakeError, match=r"mean_logprob.* 8 of these 16 keys lack it.*--score.*--control n"
+        AttnlakeError, match=r"mean_logprob.*missing for 8 of these 16 keys.*--score.*--control n"
     ):
         compare("family", scored | {"name": "a"}, bare | {"name": "b", "score": False}, control=None)
     assert compare("family", bare | {"name": "b"}, control=None).controls == ("n", "mean_logprob")

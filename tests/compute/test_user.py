@@ -194,6 +194,7 @@ def test_a_table_of_the_first_release_is_continued_only_with_the_version_that_th
     assert (after.join(before, on=before.columns).height, 5 in after["n"]) == (before.height, True)
 
 
+@pytest.mark.slow
 def test_a_replacement_that_fails_midway_leaves_the_whole_old_table(lake, monkeypatch):
     monkeypatch.setattr(batch, "_PARTS", 1)  # Any other job would commit after each capture.
     api.map_layers(lake, "mine", measure)
@@ -213,6 +214,7 @@ def test_a_replacement_that_fails_midway_leaves_the_whole_old_table(lake, monkey
 
 
 @pytest.mark.parametrize("copy_too", [False, True])
+@pytest.mark.slow
 def test_losing_a_replacements_commit_never_mixes_two_functions(lake, copy_too):
     api.map_layers(lake, "mine", lambda attention, hidden: 1, version="old")
     api.map_layers(lake, "mine", lambda attention, hidden: 2, version="new", family="period-2", replace=True)
@@ -271,7 +273,7 @@ def test_a_module_in_a_folder_without_an_init_file_is_part_of_the_function(tmp_p
     assert found[0] == found[1] != found[2]
 
 
-@pytest.mark.parametrize("heads", [False, True])
+@pytest.mark.parametrize("heads", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_table_that_was_given_a_version_needs_it_again(tmp_path, model, heads):
     api.ingest(tmp_path, model=model, family="constant", realizations=1, lengths=8, heads="full")
     api.map_layers(tmp_path, "mine", measure, heads=heads, version="1")

@@ -43,6 +43,7 @@ def test_a_variant_is_its_definition(lake, cli, variant):
     assert row == pytest.approx(by_the_book(variant, *tensors), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_variants_share_a_table_and_each_is_computed_merged_and_replaced_apart(lake, cli, tmp_path):
     assert "Computed" in cli("compute", "--graph", "unit, centered", "--graph", "unit", "--lake", lake).stdout
     assert api.compute(lake, graph=["centered", "unit"]).graphs == 0

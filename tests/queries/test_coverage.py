@@ -52,6 +52,7 @@ def draw(noise, realizations):
 
 
 @pytest.mark.parametrize(("noise", "realizations"), [(0.1, 2), (0.1, 3), (1, 3), (0.3, 6)])
+@pytest.mark.slow
 def test_the_intervals_hold_the_truth_in_95_of_100_studies(tmp_path, noise, realizations):
     with connect(Lake.create(tmp_path)) as connection:
         connection.register("drawn", draw(noise, realizations).to_arrow())

@@ -110,11 +110,13 @@ def test_every_claim_holds_for_a_model_that_behaves_as_published(lake):
     assert set(rows.filter(origin="attnlake")["number"]) == set(range(11, 15))
 
 
+@pytest.mark.slow
 def test_no_claim_holds_for_a_model_that_does_the_opposite(lake):
     rows = api.sql(lake, "from findings where model = 'contrary'")
     assert set(rows["verdict"]) == {"does not hold"}
 
 
+@pytest.mark.slow
 def test_statistics_and_intervals_match_scipy(tmp_path):
     add_model(lake := Lake.create(tmp_path), "noisy", as_published, realizations=5, noise=0.3)
     rows = api.sql(
@@ -136,6 +138,7 @@ def test_statistics_and_intervals_match_scipy(tmp_path):
     assert "not enough data" in verdicts(lake)
 
 
+@pytest.mark.slow
 def test_equal_rank_correlations_have_the_interval_of_one_swap_in_one_realization(lake):
     """Of the two chaotic families, which share a rung, either may be the higher."""
     ranks = [rank for rank in RANKS.values() if rank <= 7]
@@ -145,6 +148,7 @@ def test_equal_rank_correlations_have_the_interval_of_one_swap_in_one_realizatio
     assert api.sql(lake, query).row(0) == pytest.approx((rho, rho - 4.303 * step / 3, 1))
 
 
+@pytest.mark.slow
 def test_a_baselines_unit_does_not_change_how_well_it_separates(tmp_path):
     def in_other_units(rank, n):
         return (row := as_published(rank, n)) | {"gini": 1000 * row["gini"]}
@@ -166,6 +170,7 @@ def test_a_baselines_unit_does_not_change_how_well_it_separates(tmp_path):
     assert first[0] == pytest.approx(logs["fiedler"] - logs["gini"])
 
 
+@pytest.mark.slow
 def test_models_are_judged_at_the_length_asked_for(lake):
     rows = api.sql(lake, "from findings_at(300) where model = 'published' and statistic is not null")
     assert set(rows["n"]) == {300}
@@ -186,6 +191,7 @@ def test_models_are_judged_at_the_length_asked_for(lake):
         assert "250" in reason or "both periods" in reason
 
 
+@pytest.mark.slow
 def test_the_long_periods_are_judged_only_when_both_have_passed_their_turns(lake, tmp_path):
     add_model(Lake.create(tmp_path), "m", contrary, families=[name for name in RANKS if name != "period-64"])
     for place, view in ((lake, "findings_at(400)"), (tmp_path, "findings")):
@@ -201,8 +207,10 @@ def test_a_reason_tells_never_run_from_too_few_and_inconclusive(tmp_path):
     add_model(lake := Lake.create(tmp_path), "it's; one", as_published, realizations=1)
     add_model(lake, "noisy", lambda rank, n: as_published(0, n), noise=0.1)
 
+    findings = api.sql(lake, "from findings")
+
     def reason(model, claim):
-        rows = api.sql(lake, "from findings").filter(model=model, claim=claim)
+        rows = findings.filter(model=model, claim=claim)
         why, command = rows["reason"][0].split(" Run: ")
         return why.split(":")[0], shlex.split(command)[2:]
 
@@ -215,6 +223,7 @@ def test_a_reason_tells_never_run_from_too_few_and_inconclusive(tmp_path):
     assert (why, command[2:6]) == ("Never run", ["--family", "main,shuffled", "--lengths", "500"])
 
 
+@pytest.mark.slow
 def test_the_commands_in_the_reasons_add_what_was_never_run(tmp_path, model, cli, monkeypatch):
     """Text needs a folder of the user's, and the turns need more positions than a tiny model has."""
     monkeypatch.setattr(api, "report", lambda *_, **__: "")
@@ -228,6 +237,7 @@ def test_the_commands_in_the_reasons_add_what_was_never_run(tmp_path, model, cli
     assert api.sql(tmp_path, query).is_empty()
 
 
+@pytest.mark.slow
 def test_the_t_quantiles_are_students(lake):
     with connect(lake) as connection:
         found = (
@@ -242,11 +252,13 @@ def test_the_t_quantiles_are_students(lake):
     "settings",
     [{"realizations": 1}, {"equal": True, "noise": 0}, {"families": ["lorenz"], "realizations": 1}],
 )
+@pytest.mark.slow
 def test_one_realization_or_equal_ones_are_not_enough_data(tmp_path, settings):
     add_model(Lake.create(tmp_path), "m", as_published, **settings)
     assert verdicts(tmp_path) == {"not enough data"}
 
 
+@pytest.mark.slow
 def test_a_stray_long_or_short_prompt_does_not_move_the_verdicts(tmp_path):
     add_model(lake := Lake.create(tmp_path), "m", as_published)
     made_up.add(lake, "m", "lorenz", 3, [900], {"diagnostics": [{"n": 900, "layer": 1, "fiedler": 2.0}]})
@@ -277,6 +289,7 @@ def test_models_are_compared_on_the_families_they_share_at_every_n(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_an_interrupted_ingest_of_another_model_changes_no_separation(tmp_path):
     all_but_one = dict.fromkeys(list(RANKS)[:5], (4, 8, 16))
     add_means(lake := Lake.create(tmp_path), "a", [1, 3, 5, 20, 40, 41], all_but_one)
@@ -287,6 +300,7 @@ def test_an_interrupted_ingest_of_another_model_changes_no_separation(tmp_path):
 
 
 @pytest.mark.parametrize(("kind", "rows"), [("text", 3), ("prompts", 0)])
+@pytest.mark.slow
 def test_a_users_prompts_are_not_the_papers_text(tmp_path, kind, rows):
     lake = Lake.create(tmp_path)
     add_model(lake, "m", as_published, realizations=1, families=["constant", "period-4", "lorenz"])

@@ -1,5 +1,6 @@
 """No result silently leaves out keys that are yet to be computed."""
 
+import shutil
 from pathlib import Path
 
 import duckdb
@@ -7,14 +8,23 @@ import pytest
 
 import lakes
 from attnlake import api
-from attnlake.queries import connect
-from attnlake.store import PendingError
+from attnlake.queries.connection import connect, refresh
+from attnlake.store import Lake, PendingError
+
+
+@pytest.fixture(scope="module")
+def half_computed(tmp_path_factory, clean, model):
+    """Twelve keys are computed, and four are not."""
+    lake = shutil.copytree(clean, tmp_path_factory.mktemp("growing") / "lake")
+    api.ingest(lake, model=model, **lakes.SMALL | {"realizations": 4})
+    return lake
 
 
 @pytest.fixture
-def growing(lake, model):
-    """Twelve keys are computed, and four are not."""
-    api.ingest(lake, model=model, **lakes.SMALL | {"realizations": 4})
+def growing(half_computed, tmp_path):
+    """A copy that a test may change."""
+    lake = shutil.copytree(half_computed, tmp_path / "lake")
+    refresh(Lake(lake))
     return lake
 
 
@@ -27,13 +37,13 @@ def growing(lake, model):
         "from hfer_summary_at(0.3)",
         "from keys natural left join diagnostics",
         "create table mine as from modes; from mine",
-        "from query_table('find' || 'ings')",
+        pytest.param("from query_table('find' || 'ings')", marks=pytest.mark.slow),
     ],
 )
-def test_a_query_of_a_table_with_pending_rows_is_refused(growing, query):
+def test_a_query_of_a_table_with_pending_rows_is_refused(half_computed, query):
     with pytest.raises(PendingError, match=r"^\d+ of 16 keys.*attnlake compute.*--partial"):
-        api.sql(growing, query)
-    assert api.sql(growing, query, partial=True).height
+        api.sql(half_computed, query)
+    assert api.sql(half_computed, query, partial=True).height
 
 
 def test_other_queries_are_not_affected_whatever_words_they_use(growing):
@@ -68,9 +78,10 @@ def test_what_was_once_asked_for_is_pending_for_later_keys(lake, model):
     api.compute(lake, graph="uniform,numeric", svd=True, lookback=2)
     lakes.build(lake, model, family="lorenz")
     for view in ("variant_diagnostics", "numeric_diagnostics", "layer_svd", "lookback"):
-        assert api.sql(lake, f"from keys natural anti join {view}").is_empty(), view
+        assert api.sql(lake, f"from keys natural semi join {view}").height == 18, view
 
 
+@pytest.mark.slow
 def test_a_variant_that_only_some_keys_have_is_pending(lake, model, tmp_path):
     lakes.build(tmp_path / "other", model, family="lorenz")
     api.compute(lake, graph="uniform")
@@ -80,12 +91,16 @@ def test_a_variant_that_only_some_keys_have_is_pending(lake, model, tmp_path):
         api.sql(lake, "from variant_summary")
 
 
-def test_charts_reports_and_comparisons_wait_too(growing):
+def test_charts_and_comparisons_wait_too(growing):
     with pytest.raises(PendingError):
         api.chart(growing, "diagnostics")
     with pytest.raises(PendingError):
         api.compare(growing, "family")
     assert api.compare(growing, "family", realization="0:2").units > 3
     assert api.compare(growing, "family", partial=True).units > 3
+
+
+@pytest.mark.slow
+def test_a_report_leaves_out_the_charts_of_pending_tables(growing):
     assert '<figure id="diagnostics">' not in Path(api.report(growing)).read_text()
     assert '<figure id="diagnostics">' in Path(api.report(growing, partial=True)).read_text()

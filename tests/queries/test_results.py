@@ -63,7 +63,7 @@ def test_bad_sql_leaves_the_output_file_as_it_was(clean, cli, tmp_path, query):
 
 def test_a_long_table_says_that_it_is_cut(clean, cli):
     assert cli("sql", "from range(1001)", "--lake", clean).stdout.endswith(
-        "999\n… and more than these 1,000 rows. Use --format csv for all.\n"
+        "999\n… Only the first 1,000 rows are shown. Use --format csv for all.\n"
     )
 
 

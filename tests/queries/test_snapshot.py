@@ -1,5 +1,7 @@
 """A query makes and checks only what it uses."""
 
+import shutil
+
 import pytest
 
 import lakes
@@ -31,6 +33,7 @@ def test_a_snapshot_checks_each_table_when_it_is_first_used_and_sees_no_later_co
         assert snapshot.sql("from baselines").height == 12
 
 
+@pytest.mark.slow
 def test_each_view_alone_gives_what_it_gives_among_all(clean):
     with connect(clean) as connection:
         for view in schema.views():
@@ -38,6 +41,13 @@ def test_each_view_alone_gives_what_it_gives_among_all(clean):
             query = f"select count(*) from {view.name}{arguments}"
             with api.snapshot(clean) as snapshot:
                 assert snapshot.sql(query).rows() == connection.sql(query).fetchall()
+
+
+@pytest.fixture(scope="module")
+def with_own_table(tmp_path_factory, clean):
+    lake = shutil.copytree(clean, tmp_path_factory.mktemp("own") / "lake")
+    api.map_layers(lake, "mine", lambda attention, hidden: 1)
+    return lake
 
 
 @pytest.mark.parametrize(
@@ -50,13 +60,14 @@ def test_each_view_alone_gives_what_it_gives_among_all(clean):
         "from/**/mine where layer = 1",
         "from query_table('diag' || 'nostics')",
         "create view mine_too as from diagnostics; from mine_too",
-        "from keys where (select count(*) from (show tables)) > 30",
-        "from keys where (select count(comment) from duckdb_views()) > 30",
+        pytest.param("from keys where (select count(*) from (show tables)) > 30", marks=pytest.mark.slow),
+        pytest.param(
+            "from keys where (select count(comment) from duckdb_views()) > 30", marks=pytest.mark.slow
+        ),
     ],
 )
-def test_a_view_is_found_however_it_is_named(lake, query):
-    api.map_layers(lake, "mine", lambda attention, hidden: 1)
-    assert api.sql(lake, query).height == 12
+def test_a_view_is_found_however_it_is_named(with_own_table, query):
+    assert api.sql(with_own_table, query).height == 12
 
 
 def test_a_misspelt_view_gets_the_near_one(clean):
