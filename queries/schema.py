@@ -17,6 +17,8 @@ from attnlake.store.definitions import tables
 from attnlake.store.definitions.columns import GRAPH, RUN, Columns
 from attnlake.store.definitions.variants import WITH_OWN_VIEWS
 
+CREATE_SCHEMAS = "create schema stored; create schema internal; create schema user_tables"
+
 _DEFINITION = re.compile(
     r"(?P<header>(?:^--.*\n)+)create (?:view|macro) (?P<name>\w+)(?:\((?P<parameters>.*?)\))? as"
     r"(?P<body>[\s\S]*?);$",
@@ -37,7 +39,7 @@ class View:
     comment: str
     meanings: dict[str, str]
     parameters: str | None = None
-    """Set for a table macro."""
+    """The parameters of a table macro, or None for a plain view."""
 
     @property
     def signature(self) -> str:
@@ -52,10 +54,10 @@ class View:
 
 @functools.cache
 def script() -> str:
-    """Every file in the order of its number. One that holds `$prefix` makes a variant's own views too."""
+    """Return the SQL of all view files in order. A file with `$prefix` is repeated for variants' views."""
     pieces = []
-    for name in sorted(file.name for file in (resources.files(__package__) / "views").iterdir()):
-        template = Template(_view_file(name))
+    for file in sorted((resources.files(__package__) / "views").iterdir(), key=lambda file: file.name):
+        template = Template(file.read_text("utf-8"))
         pieces.append(template.substitute(prefix="", graph=""))
         if "prefix" in template.get_identifiers():
             pieces += [
@@ -65,13 +67,9 @@ def script() -> str:
     return "\n".join(pieces)
 
 
-def _view_file(name: str) -> str:
-    return (resources.files(__package__) / "views" / name).read_text("utf-8")
-
-
 @functools.cache
 def views() -> tuple[View, ...]:
-    """The public ones. The rest are in the schema `internal`."""
+    """Return the public views and table macros. The others are in the schema `internal`."""
     known = {f"stored.{name}": meanings_of(table.columns) for name, table in CATALOG_TABLES.items()}
     known |= {f"stored.{name}": meanings_of(table.all_columns) for name, table in tables.BUILT_IN.items()}
     found = []
@@ -93,11 +91,9 @@ def meanings_of(columns: Columns) -> dict[str, str]:
 
 @functools.cache
 def statements() -> dict[str, str]:
-    """What creates each view and macro, internal ones too, under its name."""
-    return {
-        found[2]: found[1]
-        for found in _STATEMENT.finditer(re.sub(r"^ *--.*\n", "", script(), flags=re.MULTILINE))
-    }
+    """Return the statement that creates each view and macro, internal ones too, under its name."""
+    without_comments = re.sub(r"^ *--.*\n", "", script(), flags=re.MULTILINE)
+    return {name: statement for statement, name in _STATEMENT.findall(without_comments)}
 
 
 def user_statements(user_tables: list[str]) -> dict[str, str]:

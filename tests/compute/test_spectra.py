@@ -8,7 +8,6 @@ from scipy.linalg import block_diag
 import tiny
 from attnlake.compute import gpu, solving
 from attnlake.compute.spectral import baselines, graph, lapack, spectra
-from attnlake.compute.spectral.variants import GraphSignal
 
 
 def weights_of(network):
@@ -24,8 +23,8 @@ def in_torch(weights, signal):
 
 
 def as_chosen(weights, signal):
-    others = GraphSignal(weights, signal, is_normalized=True), GraphSignal(weights[:1, :1], signal[:1])
-    return solving.solve([*others, GraphSignal(weights, signal), *others], "cpu")[2]
+    others = (weights[::-1, ::-1], signal), (weights[:1, :1], signal[:1])
+    return solving.solve([*others, (weights, signal), *others], "cpu")[2]
 
 
 def known(name, n):
@@ -51,7 +50,7 @@ def known(name, n):
 
 
 @pytest.mark.parametrize("solve", [on_cpu, in_torch, as_chosen])
-@pytest.mark.parametrize("n", [2, 8, 300])
+@pytest.mark.parametrize("n", [2, 8, pytest.param(300, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("name", ["complete", "path", "star", "disconnected", "identity", "empty", "uniform"])
 def test_known_spectra(name, n, solve):
     weights, combinatorial, normalized = known(name, n)
@@ -79,6 +78,7 @@ LAYERS = st.builds(
 
 
 @given(LAYERS)
+@pytest.mark.slow
 def test_the_identities_of_the_method_hold(layer):
     weights, signal = graph.symmetrize(layer[0]), layer[1]
     values, energies, low = on_cpu(weights, signal)
@@ -96,6 +96,7 @@ def test_the_identities_of_the_method_hold(layer):
 
 
 @given(LAYERS, st.sampled_from([on_cpu, in_torch, as_chosen]))
+@pytest.mark.slow
 def test_the_quick_ways_agree_with_dense_float64(layer, solve):
     weights, slow = graph.symmetrize(layer[0]), tiny.slow_diagnostics(*layer)
     _, energies, low = solve(weights, layer[1])
@@ -151,12 +152,12 @@ def test_a_stack_that_fails_to_converge_is_solved_a_graph_at_a_time(monkeypatch)
         raise np.linalg.LinAlgError
 
     monkeypatch.setattr(solving.stacks, "solve", fail)
-    [found] = solving.solve([GraphSignal(attention, signal)], "cpu")
+    [found] = solving.solve([(attention, signal)], "cpu")
     assert found.low[1] == pytest.approx(tiny.slow_diagnostics(attention, signal)["fiedler"], abs=1e-5)
 
 
 def test_a_small_graph_gives_the_same_bits_whatever_shares_its_stack():
-    signals = [GraphSignal(*random_layer(seed, 12, 40, 2)) for seed in range(5)]
+    signals = [random_layer(seed, 12, 40, 2) for seed in range(5)]
     np.testing.assert_equal(solving.solve(signals, "cpu")[3], solving.solve(signals[3:4], "cpu")[0])
 
 
