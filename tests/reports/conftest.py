@@ -11,7 +11,7 @@ from pages import HOSTILE, LABELLED
 
 @pytest.fixture(scope="session")
 def full_lake(tmp_path_factory, model):
-    """One with data for every figure."""
+    """A lake with data for every figure, and with its report."""
     folder = tmp_path_factory.mktemp("full")
     lake, small = folder / "o'brien's $lake", {"realizations": 2, "lengths": "20,40"}
     api.ingest(lake, model=model, label=HOSTILE[0], forecast="3,6", score=True, heads="stats", **small)
@@ -59,7 +59,7 @@ def browser(program, pytestconfig):
 
 @pytest.fixture
 def visit(browser):
-    """Opens a file, and afterwards checks that it raised no complaint and asked for nothing else."""
+    """Give a function that opens a page. Afterwards, check that no page logged or fetched anything."""
     context, trouble = browser.new_context(offline=True, has_touch=True), []
 
     def open_page(path, width=1200):
@@ -80,7 +80,7 @@ def visit(browser):
 
 @pytest.fixture
 def visit_figures(visit, full_lake, tmp_path):
-    """Opens the full report without its other figures, which take seconds to draw."""
+    """Give a function that opens the full report with only the named figures: all take seconds to draw."""
 
     def open_page(*names, width=1200):
         others = rf'<figure id="(?!(?:{"|".join(names)})").*?</figure>'

@@ -1,0 +1,1 @@
+"""The definitions of the figures, with a file for each topic of the report."""

@@ -1,0 +1,89 @@
+"""Figures of the three diagnostics by length and by layer, and across models and text."""
+
+from attnlake.reports.charts.curves import Curves
+from attnlake.reports.figures.figure import QueryFigure, Section
+from attnlake.reports.figures.sql import BY_N, kind_in, numeric, panels
+from attnlake.store.definitions.kinds import KINDS
+
+_TEXT = kind_in(kind for kind in KINDS if kind.is_text and not kind.is_whole)
+_MAIN_AND_OWN = kind_in(kind for kind in KINDS if kind.is_main or not (kind.is_generated or kind.is_whole))
+
+FIGURES = (
+    QueryFigure(
+        "diagnostics",
+        Section.DIAGNOSTICS,
+        "The three diagnostics",
+        "Figure 3. Means over layers, then over realizations, with a band of one standard deviation. A "
+        "high Fiedler value is a well-connected attention graph. A low high-frequency ratio and a narrow "
+        "support are hidden states that vary smoothly over it.",
+        panels("model, family, n", numeric("diagnostic_summary")),
+        BY_N,
+        claims=(
+            "chaos-lowers-fiedler",
+            "hfer-rises-with-complexity",
+            "support-grows-with-n",
+            "support-grows-faster-with-complexity",
+            "families-separate-with-n",
+            "hfer-falls-with-n",
+            "hfer-falls-most-for-simple-inputs",
+            "long-periods-turn-up",
+        ),
+    ),
+    QueryFigure(
+        "one-layer",
+        Section.DEPTH,
+        "One layer against length",
+        "Figure 9, top. The same diagnostics in a single layer. Choose others to see where the families "
+        "part.",
+        panels("model, layer, family, n", numeric("layer_summary")),
+        Curves("n", "n (nodes)", ("model", "layer")),
+    ),
+    QueryFigure(
+        "all-layers",
+        Section.DEPTH,
+        "Every layer at one length",
+        "Figure 9, bottom. Where the curves keep their order from left to right, the order of the layer "
+        "means holds in every layer.",
+        panels("model, n, family, layer", numeric("layer_summary")),
+        Curves("layer", "layer", ("model", "n")),
+        claims=("ordering-holds-in-most-layers",),
+    ),
+    QueryFigure(
+        "models",
+        Section.MODEL_COMPARISON,
+        "Each model's diagnostics",
+        "Figures 17 and 18. One diagnostic for every model, on the same axis.",
+        "select model, model as panel, panel as diagnostic, 1 as axis, family, n, mean, low, high\n"
+        "from (\n"
+        + panels("model, family, n", numeric("diagnostic_summary"))
+        + "\n)\nwhere (select count(distinct model) from diagnostics) > 1",
+        Curves("n", "n (nodes)", ("diagnostic",)),
+        "attnlake run --model EleutherAI/pythia-160m",
+    ),
+    QueryFigure(
+        "separation",
+        Section.MODEL_COMPARISON,
+        "How far each model separates the families",
+        "The spread between the main families' means over the spread within a family. Higher tells them "
+        "apart better. Every point rests on the families named above, which all these models have. A model "
+        "with no more than half of the families is left out.",
+        "select model, n, diagnostic as panel, separation as mean, family_names\nfrom model_separation\n"
+        "where separation is not null and (select count(distinct model) from model_separation) > 1",
+        Curves("n", "n (nodes)", menus=("family_names",), by="model"),
+        "attnlake run --model EleutherAI/pythia-160m",
+    ),
+    QueryFigure(
+        "text",
+        Section.TEXT,
+        "Text, code and numbers",
+        "Figure 21. Text and code are solid, and the numeric families dashed. A node of text is one token.",
+        panels(
+            f"model, family, n, not ({_TEXT}) as dashed",
+            f"from diagnostic_summary join families using (family)\n    where {_MAIN_AND_OWN}\n"
+            f"    qualify bool_or({_TEXT}) over (partition by model)",
+        ),
+        BY_N,
+        "attnlake run --text FOLDER",
+        claims=("text-lies-beyond-numbers",),
+    ),
+)

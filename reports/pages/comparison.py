@@ -1,0 +1,74 @@
+"""Saving the result of `compare` as tables, a page or a picture."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from attnlake.compute.comparison.result import Comparison
+from attnlake.queries import formats
+from attnlake.reports.charts.comparison import comparison_charts
+from attnlake.reports.charts.local_paths import chart_without_paths, without_paths
+from attnlake.reports.charts.saving import save_chart, save_page
+from attnlake.reports.charts.suffixes import CHART_SUFFIXES
+from attnlake.reports.charts.templates import render
+from attnlake.store.catalog.state import Catalog
+from attnlake.store.errors import AttnlakeError
+
+_STRONGEST = 15
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """The files to write a comparison to. Their names are checked first, so a typing error wastes no work."""
+
+    destinations: Sequence[formats.Destination]
+    format: str | None
+    top: int | None
+    raw: bool
+
+    def __post_init__(self) -> None:
+        if self.top is not None and self.top < 1:
+            raise AttnlakeError(f"--top cannot be {self.top}. Give 1 or more.")
+        for destination in self.destinations:
+            if _suffix(destination) not in CHART_SUFFIXES:
+                formats.format_of(destination, self.format)
+
+    def write(self, result: Comparison, catalog: Catalog) -> None:
+        """Write the result to each destination, in the format that its suffix names."""
+        top = self.top or _STRONGEST
+        for destination in self.destinations:
+            if not isinstance(destination, str | os.PathLike) or _suffix(destination) not in CHART_SUFFIXES:
+                self._write_table(result.rows, destination)
+            elif _suffix(destination) == ".html":
+                charts, table = comparison_charts(result, top), _for_people(result.rows.head(top))
+                page = render("pages/assets/comparison.html", result=result, charts=charts, table=table)
+                save_page(without_paths(page, catalog), destination)
+            else:
+                main_chart, _ = comparison_charts(result, top)[0]
+                save_chart(chart_without_paths(main_chart, catalog), destination)
+
+    def _write_table(self, rows: pl.DataFrame, destination: formats.Destination) -> None:
+        form = formats.format_of(destination, self.format)
+        is_on_screen = form == "table" and not isinstance(destination, str | os.PathLike)
+        rows = rows.head(self.top or (_STRONGEST if is_on_screen else rows.height))
+        if form in formats.FOR_PEOPLE:
+            rows = _for_people(rows)
+        if form == "latex":  # These columns would make the table wider than a page.
+            rows = rows.drop("adjusted_low", "adjusted_high", "keys")
+        formats.save(rows.to_arrow().to_reader(), destination, form, self.raw)
+
+
+def _suffix(destination: formats.Destination) -> str:
+    return Path(destination).suffix.lower() if isinstance(destination, str | os.PathLike) else ""
+
+
+def _for_people(rows: pl.DataFrame) -> pl.DataFrame:
+    """Round the rows to the digits that resampling supports, and drop an empty column of layers or heads."""
+    p = pl.selectors.by_name("p", "adjusted_p")
+    rounded = rows.with_columns(
+        p.round(4).cast(pl.Decimal(scale=4)), (pl.selectors.float() - p).round(3).cast(pl.Decimal(scale=3))
+    )
+    return rounded.drop(name for name in ("layer", "head") if not rows[name].count())

@@ -1,0 +1,150 @@
+"""The page of `inspect`, which shows one prompt's attention, spectrum and surprise, token by token."""
+
+import base64
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from attnlake.compute.inspection import LayerView, Spans, view_layer
+from attnlake.compute.layouts import KAPPA, stored_nodes
+from attnlake.compute.spectral.graph import Doubles
+from attnlake.queries.snapshot import Snapshot
+from attnlake.queries.stored import quote
+from attnlake.reports.charts.characters import visible
+from attnlake.reports.charts.local_paths import without_paths
+from attnlake.reports.charts.notebook import in_frame
+from attnlake.reports.charts.templates import render
+from attnlake.store.definitions.records import Capture
+from attnlake.store.errors import AttnlakeError
+from attnlake.store.keys import Key
+from attnlake.store.lake import Lake
+from attnlake.store.runner import Runner
+from attnlake.store.wording import abridge
+
+_ARRAY_BYTES = 10_400_000
+"""The room for a page's arrays. In base64 they grow by a third, which leaves the page under 15 MB."""
+_GRAPH_NODES = 250
+"""The most dots in the page's token graph. A larger graph takes too long to lay out at every layer."""
+
+
+@dataclass(frozen=True)
+class Inspection:
+    """The inspect page of one key, which shows itself in a notebook."""
+
+    key: Key
+    html: str = field(repr=False)
+    """The whole page, which needs no network."""
+
+    def _repr_html_(self) -> str:
+        return in_frame(self.html)
+
+
+def inspect(lake: Lake, key: Key, layers: Sequence[int], first: int | None, runner: Runner) -> Inspection:
+    """Build a key's page, which holds `layers`, by default all, and opens at the layer `first`."""
+    capture = lake.capture(key)
+    held = sorted({*(layers or capture.layers), *([] if first is None else [first])})
+    if absent := set(held) - set(capture.layers):
+        captured = abridge(capture.layers, 40)
+        raise AttnlakeError(f"Layer {min(absent)} was not captured. Choose from: {captured}.")
+    heads = lake.tensors(capture).heads(capture)
+    spans = _spans(key.n, len(held), heads)
+    tokens, warnings = _tokens_and_warnings(lake, key, capture)
+    views = runner.run("layers", partial(view_layer, lake, key, heads, spans), held, len(held))
+    data = {
+        "tokens": tokens,
+        "layers": {view.layer: _arrays(view) for view in views},
+        "spans": asdict(spans),
+        "threshold": KAPPA / key.n,
+    }
+    page = render(
+        "pages/assets/inspect.html",
+        title=f"Inside {key.family}",
+        key=key,
+        capture=capture,
+        first=first or held[-1],
+        heads=heads,
+        spans=spans,
+        kappa=KAPPA,
+        warnings=warnings,
+        data=data,
+    )
+    return Inspection(key, without_paths(page, lake.catalog()))
+
+
+def _spans(n: int, layers: int, heads: int) -> Spans:
+    """Return the smallest blocks of nodes to average over with which the arrays fit the page."""
+    # A cell takes 2 bytes. A node takes 12, and 4 more if it has its own dot.
+    cells = (_ARRAY_BYTES / layers - 12 * n - 4 * _GRAPH_NODES) / 2
+
+    def finest(room: float, size: Callable[[int], int]) -> int:
+        return next((span for span in range(1, n) if size(math.ceil(n / span)) <= room), n)
+
+    def triangle(side: int) -> int:
+        return side * (side + 1) // 2
+
+    return Spans(
+        attention=finest(cells * (0.45 if heads else 0.9), triangle),
+        heads=finest(cells * 0.45 / heads, triangle) if heads else 1,
+        modes=finest(cells * 0.1, lambda side: side * side),
+        graph=math.ceil(n / _GRAPH_NODES),
+    )
+
+
+def _tokens_and_warnings(lake: Lake, key: Key, capture: Capture) -> tuple[dict[str, Any], list[str]]:
+    # The labels go on past n, since the key may end in the middle of a character.
+    labels = stored_nodes(lake, key).sort("node")["text"].to_list()
+    source = f"family = {quote(key.family)} and realization = {key.realization}"
+    model = f"model = {quote(key.model)}"
+    with Snapshot(lake, lake.catalog()) as snapshot:
+        text = "".join(snapshot.sql(f"select text from texts where {source}")["text"])
+        scores = snapshot.sql(f"from node_scores where {model} and {source} and n = {key.n} order by node")
+        warnings = snapshot.sql(f"select warning from lead_warnings where {model}")["warning"].to_list()
+    tokens = {
+        "labels": [visible(label) for label in labels[: key.n]],
+        "breaks": [node for node, label in enumerate(labels[: key.n]) if "\n" in label],
+        "parts": sorted(_parts_of_characters(labels, text)),
+        "response": list(capture.response_nodes),
+        "surprise": scores.select(-pl.col("logprob")).to_series().to_list(),
+    }
+    return tokens, warnings
+
+
+def _parts_of_characters(labels: Sequence[str], text: str) -> set[int]:
+    """Return the tokens, from 0, that hold only some of the bytes of a character.
+
+    Each such token is labelled with the whole character, so the labels repeat it more than the text does.
+
+    >>> sorted(_parts_of_characters(["é", "é", " 猫", "猫", "!"], "éé 猫!"))
+    [2, 3]
+    """
+    owners = [token for token, label in enumerate(labels) for _ in label]
+    parts: set[int] = set()
+    done = 0
+    for run in re.finditer(r"([^\x00-\x7f])\1*", "".join(labels)):  # Repeats of one non-ASCII character.
+        # A chat's template may add characters that its text lacks.
+        if written := re.compile(f"{run[1]}+").search(text, done):
+            done = written.end()
+            if len(run[0]) > len(written[0]):
+                parts.update(owners[run.start() : run.end()])
+    return parts
+
+
+def _arrays(view: LayerView) -> dict[str, Any]:
+    return {
+        "attention": [_encoded(weights, "<f2") for weights in view.attention],
+        "modes": _encoded(view.modes, "<f2"),
+        "positions": _encoded(view.positions, "<f2"),
+        "eigenvalues": _encoded(view.eigenvalues, "<f4"),
+        "energies": _encoded(view.energies, "<f4"),
+        "shares": _encoded(view.shares, "<f4"),
+    }
+
+
+def _encoded(values: Doubles, dtype: str) -> str:
+    return base64.b64encode(np.asarray(values, dtype).tobytes()).decode()

@@ -1,0 +1,127 @@
+"""The report's page: what was run, the findings, and every figure for which the lake has data."""
+
+import os
+import shlex
+from collections.abc import Collection
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from attnlake.queries.snapshot import Snapshot
+from attnlake.reports.charts.local_paths import without_paths
+from attnlake.reports.charts.saving import save_page
+from attnlake.reports.charts.templates import render
+from attnlake.reports.figures.drawing import FigureDrawer, Scope
+from attnlake.reports.figures.figure import Figure, QueryFigure, Section
+from attnlake.reports.figures.index import FIGURES
+from attnlake.reports.figures.sql import PROMPTS
+from attnlake.reports.pages.overview import what_was_run
+from attnlake.store.catalog.sharing import short_names, shown_checkpoint
+from attnlake.store.errors import PendingError
+from attnlake.store.files import paths
+from attnlake.store.lake import Lake
+from attnlake.store.runner import Runner
+
+_TABLES = {
+    "findings": "from findings",
+    "warnings": "select model, warning from lead_warnings",
+    "models": """
+        select
+            model, checkpoint, revision, dtype, bos, to_json(lead)::varchar as lead,
+            lead_tokens as "lead tokens", pool, precision, count(*) as captures,
+            string_agg(distinct device, ', ') as devices,
+            string_agg(distinct attention_path, ', ') as "attention path",
+            min(captured_at)::varchar as "first capture (UTC)",
+            max(captured_at)::varchar as "last capture (UTC)",
+            sum(underflowed_rows) as "underflowed rows", string_agg(distinct versions, '; ') as libraries
+        from captures
+        join (select model, lead, lead_tokens from models) using (model)
+        group by all""",
+    "prompts": f"""
+        with fields as (
+            select family, string_agg(distinct field, ', ' order by field) as fields
+            from records group by family
+        )
+        select
+            model, family, count(*) as prompts, min(n) as shortest, median(n) as median, max(n) as longest,
+            avg(mean_logprob) as mean_logprob, any_value(fields) as fields,
+            arg_min(origin, realization) as origin, arg_min(text, realization) as first
+        from keys
+        join families using (family)
+        join sources using (family, realization)
+        left join texts using (family, realization)
+        left join scores using (model, family, realization, n)
+        left join fields using (family)
+        where {PROMPTS}
+        group by model, family""",
+    "families": """
+        select
+            family, kind, entropy_bits_mean, entropy_bits_std,
+            count(*) as realizations, arg_min(origin, realization) as origin
+        from sources
+        join families using (family)
+        left join table_1 using (family)
+        group by all""",
+}
+
+
+def render_report(lake: Lake, scope: Scope, runner: Runner) -> str:
+    """Return the report's HTML. Token graphs that have to be laid out are stored in a writable lake."""
+    catalog = lake.catalog()
+    with Snapshot(lake, catalog, partial=scope.is_partial) as snapshot:
+        drawer = FigureDrawer(lake, scope, snapshot)
+        drawn = drawer.draw(FIGURES, runner)
+        tables = {name: _rows(drawer, sql) for name, sql in _TABLES.items()}
+        waiting_keys = snapshot.waiting.for_any_table().height
+    for row in tables["models"] or ():
+        row["checkpoint"] = shown_checkpoint(row["checkpoint"])
+    are_prompts = [catalog.families[name].kind.is_whole for name in drawer.families]
+    only_prompts = any(are_prompts) and all(are_prompts)
+    # A page is for sharing, so its commands name the lake's folder and not the path to it.
+    lake_name = lake.storage.folder.name if lake.storage.folder else lake.location
+    page = render(
+        "pages/assets/report.html",
+        title=f"attnlake: {', '.join(drawer.models) or 'an empty lake'}",
+        drawer=drawer,
+        runs=what_was_run(drawer.keys, catalog, drawer.palette),
+        only_prompts=only_prompts,
+        sections=_sections(drawn, any(are_prompts), only_prompts),
+        Section=Section,
+        drawn=drawn,
+        waiting_keys=waiting_keys,
+        figure_of={claim: f for f in FIGURES if isinstance(f, QueryFigure) for claim in f.claims},
+        on_lake=lambda command: f"{command} --lake {shlex.quote(lake_name)}",
+        flags=lambda flag, names: "".join(f" {flag} {shlex.quote(name)}" for name in names or ()),
+        has_short_names=bool(short_names(catalog.models)),
+        **tables,
+    )
+    return without_paths(page, catalog)
+
+
+def save_report(lake: Lake, page: str, output: str | os.PathLike[str] | None) -> str:
+    """Save the report and return its place: by default the lake if writable, or else the current folder."""
+    if output is None and lake.storage.filesystem:
+        with suppress(PermissionError):  # A bucket says that it is read-only only when written to.
+            lake.storage.write(paths.REPORT, page.encode())
+            return lake.storage.url(paths.REPORT)
+        output = paths.REPORT
+    if output is None:
+        output = lake.storage.url(paths.REPORT) if lake.storage.writable else paths.REPORT
+    save_page(page, output)
+    return str(Path(output).expanduser().resolve())
+
+
+def _rows(drawer: FigureDrawer, sql: str) -> list[dict[str, Any]] | None:
+    """Return the query's rows, or None if it reads a table with pending rows."""
+    try:
+        return drawer.query(sql)[1].to_dicts()
+    except PendingError:
+        return None
+
+
+def _sections(drawn: Collection[str], has_prompts: bool, only_prompts: bool) -> dict[Section, list[Figure]]:
+    """Return each section's figures. A report of prompts alone leaves out those that need other inputs."""
+    order = sorted(Section, key=lambda section: section is Section.PROMPTS and not has_prompts)
+    shown = [f for f in FIGURES if not only_prompts or f.name in drawn or f.section is Section.PROMPTS]
+    sections = {section: [figure for figure in shown if figure.section is section] for section in order}
+    return {section: figures for section, figures in sections.items() if figures or not only_prompts}
