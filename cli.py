@@ -78,7 +78,7 @@ class _Command(click.Command):
 
 class _ListingCharts(_Command):
     def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        from attnlake.reports.figures import FIGURES
+        from attnlake.reports.figures.index import FIGURES
 
         with formatter.section("Charts"):
             formatter.write_dl([(figure.name, figure.title) for figure in FIGURES])
@@ -319,7 +319,7 @@ def sql(
     """
     from attnlake import api
     from attnlake.ingest.files import read_text
-    from attnlake.reports.choices import CHART_SUFFIXES
+    from attnlake.reports.charts.suffixes import CHART_SUFFIXES
 
     if file:
         if query:

@@ -178,7 +178,7 @@ def compare(
     from attnlake.compute.comparison import job
     from attnlake.compute.comparison.question import Question
     from attnlake.queries.measurements import Measurements
-    from attnlake.reports.comparison import Outputs
+    from attnlake.reports.pages.comparison import Outputs
 
     question = Question(
         by=by,

@@ -1,8 +1,12 @@
-"""The public calls that draw charts and write pages."""
+"""The public calls that draw charts and write pages.
+
+Only `report` and `graph` write to the lake, where they keep their layouts. Each call imports its own part of
+`reports`, so that no other command waits for Altair.
+"""
 
 import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 from attnlake.api.arguments import AnyLake, File, OnProgress, Partial, Query, Workers, public
 from attnlake.api.lakes import open_lake, writing
@@ -12,12 +16,14 @@ from attnlake.ingest.study.filters import Families, Models, select_keys
 from attnlake.ingest.study.option import Option
 from attnlake.ingest.study.ranges import Numbers, parse_numbers
 from attnlake.queries.output import refuse_inputs
-from attnlake.reports.choices import Colouring, Sheet
+from attnlake.reports.charts.suffixes import check_page_name
+from attnlake.reports.token_graphs.choices import Colouring, LayoutMethod, Sheet
+from attnlake.reports.token_graphs.default_key import choose_key
 from attnlake.store.lake import Lake, Location
 
 if TYPE_CHECKING:
-    from attnlake.reports.inspection import Inspection
-    from attnlake.reports.style import Chart
+    from attnlake.reports.charts.style import Chart
+    from attnlake.reports.pages.inspection import Inspection
 
 OneModel = Annotated[str | None, Option("The key's model.", otherwise="the only one")]
 OneFamily = Annotated[str | None, Option("The key's family.", otherwise="the only one")]
@@ -44,19 +50,15 @@ def report(
 
     A chart of a table with pending rows is left out, unless `partial`.
     """
-    from attnlake.reports.contents import Scope
-    from attnlake.reports.export import check_page_name, write_report
-    from attnlake.reports.page import render_report
+    from attnlake.reports.figures.drawing import Scope
+    from attnlake.reports.pages.report import render_report, save_report
 
     check_page_name(output, "A browser prints it as a PDF, and --chart NAME saves one chart as a picture.")
+    scope = Scope(select_keys(model, family), partial, prompts)
     with writing(lake, progress) as lake, local(workers, progress) as runner:
         refuse_inputs(lake.catalog(), output)
-        page = lake.retry_if_changed(
-            functools.partial(
-                render_report, lake, Scope(select_keys(model, family), partial, prompts), runner
-            )
-        )
-        return write_report(lake, page, output)
+        page = lake.retry_if_changed(functools.partial(render_report, lake, scope, runner))
+        return save_report(lake, page, output)
 
 
 @public
@@ -77,16 +79,15 @@ def chart(
     ] = None,
     partial: Partial = False,
 ) -> "Chart":
-    """Return one chart of the report, as an Altair object."""
-    from attnlake.reports.contents import Scope
-    from attnlake.reports.menus import starting_at
-    from attnlake.reports.page import one_chart
+    """Return one chart of the report, as an Altair object. Nothing is written to the lake."""
+    from attnlake.reports.charts.menus import set_menus
+    from attnlake.reports.figures.drawing import Scope, draw_figure
 
-    scope = Scope(select_keys(model, family), partial)
-    with writing(lake) as lake, local(None, None) as runner:
-        drawn = lake.retry_if_changed(functools.partial(one_chart, lake, name, scope, diagnostic, runner))
+    lake, scope = open_lake(lake), Scope(select_keys(model, family), partial)
+    with local(None, None) as runner:
+        drawn = lake.retry_if_changed(functools.partial(draw_figure, lake, name, scope, diagnostic, runner))
     chosen = {menu: value for menu, value in (("layer", layer), ("n", n)) if value is not None}
-    return _for_notebooks(starting_at(drawn, {**(choose or {}), **chosen}), lake)
+    return _ready_to_show(set_menus(drawn, {**(choose or {}), **chosen}), lake)
 
 
 @public
@@ -104,24 +105,24 @@ def graph(
     kappa: Annotated[float, Option("Draw the edges whose weight is above κ/n.")] = 2.5,
     iterations: Annotated[int, Option("The steps that the layout takes.")] = 100,
     jitter: Annotated[float, Option("Noise added to the starting spiral.")] = 0.0,
-    method: Annotated[Literal["energy", "force"], Option("How the nodes are laid out.")] = "energy",
+    method: Annotated[LayoutMethod, Option("How the nodes are laid out.")] = "energy",
     color: Annotated[Colouring, Option("What the nodes' colours show.")] = "state",
     sheet: Annotated[Sheet | None, Option("Draw the graph several times as this setting varies.")] = None,
 ) -> "Chart":
     """Draw the token graph of one key and layer, and save it if an `output` is given."""
     from attnlake.compute.layouts import TokenGraph
     from attnlake.compute.spectral.pictures import Layout
-    from attnlake.reports import single
+    from attnlake.reports.token_graphs.single import draw_graph
 
     with writing(lake) as lake, local(None, None) as runner:
         refuse_inputs(lake.catalog(), output)
-        key = single.choose_key(lake, model, family, realization, n)
+        key = choose_key(lake, model, family, realization, n)
         layer = lake.capture(key).layers[-1] if layer is None else layer
         wanted = TokenGraph(key, layer, Layout(method, iterations, jitter), kappa)
         drawn = lake.retry_if_changed(
-            functools.partial(single.draw, lake, wanted, color, sheet, output, runner)
+            functools.partial(draw_graph, lake, wanted, color, sheet, output, runner)
         )
-    return _for_notebooks(drawn, lake)
+    return _ready_to_show(drawn, lake)
 
 
 @public
@@ -144,16 +145,17 @@ def inspect(
     progress: OnProgress = None,
 ) -> "Inspection":
     """Make a page that shows which tokens of one key attend to which. A notebook displays the result."""
-    from attnlake.reports import export, inspection, single
+    from attnlake.reports.charts.saving import save_page
+    from attnlake.reports.pages.inspection import inspect_key
 
-    export.check_page_name(output, "`attnlake graph` saves pictures.")
+    check_page_name(output, "`attnlake graph` saves pictures.")
     lake, held = open_lake(lake), () if layers is None else parse_numbers(layers, "--layers", least=1)
     refuse_inputs(lake.catalog(), output)
-    key = single.choose_key(lake, model, family, realization, n)
+    key = choose_key(lake, model, family, realization, n)
     with local(workers, progress) as runner:
-        page = lake.retry_if_changed(functools.partial(inspection.inspect, lake, key, held, layer, runner))
+        page = lake.retry_if_changed(functools.partial(inspect_key, lake, key, held, layer, runner))
     if output is not None:
-        export.write_page(page.html, output)
+        save_page(page.html, output)
     return page
 
 
@@ -176,10 +178,10 @@ def plot(
     partial: Partial = False,
 ) -> "Chart":
     """Return a chart of a query's result."""
-    from attnlake.reports.result import Plot
+    from attnlake.reports.charts.plot import Plot
 
     lake, wanted = open_lake(lake), Plot(x, y, color, low, high, error, x_title, y_title, title)
-    return _for_notebooks(wanted.draw(sql(lake, query, partial=partial), lake.catalog()), lake)
+    return _ready_to_show(wanted.draw(sql(lake, query, partial=partial), lake.catalog()), lake)
 
 
 @public
@@ -192,16 +194,17 @@ def save_chart(
     ] = None,
 ) -> None:
     """Save a chart. No format needs a browser or a network."""
-    from attnlake.reports.export import save
+    from attnlake.reports.charts import saving
 
     if lake is not None:
         refuse_inputs(open_lake(lake).catalog(), output)
-    save(chart, output)
+    saving.save_chart(chart, output)
 
 
-def _for_notebooks(chart: "Chart", lake: Lake) -> "Chart":
-    from attnlake.reports.notebook import show_charts_offline
-    from attnlake.reports.rewriting import chart_without_paths
+def _ready_to_show(chart: "Chart", lake: Lake) -> "Chart":
+    """Hide this machine's paths in a chart, and let a notebook show it with no network."""
+    from attnlake.reports.charts.local_paths import chart_without_paths
+    from attnlake.reports.charts.notebook import show_charts_offline
 
     show_charts_offline()
     return chart_without_paths(chart, lake.catalog())

@@ -39,7 +39,8 @@ def reader(tmp_path_factory):
         shutil.copytree(ROOT / name, folder / name)
     with contextlib.chdir(folder), pytest.MonkeyPatch.context() as patch:
         patch.delenv("ATTNLAKE_LAKE", raising=False)
-        patch.setattr("attnlake.reports.places.USUAL_N", 50)  # Small graphs are quick to lay out.
+        # Small graphs are quick to lay out.
+        patch.setattr("attnlake.reports.token_graphs.default_key.USUAL_N", 50)
         api.ingest("lake", "quick")
         for arguments in commands("sh"):
             lakes.succeed(*arguments)

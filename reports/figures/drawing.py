@@ -4,6 +4,7 @@ import shlex
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any, cast
 
 import polars as pl
 
@@ -19,6 +20,7 @@ from attnlake.reports.token_graphs.arrangements import Arrangements
 from attnlake.reports.token_graphs.sql import query_of_marks
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.errors import AttnlakeError, PendingError
+from attnlake.store.files.storage import Storage
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.wording import suggest
@@ -72,14 +74,14 @@ class FigureDrawer:
         if tests:
             sql = f"from (\n{textwrap.indent(sql, '    ')}\n)\nwhere {' and '.join(tests)}"
         frame = self._snapshot.sql(sql, warn=False)
-        orders = {
+        orders: dict[str, Sequence[str]] = {
             "model": self.models,
             "diagnostic": PANEL_ORDER,
             "panel": (*PANEL_ORDER, *self.models),
             "family": self.families,
         }
         ranks = [
-            pl.col(name).replace_strict(list(order), range(len(order)), default=len(order), return_dtype=int)
+            pl.col(name).replace_strict(order, range(len(order)), default=len(order), return_dtype=pl.Int32)
             for name, order in orders.items()
             if name in frame.columns and "claim" not in frame.columns and order
         ]
@@ -136,12 +138,15 @@ class FigureDrawer:
 
 
 def draw_figure(lake: Lake, name: str, scope: Scope, diagnostic: str | None, runner: Runner) -> Chart:
-    """Return the chart of one figure of the report, or refuse with the command that would add its data."""
+    """Return the chart of one figure of the report, or refuse with the command that would add its data.
+
+    Nothing is written to the lake: token graphs that have no stored layout are laid out in memory.
+    """
     figures = {figure.name: figure for figure in FIGURES}
     if name not in figures:
         raise AttnlakeError(f"There is no chart {name!r}. {suggest(name, figures)}")
     with Snapshot(lake, lake.catalog(), partial=scope.is_partial) as snapshot:
-        drawer = FigureDrawer(lake, scope, snapshot)
+        drawer = FigureDrawer(_as_read_only(lake), scope, snapshot)
         drawn = drawer.draw([figures[name]], runner, diagnostic)
     if name in drawer.pending:
         raise drawer.pending[name]
@@ -149,6 +154,20 @@ def draw_figure(lake: Lake, name: str, scope: Scope, diagnostic: str | None, run
         command = f"{drawer.command_to_add(figures[name])} --lake {shlex.quote(lake.location)}"
         raise AttnlakeError(f"The lake has no data for the chart {name!r}. Add it with: {command}")
     return drawn[name].chart
+
+
+def _as_read_only(lake: Lake) -> Lake:
+    """Return the same lake with storage that says it is read-only, so that `lay_out` stores nothing."""
+
+    class ReadOnlyStorage:
+        writable = False
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(lake.storage, name)
+
+    view = Lake(lake.location)
+    view.storage, view.log = cast(Storage, ReadOnlyStorage()), lake.log
+    return view
 
 
 def _narrowed_by_menus(sql: str, chart: Chart, chosen_sql: str = "") -> str:

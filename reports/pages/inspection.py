@@ -45,7 +45,7 @@ class Inspection:
         return in_frame(self.html)
 
 
-def inspect(lake: Lake, key: Key, layers: Sequence[int], first: int | None, runner: Runner) -> Inspection:
+def inspect_key(lake: Lake, key: Key, layers: Sequence[int], first: int | None, runner: Runner) -> Inspection:
     """Build a key's page, which holds `layers`, by default all, and opens at the layer `first`."""
     capture = lake.capture(key)
     held = sorted({*(layers or capture.layers), *([] if first is None else [first])})

@@ -28,6 +28,7 @@ def test_the_page_has_every_figure_under_its_own_section(lake):
     assert sorted(shown) == sorted((figure.name, figure.section) for figure in FIGURES)
 
 
+@pytest.mark.slow
 def test_the_charts_of_a_plain_lake_are_valid_altair_and_export(lake, tmp_path):
     names = charts_in(Path(api.report(lake)).read_text())
     assert len(names) == 20

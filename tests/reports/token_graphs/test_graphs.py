@@ -8,7 +8,8 @@ import polars as pl
 import pytest
 
 from attnlake import api
-from attnlake.reports.token_graphs import colourings
+from attnlake.compute.spectral import pictures
+from attnlake.reports.token_graphs import choices, colourings
 from attnlake.store import AttnlakeError, Lake
 
 GRAPH = ["graph", "--family", "logistic-3.9", "--n", "24", "--layer", "1"]
@@ -73,3 +74,7 @@ def test_no_two_clusters_share_a_colour():
 def test_a_graph_that_cannot_be_drawn_says_why(lake, options, message):
     with pytest.raises(AttnlakeError, match=message):
         api.graph(lake, **{"family": "period-2"} | options)
+
+
+def test_the_command_offers_every_layout_method():
+    assert choices.LayoutMethod == pictures.Layout.__annotations__["method"]
