@@ -49,7 +49,6 @@ class FigureDrawer:
     """Runs queries and draws figures on the part of a lake that a scope allows."""
 
     def __init__(self, lake: Lake, scope: Scope, snapshot: Snapshot) -> None:
-        snapshot.complete()
         self.lake, self.scope, self._snapshot = lake, scope, snapshot
         catalog, selection = snapshot.catalog, scope.selection
         self.keys = [entry.key for entry in selection.entries(catalog)]
@@ -64,6 +63,7 @@ class FigureDrawer:
 
     def query(self, sql: str) -> tuple[str, pl.DataFrame]:
         """Return the query with the scope's filters added, and its result in the order to show it."""
+        self._snapshot.prepare(sql)
         columns = self._snapshot.connection.sql(sql).columns if self._filters else []
         tests = [
             # A null family is the mean over all of them.

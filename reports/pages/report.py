@@ -69,6 +69,7 @@ def render_report(lake: Lake, scope: Scope, runner: Runner) -> str:
     """Return the report's HTML. Token graphs that have to be laid out are stored in a writable lake."""
     catalog = lake.catalog()
     with Snapshot(lake, catalog, partial=scope.is_partial) as snapshot:
+        snapshot.complete()
         drawer = FigureDrawer(lake, scope, snapshot)
         drawn = drawer.draw(FIGURES, runner)
         tables = {name: _rows(drawer, sql) for name, sql in _TABLES.items()}

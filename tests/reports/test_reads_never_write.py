@@ -20,7 +20,7 @@ def test_no_file_of_a_writable_lake_changes(lake, tmp_path):
     assert "Comparison by family" in (tmp_path / "compare.html").read_text("utf-8")
 
 
-@pytest.mark.parametrize("name", ["attention", "sheet-kappa"])
+@pytest.mark.parametrize("name", ["attention", pytest.param("sheet-kappa", marks=pytest.mark.slow)])
 def test_a_chart_uses_stored_layouts_and_is_the_same_without_them(lake, name, monkeypatch):
     in_memory = api.chart(lake, name).data
     assert api.sql(lake, "from graph_nodes").is_empty()

@@ -63,6 +63,7 @@ def test_graphs_figures_and_query_results_save_in_every_format(lake, cli, tmp_pa
         assert suffix != "svg" or "logistic-3.9" in output.read_text()
 
 
+@pytest.mark.slow
 def test_a_short_axis_of_whole_numbers_has_each_label_once(tmp_path, model):
     api.ingest(tmp_path, model=model, prompts=["a b"])
     api.compute(tmp_path)

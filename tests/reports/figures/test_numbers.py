@@ -66,6 +66,7 @@ def test_null_graphs_stand_beside_their_diagnostic_on_one_axis(lake):
     np.testing.assert_allclose(row[2]["mean"], api.sql(lake, query)["hfer_mean"], rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_variant_and_its_diagnostic_are_drawn_from_the_same_keys(lake, model):
     def drawn():
         return [data_of(api.chart(lake, name)) for name in ("null-graphs", "effective-rank")]
@@ -151,6 +152,7 @@ def test_the_learning_curve_is_each_states_surprise(lake, model):
     np.testing.assert_allclose(curve["mean"], expected.to_series(), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_state_that_the_prompt_cuts_short_has_no_surprise(tmp_path, model):
     series = np.arange(60).reshape(20, 3) % 7
     api.ingest(tmp_path, model=model, series=series, channels=True, lengths=28, score=True)

@@ -19,7 +19,7 @@ def data_of(chart):
     return json.loads(chart.data.to_dict()["values"])
 
 
-@pytest.mark.parametrize("kappa", [0.5, 2.5])
+@pytest.mark.parametrize("kappa", [0.5, pytest.param(2.5, marks=pytest.mark.slow)])
 def test_kappa_chooses_the_edges_and_nothing_else(lake, cli, tmp_path, kappa):
     for value in (8, kappa):
         cli(*GRAPH, "--lake", lake, "--kappa", value, "--output", tmp_path / f"{value}.graphml")
@@ -33,13 +33,15 @@ def test_kappa_chooses_the_edges_and_nothing_else(lake, cli, tmp_path, kappa):
 
 
 @pytest.mark.parametrize(
-    ("sheet", "layouts", "panels"), [("iterations", 5, 5), ("jitter", 4, 4), ("kappa", 1, 3)]
+    ("sheet", "layouts", "panels"),
+    [("iterations", 5, 5), pytest.param("jitter", 4, 4, marks=pytest.mark.slow), ("kappa", 1, 3)],
 )
 def test_a_sheet_varies_one_setting(lake, sheet, layouts, panels):
     drawn = data_of(api.graph(lake, family="logistic-3.9", sheet=sheet))
     assert (len({tuple(panel["x"]) for panel in drawn}), len(drawn)) == (layouts, panels)
 
 
+@pytest.mark.slow
 def test_a_sheet_names_its_settings_and_adds_the_value_that_was_given(lake, tmp_path):
     for sheet, words in (
         ("kappa", ["κ = 3", "κ = 8", "7 iterations"]),
