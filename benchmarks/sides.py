@@ -145,8 +145,9 @@ def product(job: Job) -> Job:
     """`ingest` and `compute` into a new lake, with all their storage, checks and commits."""
     # Before the clock starts, since the other sides' imports are not timed either.
     import attnlake.compute.job
-    import attnlake.ingest.job
-    import attnlake.ingest.model.capture
+    import attnlake.ingest.checks.trial
+    import attnlake.ingest.job.peak_memory
+    import attnlake.ingest.job.run
     import attnlake.ingest.model.identity
     import attnlake.ingest.model.loading
     import attnlake.store.files.group_writer  # noqa: F401

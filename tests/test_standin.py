@@ -113,9 +113,9 @@ def test_the_machine_is_as_it_was_afterwards():
 @pytest.mark.parametrize(
     ("target", "name", "mistake", "message"),
     [
-        (pooling, "sent", lambda values, _: values, "same device"),
+        (pooling, "to_device", lambda values, _: values, "same device"),
         (transfer, "_fetched", lambda values: values, "to numpy"),
-        (transfer.Arriving, "is_here", property(lambda self: not self._copies.clear()), "not finite"),
+        (transfer.LayerTransfer, "is_done", property(lambda self: not self._copies.clear()), "not finite"),
     ],
 )
 def test_a_mistake_in_the_capture_code_shows(tmp_path, model, monkeypatch, target, name, mistake, message):

@@ -9,29 +9,31 @@ import torch
 from torch import Tensor
 
 from attnlake.compute.spectral import graph
-from attnlake.ingest.model.attention import Heads
-from attnlake.ingest.model.network import Ending, Finished, Network, Output
 from attnlake.ingest.capture.pooling import Pooling
 from attnlake.ingest.capture.scores import LogProbabilities, node_scores
-from attnlake.ingest.model.transfer import Arriving
+from attnlake.ingest.model.attention import Heads
+from attnlake.ingest.model.network import Network, Output, OutputRequest, StopPass
+from attnlake.ingest.model.transfer import LayerTransfer
 from attnlake.ingest.tokens.prompt import Prompt
 from attnlake.store.definitions.arrays import HIDDEN, Layer, LayerArray, required_arrays
 from attnlake.store.definitions.settings import Pool
 
 
 @dataclass(frozen=True)
-class Wanted:
+class CaptureRequest:
+    """The layers, arrays and other results that a pass is to give."""
+
     layers: tuple[int, ...]
     pool: Pool = "last"
     arrays: frozenset[LayerArray] = required_arrays()
     scores: bool = False
-    ending: Ending | None = None
-    """Only for one prompt, and not with scores."""
+    output_request: OutputRequest | None = None
+    """The output to return as well. This is possible only for a single prompt, and without scores."""
 
 
 @dataclass(frozen=True)
-class Captured:
-    """What a pass gives of one prompt, besides its layers."""
+class CaptureResult:
+    """Everything that a pass gives for one prompt, apart from its layers."""
 
     underflowed_rows: int
     scores: LogProbabilities | None
@@ -39,22 +41,23 @@ class Captured:
 
 
 def capture(
-    network: Network, prompts: Sequence[Prompt], wanted: Wanted, write: Callable[[Layer], None]
-) -> list[Captured]:
-    """One pass. It hands over the first prompt's layers as they come, and then those of each other.
+    network: Network, prompts: Sequence[Prompt], request: CaptureRequest, write: Callable[[Layer], None]
+) -> list[CaptureResult]:
+    """Run one pass, and `write` the first prompt's layers as they come, and then each other prompt's.
 
-    Several prompts must have tokens as nodes. They are padded at their ends, where a causal model cannot see.
+    In a batch of several prompts, the nodes must be tokens. Shorter prompts are padded at their ends, which a
+    causal model cannot see.
     """
-    pooling = Pooling(prompts, wanted.pool, wanted.arrays)
+    pooling = Pooling(prompts, request.pool, request.arrays)
     tokens = max(len(prompt.ids) for prompt in prompts)
-    batch = [ids + ids[-1:] * (tokens - len(ids)) for ids in (prompt.ids for prompt in prompts)]
+    batch = [prompt.ids + prompt.ids[-1:] * (tokens - len(prompt.ids)) for prompt in prompts]
     waiting: list[list[Layer]] = [[] for _ in prompts]
     underflowed = torch.zeros(len(prompts), tokens, dtype=torch.long)
-    arriving: deque[Arriving] = deque()
+    transfers: deque[LayerTransfer] = deque()
 
-    def hand_over(at_most_left: int) -> None:
-        while arriving and (len(arriving) > at_most_left or arriving[0].is_here):
-            layer = arriving.popleft()
+    def write_arrived(at_most_left: int) -> None:
+        while transfers and (len(transfers) > at_most_left or transfers[0].is_done):
+            layer = transfers.popleft()
             number, arrays = layer.number, layer.wait()
             if arrays is None:
                 raise network.not_finite(f"layer {number}")
@@ -64,38 +67,41 @@ def capture(
             write(waiting[0].pop())
 
     def observe(number: int, states: Tensor, heads: Heads) -> None:
-        if number in wanted.layers:
-            arriving.append(Arriving(number, {**pooling.attention(heads), HIDDEN: pooling.hidden(states)}))
+        if number in request.layers:
+            transfers.append(
+                LayerTransfer(number, {**pooling.attention(heads), HIDDEN: pooling.hidden(states)})
+            )
             underflowed.add_(heads.underflowed)
-            hand_over(at_most_left=1)
-        if not (wanted.scores or wanted.ending) and number == wanted.layers[-1]:
-            raise Finished
+            write_arrived(at_most_left=1)
+        if not (request.scores or request.output_request) and number == request.layers[-1]:
+            raise StopPass
 
     scores: Sequence[LogProbabilities | None] = [None] * len(prompts)
     output = None
-    if wanted.ending:
-        output = network.observe_to_the_end(batch[0], observe, wanted.ending)
-    elif wanted.scores:
+    if request.output_request:
+        output = network.observe_to_the_end(batch[0], observe, request.output_request)
+    elif request.scores:
         scores = node_scores(network, prompts, network.observe_to_the_head(batch, observe))
     else:
         network.observe(batch, observe)
-    hand_over(at_most_left=0)
+    write_arrived(at_most_left=0)
     for layers in waiting:
         for layer in layers:
             write(layer)
     return [
-        Captured(int(rows[: len(prompt.ids)].sum()), own, output)
+        CaptureResult(int(rows[: len(prompt.ids)].sum()), own, output)
         for prompt, rows, own in zip(prompts, underflowed, scores, strict=True)
     ]
 
 
-def layers_of(network: Network, prompt: Prompt, wanted: Wanted) -> list[Layer]:
+def layers_of(network: Network, prompt: Prompt, request: CaptureRequest) -> list[Layer]:
+    """Capture one prompt, and return its layers without storing them."""
     layers: list[Layer] = []
-    capture(network, [prompt], wanted, layers.append)
+    capture(network, [prompt], request, layers.append)
     return layers
 
 
 def hub_share(network: Network, prompt: Prompt, layers: tuple[int, ...]) -> float:
-    """Its mean over the layers."""
-    captured = layers_of(network, prompt, Wanted(layers))
+    """Return the largest share of attention that one node takes, averaged over the layers."""
+    captured = layers_of(network, prompt, CaptureRequest(layers))
     return float(np.mean([graph.hub(layer.attention)[0] for layer in captured]))

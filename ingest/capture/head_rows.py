@@ -1,4 +1,4 @@
-"""What single heads' rows of node attention are measured by. The last two axes are rows and keys."""
+"""Statistics of single heads' rows of node attention. The last two axes are always rows and keys."""
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from attnlake.store.definitions.arrays import HEAD_STATISTICS, UNCOUNTED
 
 
 def gini(weights: Tensor, visible: Tensor) -> Tensor:
-    """The Gini coefficient of each row's `visible` weights, over its largest possible value.
+    """Return the Gini coefficient of each row's `visible` weights, over its largest possible value.
 
     Rows sum to 1 and are padded with zeros. With the weights z in descending order from z_0, that
     is 1 − 2 Σ d·z_d / (visible − 1). A single visible weight gives 1.
@@ -24,12 +24,12 @@ def gini(weights: Tensor, visible: Tensor) -> Tensor:
 
 
 class RowStatistics:
-    """Those of `head_stats`, for one block of rows."""
+    """The statistics of the table `head_stats`, for one block of rows."""
 
     def __init__(self, likeness: Tensor, first: int) -> None:
-        """The rows are the nodes from `first` on, counted from 0.
+        """Prepare for the rows of the nodes from `first` on, counted from 0.
 
-        `likeness` is (prompt, node) up to the last of them, and is equal where nodes are alike.
+        `likeness` is (prompt, node) up to the block's last node, and is equal where nodes are alike.
         """
         keys = torch.arange(likeness.shape[1], device=likeness.device)
         self._nodes, self._rows = keys[first:], keys[: len(keys) - first]
@@ -38,7 +38,7 @@ class RowStatistics:
         self._alike, self._is_new = alike[:, None].float(), ~alike.any(-1)[:, None]
 
     def of(self, raw: Tensor, weights: Tensor, is_lost: Tensor) -> Tensor:
-        """From (prompt, head, row, key) before and after renormalising, to (prompt, head, statistic, row)."""
+        """Return (prompt, head, statistic, row), from the weights before and after renormalising."""
         logs = weights.clamp(min=torch.finfo(weights.dtype).tiny).log_()
         found = {
             "sink_mass": (1 - raw.sum(-1)).clamp(min=0),

@@ -19,7 +19,7 @@ from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.parts import NewPart
 from attnlake.store.keys import Key, digest
 from attnlake.store.lake import Lake
-from attnlake.store.wording import abridge
+from attnlake.store.wording import abridge, counted
 
 log = logging.getLogger("attnlake")
 
@@ -181,9 +181,8 @@ def _check_fit(model: ChosenModel, prompts: dict[Key, Prompt]) -> None:
     if short := [key for key, prompt in prompts.items() if prompt.n < key.n]:
         key = min(short, key=lambda key: prompts[key].n)
         raise AttnlakeError(
-            f"{key.source}, has {prompts[key].n:,} tokens, too few for n = "
-            f"{key.n}. The largest n that fits is {prompts[key].n}: shorten --lengths, or give longer text "
-            "or a larger --window."
+            f"{key.source}, has {counted(prompts[key].n, 'token')}, too few for n = {key.n}. The largest n "
+            f"that fits is {prompts[key].n}: shorten --lengths, or give longer text or a larger --window."
         )
     limit = model.architecture.positions
     key = max(prompts, key=lambda key: prompts[key].positions(key.n))

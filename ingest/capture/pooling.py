@@ -1,4 +1,4 @@
-"""From heads and tokens to one graph and one signal over nodes."""
+"""Pooling a layer's heads and tokens into one graph and one signal over nodes."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from attnlake.ingest.capture.head_rows import RowStatistics, gini
 from attnlake.ingest.model import cpu
 from attnlake.ingest.model.attention import HeadGroup, Heads
-from attnlake.ingest.capture.head_rows import RowStatistics, gini
-from attnlake.ingest.model.transfer import sent
+from attnlake.ingest.model.transfer import to_device
 from attnlake.ingest.tokens.prompt import Prompt
 from attnlake.store.definitions.arrays import (
     ATTENTION,
@@ -25,7 +25,7 @@ from attnlake.store.definitions.settings import Pool
 
 
 class Pooling:
-    """Of a batch whose nodes line up with its longest prompt's. Every array has the prompts' axis first."""
+    """The pooling of a batch whose nodes line up with its longest prompt's. Axis 0 is always the prompt."""
 
     def __init__(self, prompts: Sequence[Prompt], pool: Pool, arrays: frozenset[LayerArray]) -> None:
         prompt = max(prompts, key=lambda prompt: prompt.n)
@@ -40,10 +40,10 @@ class Pooling:
         self._starts = [0, *prompt.ends.tolist()] if self._mean else list(range(prompt.n + 1))
 
     def hidden(self, states: Tensor) -> Tensor:
-        return self._pool_rows(states[:, sent(self._rows, states.device)].float(), 0, self._n)
+        return self._pool_rows(states[:, to_device(self._rows, states.device)].float(), 0, self._n)
 
     def attention(self, heads: Heads) -> dict[LayerArray, Tensor]:
-        """All the wanted arrays that are made of the heads' weights."""
+        """Return all the requested arrays that are made from the heads' weights."""
         n, prompts = self._n, len(self._likeness)
         shapes = {
             ATTENTION: (n, n),
@@ -65,7 +65,7 @@ class Pooling:
         device, nodes, done = heads.device, slice(first, last), 0
         total, sink = torch.zeros((), device=device), torch.zeros((), device=device)
         statistics = (
-            RowStatistics(sent(self._likeness[:, :last], device), first) if HEAD_ROWS in made else None
+            RowStatistics(to_device(self._likeness[:, :last], device), first) if HEAD_ROWS in made else None
         )
         for group in heads.groups(self._rows[self._starts[first] : self._starts[last]], self._lead):
             weights = self._pool_rows(group.weights, first, last)
@@ -88,7 +88,7 @@ class Pooling:
     def _before_renormalising(
         self, group: HeadGroup, pooled: Tensor, first: int, last: int
     ) -> tuple[Tensor, Tensor]:
-        """The group's node attention as it was then, and which of its rows have a token that is lost."""
+        """Return the group's node attention before renormalising, and which rows have a lost token."""
         mass = group.mass[..., None]
         lost = torch.zeros_like(mass) if group.is_lost is None else group.is_lost[..., None].float()
         raw = (
@@ -101,14 +101,14 @@ class Pooling:
     def _pool_rows(self, values: Tensor, first: int, last: int) -> Tensor:
         if not self._mean:
             return values
-        nodes = sent(self._node_of[self._starts[first] : self._starts[last]] - first, values.device)
+        nodes = to_device(self._node_of[self._starts[first] : self._starts[last]] - first, values.device)
         sums = values.new_zeros(*values.shape[:-2], last - first, values.shape[-1]).index_add_(
             -2, nodes, values
         )
-        return sums / sent(self._sizes[first:last, None], values.device)
+        return sums / to_device(self._sizes[first:last, None], values.device)
 
     def _pool_keys(self, weights: Tensor, nodes: int) -> Tensor:
         if weights.shape[-1] == nodes:
             return weights
-        index = sent(self._node_of[: weights.shape[-1]], weights.device).expand_as(weights)
+        index = to_device(self._node_of[: weights.shape[-1]], weights.device).expand_as(weights)
         return weights.new_zeros(*weights.shape[:-1], nodes).scatter_add_(-1, index, weights)

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from attnlake.ingest.capture.forward_pass import Captured, Wanted, capture
+from attnlake.ingest.capture.forward_pass import CaptureRequest, CaptureResult, capture
 from attnlake.ingest.capture.shortcuts import can_batch, check_scores
 from attnlake.ingest.capture.task import CaptureTask, choose_layers
 from attnlake.ingest.model.loader import ModelLoader
@@ -36,12 +36,12 @@ def group_captures(tasks: Iterable[CaptureTask]) -> list[list[CaptureTask]]:
     groups: list[list[CaptureTask]] = []
     filling: dict[object, list[CaptureTask]] = {}
     for task in sorted(tasks, key=lambda task: -task.prompt.n):
-        sort = task.arrays, task.prompt.channels
-        group = filling.get(sort, [])
+        form = task.arrays, task.prompt.channels
+        group = filling.get(form, [])
         longest = group[0] if group else task
         is_full = len(group) >= min(GROUP_CAPTURES, GROUP_BYTES // max(1, longest.size))
         if not group or is_full or longest.size > SMALL_CAPTURE or 2 * task.prompt.n < longest.prompt.n:
-            group = filling[sort] = []
+            group = filling[form] = []
             groups.append(group)
         group.append(task)
     return groups
@@ -105,21 +105,22 @@ class _Passes:
         layers: tuple[int, ...],
         write: Callable[[Layer], None],
     ) -> Iterator[Provenance]:
+        pool = self._loader.record.pool
         if scored := any(task.scored for task in tasks):
             network.once(check_scores)
         for batch in _batches(network, tasks, scored):
             first = batch[0]
-            wanted = Wanted(
-                layers, self._loader.record.pool, first.arrays, any(task.scored for task in batch)
-            )
+            request = CaptureRequest(layers, pool, first.arrays, scores=any(task.scored for task in batch))
             # If the last layer is not captured, stopping the pass early is quicker than sharing it.
-            if first.sharer and not wanted.scores and layers[-1] == network.layers[-1]:
-                wanted = replace(wanted, ending=first.sharer.ending(network, first.prompt.ids))
-            found = capture(network, [task.prompt for task in batch], wanted, write)
+            if first.sharer and not request.scores and layers[-1] == network.layers[-1]:
+                request = replace(
+                    request, output_request=first.sharer.output_request(network, first.prompt.ids)
+                )
+            found = capture(network, [task.prompt for task in batch], request, write)
             for task in batch:  # Each result is let go in turn, since it may hold the model's cache.
                 yield self._conclude(network, task, found.pop(0))
 
-    def _conclude(self, network: Network, task: CaptureTask, captured: Captured) -> Provenance:
+    def _conclude(self, network: Network, task: CaptureTask, captured: CaptureResult) -> Provenance:
         if task.scored:
             logs = pl.Series(captured.scores, nan_to_null=True)
             frame = pl.DataFrame({"node": np.arange(1, task.prompt.n + 1), "logprob": logs})

@@ -1,4 +1,4 @@
-"""Each node's log-probability, from the states that a pass brought to the model's head."""
+"""Computing each node's log-probability from the states that enter the model's head."""
 
 from collections.abc import Sequence
 
@@ -11,11 +11,11 @@ from attnlake.ingest.model.network import LOGITS_AT_ONCE, Network
 from attnlake.ingest.tokens.prompt import Prompt
 
 LogProbabilities = NDArray[np.float64]
-"""One for each node. NaN for a first node that no lead precedes."""
+"""Each node's log-probability, which is NaN for a first node that no lead precedes."""
 
 
 def node_scores(network: Network, prompts: Sequence[Prompt], states: Tensor) -> list[LogProbabilities]:
-    """`states` is (prompt, token, feature). Only a few positions' logits exist at a time."""
+    """Score the prompts from `states`, as (prompt, token, feature), making a few logits at a time."""
     predicted = [prompt.ids[1:] for prompt in prompts]
     contexts = torch.cat([own[: len(ids)] for own, ids in zip(states, predicted, strict=True)])
     targets = torch.tensor([token for ids in predicted for token in ids])
@@ -32,6 +32,6 @@ def node_scores(network: Network, prompts: Sequence[Prompt], states: Tensor) -> 
 
 
 def _by_node(prompt: Prompt, logs: NDArray[np.float64]) -> LogProbabilities:
-    """`logs` has every token but the very first, which nothing predicts."""
+    """Sum the tokens' log-probabilities by node. `logs` lacks the first token, which nothing predicts."""
     of_tokens = np.concatenate([[np.nan], logs])[len(prompt.lead) :]
     return np.add.reduceat(of_tokens, [0, *prompt.ends[:-1]])

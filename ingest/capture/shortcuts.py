@@ -1,11 +1,11 @@
-"""Whether a model's batches and scores give what plain passes do. Each is asked once, in float32."""
+"""Checking, in float32, that a model's batches and scores give the same numbers as plain passes."""
 
 import logging
 from dataclasses import replace
 
 import numpy as np
 
-from attnlake.ingest.capture.forward_pass import Wanted, capture
+from attnlake.ingest.capture.forward_pass import CaptureRequest, capture
 from attnlake.ingest.model import probe
 from attnlake.ingest.model.network import Network
 from attnlake.ingest.tokens.prompt import Prompt
@@ -13,7 +13,7 @@ from attnlake.store.definitions.arrays import Layer
 from attnlake.store.errors import AttnlakeError
 
 _TOLERANCE = 1e-4
-"""Of a layer's attention, and of its states over their largest."""
+"""The error allowed in a layer's attention, and in its hidden states relative to the largest."""
 
 log = logging.getLogger("attnlake")
 
@@ -21,11 +21,8 @@ log = logging.getLogger("attnlake")
 def can_batch(network: Network, scored: bool) -> bool:
     """Return whether a prompt gives the same numbers in a padded batch as it does alone."""
     # A hook may act only on prompts longer than the ones that are tried here.
-    if (
-        not network.is_hooked
-        and network.shared_positions
-        and _batch_agrees(probe.in_float32(network), scored)
-    ):
+    may_pad = network.shared_positions and not network.is_hooked
+    if may_pad and _batch_agrees(probe.in_float32(network), scored):
         return True
     log.info("%s runs one prompt at a time, since a batch may give it other numbers.", network.name)
     return False
@@ -34,13 +31,13 @@ def can_batch(network: Network, scored: bool) -> bool:
 def _batch_agrees(network: Network, scored: bool) -> bool:
     ids = probe.probe_ids(network)
     prompts = [Prompt.of_tokens(tokens) for tokens in (ids, ids[::-2], ids[::4])]
-    wanted = Wanted(network.layers, scores=scored)
+    request = CaptureRequest(network.layers, scores=scored)
     together: list[Layer] = []
     apart: list[Layer] = []
-    alone = [capture(network, [prompt], wanted, apart.append)[0] for prompt in prompts]
+    alone = [capture(network, [prompt], request, apart.append)[0] for prompt in prompts]
     batched = None
-    with probe.trying("A batch", network, may_be_refused=True):
-        batched = capture(network, prompts, wanted, together.append)
+    with probe.tolerating_failure("A batch", network, may_be_refused=True):
+        batched = capture(network, prompts, request, together.append)
     if batched is None:
         return False
     return all(map(_agree, together, apart)) and all(
@@ -51,19 +48,19 @@ def _batch_agrees(network: Network, scored: bool) -> bool:
 
 
 def check_scores(network: Network) -> None:
+    """Refuse a model whose scores, made a few positions at a time, differ from those of a plain pass."""
     network, ids = probe.in_float32(network), probe.probe_ids(network)
-    right = False
-    with probe.trying("Scoring", network):
-        right = _score_error(network, ids) < probe.tolerance(network)
-    if not right:
-        raise AttnlakeError(
-            f"{network.name} ({network.model.config.model_type}) cannot be scored: its head does not give, "
-            "a few positions at a time, the logits of a plain pass. Pass --no-score."
-        )
+    with probe.tolerating_failure("Scoring", network):
+        if _score_error(network, ids) < probe.tolerance(network):
+            return
+    raise AttnlakeError(
+        f"{network.name} ({network.model.config.model_type}) cannot be scored: its head does not give, "
+        "a few positions at a time, the logits of a plain pass. Pass --no-score."
+    )
 
 
 def _score_error(network: Network, ids: list[int]) -> float:
-    [captured] = capture(network, [Prompt.of_tokens(ids)], Wanted((), scores=True), lambda _: None)
+    [captured] = capture(network, [Prompt.of_tokens(ids)], CaptureRequest((), scores=True), lambda _: None)
     places = list(range(len(ids) - 1))
     plain = replace(network, attention_path="general").run(ids, places).logits.log_softmax(-1)
     assert captured.scores is not None

@@ -1,4 +1,4 @@
-"""What a plan hands to the worker that makes a capture."""
+"""The task that a plan hands to the worker that makes a capture."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -15,7 +15,7 @@ from attnlake.store.keys import Key, SourceId
 from attnlake.store.wording import abridge
 
 if TYPE_CHECKING:
-    from attnlake.ingest.model.network import Ending, Network, Output
+    from attnlake.ingest.model.network import Network, Output, OutputRequest
 
 
 @dataclass
@@ -55,11 +55,11 @@ class KeysToCommit:
 class PassSharer(Protocol):
     """Other work on the same prompt, such as its forecasts, which can use the end of a capture's pass."""
 
-    def ending(self, network: "Network", ids: list[int]) -> "Ending | None":
+    def output_request(self, network: "Network", ids: list[int]) -> "OutputRequest | None":
         """Return what the pass over these tokens must give, or None if the pass cannot be shared."""
 
     def parts_after(self, network: "Network", ids: list[int], output: "Output") -> list[NewPart]:
-        """Finish the work from the output of a pass that had that ending, and return its rows."""
+        """Finish the work from the output that it requested, and return its rows."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from attnlake.compute.spectral import graph, spectra
-from attnlake.ingest.capture.forward_pass import Wanted, layers_of
+from attnlake.ingest.capture.forward_pass import CaptureRequest, layers_of
 from attnlake.ingest.forecast.forecaster import Forecaster, by_plain_passes
 from attnlake.ingest.inputs import families
 from attnlake.ingest.model import probe
@@ -26,37 +26,39 @@ _FORECAST_T = 20
 
 
 @dataclass(frozen=True)
-class Limits:
-    """How far a dtype may move each result."""
+class ErrorLimits:
+    """The largest errors that a dtype is allowed to make."""
 
     attention: float
-    """In total variation."""
+    """The limit for attention, in total variation."""
     diagnostics: float
-    """The layer means of the Fiedler value and of HFER."""
+    """The limit for the means over layers of the Fiedler value and of HFER."""
     log_probability: float
 
 
-_FLOAT32, _NARROW = Limits(2e-3, 1e-4, 2e-3), Limits(0.1, 0.01, 0.5)
+_FLOAT32, _NARROW = ErrorLimits(2e-3, 1e-4, 2e-3), ErrorLimits(0.1, 0.01, 0.5)
 
 
 @dataclass(frozen=True)
-class Line:
+class CheckLine:
+    """One line of what `attnlake check` prints."""
+
     topic: str
     finding: str
     passed: bool | None = None
-    """None if it is only for information."""
+    """The verdict, or None if the line is only for information."""
     fix: str = ""
 
 
 @dataclass(frozen=True)
 class CheckInput:
-    """What a model is examined on."""
+    """The prompt and the numbers on which a model is examined."""
 
     prompt: Prompt
     numbers: NumberTokens
     """The tokens of each of 000…999. It is empty if the tokenizer is unfit for numbers."""
     refusal: str | None = None
-    """Why the tokenizer is unfit for numbers, if it is."""
+    """The reason that the tokenizer is unfit for numbers, if it is."""
 
     @classmethod
     def for_model(cls, model: ChosenModel) -> "CheckInput":
@@ -65,12 +67,13 @@ class CheckInput:
             prompt, numbers = model.prompt(sample, _NODES), model.encoder.number_tokens()
         except AttnlakeError as error:  # Such a model still reads text.
             prompt, numbers, refusal = model.trial_prompt(model.lead), (), str(error)
-        return cls(
-            prompt.prefix(min(_NODES, prompt.nodes_within(model.architecture.positions))), numbers, refusal
-        )
+        n = min(_NODES, prompt.nodes_within(model.architecture.positions))
+        return cls(prompt.prefix(n), numbers, refusal)
 
 
 class Examination:
+    """A running model's results on one prompt, compared with those of slower and more exact methods."""
+
     def __init__(self, network: Network, given: CheckInput) -> None:
         self._network, self._prompt, self._numbers = network, given.prompt, given.numbers
         self._exact = probe.in_float32(network)
@@ -80,52 +83,51 @@ class Examination:
 
     @property
     def has_float32_reference(self) -> bool:
-        """Whether rounding can be measured. Some quantized models' kernels take only 16 bits."""
+        """Return whether rounding can be measured. Some quantized models' kernels take only 16 bits."""
         return self._exact.dtype == "float32"
 
     def capture(self) -> list[Layer]:
         """Return the prompt's layers, as an ingest would capture them."""
         return self._capture(self._network, self._prompt)
 
-    def lines(self, layers: list[Layer]) -> list[Line]:
-        """Compare those layers, and a forecast, with the results of slower and more exact ways."""
+    def lines(self, layers: list[Layer]) -> list[CheckLine]:
+        """Return the verdicts on the captured layers and on a forecast."""
         return [self._attention(), self._diagnostics(layers), self._prefixes(layers), self._forecasts()]
 
-    def _attention(self) -> Line:
+    def _attention(self) -> CheckLine:
         ids = self._prompt.ids
-        reference = probe.Attention.of(replace(self._exact, attention_path="general"), ids)
-        error = probe.Attention.of(self._network, ids).distance(reference)
+        reference = probe.ObservedAttention.of(replace(self._exact, attention_path="general"), ids)
+        error = probe.ObservedAttention.of(self._network, ids).distance(reference)
         what = f"the worst layer against {self._exact.dtype} eager attention"
         return self._judged("attention", what, error, self._limits.attention)
 
-    def _diagnostics(self, layers: list[Layer]) -> Line:
+    def _diagnostics(self, layers: list[Layer]) -> CheckLine:
         ours = np.mean([_diagnostics(layer) for layer in layers], axis=0)
         exact = self._capture(self._exact, self._prompt) if self._exact.widened else layers
         slow = np.mean([_slow_diagnostics(layer) for layer in exact], axis=0)
         what = f"Fiedler value {ours[0]:.4f} and HFER {ours[1]:.4f} against a {self._exact.dtype} pass"
         return self._judged("diagnostics", what, np.abs(ours - slow).max(), self._limits.diagnostics)
 
-    def _prefixes(self, layers: list[Layer]) -> Line:
+    def _prefixes(self, layers: list[Layer]) -> CheckLine:
         if len(self._prompt.ids) > self._network.shared_positions:
-            return Line("prefixes", "not shared: each n takes a pass of its own", passed=True)
+            return CheckLine("prefixes", "not shared: each n takes a pass of its own", passed=True)
         n = self._prompt.n // 2
         pairs = zip(layers, self._capture(self._network, self._prompt.prefix(n)), strict=True)
         error = max(np.abs(a.attention[:n, :n] - b.attention).sum(axis=1).mean() / 2 for a, b in pairs)
-        return self._judged(
-            "prefixes", "the worst layer against a pass of its own", error, self._limits.attention
-        )
+        what = "the worst layer against a pass of its own"
+        return self._judged("prefixes", what, error, self._limits.attention)
 
-    def _forecasts(self) -> Line:
+    def _forecasts(self) -> CheckLine:
         if not self._numbers or self._network.model.get_output_embeddings() is None:
-            return Line("forecasts", "not available for this model")
+            return CheckLine("forecasts", "not available for this model")
         numbers, ids = self._numbers, self._prompt.ids
         context = self._prompt.positions(2 * min(_FORECAST_T, self._prompt.n // 2 - 1))
         forecaster = Forecaster(self._network, numbers)
-        [walk] = forecaster.choose_walks(ids, [context])
+        [method] = forecaster.choose_methods(ids, [context])
         found = forecaster.log_probabilities(ids, [context])[context]
         likeliest = np.argsort(found)[-3:]
         error = max(abs(found[v] - self._plain_log_probability(ids[:context], numbers[v])) for v in likeliest)
-        what = f"log-probabilities, taken {walk.__name__.replace('_', ' ')}, against plain passes"
+        what = f"log-probabilities, taken {method.__name__.replace('_', ' ')}, against plain passes"
         return self._judged("forecasts", what, error, self._limits.log_probability)
 
     def _plain_log_probability(self, context: list[int], tokens: tuple[int, ...]) -> float:
@@ -133,15 +135,19 @@ class Examination:
         [logits] = by_plain_passes(self._exact, context, [len(context)], prefixes)
         return float(logits.log_softmax(-1)[range(len(tokens)), tokens].sum())
 
-    def _judged(self, topic: str, what: str, error: float, limit: float) -> Line:
-        return Line(topic, f"off by {error:.2g} (limit {limit:g}): {what}", bool(error <= limit), self._fix)
+    def _judged(self, topic: str, what: str, error: float, limit: float) -> CheckLine:
+        return CheckLine(
+            topic, f"off by {error:.2g} (limit {limit:g}): {what}", bool(error <= limit), self._fix
+        )
 
     def _capture(self, network: Network, prompt: Prompt) -> list[Layer]:
-        return layers_of(network, prompt, Wanted(self._network.layers, arrays=CaptureOptions().arrays))
+        return layers_of(
+            network, prompt, CaptureRequest(self._network.layers, arrays=CaptureOptions().arrays)
+        )
 
 
 def _diagnostics(layer: Layer) -> tuple[float, float]:
-    """The Fiedler value and HFER, as `compute` finds them."""
+    """Return the Fiedler value and HFER, computed as `compute` does."""
     weights = graph.symmetrize(layer.attention)
     energies = spectra.modal_spectrum(weights, layer.hidden)[1]
     return spectra.low_spectrum(weights)[1], graph.high_frequency_ratio(energies) or 0.0

@@ -1,4 +1,4 @@
-"""Checking a loaded model against a stored capture, where its sketch cannot vouch for it."""
+"""Checking that a model which was loaded in Python reproduces a capture stored under its name."""
 
 import numpy as np
 
@@ -34,18 +34,18 @@ def check_replay(lake: Lake, catalog: Catalog, model: ChosenModel) -> None:
         raise NameTakenError(another_model(model.name, [OTHER_BEHAVIOUR]))
     if not stored and bound.behaviour is None:
         raise NameTakenError(
-            f"{model.name} is from release 0.1 and has no tensors left to compare with, so whether its "
-            "hooks and adapters are as they were cannot be told. Ingest this model under a new --label."
+            f"{model.name} is from release 0.1 and has no tensors left to compare with, so attnlake cannot "
+            "tell whether its hooks and adapters have changed. Ingest this model under a new --label."
         )
 
 
 def _reproduces(lake: Lake, catalog: Catalog, model: ChosenModel, stored: Capture) -> bool:
-    from attnlake.ingest.capture.forward_pass import Wanted, layers_of
+    from attnlake.ingest.capture.forward_pass import CaptureRequest, layers_of
 
     record, last = model.record, stored.layers[-1]
     with model.loader.running() as network:
         prompt = stored_prompts(lake, catalog, [stored])[stored.id]
-        [made] = layers_of(network, prompt, Wanted((last,), record.pool))
+        [made] = layers_of(network, prompt, CaptureRequest((last,), record.pool))
     kept = lake.tensors(stored).layer(stored, last, required_arrays())
     # Row by row, since a hook may change one node alone.
     tolerance = 0.01 if record.dtype == "float32" else 0.1

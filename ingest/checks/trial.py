@@ -25,7 +25,7 @@ log = logging.getLogger("attnlake")
 
 @dataclass(frozen=True)
 class _Findings:
-    """What the worker that ran the model reports."""
+    """The results of a trial, as the worker that ran the model reports them."""
 
     hub_shares: dict[Lead, float]
     """The hub share after each lead that was tried, up to the first lead that takes the attention sink."""

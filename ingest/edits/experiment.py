@@ -1,4 +1,4 @@
-"""What edits do to a model's predictions of one prompt's scored nodes."""
+"""Measuring how edits change a model's predictions of one prompt's scored nodes."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from attnlake.compute.spectral import fourier, graph
 from attnlake.compute.spectral.graph import Array, Doubles
-from attnlake.ingest.capture.forward_pass import Wanted, layers_of
+from attnlake.ingest.capture.forward_pass import CaptureRequest, layers_of
 from attnlake.ingest.edits.kinds import Edit, Layers
 from attnlake.ingest.edits.scored_prompt import ScoredPrompt
 from attnlake.ingest.edits.shortcuts import EditShortcuts
@@ -26,6 +26,8 @@ from attnlake.store.definitions.settings import Pool
 
 @dataclass(frozen=True)
 class Effect:
+    """The measures of one edited pass, as the table `effects` defines them."""
+
     logprob_change: float | None
     kl: float
     size: float | None
@@ -33,7 +35,7 @@ class Effect:
 
 
 class Experiment:
-    """The unedited prompt is run once, in the same way as each edit, so an edit of nothing has no effect."""
+    """The passes over one prompt. The unedited pass runs just as the others, so a null edit has no effect."""
 
     def __init__(
         self, network: Network, scored_prompt: ScoredPrompt, pool: Pool, edits: Sequence[tuple[Edit, Layers]]
@@ -45,7 +47,9 @@ class Experiment:
         self._context_graph = lru_cache(1)(self._graph_of)
         graphs = sorted({layer for edit, layers in edits if edit.edits_context for layer in layers})
         # A graph that held the scored nodes would leak them into the context.
-        captured = layers_of(network, scored_prompt.context, Wanted(tuple(graphs), pool)) if graphs else []
+        captured = (
+            layers_of(network, scored_prompt.context, CaptureRequest(tuple(graphs), pool)) if graphs else []
+        )
         self._context = {layer.number: layer for layer in captured}
         shortcuts = network.once(EditShortcuts)
         self._network = shortcuts.network_for(self._ids, scored_prompt.first_edited)
@@ -63,21 +67,20 @@ class Experiment:
         if self._forecaster and not edit.cuts_edges:
             with self._editing(edit, layers, {}):
                 error_change = self._error() - self._unedited_error
-        noted = [
-            torch.cat([each.flatten() for each in own]).cpu().double().mean() for own in sizes.values() if own
-        ]
+        by_layer = [torch.cat([each.flatten() for each in own]) for own in sizes.values() if own]
+        mean_sizes = [float(layer_sizes.cpu().double().mean()) for layer_sizes in by_layer]
         divergences = (self._unedited.exp() * (self._unedited - logs)).nan_to_num(posinf=torch.inf).sum(-1)
         return Effect(
             logprob_change=self._mean_change(logs),
             kl=max(0.0, float(divergences.double().mean())),
-            size=float(np.mean([float(size) for size in noted])) if noted else None,
+            size=float(np.mean(mean_sizes)) if mean_sizes else None,
             error_change=error_change,
         )
 
     def _edited(
         self, edit: Edit, layers: Layers, to_match: dict[int, list[Tensor]]
     ) -> tuple[Tensor, dict[int, list[Tensor]]]:
-        """The log-probabilities, and the sizes noted in each layer."""
+        """Run an edited pass, and return its log-probabilities and the sizes of the change in each layer."""
         is_unused = edit.replaces_output and self._scored_prompt.first_edited == 0
         below = self._outputs[: layers[0] if is_unused else layers[0] - 1]
         with self._editing(edit, layers, to_match) as sites, surgery.replaying(self._network, below):
@@ -107,7 +110,7 @@ class Experiment:
             yield sites
 
     def _log_probabilities(self, when: str = "") -> Tensor:
-        """Of every token of the vocabulary, in the place of each scored token."""
+        """Run a pass, and return the whole vocabulary's log-probabilities in each scored token's place."""
         logits = self._network.run(self._ids, list(range(self._first_scored - 1, len(self._ids) - 1))).logits
         logs = logits.log_softmax(-1)
         if logs.isnan().any():
@@ -115,6 +118,7 @@ class Experiment:
         return logs
 
     def _mean_change(self, logs: Tensor) -> float | None:
+        """Return the mean change in log-probability over the scored nodes, apart from separators."""
         prompt, tokens = self._prompt, self._ids[self._first_scored :]
         places = range(len(tokens))
         changes = (logs[places, tokens].double() - self._unedited[places, tokens]).numpy()
@@ -123,7 +127,7 @@ class Experiment:
         return float(changes[counts].sum() / len(set(nodes[counts]))) if counts.any() else None
 
     def _error(self) -> float:
-        """The paper's, for the first scored state."""
+        """Return the paper's extrapolation error, for the forecast of the first scored state."""
         assert self._forecaster
         context = self._scored_prompt.scored.context
         prompt, node = self._prompt, context + context % 2

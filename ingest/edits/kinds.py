@@ -31,17 +31,17 @@ class Edit(ABC):
     control: str | None = field(default=None, kw_only=True)
 
     form: ClassVar[str]
-    """How the edit is written. Its name is the part before any `=`."""
+    """The way that the edit is written. Its name is the part before any `=`."""
     rule: ClassVar[str] = ""
-    """What the values in the form must be, for the message about a malformed edit."""
+    """The rule for the values in the form, for the message about a malformed edit."""
     controls: ClassVar[tuple[str, ...]] = ()
     needs_attention: ClassVar[bool] = True
     replaces_output: ClassVar[bool] = False
-    """Where this edit acts, nothing that the layer computes is used."""
+    """True if nothing that the layer computes is used where the edit acts."""
     edits_context: ClassVar[bool] = False
-    """This edit is made from the context's own graph, and changes only the context."""
+    """True if the edit is made from the context's own graph, and changes only the context."""
     cuts_edges: ClassVar[bool] = False
-    """This edit goes by each token's node, which the tokens of a forecast do not have."""
+    """True if the edit cuts attention between nodes. A forecast's tokens have no nodes to cut."""
 
     @classmethod
     def parse(cls, text: str, value: str | None) -> Self:

@@ -109,7 +109,8 @@ def read_edit_options(values: dict[str, Any], where: str = "") -> EditOptions:
     for edit in options.edits:
         if edit.edits_context and options.scope != "all":
             raise AttnlakeError(
-                f"{where}{edit.text} changes the context, so it has no --scope {options.scope}. Run it apart."
+                f"{where}{edit.text} changes the context, so it has no --scope {options.scope}. "
+                "Run it in a command of its own."
             )
     models = options.model or ()
     if options.trust_remote_code and not models:

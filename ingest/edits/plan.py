@@ -72,9 +72,8 @@ class EditPlanner:
                 self.too_short.add(entry)
                 continue
             scored = ScoredNodes(entry.capture, n, nodes.start, len(nodes), is_response, options.scope)
-            has_state = (
-                self._catalog.families[entry.key.family].has_forecasts and nodes.start + nodes.start % 2 < n
-            )
+            first_number = nodes.start + nodes.start % 2
+            has_state = self._catalog.families[entry.key.family].has_forecasts and first_number < n
             is_forecast[scored] = is_forecast.get(scored, False) or (options.forecast and has_state)
         return is_forecast
 
@@ -109,7 +108,7 @@ def _layers(edit: Edit, options: EditOptions, model: ChosenModel) -> Layers:
     """Return the layers that `--at` chooses, and refuse any that cannot take the edit."""
     shape, at = model.architecture, options.layers
     available = shape.attention_layers if edit.needs_attention else tuple(range(1, shape.blocks + 1))
-    layers = at if isinstance(at, tuple) else tuple(sorted(set(range(shape.blocks + 1)[at]) & set(available)))
+    layers = at if isinstance(at, tuple) else tuple(i for i in range(shape.blocks + 1)[at] if i in available)
     if not layers or set(layers) - set(available):
         raise AttnlakeError(
             f"{model.name} cannot take {edit.text} in those layers. "

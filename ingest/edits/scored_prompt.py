@@ -25,6 +25,8 @@ class ScoredNodes:
 
 @dataclass(frozen=True)
 class ScoredPrompt:
+    """The tokens that edited passes read, and the nodes among them that are scored."""
+
     prompt: Prompt
     """The prompt up to its last scored node."""
     scored: ScoredNodes

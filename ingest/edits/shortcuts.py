@@ -1,4 +1,4 @@
-"""Passes that repeat no work: not the layers below an edit, and not the tokens before it.
+"""Sparing edited passes the work that no edit changes: the layers below it and the tokens before it.
 
 Each shortcut is compared with a plain pass, in float32, before it is used.
 """
@@ -20,14 +20,14 @@ log = logging.getLogger("attnlake")
 
 
 @dataclass(frozen=True)
-class Resumed(Network):
-    """It has read some tokens, and goes on from there in any new pass that starts with them."""
+class ResumingNetwork(Network):
+    """A network that has read some tokens, and continues from its cache in any pass that starts with them."""
 
     prefix: tuple[int, ...] = ()
     cache: Any = None
 
     @classmethod
-    def after(cls, network: Network, ids: list[int]) -> "Resumed":
+    def after(cls, network: Network, ids: list[int]) -> "ResumingNetwork":
         cache = network.read(ids).cache
         return cls(
             **{field.name: getattr(network, field.name) for field in fields(Network) if field.init},
@@ -54,7 +54,7 @@ class Resumed(Network):
 
 
 class EditShortcuts:
-    """Remembers which shortcuts a model has been seen to allow."""
+    """The shortcuts that a model has been seen to allow."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
@@ -63,7 +63,7 @@ class EditShortcuts:
 
     @cached_property
     def can_replay(self) -> bool:
-        """Whether a block's output is all that later blocks need of it."""
+        """Return whether later blocks need only a block's output, so that a recording can replace it."""
         network = probe.in_float32(self._network)
         ids = probe.probe_ids(network)
         if not (right := self._agrees(lambda: network, ids, list(range(len(ids))), replays=True)):
@@ -73,13 +73,15 @@ class EditShortcuts:
         return right
 
     def network_for(self, ids: list[int], start: int) -> Network:
-        """For passes over these tokens whose edits, and logits, begin at `start`."""
+        """Return the quickest network for passes over `ids` whose edits and logits begin at `start`."""
         network = self._network
         if start == 0 or len(ids) > network.shared_positions or self._never_resumes:
             return network
         if len(ids) > self._resumes_up_to:
             exact, places = probe.in_float32(network), list(range(start, len(ids)))
-            if not self._agrees(lambda: Resumed.after(exact, ids[:start]), ids, places, self.can_replay):
+            if not self._agrees(
+                lambda: ResumingNetwork.after(exact, ids[:start]), ids, places, self.can_replay
+            ):
                 log.warning(
                     "%s reads the context again for each edit, since its cache gives other numbers.",
                     network.name,
@@ -87,12 +89,12 @@ class EditShortcuts:
                 self._never_resumes = True
                 return network
             self._resumes_up_to = len(ids)
-        return Resumed.after(network, ids[:start])
+        return ResumingNetwork.after(network, ids[:start])
 
     def _agrees(self, make: Callable[[], Network], ids: list[int], places: list[int], replays: bool) -> bool:
         exact = probe.in_float32(self._network)
         plain = exact.run(ids, places).logits.softmax(-1)
-        with probe.trying("A shortcut", exact):
+        with probe.tolerating_failure("A shortcut", exact):
             network = make()
             with surgery.counting_cached(network), surgery.recording(network) as outputs:
                 found = [network.run(ids, places).logits]

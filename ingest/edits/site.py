@@ -20,7 +20,7 @@ _OUTPUT_PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense", "wo")
 
 @dataclass(frozen=True)
 class Site:
-    """Where an edit acts. Each method changes only the tokens that the prompt's scope allows."""
+    """The layer in which an edit acts. Each method changes only the tokens that the prompt's scope allows."""
 
     network: Network
     layer: int
@@ -34,7 +34,7 @@ class Site:
     sizes_to_match: Iterator[Tensor] | None = None
     """The sizes that the edit itself had, if this is one of its controls in several layers."""
     sizes: list[Tensor] = field(default_factory=list)
-    """How much was changed here. The mean of these is the effect's `size`."""
+    """The sizes of the changes made here. Their mean is the effect's `size`."""
 
     def changing_output(self, change: Callable[[Tensor, Tensor], Tensor]) -> Surgery:
         """Replace the layer's output by `change(entered, left)`, of the states that entered and left it."""

@@ -34,15 +34,8 @@ class EditedPass:
 
     def slot(self, scored: ScoredNodes) -> Slot:
         together = self.layers if self.is_together else None
-        detail = (
-            scored.n,
-            scored.horizon,
-            scored.is_response,
-            scored.scope,
-            self.edit.text,
-            self.control,
-            together,
-        )
+        nodes = scored.n, scored.horizon, scored.is_response, scored.scope
+        detail = *nodes, self.edit.text, self.control, together
         return tables.EFFECTS.slot(scored.capture, json.dumps(detail))
 
     def version(self, has_forecast: bool) -> str:
@@ -65,25 +58,18 @@ def run_edits(tasks: list[EditTask], advance: Callable[[], None]) -> tuple[list[
     loader, scored_prompt, passes = tasks[0].loader, tasks[0].scored_prompt, [task.edited for task in tasks]
     scored = scored_prompt.scored
     rows: dict[tuple[Slot, str], list[dict[str, object]]] = defaultdict(list)
+    edits = [(each.edit, each.layers) for each in passes]
     with loader.running() as network:
-        experiment = Experiment(
-            network, scored_prompt, loader.record.pool, [(p.edit, p.layers) for p in passes]
-        )
+        experiment = Experiment(network, scored_prompt, loader.record.pool, edits)
         for each in passes:
-            row = {
-                "edit": each.edit.text,
-                "control": each.control,
-                "place": each.place,
-                "layers": each.layers,
-            }
-            effect = experiment.effect(each.edit, each.layers)
+            row = asdict(scored) | asdict(experiment.effect(each.edit, each.layers))
+            row.update(edit=each.edit.text, control=each.control, place=each.place, layers=each.layers)
             version = each.version(has_forecast=scored_prompt.numbers is not None)
-            rows[each.slot(scored), version].append(asdict(scored) | row | asdict(effect))
+            rows[each.slot(scored), version].append(row)
             advance()
     parts = []
     for (slot, version), found in rows.items():
         frame = tables.EFFECTS.frame(found)
-        parts.append(
-            NewPart(tables.EFFECTS, scored.capture, frame, tuple(frame["place"]), version, slot.detail)
-        )
+        places = tuple(frame["place"])
+        parts.append(NewPart(tables.EFFECTS, scored.capture, frame, places, version, slot.detail))
     return parts, loader.record

@@ -16,7 +16,7 @@ from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import RunId
-from attnlake.store.wording import abridge
+from attnlake.store.wording import abridge, counted
 
 log = logging.getLogger("attnlake")
 
@@ -27,24 +27,21 @@ class _Context:
 
     states: States
     targets: dict[int, int]
-    """For each t, the state that follows."""
+    """The state that follows the first t states, for each t."""
     scale: ForecastScale | None = None
 
 
 def plan_forecasts(
     catalog: Catalog, model: ChosenModel, samples: list[Sample], times: tuple[int, ...]
 ) -> list[ForecastTask]:
+    """Return the tasks for the forecasts that the lake lacks. Samples with equal data share their tasks."""
     missing: dict[tuple[object, tuple[int, ...]], list[Sample]] = defaultdict(list)
     for sample in (sample for sample in samples if sample.family.has_forecasts and times):
-        slot = tables.forecast_table(sample.family).slot(RunId(model.name, *sample.source.id))
+        family = sample.family
+        slot = tables.forecast_table(family).slot(RunId(model.name, *sample.source.id))
         done = catalog.covered(slot, FORECAST_VERSION)
         if lacking := tuple(t for t in times if t not in done and _can_be_scored(sample, t)):
-            alike = (
-                sample.content,
-                sample.observed_digest,
-                sample.family.kind.is_generated,
-                sample.family.scale,
-            )
+            alike = sample.content, sample.observed_digest, family.kind.is_generated, family.scale
             missing[alike, lacking].append(sample)
     if missing and not model.has_head:
         raise AttnlakeError(
@@ -75,6 +72,7 @@ def share_passes(captures: list[CaptureTask], forecasts: list[ForecastTask]) -> 
 
 
 def note_missing_forecasts(samples: list[Sample], times: tuple[int, ...]) -> None:
+    """Warn of the forecasts that were asked for and cannot be made."""
     unfit = {sample.family.name for sample in samples if not sample.family.has_forecasts}
     fit = [sample for sample in samples if sample.family.has_forecasts]
     if unfit:
@@ -89,7 +87,7 @@ def note_missing_forecasts(samples: list[Sample], times: tuple[int, ...]) -> Non
             max(times),
         )
     if gaps := sum(t < len(each.data) and not _can_be_scored(each, t) for each in fit for t in times):
-        log.warning("Left out %s forecasts whose next value, or whole past, is a gap.", f"{gaps:,}")
+        log.warning("Left out %s whose next value, or whole past, is a gap.", counted(gaps, "forecast"))
 
 
 def _can_be_scored(sample: Sample, t: int) -> bool:

@@ -1,4 +1,4 @@
-"""What a model may see of a series when it forecasts: the values so far, on a scale that they alone set."""
+"""Scaling a series for a forecast by its past alone, so that no later value leaks to the model."""
 
 from dataclasses import dataclass
 
@@ -13,6 +13,8 @@ _ROOM = 0.4
 
 @dataclass(frozen=True)
 class ForecastScale:
+    """The linear map from a series' values to states that one forecast uses."""
+
     scale: str
     """`past`, or the user's own `--scale`."""
     low: float
@@ -23,9 +25,8 @@ class ForecastScale:
         """Return the nearest of the states 0 to 999 that a forecast covers."""
         if self.high == self.low:
             return 500 if value == self.low else 999 if value > self.low else 0
-        return int(
-            np.clip(round(LOWEST_STATE + (value - self.low) / (self.high - self.low) * STATE_RANGE), 0, 999)
-        )
+        share = (value - self.low) / (self.high - self.low)
+        return int(np.clip(round(LOWEST_STATE + share * STATE_RANGE), 0, 999))
 
 
 def scaled_past(past: Values, scale: str | None) -> tuple[States, ForecastScale]:

@@ -21,7 +21,7 @@ from attnlake.store.keys import RunId
 
 if TYPE_CHECKING:
     from attnlake.ingest.forecast.forecaster import Forecaster
-    from attnlake.ingest.model.network import Ending, Network, Output
+    from attnlake.ingest.model.network import Network, Output, OutputRequest
 
 FORECAST_VERSION = "1"
 
@@ -52,11 +52,11 @@ class ForecastTask:
         """Make the forecasts by passes of their own."""
         return self._parts_of(self._forecaster(network).log_probabilities(self.prompt.ids, self._contexts))
 
-    def ending(self, network: "Network", ids: list[int]) -> "Ending | None":
-        return self._forecaster(network).ending(ids, self._contexts)
+    def output_request(self, network: "Network", ids: list[int]) -> "OutputRequest | None":
+        return self._forecaster(network).output_request(ids, self._contexts)
 
     def parts_after(self, network: "Network", ids: list[int], output: "Output") -> list[NewPart]:
-        return self._parts_of(self._forecaster(network).after(output, ids, self._contexts))
+        return self._parts_of(self._forecaster(network).from_output(output, ids, self._contexts))
 
     @property
     def _table(self) -> Table:

@@ -1,4 +1,4 @@
-"""What a model's configuration says, before any weight is loaded."""
+"""Reading a model's shape and limits from its configuration, before any weight is loaded."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,42 +10,45 @@ from attnlake.store.errors import AttnlakeError
 _UNLIMITED = 10**9
 _NO_ATTENTION = ("conv", "linear", "mamba", "recurrent", "mlp", "moe")
 _KEYS_SELECTED = ("index_topk", "indexer_budget", "keep_window_size")
-"""Sparse attention keeps this many keys. Beyond that, the prompt's length decides how ties are broken."""
+"""Settings for how many keys sparse attention keeps. Beyond that, a prompt's length affects tied keys."""
 _WEIGHTS_ONLY = {"aqlm", "auto-round", "awq", "eetq", "gptq", "higgs", "hqq", "mxfp4", "spqr", "vptq"}
 """The ways of quantizing that are known to leave activations alone."""
 
 
 @dataclass(frozen=True)
 class Architecture:
+    """The shape and the limits of a decoder-only transformer."""
+
     blocks: int
     attention_layers: tuple[int, ...]
     heads: tuple[int, ...]
-    """How many each block has."""
+    """The number of heads in each block."""
     heads_per_key: int
-    """How many heads share one key head."""
+    """The number of query heads that share one key head."""
     width: int
     vocabulary: int
     positions: int
-    """The most tokens it can take."""
+    """The most tokens that the model can take."""
     shared_positions: int
     """Up to this many tokens, a prefix's activations do not depend on what follows."""
     window: int
     """The most tokens over which every layer's attention is plainly causal."""
     dtype: str
-    """The one that the checkpoint was saved in."""
+    """The dtype that the checkpoint was saved in."""
     keeps_dtype: bool
-    """It is loaded in that dtype whichever is asked for, as a bitsandbytes checkpoint is."""
+    """The model loads in its saved dtype whichever is asked for, as a bitsandbytes checkpoint does."""
     bos_token: int | None
 
 
 def describe(config: Any, name: str) -> Architecture:
+    """Read a configuration of transformers, and refuse a model that attnlake cannot make graphs of."""
     try:
         return _describe(config, name)
     except AttnlakeError:
         raise
     except Exception as error:  # A configuration may raise anything when asked for a setting that it lacks.
         reason = "has a configuration that describes no single stack of decoder layers"
-        raise unfit(name, config.model_type, reason) from error
+        raise unsupported(name, config.model_type, reason) from error
 
 
 def _describe(config: Any, name: str) -> Architecture:
@@ -53,9 +56,8 @@ def _describe(config: Any, name: str) -> Architecture:
     kind, remote = config.model_type, "AutoModelForCausalLM" in getattr(config, "auto_map", {})
     kinds_known = modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.keys()
     causal = remote or {kind, kind.removesuffix("_text_model"), text.model_type} & kinds_known
-    masked = kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not getattr(
-        config, "is_decoder", False
-    )
+    is_decoder = getattr(config, "is_decoder", False)
+    masked = kind in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES and not is_decoder
     block_sparse = getattr(config, "attention_type", None) == "block_sparse"  # Causal only on short prompts.
     if not causal or masked or block_sparse or getattr(config, "is_encoder_decoder", False):
         raise not_causal(name, kind)
@@ -66,15 +68,14 @@ def _describe(config: Any, name: str) -> Architecture:
     # Some models give each layer its own count of heads, or its own window.
     configs = list(text.per_layer_config) if text.is_heterogeneous else [text]
     if not (layers and any(getattr(each, "num_attention_heads", None) for each in configs)):
-        raise no_attention(name, kind)
+        raise unsupported(name, kind, "has no attention to make a graph of")
     positions, shared = _positions(text)
     windows = [
         getattr(each, key, None) for each in configs for key in ("sliding_window", "attention_chunk_size")
     ]
-    heads = getattr(text, "num_attention_heads_per_layer", None) or [
-        getattr(each, "num_attention_heads", 0)
-        for each in (configs if text.is_heterogeneous else configs * blocks)
-    ]
+    of_blocks = configs if text.is_heterogeneous else configs * blocks
+    listed_heads = getattr(text, "num_attention_heads_per_layer", None)
+    heads = listed_heads or [getattr(each, "num_attention_heads", 0) for each in of_blocks]
     bos = getattr(text, "bos_token_id", None)
     return Architecture(
         blocks=blocks,
@@ -87,7 +88,7 @@ def _describe(config: Any, name: str) -> Architecture:
         shared_positions=0 if _may_quantize_activations(config) else shared,
         window=min(filter(None, windows), default=_UNLIMITED),
         dtype=str(config.dtype or text.dtype or "float32").removeprefix("torch."),
-        keeps_dtype=_is_bitsandbytes(quantization(config)),
+        keeps_dtype=any(map(quantization(config).get, ("load_in_4bit", "load_in_8bit"))),
         bos_token=bos if isinstance(bos, int) else None,
     )
 
@@ -98,7 +99,7 @@ def _heads_per_key(config: Any) -> int:
 
 
 def _positions(text: Any) -> tuple[int, int]:
-    """The most tokens that it takes, and the most for which a prefix does not depend on the total length."""
+    """Return the most tokens that the model takes, and the most for which prefixes can share a pass."""
     trained = getattr(text, "max_position_embeddings", None) or getattr(text, "max_seq_len", _UNLIMITED)
     longest = trained if trained > 0 else _UNLIMITED
     shared = min(filter(None, (getattr(text, key, None) for key in _KEYS_SELECTED)), default=_UNLIMITED)
@@ -112,7 +113,7 @@ def _positions(text: Any) -> tuple[int, int]:
 
 
 def quantization(config: Any) -> dict[str, Any]:
-    """Return how the checkpoint is quantized, as transformers' settings. It is empty if it is not."""
+    """Return the checkpoint's quantization settings, which are empty if it is not quantized."""
     for each in (config, config.get_text_config()):
         if settings := getattr(each, "quantization_config", None):
             return settings if isinstance(settings, dict) else dict(settings.to_dict())
@@ -120,24 +121,15 @@ def quantization(config: Any) -> dict[str, Any]:
 
 
 def _may_quantize_activations(config: Any) -> bool:
-    """Their scales are then taken from the whole prompt, so a prefix depends on what follows it."""
+    """Return whether activations may be quantized, with scales that make a prefix depend on what follows."""
     settings = quantization(config)
-    if not settings:
-        return False
-    return not (settings.get("quant_method") in _WEIGHTS_ONLY or settings.get("load_in_4bit"))
+    is_weights_only = settings.get("quant_method") in _WEIGHTS_ONLY or settings.get("load_in_4bit")
+    return bool(settings) and not is_weights_only
 
 
-def _is_bitsandbytes(settings: dict[str, Any]) -> bool:
-    return bool(settings.get("load_in_4bit") or settings.get("load_in_8bit"))
-
-
-def unfit(name: str, kind: str, reason: str) -> AttnlakeError:
+def unsupported(name: str, kind: str, reason: str) -> AttnlakeError:
     return AttnlakeError(f"{name} ({kind}) {reason}. Choose another decoder-only transformer.")
 
 
 def not_causal(name: str, kind: str) -> AttnlakeError:
-    return unfit(name, kind, "is an encoder or an encoder-decoder, or its attention is not causal")
-
-
-def no_attention(name: str, kind: str) -> AttnlakeError:
-    return unfit(name, kind, "has no attention to make a graph of")
+    return unsupported(name, kind, "is an encoder or an encoder-decoder, or its attention is not causal")

@@ -1,6 +1,9 @@
-"""Single heads' attention, a block of rows at a time: from queries and keys, or from a model's weights."""
+"""Reading each head's attention weights during a pass, a block of rows at a time.
 
-from collections import deque
+The fast path replaces the model's attention function and works from the queries and keys. The general path
+takes the weights that the model's own eager attention returns.
+"""
+
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
@@ -11,56 +14,57 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
 from attnlake.ingest.model import cpu
-from attnlake.ingest.model.transfer import sent
+from attnlake.ingest.model.transfer import to_device
 
 IMPLEMENTATION = "attnlake"
 
 _SAFE_MASS = 1e-20
-_HARMLESS = {"position_ids", "cache_position"}
+_HARMLESS_INPUTS = {"position_ids", "cache_position"}
 
 
 Reweigh = Callable[[Tensor, Tensor, Tensor, int], Tensor]
-"""Gives other weights for some heads' rows. It takes their logits and weights as (prompt, head, row, key),
-the rows' places among the pass's own tokens, and how many of the keys come from a cache."""
+"""A function that returns new weights for some heads' rows. It takes their logits and weights as
+(prompt, head, row, key), the rows' places in the pass, and the number of keys that come from a cache."""
 
 
 class HeadGroup(NamedTuple):
-    """Some rows of a few heads, as (prompt, head, row)."""
+    """Some rows of a few heads' attention. Each field's first axes are (prompt, head, row)."""
 
     weights: Tensor
-    """With a last axis of keys, from after the lead up to the last row's own. Each row sums to 1."""
+    """The weights on the keys from after the lead up to the last row's own. Each row sums to 1."""
     mass: Tensor
-    """What the row summed to before it was renormalised."""
+    """The sum of each row's weights before they were renormalised."""
     on_lead: Tensor
+    """The weight that each row put on the lead."""
     is_lost: Tensor | None = None
-    """Nothing was left to renormalise, so the row has the mean of the other heads' weights."""
+    """True for a row with no weight left to renormalise, which gets the mean of the other heads' rows."""
 
 
 class Heads(Protocol):
     """One layer's attention, for each prompt of a batch."""
 
     device: torch.device
-    """Where the weights are. In a model spread over GPUs, the states that entered may be elsewhere."""
+    """The device of the weights. In a model spread over GPUs, the layer's input may be on another."""
     count: int
     block_rows: int
-    """How many rows to ask for at once."""
+    """The best number of rows to ask for at once."""
     side_by_side: bool
-    """Whether several threads should ask, each for rows of its own."""
+    """True if several threads should call `groups`, each for rows of its own."""
     underflowed: Tensor
-    """How many heads have had no weight off the lead, as (prompt, token)."""
+    """The number of heads that put all their weight on the lead, as (prompt, token)."""
 
     def groups(self, rows: Tensor, lead: int) -> Iterator[HeadGroup]:
-        """For some ascending rows, all the heads in order, a few at a time."""
+        """Yield the given ascending rows of all the heads, in order, a few heads at a time."""
 
 
 def block_rows(heads: int, keys: int, on_cpu: bool) -> int:
-    """Few enough to stay in a CPU's cache, and enough to keep a GPU busy."""
+    """Return how many rows to work on at once: few enough for a CPU's cache, or enough to occupy a GPU."""
     values, most = (2**20, 256) if on_cpu else (2**26, keys)
     return min(most, max(32, values // (heads * keys)))
 
 
-class Scores:
-    """The fast path: one attention call, worked out for the heads of one key head at a time."""
+class FastPathHeads:
+    """One attention call on the fast path, computed for the heads of one key head at a time."""
 
     def __init__(
         self,
@@ -73,7 +77,7 @@ class Scores:
         sinks: Tensor | None,
         reweigh: Reweigh | None = None,
     ) -> None:
-        """The first three are (prompt, head, token, feature).
+        """Keep the call's arguments. `query`, `key` and `value` are (prompt, head, token, feature).
 
         `sinks` holds a learned logit for each head, which takes weight and has no value.
         """
@@ -82,11 +86,11 @@ class Scores:
         prompts, heads, tokens, _ = query.shape
         self.count, self._group = heads, heads // key.shape[1]
         self._output = query.new_empty(prompts, tokens, heads, value.shape[-1])
-        self._waiting = torch.ones(tokens, dtype=torch.bool)
+        self._lacks_output = torch.ones(tokens, dtype=torch.bool)
         self._reweigh = reweigh
         self._plain = softcap is None and sinks is None and reweigh is None
         # On a CPU it pays to finish the rows that are scored anyway. A GPU's fused kernel is quicker still.
-        self._reuse = query.is_cpu or not self._plain
+        self._fills_output = query.is_cpu or not self._plain
         self.device, self.underflowed = query.device, torch.zeros(prompts, tokens, dtype=torch.long)
         self.block_rows = block_rows(prompts * self._group, key.shape[2], query.is_cpu)
         self.side_by_side = query.is_cpu and reweigh is None
@@ -100,8 +104,8 @@ class Scores:
             yield HeadGroup(renormalised, mass[..., 0], weights[..., :lead].sum(-1))
 
     def output(self) -> Tensor:
-        """What the attention call returns, as (prompt, row, head, feature)."""
-        if self._plain and self._waiting.all():
+        """Return the result of the attention call, as (prompt, row, head, feature)."""
+        if self._plain and self._lacks_output.all():
             # Repeated here: with a mask, or in float32, `enable_gqa` sends CUDA to its math kernel, which
             # holds every head's weights at once.
             key, value = (part.repeat_interleave(self._group, 1) for part in (self._key, self._value))
@@ -114,20 +118,21 @@ class Scores:
                 scale=self._scaling,
             )
             return output.transpose(1, 2).contiguous()
-        rows = self._waiting.nonzero()[:, 0]
+        rows = self._lacks_output.nonzero()[:, 0]
 
         def finish(first: int, last: int) -> None:
-            deque(self._softmax(rows[first:last]), maxlen=0)
+            for _ in self._softmax(rows[first:last]):
+                pass
 
         cpu.in_blocks(finish, len(rows), self.block_rows, self.side_by_side)
         return self._output
 
     def _softmax(self, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Each group's logits and weights, in float32. Fills in the rows' output on the way."""
+        """Yield each group's float32 logits and weights, and fill in these rows of the output on the way."""
         cached = self._key.shape[2] - self._query.shape[2]
         first, keys = cached + int(rows[0]), cached + int(rows[-1]) + 1
-        self._waiting[rows] = not self._reuse
-        rows = sent(rows, self.device)
+        self._lacks_output[rows] = not self._fills_output
+        rows = to_device(rows, self.device)
         if self._mask is None:
             hidden = torch.arange(first, keys, device=rows.device) > cached + rows[:, None]
         else:
@@ -147,14 +152,14 @@ class Scores:
                 weights = torch.cat([logits, sinks], -1).softmax(-1)[..., :-1]
             if self._reweigh:
                 weights = self._reweigh(logits, weights, rows, cached)
-            if self._reuse:
+            if self._fills_output:
                 output = cpu.linear(weights, self._value[:, index, :keys].float().mT)
                 self._output[:, rows, heads] = output.transpose(1, 2).to(self._output.dtype)
             yield logits, weights
 
 
-class Weights:
-    """The general path: all the weights that a model's own attention returned: (prompt, head, row, key)."""
+class GeneralPathHeads:
+    """All the weights that a model's own attention returned, as (prompt, head, row, key)."""
 
     def __init__(self, values: Tensor) -> None:
         prompts, heads, tokens, _ = values.shape
@@ -164,7 +169,7 @@ class Weights:
         self.underflowed = torch.zeros(prompts, tokens, dtype=torch.long)
 
     def groups(self, rows: Tensor, lead: int) -> Iterator[HeadGroup]:
-        block = self._values[:, :, sent(rows, self.device), : int(rows[-1]) + 1].float()
+        block = self._values[:, :, to_device(rows, self.device), : int(rows[-1]) + 1].float()
         mass = block[..., lead:].sum(-1, keepdim=True)
         lost = mass < torch.finfo(self._values.dtype).tiny
         weights = (block[..., lead:] / mass).masked_fill_(lost, 0)
@@ -178,10 +183,10 @@ class Weights:
 
 
 observer: ContextVar[Callable[[Heads], None] | None] = ContextVar("observer", default=None)
-"""Is shown every attention call on the fast path."""
+"""A function that is called with the heads of every attention call on the fast path."""
 reweighing: ContextVar[Reweigh | None] = ContextVar("reweighing", default=None)
 changing_heads: ContextVar[Callable[[Tensor], Tensor] | None] = ContextVar("changing_heads", default=None)
-"""Is given what the heads put out, as (prompt, row, head, feature)."""
+"""A function that replaces the heads' outputs, which are (prompt, row, head, feature)."""
 
 
 def _attend(
@@ -196,13 +201,14 @@ def _attend(
     s_aux: Tensor | None = None,
     **others: Any,
 ) -> tuple[Tensor, None]:
-    # A bias or a choice of keys may begin to matter only beyond the probe's length.
-    if unknown := {name for name, given in others.items() if isinstance(given, Tensor)} - _HARMLESS:
+    """Stand in for the model's attention function. This is the fast path."""
+    # An unknown input, such as a bias, may begin to matter only in prompts longer than the probe's.
+    if unknown := {name for name, given in others.items() if isinstance(given, Tensor)} - _HARMLESS_INPUTS:
         raise NotImplementedError(f"The fast path does not know {sorted(unknown)}.")
     if attention_mask is not None and (attention_mask.dtype != torch.bool or attention_mask.shape[1] > 1):
         raise NotImplementedError("A mask that holds a bias needs the general path.")
     scaling = query.shape[-1] ** -0.5 if scaling is None else scaling
-    scores = Scores(query, key, value, attention_mask, scaling, softcap, s_aux, reweighing.get())
+    scores = FastPathHeads(query, key, value, attention_mask, scaling, softcap, s_aux, reweighing.get())
     if observe := observer.get():
         observe(scores)
     change = changing_heads.get()

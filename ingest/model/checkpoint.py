@@ -1,4 +1,4 @@
-"""Which checkpoint a name means, found without importing torch."""
+"""Finding the checkpoint that a model's name or folder means, without importing torch."""
 
 import hashlib
 import json
@@ -32,7 +32,7 @@ _IDENTITY_FILES = (
     "added_tokens.json",
 )
 _ON = " on "
-"""Joins an adapter's revision to its base model's."""
+"""The text that joins an adapter's revision to its base model's, in an identity."""
 
 
 _COMMITS = re.compile(rf"[\w:]+({_ON}[\w:]+)?")
@@ -41,19 +41,21 @@ _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 
 @dataclass(frozen=True)
 class Checkpoint:
+    """The place and the version of a model's files, or a model that the user loaded in Python."""
+
     location: str
     """A hub name, an absolute folder, or `LOADED`."""
     revision: str
     """A hub commit, or a fingerprint of the weights and the tokenizer."""
     trust_remote_code: bool = False
     base: "Checkpoint | None" = None
-    """If this is a PEFT adapter, the model that it goes on."""
+    """The base model, if this checkpoint is a PEFT adapter."""
     model: Any = field(default=None, compare=False)
     tokenizer: Any = field(default=None, compare=False)
 
     @property
     def identity(self) -> str:
-        """What a name in the lake is bound to."""
+        """Return the revision that a name in the lake is bound to, with the base model's if there is one."""
         return self.revision + _ON + self.base.revision if self.base else self.revision
 
     @property
@@ -69,7 +71,7 @@ class Checkpoint:
         return {"trust_remote_code": self.trust_remote_code, **self.hub_options}
 
     def file(self, name: str) -> Path | None:
-        """One of its files, fetched if need be; None if it has no such file."""
+        """Return the path of one of the checkpoint's files, downloaded if need be, or None if it has none."""
         if self.is_folder:
             return path if (path := Path(self.location, name)).is_file() else None
         with explaining_failures(self.location):
@@ -77,7 +79,7 @@ class Checkpoint:
 
 
 def resolve(options: LoadingOptions, catalog: Catalog) -> tuple[str, Checkpoint]:
-    """The model's name in the lake, and its checkpoint."""
+    """Return the model's name in the lake, and its checkpoint."""
     if not isinstance(options.model, str | Path | None):
         return _loaded(options)
     given = str(options.model or (options.label if options.label in catalog.models else DEFAULT_MODEL))
@@ -104,7 +106,7 @@ def resolve(options: LoadingOptions, catalog: Catalog) -> tuple[str, Checkpoint]
 
 
 def _check_who_chose(given: str, location: str, options: LoadingOptions) -> None:
-    """A lake may come from anyone, so it cannot choose code to run, or make a hub name mean another model."""
+    """Refuse to let a lake, which may come from anyone, choose code to run or redefine a hub name."""
     if location.startswith(FOLDER_ELSEWHERE):
         raise AttnlakeError(
             f"{given!r} was loaded from {location!r} on another machine. Give your copy of it with "
@@ -126,7 +128,7 @@ def _check_who_chose(given: str, location: str, options: LoadingOptions) -> None
 
 
 def _locate(location: str, revision: str | None, commit: str, trusted: bool) -> Checkpoint:
-    """`commit` is what the lake says that a hub name meant, if it says. The hub is then not asked."""
+    """Find a folder or a hub model. If the lake gives the `commit` of a hub name, the hub is not asked."""
     if _is_folder(location):
         if revision:
             raise AttnlakeError(f"{location} is a folder, which has no revisions. Leave --revision out.")
@@ -148,7 +150,7 @@ def _base(adapter: Checkpoint, commit: str) -> Checkpoint:
         return _locate(location, config.get("revision"), commit, adapter.trust_remote_code)
     except AttnlakeError as error:
         raise AttnlakeError(
-            f"The base model of the adapter {adapter.location}, which is {where}, cannot be had. {error}"
+            f"The base model of the adapter {adapter.location}, which is {where}, cannot be found. {error}"
         ) from error
 
 

@@ -30,7 +30,7 @@ _WIDENED_AT_ONCE = 2**21
 
 
 def linear(x: Tensor, weights: Tensor) -> Tensor:
-    """x @ weightᵀ for each prompt: (prompt, head, row, in) and (prompt, out, in)."""
+    """Return x @ weightsᵀ for each prompt. The shapes are (prompt, head, row, in) and (prompt, out, in)."""
     if len(x) == 1 and _suits(x, weights):
         return _linear(x, weights[0])
     return (x.flatten(1, 2) @ weights.mT).view(*x.shape[:3], -1)
@@ -54,7 +54,7 @@ def in_blocks(work: Callable[[int, int], None], rows: int, step: int, side_by_si
 
 @functools.cache
 def _lone_threads(count: int, _process: int) -> ThreadPoolExecutor:
-    """Threads in which torch uses one core. A forked process needs its own."""
+    """Return a pool of threads in each of which torch uses one core. A forked process needs its own."""
     pool, all_started = ThreadPoolExecutor(count), threading.Barrier(count)
 
     def start(_: int) -> None:
@@ -68,7 +68,7 @@ def _lone_threads(count: int, _process: int) -> ThreadPoolExecutor:
 
 
 class Linears(TorchFunctionMode):
-    """Within it, a model's linear layers go the same way."""
+    """A context in which a model's linear layers use this module's products, where those are quicker."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch.nn.functional.linear and not kwargs and _is_matrix(args[1]):
@@ -86,9 +86,9 @@ def rows_to_widen(width: int) -> int:
 
 
 def widened_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """With a 16-bit weight, which becomes float32 a piece at a time. The result has the type of `x`.
+    """Apply a linear layer whose 16-bit weight becomes float32 a piece at a time.
 
-    It works on any device.
+    The result has the dtype of `x`. This works on any device.
     """
     wide, result = x.float(), x.new_empty(*x.shape[:-1], len(weight))
     step = rows_to_widen(weight.shape[1])
@@ -101,7 +101,7 @@ def widened_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Ten
 
 
 def _is_matrix(weight: Tensor) -> bool:
-    """A subclass, such as a quantized weight, has its own way to multiply."""
+    """Return whether a weight is a plain matrix. A quantized subclass has its own way to multiply."""
     return type(weight) in (Tensor, torch.nn.Parameter) and weight.dim() == 2
 
 

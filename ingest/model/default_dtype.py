@@ -9,19 +9,18 @@ from attnlake.store.definitions.settings import Dtype
 from attnlake.store.wording import format_bytes
 
 _NARROW: tuple[Dtype, ...] = ("float16", "bfloat16")
-"""The more exact comes first."""
+"""The 16-bit dtypes, with the more exact one first."""
 
 
 @dataclass(frozen=True)
 class Fallback:
-    """What to try for a model that cannot run in float32."""
+    """The dtypes to try for a model that cannot run in float32, in order, and what to tell the user."""
 
     dtypes: tuple[Dtype, ...]
-    """In the order in which to try them."""
     reason: str
-    """Why float32 is out, as the end of a sentence."""
+    """The reason that float32 is ruled out, as the end of a sentence."""
     way_to_float32: str
-    """How the user could have float32 after all, as the start of a sentence."""
+    """A way for the user to have float32 after all, as the start of a sentence."""
 
 
 def fallback(architecture: Architecture, weights: WeightsSize, device: str, memory: int) -> Fallback | None:

@@ -1,4 +1,4 @@
-"""Where a model runs."""
+"""Choosing the device on which a model runs, and freeing its memory."""
 
 import gc
 import os
@@ -12,29 +12,31 @@ from attnlake.store.errors import AttnlakeError
 
 
 @dataclass(frozen=True)
-class Device:
+class DeviceChoice:
     name: str
     note: str | None = None
-    """For the user, who may be on another machine than the one that chose."""
+    """A warning to show to the user, who may be on another machine than the worker that chose."""
 
 
-def choose_device(device: str | None) -> Device:
-    """The device asked for, if this machine has it; by default the best that it has."""
+def choose_device(device: str | None) -> DeviceChoice:
+    """Return the device asked for, or by default the machine's best. Refuse one that the machine lacks."""
     present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
     if device is None or device == "auto":
         best = next(kind for kind, available in present.items() if available)
         trouble = _idle_card()
-        return Device(best, trouble and f"{trouble} Running on the CPU; --device cpu says that you mean to.")
+        return DeviceChoice(
+            best, trouble and f"{trouble} Running on the CPU; --device cpu says that you mean to."
+        )
     kind, _, index = device.partition(":")
     if not present[kind] or int(index or -1) >= torch.cuda.device_count():
         trouble = _idle_card() if kind == "cuda" else None
         cause = trouble or f"PyTorch finds no {device} device here."
         raise AttnlakeError(f"{cause} Pass --device cpu, or leave it out.")
-    return Device(device)
+    return DeviceChoice(device)
 
 
 def free_memory() -> None:
-    """Give back what dropped models held. Torch would keep it, and the driver counts that as used."""
+    """Release the GPU memory of unloaded models. Torch would keep it, and the driver counts that as used."""
     if torch.cuda.is_initialized():
         gc.collect()  # Hooks tie a model into cycles.
         torch.cuda.empty_cache()
@@ -44,7 +46,7 @@ def free_memory() -> None:
 
 
 def _idle_card() -> str | None:
-    """Why PyTorch cannot use an NVIDIA card that this machine has, unless it was hidden on purpose."""
+    """Return why PyTorch cannot use this machine's NVIDIA card, or None if no card is idle by mistake."""
     hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     if torch.cuda.is_available() or hidden or not shutil.which("nvidia-smi"):
         return None

@@ -40,7 +40,7 @@ def _explain(location: str, error: BaseException) -> str:
         return f"{location} has no such revision. Check --revision against its branches and tags."
     if caused_by(errors.RepositoryNotFoundError, errors.HFValidationError) or statuses & {401, 403, 404}:
         return (
-            f"{location!r} is no folder, and the hub has no such model that you may read. "
+            f"{location!r} is not a folder, and the hub has no such model that you may read. "
             "Check the spelling; if it is private or gated, get access and run `hf auth login`."
         )
     broke_off = any(type(link).__module__.startswith("httpx") for link in chain)

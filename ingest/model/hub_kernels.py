@@ -45,7 +45,7 @@ def is_dequantized(config: Any) -> bool:
 
 @contextmanager
 def refusing_downloads(name: str) -> Iterator[None]:
-    """Within it, asking for a hub kernel is an error. A library that can do without one then falls back."""
+    """Make it an error to ask for a hub kernel. A library that can do without the kernel then falls back."""
     _install_guard()
     token = _guarded_model.set(name)
     try:

@@ -1,4 +1,4 @@
-"""What identifies a model that was loaded in Python: its weights, and what it does with them."""
+"""Identifying a model that was loaded in Python, by its weights and by what it does with them."""
 
 import hashlib
 import json
@@ -19,7 +19,7 @@ _SKETCH_SIZE = 8
 
 
 def fingerprint(model: Any, tokenizer: Any) -> str:
-    """A hash of its settings, its weights and its vocabulary."""
+    """Return a hash of the model's settings, its weights and its vocabulary."""
     incidental = ("_name_or_path", "transformers_version", "architectures", "use_cache", "dtype")
     settings = {key: value for key, value in model.config.to_dict().items() if key not in incidental}
     vocabulary = tokenizer.get_vocab(), tokenizer.bos_token_id, tokenizer.eos_token_id
@@ -34,7 +34,7 @@ def fingerprint(model: Any, tokenizer: Any) -> str:
 
 
 def behaviour(model: Any, name: str) -> Behaviour:
-    """Taken in float32, so that another machine gives the same within rounding."""
+    """Sketch the model's predictions on a fixed prompt, in float32 so that other machines agree."""
     network = Network.of(model, name)
     ids = probe.probe_ids(network)
     with reporting_full_memory(network.name, network.dtype, str(network.device)), network.refusing_failures():
@@ -47,7 +47,7 @@ def behaviour(model: Any, name: str) -> Behaviour:
 
 
 def _checksum(entry: Any) -> bytes:
-    """Of a tensor, or of the tensors and settings that a quantized layer packs together."""
+    """Hash a tensor, or the tensors and settings that a quantized layer packs together."""
     total = hashlib.sha256()
     for part in tree_leaves(entry):
         if isinstance(part, torch.Tensor):

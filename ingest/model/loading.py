@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 from unittest import mock
 
@@ -21,7 +22,7 @@ from transformers import (
 )
 
 from attnlake.ingest.model import hub_kernels
-from attnlake.ingest.model.architecture import quantization, unfit
+from attnlake.ingest.model.architecture import quantization, unsupported
 from attnlake.ingest.model.checkpoint import ADAPTER_CONFIG, Checkpoint
 from attnlake.ingest.model.devices import free_memory
 from attnlake.ingest.model.failures import DtypeError, explaining_failures
@@ -33,10 +34,10 @@ from attnlake.store.wording import abridge
 
 @dataclass(frozen=True)
 class WeightsSize:
-    """How much memory a model's weights take."""
+    """The amount of memory that a model's weights take."""
 
     plain_values: int
-    """How many of them are held in the dtype that the model runs in."""
+    """The number of weights that are held in the dtype that the model runs in."""
     quantized_bytes: int = 0
 
     def bytes_in(self, dtype: str) -> int:
@@ -65,9 +66,8 @@ def load_tokenizer(checkpoint: Checkpoint) -> Any:
         return load_tokenizer(checkpoint.base)
     with _loading(checkpoint):
         tokenizer = AutoTokenizer.from_pretrained(checkpoint.location, **checkpoint.loading_options)
-    if (
-        len(tokenizer) <= len(tokenizer.all_special_ids) + 1
-    ):  # What transformers makes up when files are missing.
+    # If the files are missing, transformers makes up a tokenizer of special tokens alone.
+    if len(tokenizer) <= len(tokenizer.all_special_ids) + 1:
         raise AttnlakeError(f"{checkpoint.location} has no tokenizer. Save one there with `save_pretrained`.")
     return tokenizer
 
@@ -140,13 +140,15 @@ def _loader(config: Any, location: str) -> Any:
         if type(config) in loader._model_mapping:
             return loader
     reason = "holds a text model that transformers cannot load as a language model"
-    raise unfit(location, config.model_type, reason)
+    raise unsupported(location, config.model_type, reason)
 
 
 def _quantized_bits(config: Any) -> int | None:
     """Return the bits that a quantized weight takes in memory, or None if they are not known to be fewer."""
     settings = {} if hub_kernels.is_dequantized(config) else quantization(config)
-    bits = 4 if settings.get("load_in_4bit") else 8 if settings.get("load_in_8bit") else settings.get("bits")
+    if settings.get("load_in_4bit"):
+        return 4
+    bits = 8 if settings.get("load_in_8bit") else settings.get("bits")
     return bits if isinstance(bits, int) else None
 
 
@@ -174,8 +176,6 @@ def _with_adapter(model: Any, adapter: Checkpoint, dtype: str, device: str) -> A
 
 @functools.cache
 def library_versions() -> dict[str, str]:
-    from importlib.metadata import PackageNotFoundError, version
-
     versions = {name: version(name) for name in ("torch", "transformers", "tokenizers", "numpy", "zarr")}
     try:
         return {"attnlake": version("attnlake")} | versions
@@ -185,7 +185,7 @@ def library_versions() -> dict[str, str]:
 
 @contextmanager
 def _loading(checkpoint: Checkpoint) -> Iterator[None]:
-    """Quietly: what transformers would warn of is checked here, and refused if it matters."""
+    """Explain any failure to load, and silence transformers, since attnlake checks what it would warn of."""
     logging = transformers.utils.logging
     verbosity, hook = logging.get_verbosity(), logging.set_tqdm_hook(_without_bar)
     logging.set_verbosity_error()

@@ -1,4 +1,4 @@
-"""How much memory a device has, and what to say when it is full."""
+"""Finding how much memory a device has, and telling the user what to do when it is full."""
 
 import os
 import re
@@ -31,7 +31,7 @@ def total_memory(device: str) -> int:
         return sum(torch.cuda.get_device_properties(gpu).total_memory for gpu in gpus)
     if kind == "mps":
         return torch.mps.recommended_max_memory()
-    if sys.platform == "win32":  # It has no `sysconf`, and its page file grows as needed.
+    if sys.platform == "win32":  # Windows has no `sysconf`, and its page file grows as needed.
         return sys.maxsize
     return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *_control_group_limits()])
 

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from attnlake.ingest.model import architecture, attention, cpu, hub_kernels, precision
 from attnlake.ingest.model.architecture import Architecture
-from attnlake.ingest.model.attention import Heads, Weights
+from attnlake.ingest.model.attention import GeneralPathHeads, Heads
 from attnlake.ingest.model.failures import DtypeError, first_line
 from attnlake.ingest.model.memory import is_full_memory
 from attnlake.store.definitions.settings import AttentionPath
@@ -29,16 +29,16 @@ _LIBRARIES = ("transformers.", "accelerate.")
 Result = TypeVar("Result")
 
 Observe = Callable[[int, Tensor, Heads], None]
-"""Takes a layer's number, the hidden states that entered it as (prompt, token, feature), and its heads."""
+"""A function of a layer's number, its input states as (prompt, token, feature), and its heads."""
 
 
-class Finished(Exception):
-    """Raised by an observer, it ends a pass that has nothing more to show."""
+class StopPass(Exception):
+    """An observer raises this to end a pass that has nothing more to show."""
 
 
 @dataclass(frozen=True)
-class Ending:
-    """What an observed pass is to give, if it goes on to its end."""
+class OutputRequest:
+    """The logits, and perhaps the cache, that an observed pass is to return."""
 
     logits_at: list[int]
     use_cache: bool = False
@@ -47,9 +47,9 @@ class Ending:
 @dataclass(frozen=True)
 class Output:
     logits: Tensor
-    """(position, vocabulary), in float32. A model that has no head gives its last hidden states."""
+    """Float32 logits as (position, vocabulary). A model that has no head gives its last hidden states."""
     cache: Any
-    """None if the model returned none."""
+    """The model's key-value cache, or None if it returned none."""
 
 
 @dataclass(frozen=True)
@@ -77,16 +77,21 @@ class Network:
 
     @classmethod
     def of(cls, model: Any, name: str) -> "Network":
+        """Wrap a model of transformers, and refuse one whose stack of blocks cannot be found."""
         shape = architecture.describe(model.config, name)
         hub_kernels.check_unused(model, name)
         if any(adapter.is_prompt_learning for adapter in getattr(model, "peft_config", {}).values()):
-            raise AttnlakeError(f"The adapter of {name} adds virtual tokens, which are no nodes. Use a LoRA.")
+            raise AttnlakeError(
+                f"The adapter of {name} adds virtual tokens, which cannot be nodes. Use a LoRA."
+            )
         # Some models call their head the decoder.
         for modules in itertools.chain(model.get_decoder().modules(), model.modules()):
             stack = isinstance(modules, nn.ModuleList) and len(modules) >= shape.blocks
             if stack and any(map(attention_modules, modules)):
                 return cls(model, name, shape, list(modules)[: shape.blocks])
-        raise architecture.unfit(name, model.config.model_type, "shows no single stack of attention layers")
+        raise architecture.unsupported(
+            name, model.config.model_type, "shows no single stack of attention layers"
+        )
 
     def once(self, function: Callable[..., Result], *arguments: Hashable) -> Result:
         """Return `function(self, *arguments)`, calling it only the first time, as for checking a shortcut."""
@@ -112,7 +117,7 @@ class Network:
 
     @property
     def is_hooked(self) -> bool:
-        """It has forward hooks of the user's own."""
+        """Return whether the model has forward hooks of the user's own."""
         hooks = (
             hook
             for module in self.model.modules()
@@ -128,7 +133,7 @@ class Network:
         use_cache: bool = False,
         **inputs: Tensor,
     ) -> Output:
-        """One pass, with logits at the given places in `ids` alone. It continues `cache`, if given."""
+        """Run one pass, with logits only at the given places in `ids`. Continue `cache`, if given."""
         arguments: dict[str, Any] = {name: value.to(self.device) for name, value in inputs.items()}
         if cache is not None:
             arguments[self.cache_name] = cache
@@ -142,45 +147,45 @@ class Network:
         return Output(logits.float().cpu(), output.get(self.cache_name))
 
     def read(self, ids: list[int], cache: object = None) -> Output:
-        """The logits after the last token, and the cache to go on from."""
+        """Run one pass, and return the logits after the last token and the cache to continue from."""
         output = self.run(ids, [len(ids) - 1], cache, use_cache=True)
         if output.cache is None:
             raise NotImplementedError("The model returns no cache.")
         return output
 
     def observe(self, batch: list[list[int]], observe: Observe) -> None:
-        """One pass over prompts of one length, which shows each attention layer as it comes."""
+        """Run prompts of one length through the blocks, and call `observe` on each attention layer."""
 
-        def finish(*_: Any) -> None:
-            raise Finished
+        def stop(*_: Any) -> None:
+            raise StopPass
 
-        ending = self.blocks[-1].register_forward_hook(finish)
-        with ending, self._observing(batch, observe), suppress(Finished):
+        stopping = self.blocks[-1].register_forward_hook(stop)
+        with stopping, self._observing(batch, observe), suppress(StopPass):
             self._call(batch)
 
-    def observe_to_the_end(self, ids: list[int], observe: Observe, ending: Ending) -> Output:
+    def observe_to_the_end(self, ids: list[int], observe: Observe, request: OutputRequest) -> Output:
         with self._observing([ids], observe):
-            return self.run(ids, ending.logits_at, use_cache=ending.use_cache)
+            return self.run(ids, request.logits_at, use_cache=request.use_cache)
 
     def observe_to_the_head(self, batch: list[list[int]], observe: Observe) -> Tensor:
-        """It gives the states that enter the head, and ends before any logits are made."""
+        """Observe a pass, and return the states that enter the language-model head. No logits are made."""
         entered: list[Tensor] = []
 
-        def finish(_: nn.Module, args: tuple[Tensor, ...]) -> None:
+        def stop(_: nn.Module, args: tuple[Tensor, ...]) -> None:
             entered.append(args[0])
-            raise Finished
+            raise StopPass
 
-        ending = self.model.get_output_embeddings().register_forward_pre_hook(finish)
-        with ending, self._observing(batch, observe), suppress(Finished):
+        stopping = self.model.get_output_embeddings().register_forward_pre_hook(stop)
+        with stopping, self._observing(batch, observe), suppress(StopPass):
             self._call(batch)
         if not entered:
             raise NotImplementedError("The model makes its logits without calling its head.")
         return entered[0]
 
     def logits_of(self, states: Tensor) -> Tensor:
-        """For some states that entered the head, as (position, feature).
+        """Return the logits for some states that entered the head, given as (position, feature).
 
-        They take the place of one token's, since many models go on to scale or cap what the head gives.
+        The states replace those of a one-token pass, since many models go on to scale or cap the logits.
         """
         with self.model.get_output_embeddings().register_forward_pre_hook(lambda *_: (states[None],)):
             logits: Tensor = self._call([[0]]).logits[0]
@@ -188,17 +193,17 @@ class Network:
 
     @contextmanager
     def refusing_failures(self) -> Iterator[None]:
-        """Around a first, plain pass: whatever the model raises there means that it cannot run."""
+        """Refuse the model if it raises anything here. Use this around a first, plain pass."""
         try:
             yield
         except Exception as error:
             if isinstance(error, AttnlakeError) or is_full_memory(error):
                 raise
             reason = f"{type(error).__name__}: {first_line(error)}"
-            raise self.unfit(f"fails on a short prompt of tokens alone ({reason})") from error
+            raise self.unsupported(f"fails on a short prompt of tokens alone ({reason})") from error
 
-    def unfit(self, reason: str) -> AttnlakeError:
-        return architecture.unfit(self.name, self.model.config.model_type, reason)
+    def unsupported(self, reason: str) -> AttnlakeError:
+        return architecture.unsupported(self.name, self.model.config.model_type, reason)
 
     def not_finite(self, where: str) -> AttnlakeError:
         fix = "Check its weights." if self.dtype == "float32" else "Pass --dtype float32."
@@ -214,57 +219,33 @@ class Network:
 
     @contextmanager
     def _running(self) -> Iterator[None]:
-        with ExitStack() as undo:
-            undo.enter_context(hub_kernels.refusing_downloads(self.name))
-            undo.enter_context(self._evaluating())
-            undo.enter_context(self._attending())
-            undo.enter_context(self._rewinding())
+        """Set the model up for one pass, and afterwards leave it as it was."""
+        config = self.model.config.get_text_config()
+        implementation = attention.IMPLEMENTATION if self.attention_path == "fast" else "eager"
+        with hub_kernels.refusing_downloads(self.name), torch.no_grad(), ExitStack() as undo:
+            if training := [module for module in self.model.modules() if module.training]:
+                for module in training:
+                    undo.callback(setattr, module, "training", True)
+                self.model.eval()
+            undo.callback(setattr, config, "_attn_implementation", config._attn_implementation)
+            config._attn_implementation = implementation
+            self._reset_rotary_embeddings()
+            undo.callback(self._reset_rotary_embeddings)
             if self.widened:
-                undo.enter_context(precision.Float32())  # type: ignore[no-untyped-call]
+                undo.enter_context(precision.Float32Mode())  # type: ignore[no-untyped-call]
             if self.device.type == "cpu":
                 keep_freed_memory()
                 if self.attention_path == "fast":
                     undo.enter_context(cpu.Linears())
             yield
 
-    @contextmanager
-    def _evaluating(self) -> Iterator[None]:
-        training = [module for module in self.model.modules() if module.training]
-        if training:
-            self.model.eval()
-        try:
-            with torch.no_grad():
-                yield
-        finally:
-            for module in training:
-                module.training = True
-
-    @contextmanager
-    def _attending(self) -> Iterator[None]:
-        config = self.model.config.get_text_config()
-        implementation = config._attn_implementation
-        config._attn_implementation = attention.IMPLEMENTATION if self.attention_path == "fast" else "eager"
-        try:
-            yield
-        finally:
-            config._attn_implementation = implementation
-
-    @contextmanager
-    def _rewinding(self) -> Iterator[None]:
-        """Make rotary embeddings forget a long call: dynamic scaling would carry it into the next."""
-
-        def rewind() -> None:
-            for module in self._rotary:
-                states = torch.zeros(1, 1, 1, device=self.device)
-                positions = torch.zeros(1, 1, dtype=torch.long, device=self.device)
-                for layer_type in module.rope_type if isinstance(module.rope_type, dict) else [None]:
-                    module(states, positions, *filter(None, [layer_type]))
-
-        rewind()
-        try:
-            yield
-        finally:
-            rewind()
+    def _reset_rotary_embeddings(self) -> None:
+        """Make rotary embeddings forget a long call, whose dynamic scaling they would carry into the next."""
+        for module in self._rotary:
+            states = torch.zeros(1, 1, 1, device=self.device)
+            positions = torch.zeros(1, 1, dtype=torch.long, device=self.device)
+            for layer_type in module.rope_type if isinstance(module.rope_type, dict) else [None]:
+                module(states, positions, *filter(None, [layer_type]))
 
     @contextmanager
     def _observing(self, batch: list[list[int]], observe: Observe) -> Iterator[None]:
@@ -275,7 +256,7 @@ class Network:
         def enter(number: int, _: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
             states = args[0] if args else kwargs["hidden_states"]
             if states.shape[:-1] != (len(batch), tokens):
-                raise self.unfit("has no single hidden state for each token")
+                raise self.unsupported("has no single hidden state for each token")
             entered[:] = [(number, states.clone())]
 
         def see(heads: Heads) -> None:
@@ -284,18 +265,16 @@ class Network:
 
         def see_weights(_: nn.Module, __: Any, output: Any) -> None:
             for value in output if isinstance(output, tuple) else ():
-                square = (
-                    isinstance(value, Tensor) and value.dim() == 4 and value.shape[2:] == (tokens, tokens)
-                )
-                if square and id(value) not in shown:  # An outer attention module hands on an inner one's.
+                is_weights = isinstance(value, Tensor) and value.shape[2:] == (tokens, tokens)
+                # An outer attention module may hand on the weights of an inner one.
+                if is_weights and id(value) not in shown:
                     shown[id(value)] = value
-                    see(Weights(value))
+                    see(GeneralPathHeads(value))
 
         with ExitStack() as undo:
             for number, block in enumerate(self.blocks, 1):
-                undo.enter_context(
-                    block.register_forward_pre_hook(functools.partial(enter, number), with_kwargs=True)
-                )
+                hook = functools.partial(enter, number)
+                undo.enter_context(block.register_forward_pre_hook(hook, with_kwargs=True))
                 for module in attention_modules(block) if self.attention_path == "general" else ():
                     undo.enter_context(module.register_forward_hook(see_weights))
             undo.callback(attention.observer.reset, attention.observer.set(see))

@@ -13,13 +13,13 @@ NARROW = (torch.float16, torch.bfloat16)
 
 _aten = torch.ops.aten
 _STACKED_PRODUCTS = (_aten.bmm.default, _aten._grouped_mm.default)
-"""These multiply by the weights of all a layer's experts, as (expert, in, out)."""
+"""The operations that multiply by the weights of all a layer's experts, as (expert, in, out)."""
 _COLUMNS_MULTIPLE = 16
 """Grouped products need each row of a piece to start at an aligned address."""
 
 
-class Float32(TorchDispatchMode):
-    """Within it, activations are float32, and each weight is widened only for the operation that uses it.
+class Float32Mode(TorchDispatchMode):
+    """A context in which activations are float32, and a weight is widened only while it is used.
 
     A matrix is widened in pieces: the whole head of a model with 8 billion parameters would take 2 GB.
     """
@@ -27,7 +27,7 @@ class Float32(TorchDispatchMode):
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is _aten.embedding.default:
             return _widened(func(*args, **kwargs or {}))
-        if torch.is_inference_mode_enabled():  # Elsewhere torch has broken `linear`, `to` and the like down.
+        if torch.is_inference_mode_enabled():  # Otherwise torch has already decomposed `linear` and the like.
             with self:
                 if (result := func.decompose(*args, **kwargs or {})) is not NotImplemented:
                     return result

@@ -1,7 +1,7 @@
-"""Trying a model on a short prompt, to learn how it may be run.
+"""Trying a newly loaded model on a short prompt, to learn how it may be run.
 
-Each question is put in float32. In 16 bits rounding would drown the answer, and the model's own eager
-attention, which is the reference, is there the less exact of the two paths.
+Each comparison is made in float32. In 16 bits, rounding would hide the differences, and the model's own eager
+attention, which is the reference, would be the less exact of the two paths.
 """
 
 import logging
@@ -27,15 +27,15 @@ log = logging.getLogger("attnlake")
 
 
 @dataclass(frozen=True)
-class Attention:
-    """What one pass showed."""
+class ObservedAttention:
+    """Every head's attention in one pass over one prompt."""
 
     layers: tuple[int, ...]
     weights: list[Tensor]
-    """For each layer, (head, row, key)."""
+    """Each layer's weights, as (head, row, key)."""
 
     @classmethod
-    def of(cls, network: Network, ids: list[int]) -> "Attention":
+    def of(cls, network: Network, ids: list[int]) -> "ObservedAttention":
         layers, weights = [], []
 
         def observe(number: int, _: Tensor, heads: Heads) -> None:
@@ -46,11 +46,11 @@ class Attention:
         network.observe([ids], observe)
         return cls(tuple(layers), weights)
 
-    def prefix(self, tokens: int) -> "Attention":
-        return Attention(self.layers, [weights[:, :tokens, :tokens] for weights in self.weights])
+    def prefix(self, tokens: int) -> "ObservedAttention":
+        return ObservedAttention(self.layers, [weights[:, :tokens, :tokens] for weights in self.weights])
 
-    def distance(self, other: "Attention") -> float:
-        """The total variation between their rows, averaged over heads and rows, in the worst layer."""
+    def distance(self, other: "ObservedAttention") -> float:
+        """Return the total variation between the two, averaged over heads and rows, in the worst layer."""
         if (self.layers, [w.shape for w in self.weights]) != (other.layers, [w.shape for w in other.weights]):
             return np.inf
         pairs = zip(self.weights, other.weights, strict=True)
@@ -58,11 +58,11 @@ class Attention:
 
 
 @contextmanager
-def trying(shortcut: str, network: Network, may_be_refused: bool = False) -> Iterator[None]:
-    """A failure just ends the block: a model may raise anything when it is not run in the plain way.
+def tolerating_failure(shortcut: str, network: Network, may_be_refused: bool = False) -> Iterator[None]:
+    """End the block quietly if it fails, since a model may raise anything when it is run by a shortcut.
 
-    A full memory says nothing about the shortcut, and so is still an error. So is a refusal of attnlake's
-    own, unless `may_be_refused`.
+    A full memory says nothing about the shortcut, and so is still an error. So is an `AttnlakeError`, unless
+    `may_be_refused`.
     """
     try:
         yield
@@ -77,52 +77,55 @@ def probe(network: Network) -> Network:
     exact, ids = in_float32(network), probe_ids(network)
     reference = _reference(exact, ids)
     distance = np.inf
-    with trying("The fast path", network, may_be_refused=True):
-        distance = Attention.of(replace(exact, attention_path="fast"), ids).distance(reference)
+    with tolerating_failure("The fast path", network, may_be_refused=True):
+        distance = ObservedAttention.of(replace(exact, attention_path="fast"), ids).distance(reference)
     if distance < tolerance(exact):
         network = replace(network, attention_path="fast")
     half = len(ids) // 2
-    shares_prefixes = Attention.of(exact, ids[:half]).distance(reference.prefix(half)) < tolerance(exact)
-    rounding = Attention.of(network, ids).distance(reference) if exact.widened else 0.0
+    shares_prefixes = ObservedAttention.of(exact, ids[:half]).distance(reference.prefix(half)) < tolerance(
+        exact
+    )
+    rounding = ObservedAttention.of(network, ids).distance(reference) if exact.widened else 0.0
     shared = network.architecture.shared_positions if shares_prefixes else 0
     heads = dict(zip(reference.layers, map(len, reference.weights), strict=True))
     return replace(network, heads=heads, shared_positions=shared, rounding_error=rounding)
 
 
 def probe_ids(network: Network) -> list[int]:
+    """Return the short, fixed prompt of random tokens on which a model is tried."""
     shape = network.architecture
-    # RandomState, whose stream NumPy will never change: a lake keeps what a loaded model made of these.
+    # A lake keeps what a loaded model made of these tokens, and NumPy never changes RandomState's stream.
     ids = np.random.RandomState(0).randint(min(shape.vocabulary, 1000), size=min(_TOKENS, shape.positions))
     return [int(token) for token in ids]
 
 
 def in_float32(network: Network) -> Network:
-    """The same network in float32; or as it is, if it has kernels that take only 16 bits."""
+    """Return the same network running in float32, or unchanged if its kernels take only 16 bits."""
     if network.dtype == "float32":
         return network
     widened = replace(network, widened=True)
-    with trying("A float32 pass", network, may_be_refused=True):
+    with tolerating_failure("A float32 pass", network, may_be_refused=True):
         widened.observe([probe_ids(network)[:2]], lambda *_: None)
         return widened
     return network
 
 
 def tolerance(network: Network) -> float:
-    """How far, in total variation, rounding alone may move a distribution that the network computes."""
+    """Return how far rounding alone may move one of the network's distributions, in total variation."""
     return 2e-3 if network.dtype == "float32" else COARSE_ROUNDING
 
 
-def _reference(network: Network, ids: list[int]) -> Attention:
-    """The model's own eager attention, if a graph can be made of it."""
+def _reference(network: Network, ids: list[int]) -> ObservedAttention:
+    """Return the model's own eager attention, and refuse the model if no graph can be made of that."""
     with network.refusing_failures():
-        found = Attention.of(replace(network, attention_path="general"), ids)
+        found = ObservedAttention.of(replace(network, attention_path="general"), ids)
     if not found.layers or len(set(found.layers)) < len(found.layers):
-        raise network.unfit("does not show one attention matrix for each head and layer")
+        raise network.unsupported("does not show one attention matrix for each head and layer")
     for layer, weights in zip(found.layers, found.weights, strict=True):
         if not weights.isfinite().all():
             raise network.not_finite(f"layer {layer}")
         if (weights.triu(1) > 0).any():
             raise architecture.not_causal(network.name, network.model.config.model_type)
         if (weights < 0).any():
-            raise network.unfit("has negative attention weights, which make no graph")
+            raise network.unsupported("has negative attention weights, which cannot be a graph's edges")
     return found

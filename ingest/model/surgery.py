@@ -1,4 +1,4 @@
-"""The ways to change what a network's blocks do. Each is undone on leaving its `with`."""
+"""The ways to change what a network's blocks do. Each is a context manager that undoes its change."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -15,7 +15,7 @@ from attnlake.ingest.model.network import Network
 
 Surgery = AbstractContextManager[Any]
 Change = Callable[[Tensor], Tensor]
-"""Of values that are (prompt, token, feature)."""
+"""A function that replaces values of the shape (prompt, token, feature)."""
 
 
 def changing_input(module: nn.Module, change: Change) -> Surgery:
@@ -29,7 +29,7 @@ def changing_input(module: nn.Module, change: Change) -> Surgery:
 
 @contextmanager
 def changing_output(block: nn.Module, change: Callable[[Tensor, Tensor], Tensor]) -> Iterator[None]:
-    """`change` takes the states that entered the block, and those that left it."""
+    """Replace a block's output by `change(entered, left)`, of the states that entered and left it."""
     entered: list[Tensor] = []
 
     def note(states: Tensor) -> Tensor:
@@ -46,18 +46,18 @@ def changing_output(block: nn.Module, change: Callable[[Tensor, Tensor], Tensor]
 
 
 def reweighing(block: nn.Module, reweigh: Reweigh) -> Surgery:
-    """Only the fast path heeds it."""
+    """Replace a block's attention weights. This works only on the fast path."""
     return _setting(block, attention.reweighing, reweigh)
 
 
 def changing_heads(block: nn.Module, change: Change) -> Surgery:
-    """What its heads put out, side by side. Only the fast path heeds it."""
+    """Replace the concatenated outputs of a block's heads. This works only on the fast path."""
     return _setting(block, attention.changing_heads, lambda heads: change(heads.flatten(-2)).view_as(heads))
 
 
 @contextmanager
 def counting_cached(network: Network) -> Iterator[Callable[[], int]]:
-    """Gives a function that tells, within a pass, how many tokens came before it in a cache."""
+    """Yield a function that returns, during a pass, how many tokens precede the pass in a cache."""
     count = [0]
 
     def hook(_: nn.Module, __: Any, kwargs: dict[str, Any]) -> None:
@@ -70,7 +70,7 @@ def counting_cached(network: Network) -> Iterator[Callable[[], int]]:
 
 @contextmanager
 def recording(network: Network) -> Iterator[list[Any]]:
-    """Gives what each block returns in one pass."""
+    """Yield a list that a pass fills with the output of each block."""
     outputs: list[Any] = [None] * len(network.blocks)
 
     def forward(place: int, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -86,7 +86,7 @@ def recording(network: Network) -> Iterator[list[Any]]:
 
 @contextmanager
 def replaying(network: Network, outputs: Sequence[Any]) -> Iterator[None]:
-    """The first blocks return what they once did, and compute nothing."""
+    """Make the first blocks return their recorded outputs, and compute nothing."""
 
     def forward(output: Any, *_: Any, **__: Any) -> Any:
         return _copied(output)
@@ -98,7 +98,7 @@ def replaying(network: Network, outputs: Sequence[Any]) -> Iterator[None]:
 
 
 def _copied(output: Any) -> Any:
-    """Later blocks may work in place. Attention weights, which are large, are left out."""
+    """Copy a block's output, which later blocks may change in place. Drop its large attention weights."""
     if isinstance(output, tuple | list):
         return type(output)(map(_copied, output))
     if torch.is_tensor(output):
@@ -107,7 +107,7 @@ def _copied(output: Any) -> Any:
 
 
 def _setting(block: nn.Module, variable: ContextVar[Any], value: object) -> Surgery:
-    """While the block runs."""
+    """Set a context variable whenever the block runs."""
     stock = block.forward
 
     def forward(*args: Any, **kwargs: Any) -> Any:
@@ -122,7 +122,7 @@ def _setting(block: nn.Module, variable: ContextVar[Any], value: object) -> Surg
 
 @contextmanager
 def _forwarding(block: nn.Module, forward: Callable[..., Any]) -> Iterator[None]:
-    own = vars(block).get("forward")  # As accelerate leaves one.
+    own = vars(block).get("forward")  # accelerate gives a block a `forward` of its own.
     vars(block)["forward"] = forward
     try:
         yield

@@ -29,12 +29,12 @@ def test_a_failed_lead_fails_the_check(tmp_path, cli):
 
 
 def test_a_kernel_that_goes_wrong_beyond_the_probe_is_found(model, monkeypatch):
-    stock = attention.Scores.__init__
+    stock = attention.FastPathHeads.__init__
 
     def wrong(self, query, *others):
         stock(self, query * (1.2 if query.shape[2] > 150 else 1), *others)
 
-    monkeypatch.setattr(attention.Scores, "__init__", wrong)
+    monkeypatch.setattr(attention.FastPathHeads, "__init__", wrong)
     assert failures(model=model) == ["attention", "prefixes"]
 
 

@@ -142,7 +142,7 @@ def test_16_bits_whose_rounding_cannot_be_measured_are_refused(tmp_path, sound, 
     def refuse(*_):
         raise RuntimeError("This kernel takes only 16 bits.")
 
-    monkeypatch.setattr(precision.Float32, "__torch_dispatch__", refuse)
+    monkeypatch.setattr(precision.Float32Mode, "__torch_dispatch__", refuse)
     with standin.cuda(memory=SMALL_GPU), pytest.raises(AttnlakeError, match=r"cannot be measured.*--dtype"):
         api.ingest(tmp_path, model=sound, **ONE)
 

@@ -86,7 +86,7 @@ def test_forecasts_join_an_existing_capture_on_one_cached_context(tmp_path, styl
         **options | {"realizations": 4, "forecast": "5,10,30"},
         progress=lambda *_: before.append(len(logits)),
     )
-    second = logits[before[1] :]  # The first prompt also pays for checking the walk.
+    second = logits[before[1] :]  # The first prompt also pays for checking the method.
     assert (done.captures, done.forecast_passes, len(second), sum(second)) == (0, 2, calls, rows)
     assert api.sql(tmp_path, "from extrapolation").height == 4 * 3
 

@@ -80,9 +80,9 @@ def test_a_cpu_that_fills_in_a_pass_gives_the_same_error(tmp_path, model, monkey
 @pytest.mark.parametrize(
     ("place", "name"),
     [
-        (attention.Weights, "groups"),  # The probe's first pass.
-        (attention.Scores, "output"),  # The trial of the fast path.
-        (precision.Float32, "__torch_dispatch__"),  # The trial of float32.
+        (attention.GeneralPathHeads, "groups"),  # The probe's first pass.
+        (attention.FastPathHeads, "output"),  # The trial of the fast path.
+        (precision.Float32Mode, "__torch_dispatch__"),  # The trial of float32.
         (torch.Tensor, "log_softmax"),  # Scores and forecasts, outside the model's own call.
     ],
 )
@@ -118,7 +118,7 @@ def test_a_gpu_that_fills_in_an_eigensolve_is_named(lake, monkeypatch, error):
 def test_the_head_of_a_large_model_is_never_widened_whole_off_the_cpu(has_bias, mode):
     """`meta` tensors take no memory, so the head can have the size of Llama-3-8B's."""
     head = torch.nn.Linear(4096, 128256, bias=has_bias, device="meta", dtype=torch.bfloat16)
-    with mode(), Largest() as largest, precision.Float32():
+    with mode(), Largest() as largest, precision.Float32Mode():
         logits = head(torch.empty(1, 8, 4096, device="meta"))
     assert (logits.shape, logits.dtype, 4 * largest.values) == ((1, 8, 128256), torch.float32, 8 * 2**20)
 
