@@ -16,7 +16,7 @@ from attnlake import api
 from attnlake.store import AttnlakeError
 
 SMOL = "HuggingFaceTB/SmolLM2-135M"
-REFERENCE = Path(__file__).parents[1] / "fixtures" / "reference"
+REFERENCE = Path(__file__).parents[2] / "fixtures" / "reference"
 ACCURACY = {"single": (1e-4, 0.005), "half": (2e-3, 0.02)}
 
 
