@@ -46,6 +46,7 @@ def reader(tmp_path_factory):
         yield folder
 
 
+@pytest.mark.slow
 def test_the_commands_make_the_files_they_name(reader):
     outputs = [
         arguments[arguments.index("--output") + 1] for arguments in commands("sh") if "--output" in arguments
@@ -54,16 +55,19 @@ def test_the_commands_make_the_files_they_name(reader):
     assert [name for name in outputs if not (reader / name).stat().st_size] == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("query", blocks("sql"))
 def test_each_query_has_an_answer(reader, query):
     assert api.sql("lake", query).height
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("file", sorted((ROOT / "examples").rglob("*.sql")), ids=lambda file: file.name)
 def test_each_query_of_the_results_has_an_answer(reader, file):
     assert api.sql("lake", file.read_text("utf-8").replace("n = 1000", "n = 400")).height
 
 
+@pytest.mark.slow
 def test_the_python_examples_run_and_plain_zarr_reads_what_the_lake_does(reader):
     readings = []
     for block in blocks("python"):

@@ -9,6 +9,7 @@ import duckdb
 import polars as pl
 import pytest
 import zarr
+from tiers import slow_after, slow_except
 
 import lakes
 import tiny
@@ -61,7 +62,9 @@ def test_no_command_overwrites_a_file_that_was_ingested(patients, model, cli, tm
 
 @pytest.mark.parametrize(
     "name",
-    ["lake.json", "lake.duckdb", "catalog/00000001.json", "catalog/99999999.json", "x/../tables/t.csv"],
+    slow_after(
+        1, ["lake.json", "lake.duckdb", "catalog/00000001.json", "catalog/99999999.json", "x/../tables/t.csv"]
+    ),
 )
 def test_no_output_goes_among_any_lakes_own_files(lake, clean, name):
     before = lakes.contents(lake)
@@ -92,8 +95,8 @@ def test_what_a_user_makes_in_the_database_outlives_every_refresh(lake):
         assert client.sql("from user_tables.a, stored.b").fetchall() == [(1, 2)]
 
 
-@pytest.mark.parametrize("ending", ["closed", "killed"])
-@pytest.mark.parametrize("first", ["select 1", "create table early as select 1"])
+@pytest.mark.parametrize("ending", slow_except(["closed", "killed"], "closed"))
+@pytest.mark.parametrize("first", slow_after(1, ["select 1", "create table early as select 1"]))
 def test_a_client_that_has_the_database_open_loses_nothing(lake, first, ending, caplog):
     api.status(lake)
     script = """if True:
@@ -131,7 +134,7 @@ def test_what_is_removed_is_nowhere_in_the_folder(patients):
 
 
 @pytest.mark.parametrize(
-    "other", [{"label": "other", "family": "patients"}, {"label": "m", "prompt": SECRET}]
+    "other", slow_after(1, [{"label": "other", "family": "patients"}, {"label": "m", "prompt": SECRET}])
 )
 def test_text_that_another_key_needs_is_said_to_stay(patients, model, other):
     lake, _ = patients
@@ -160,6 +163,7 @@ def home(tmp_path_factory):
     return home
 
 
+@pytest.mark.slow
 def test_no_page_or_picture_holds_a_path(home, tmp_path):
     lake, key = home / "lake", {"model": str(home / "a/final"), "family": "cases"}
     api.report(lake, tmp_path / "report.html")
@@ -205,6 +209,7 @@ def test_a_model_is_not_doubled_by_meeting_its_own_short_name(home, tmp_path):
     assert api.sql(piece, "select count(*), bool_and(has_tensors) from keys").row(0) == (12, True)
 
 
+@pytest.mark.slow
 def test_a_report_says_that_it_quotes_prompts_and_can_be_made_without_them(patients, cli):
     lake, _ = patients
     for flags, quotes in (([], True), (["--no-prompts"], False)):
@@ -216,6 +221,7 @@ def test_a_report_says_that_it_quotes_prompts_and_can_be_made_without_them(patie
         assert (found, '<figure id="prompts">' in page) == ([quotes] * 4, True)
 
 
+@pytest.mark.slow
 def test_control_characters_are_drawn_as_codes(tmp_path, model):
     rows = [{"text": "the\x00cat\x0b", "note": "a\x00b"}, {"text": "a dog", "note": "c\x0bd\uffff"}]
     api.ingest(tmp_path, model=model, label="m\x01", prompts=rows, name="f\x0c")

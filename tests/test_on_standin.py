@@ -1,7 +1,8 @@
 """Every feature gives the CPU's results on the stand-in GPU: on one CUDA device, on MPS, and split over two.
 
 To cover a new feature, add a function with `@feature`. It fills a lake, on whatever device attnlake chooses,
-and its decorator lists the views to compare and the architectures to try.
+and its decorator lists the views to compare and the architectures to try. The quick tier runs the first of
+those on one CUDA device.
 """
 
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from unittest import mock
 import numpy as np
 import pytest
 from polars.testing import assert_frame_equal
+from tiers import slow_except
 
 import lakes
 import standin
@@ -94,10 +96,12 @@ def edits_on_the_general_path(lake, model):
     api.intervene(lake, edit="skip,head=1,band=0:0.5", horizon=4)
 
 
+QUICK_CASES = {case.run: case for case in reversed(CASES)}
+"""Each feature's first case."""
 MACHINES = {"cuda": standin.cuda, "mps": standin.mps, "two-gpus": standin.split_over_two}
 
 
-@pytest.fixture(scope="module", params=CASES, ids=str)
+@pytest.fixture(scope="module", params=slow_except(CASES, *QUICK_CASES.values()), ids=str)
 def reference(request, tmp_path_factory):
     """A case, its model, and its results on the CPU."""
     case, folder = request.param, tmp_path_factory.mktemp("reference")
@@ -105,12 +109,11 @@ def reference(request, tmp_path_factory):
     with (
         mock.patch("torch.cuda.is_available", return_value=False),
         mock.patch("torch.backends.mps.is_available", return_value=False),
-        mock.patch.object(api, "refresh"),
     ):
         return case, model, case.results(folder / "lake", model)
 
 
-@pytest.mark.parametrize("machine", MACHINES)
+@pytest.mark.parametrize("machine", slow_except(MACHINES, "cuda"))
 def test_a_feature_gives_the_results_of_the_cpu(tmp_path, reference, machine):
     case, model, expected = reference
     with MACHINES[machine]() as gpus:

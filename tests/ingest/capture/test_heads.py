@@ -5,6 +5,7 @@ import pytest
 import zarr
 from polars.testing import assert_frame_equal
 from scipy.special import entr
+from tiers import slow_after, slow_except
 
 import lakes
 import tiny
@@ -75,7 +76,7 @@ def capture(lake, model, style="digit", **options):
     return done
 
 
-@pytest.mark.parametrize("kind", tiny.ARCHITECTURES)
+@pytest.mark.parametrize("kind", slow_except(tiny.ARCHITECTURES, "llama", "bloom"))
 def test_a_prefixs_heads_equal_a_separate_pass(tmp_path, kind):
     """Among them are grouped queries, sliding windows, a soft cap, learned sinks and the general path."""
     model = tiny.model(kind)
@@ -92,7 +93,7 @@ def test_heads_pool_to_nodes_across_blocks_of_rows(tmp_path, pool, bos, gini):
     assert api.sql(tmp_path, "from head_diagnostics").is_empty()
 
 
-@pytest.mark.parametrize("kind", ["llama", "bloom"])
+@pytest.mark.parametrize("kind", slow_after(1, ["llama", "bloom"]))
 def test_each_prompt_of_a_batch_has_its_own_alike_tokens(tmp_path, kind):
     model = tiny.model(kind)
     capture(tmp_path, model, prompt=["abcabcabcabc", "xyxyxyzzx", "0123456789"], realizations=3, heads="full")
@@ -184,7 +185,7 @@ def test_a_head_that_is_not_there_is_refused_with_the_fix(lake, model):
             Lake(lake).attention(*KEY, 1, head=head)
 
 
-@pytest.mark.parametrize("harm", lakes.HARMS)
+@pytest.mark.parametrize("harm", slow_except(lakes.HARMS, "flipped"))
 def test_damage_to_a_head_is_never_read_as_data(tmp_path, model, harm):
     api.ingest(tmp_path, model=model, heads="full", family="lorenz", lengths=20, **ONE)
     lakes.HARMS[harm](next(tmp_path.rglob("head_attention/c.*")))

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from tiers import slow_after, slow_except
 
 import lakes
 import tiny
@@ -51,7 +52,7 @@ def assert_as_if_alone(lake, model):
             assert api.sql(lake, query).row(0) == pytest.approx((slow["gini"], slow["sink_mass"]), abs=1e-5)
 
 
-@pytest.mark.parametrize("kind", tiny.ARCHITECTURES)
+@pytest.mark.parametrize("kind", slow_except(tiny.ARCHITECTURES, "llama"))
 def test_prompts_go_in_one_batch_and_each_gets_the_numbers_of_a_stock_pass_alone(tmp_path, kind):
     model = tiny.model(kind, **{"final_logit_softcapping": 1.0} if kind == "gemma2" else {})
     shapes = watch(model.get_input_embeddings())
@@ -65,7 +66,9 @@ def across_the_batch(states):
     return states + states.mean(0) - states[0]
 
 
-@pytest.mark.parametrize("leak", [across_the_batch, lambda states: states / states.abs().max()])
+@pytest.mark.parametrize(
+    "leak", slow_after(1, [across_the_batch, lambda states: states / states.abs().max()])
+)
 def test_a_model_whose_batch_or_padding_leaks_is_not_batched(tmp_path, leak):
     model = tiny.model()
     model.model.layers[0].mlp.forward = leak

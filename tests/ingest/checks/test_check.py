@@ -44,7 +44,7 @@ def test_an_eigensolver_that_goes_wrong_is_found(model, monkeypatch):
     assert failures(model=model) == ["diagnostics"]
 
 
-def test_a_walk_that_goes_wrong_on_the_whole_tree_is_found(model, monkeypatch):
+def test_a_forecast_method_that_goes_wrong_on_the_whole_tree_is_found(model, monkeypatch):
     stock = forecaster.on_one_cache
 
     def on_one_cache(network, ids, contexts, prefixes):

@@ -9,6 +9,7 @@ import pytest
 import torch
 from polars.testing import assert_frame_equal
 from scipy.fft import dct
+from tiers import slow_after, slow_except
 
 import tiny
 from attnlake import api
@@ -82,7 +83,7 @@ def values(row):
     return row["logprob_change"], row["kl"]
 
 
-@pytest.mark.parametrize("kind", tiny.ARCHITECTURES)
+@pytest.mark.parametrize("kind", slow_except(tiny.ARCHITECTURES, "llama", "bloom"))
 def test_skip_and_head_equal_plain_hooks(tmp_path, kind):
     bench = Bench(tmp_path, tiny.model(kind))
     for scope in ("all", "scored"):
@@ -155,7 +156,7 @@ def slow_cut(bench, layer, is_cut, control, start, monkeypatch):
     return attach, moved
 
 
-@pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2", "gpt_oss", "gpt2"])
+@pytest.mark.parametrize("kind", slow_after(1, ["llama", "mistral", "gemma2", "gpt_oss", "gpt2"]))
 def test_cuts_and_their_controls_equal_rewritten_weights(tmp_path, kind, monkeypatch):
     """Among them are windows shorter than the prompt, a soft cap and learned sinks."""
     bench = Bench(tmp_path, tiny.model(kind))
@@ -314,7 +315,7 @@ def test_together_is_one_run_with_every_layer_edited(tmp_path):
         assert values(row) == bench.by_hand(*hooks)
 
 
-@pytest.mark.parametrize(("style", "horizon"), [("digit", 6), ("three", 6), ("mixed", 5)])
+@pytest.mark.parametrize(("style", "horizon"), slow_after(1, [("digit", 6), ("three", 6), ("mixed", 5)]))
 def test_the_forecast_error_changes_as_plain_passes_say(tmp_path, style, horizon):
     bench, t = Bench(tmp_path, tiny.model(), style, forecast=(N - horizon + 1) // 2), (N - horizon + 1) // 2
     tokenizer, context = bench.loaded["tokenizer"], bench.ids[: int(np.sum(bench.nodes < 2 * t))]

@@ -52,6 +52,7 @@ def test_shards_in_lakes_of_their_own_merge_to_the_whole(lake, edited, tmp_path)
     assert_frame_equal(effects(lake), effects(edited))
 
 
+@pytest.mark.slow
 def test_other_processes_give_the_same_rows(lake, edited):
     with lakes.process_pool() as pool:
         api.intervene(lake, scheduler=pool, **EDITS)
@@ -161,6 +162,7 @@ def test_a_mistake_is_named_and_changes_nothing(lake, cli, flags, message):
     assert message in refused.stderr
 
 
+@pytest.mark.slow
 def test_a_studys_edits_run_on_its_own_keys_alone(lake, tmp_path, cli):
     (study := tmp_path / "study.toml").write_text(
         """

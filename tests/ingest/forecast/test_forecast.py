@@ -3,6 +3,7 @@ import copy
 import numpy as np
 import pytest
 import torch
+from tiers import slow_after
 
 import tiny
 from attnlake import api
@@ -44,15 +45,18 @@ def slow_probabilities(model, tokenizer, states):
 
 @pytest.mark.parametrize(
     ("kind", "style", "settings"),
-    [
-        *(("llama", style, {}) for style in ("digit", "three", "mixed", "metaspace")),
-        *(
-            (kind, "mixed", {})
-            for kind in ("gpt2", "gpt_neox", "opt", "mistral", "gemma2", "gpt_oss", "bloom", "lfm2")
-        ),
-        ("llama", "mixed", DYNAMIC),
-        ("llama", "three", DYNAMIC),
-    ],
+    slow_after(
+        2,
+        [
+            *(("llama", style, {}) for style in ("digit", "three", "mixed", "metaspace")),
+            *(
+                (kind, "mixed", {})
+                for kind in ("gpt2", "gpt_neox", "opt", "mistral", "gemma2", "gpt_oss", "bloom", "lfm2")
+            ),
+            ("llama", "mixed", DYNAMIC),
+            ("llama", "three", DYNAMIC),
+        ],
+    ),
 )
 def test_the_distribution_is_the_chain_rule_over_each_numbers_tokens(tmp_path, kind, style, settings):
     tokenizer = tiny.tokenizer(style)
@@ -93,15 +97,18 @@ def test_forecasts_join_an_existing_capture_on_one_cached_context(tmp_path, styl
 
 @pytest.mark.parametrize(
     ("kind", "style", "options", "passes"),
-    [
-        ("llama", "three", {}, [41]),
-        ("bloom", "three", {}, [41]),
-        ("llama", "digit", {}, [81, 3 * 111]),
-        ("gpt2", "digit", {"heads": "stats", "pool": "mean"}, [81, 3 * 111]),
-        ("llama", "three", {"layers": 1}, [41, 41]),
-        ("llama", "three", {"score": True}, [41, 1, 41]),
-        ("llama", "three", {"lengths": 38}, [39, 41]),
-    ],
+    slow_after(
+        3,
+        [
+            ("llama", "three", {}, [41]),
+            ("bloom", "three", {}, [41]),
+            ("llama", "digit", {}, [81, 3 * 111]),
+            ("gpt2", "digit", {"heads": "stats", "pool": "mean"}, [81, 3 * 111]),
+            ("llama", "three", {"layers": 1}, [41, 41]),
+            ("llama", "three", {"score": True}, [41, 1, 41]),
+            ("llama", "three", {"lengths": 38}, [39, 41]),
+        ],
+    ),
 )
 def test_forecasts_come_from_the_captures_own_pass_if_it_reaches_them(tmp_path, kind, style, options, passes):
     model, tokenizer, seen, marks = tiny.model(kind), tiny.tokenizer(style), [], {}
@@ -176,9 +183,12 @@ def reverse_places(_, __, inputs):
 
 @pytest.mark.parametrize(
     ("fault", "style"),
-    [(drop_cache, "digit"), (forget_context, "digit"), (ignore_mask, "digit"), (reverse_places, "three")],
+    slow_after(
+        1,
+        [(drop_cache, "digit"), (forget_context, "digit"), (ignore_mask, "digit"), (reverse_places, "three")],
+    ),
 )
-def test_a_walk_that_disagrees_with_plain_passes_is_not_taken(tmp_path, fault, style):
+def test_a_method_that_disagrees_with_plain_passes_is_not_taken(tmp_path, fault, style):
     model = tiny.model()
     if fault is drop_cache:
         model.register_forward_hook(fault)
@@ -187,6 +197,7 @@ def test_a_walk_that_disagrees_with_plain_passes_is_not_taken(tmp_path, fault, s
     assert_is_the_chain_rule(tmp_path, model, style, t=6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["recurrent_gemma", "falcon_h1", "moshi"])
 def test_models_with_no_cache_or_an_odd_one_forecast_as_plain_passes_do(tmp_path, kind):
     assert_is_the_chain_rule(tmp_path, tiny.model(kind, **ODD_CACHES[kind]), "mixed", t=14)

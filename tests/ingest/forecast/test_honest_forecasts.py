@@ -5,6 +5,7 @@ import logging
 import numpy as np
 import pytest
 from scipy import stats
+from tiers import slow_after
 
 import tiny
 from attnlake import api
@@ -26,7 +27,9 @@ def ingest(tmp_path, model):
     return run
 
 
-@pytest.mark.parametrize("scale", ["window", "shared", "first:6", "first:11", "first:18", "-3:3"])
+@pytest.mark.parametrize(
+    "scale", slow_after(2, ["window", "shared", "first:6", "first:11", "first:18", "-3:3"])
+)
 def test_changing_any_value_after_t_never_changes_the_forecast_at_t(tmp_path, ingest, scale):
     values = NOISE.copy()
     values[[4, 10, 11]] = np.nan  # The past ends in a gap.

@@ -52,6 +52,7 @@ def test_lorenz_starts_as_the_reference_does_up_to_its_scale(realization):
     assert np.abs(np.polyval(np.polyfit(ours, LORENZ[realization], 1), ours) - LORENZ[realization]).max() < 1
 
 
+@pytest.mark.slow
 def test_table_1_comes_out_of_sql_with_the_published_values(tmp_path):
     samples = [families.generate(family, j) for family in families.SUITES["main"] for j in range(20)]
     assert len({sample.content for sample in samples}) == 138

@@ -117,6 +117,7 @@ def test_a_dry_run_estimates_the_disk_without_weights_or_a_lake(tmp_path, model,
     assert estimate.disk_bytes == pytest.approx(status.tensor_bytes + status.table_bytes, rel=0.2)
 
 
+@pytest.mark.slow
 def test_the_estimate_for_many_small_captures_is_what_status_and_the_disk_then_show(tmp_path, model):
     options = {"model": model, "family": "logistic-3.9", "realizations": 400, "lengths": 20}
     estimate = api.ingest(tmp_path, dry_run=True, **options)

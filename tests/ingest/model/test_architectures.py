@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from polars.testing import assert_frame_equal
+from tiers import slow_except
 from transformers import AutoConfig, AutoModel, AutoModelForImageTextToText
 
 import lakes
@@ -41,7 +42,7 @@ def capture(lake, model, tokenizer, **options):
     return done
 
 
-@pytest.mark.parametrize("kind", tiny.ARCHITECTURES)
+@pytest.mark.parametrize("kind", slow_except(tiny.ARCHITECTURES, "llama", "bloom"))
 def test_every_prefix_of_one_capture_is_a_separate_eager_pass(tmp_path, kind):
     model, tokenizer = tiny.model(kind), tiny.tokenizer()
     assert capture(tmp_path, model, tokenizer, lengths="7,44").captures == 1
@@ -53,7 +54,7 @@ def test_every_prefix_of_one_capture_is_a_separate_eager_pass(tmp_path, kind):
 
 
 @pytest.mark.parametrize("pool", ["last", "mean"])
-@pytest.mark.parametrize("style", ["digit", "three", "mixed", "metaspace"])
+@pytest.mark.parametrize("style", slow_except(["digit", "three", "mixed", "metaspace"], "mixed"))
 def test_tokens_pool_to_nodes_across_blocks_of_rows(tmp_path, style, pool):
     model, tokenizer = tiny.model(), tiny.tokenizer(style)
     capture(tmp_path, model, tokenizer, lengths=301, pool=pool)
@@ -134,7 +135,7 @@ SCALINGS = {
 }
 
 
-@pytest.mark.parametrize("scaling", SCALINGS)
+@pytest.mark.parametrize("scaling", slow_except(SCALINGS, "dynamic"))
 def test_no_capture_is_shared_across_a_scaling_threshold(tmp_path, scaling):
     kind, settings = SCALINGS[scaling]
     model, tokenizer = tiny.model(kind, **copy.deepcopy(settings)), tiny.tokenizer()
@@ -283,6 +284,7 @@ def test_encoders_and_models_without_attention_are_refused_by_name(tmp_path, kin
     assert not (tmp_path / "lake").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "text", "vision"), [("mistral3", "mistral", "pixtral"), ("llava", "llama", "clip_vision_model")]
 )

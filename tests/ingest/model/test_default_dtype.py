@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from tiers import slow_after
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import standin
@@ -81,7 +82,7 @@ def test_a_16_bit_checkpoint_runs_in_float32_on_a_gpu_and_gives_the_results_of_t
     np.testing.assert_allclose(ours, theirs, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["cuda", "mps"])
+@pytest.mark.parametrize("kind", slow_after(1, ["cuda", "mps"]))
 def test_a_model_that_is_too_large_for_float32_runs_in_16_bits_that_pass(tmp_path, sound, loads, kind):
     with getattr(standin, kind)(memory=SMALL_GPU):
         api.ingest(tmp_path, model=sound, **ONE)

@@ -3,6 +3,7 @@
 import socket
 
 import pytest
+from tiers import slow_after
 
 import hub
 import lakes
@@ -18,13 +19,16 @@ def ingest(lake, name, port):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("gated", "Accept its terms"), ("unknown", "Check the spelling"), ("old", "no such revision")],
+    slow_after(
+        1, [("gated", "Accept its terms"), ("unknown", "Check the spelling"), ("old", "no such revision")]
+    ),
 )
 def test_a_refusal_by_the_hub_is_explained(lake, name, message):
     with hub.serving({}) as port:
         assert message in ingest(lake, name, port)
 
 
+@pytest.mark.slow
 def test_no_network_is_explained(lake):
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))

@@ -138,6 +138,7 @@ def test_an_adapters_folder_loads_on_its_base_model(tmp_path, adapter):
         api.ingest(tmp_path / "folder", model=adapter, **ONE)
 
 
+@pytest.mark.slow
 def test_an_adapter_on_the_hub_loads_and_is_bound_to_its_commit(tmp_path, adapter):
     arguments = ["ingest", "--lake", tmp_path / "hub", "--model", "someone/adapter", "--label", "m"]
     arguments += ["--family", "logistic-3.9", "--realizations", "1", "--lengths", "30"]

@@ -15,6 +15,8 @@ from transformers import AutoTokenizer
 from attnlake import api
 from attnlake.store import AttnlakeError
 
+pytestmark = pytest.mark.slow
+
 SMOL = "HuggingFaceTB/SmolLM2-135M"
 REFERENCE = Path(__file__).parents[2] / "fixtures" / "reference"
 ACCURACY = {"single": (1e-4, 0.005), "half": (2e-3, 0.02)}

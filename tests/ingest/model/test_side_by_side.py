@@ -7,6 +7,7 @@ import time
 import numpy as np
 import pytest
 import torch
+from tiers import slow_after
 
 import lakes
 import tiny
@@ -36,7 +37,7 @@ def test_each_block_is_worked_once_on_one_core_and_torch_keeps_its_setting(two_c
 
 
 @pytest.mark.parametrize(("pool", "is_inference"), [("last", False), ("mean", False), ("last", True)])
-@pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2", "gpt_oss", "bloom"])
+@pytest.mark.parametrize("kind", slow_after(1, ["llama", "mistral", "gemma2", "gpt_oss", "bloom"]))
 def test_blocks_side_by_side_give_the_slow_attention(
     tmp_path, monkeypatch, two_cores, kind, pool, is_inference
 ):
@@ -48,7 +49,9 @@ def test_blocks_side_by_side_give_the_slow_attention(
     api.compute(tmp_path)
     states = api.sql(tmp_path, "select state from states order by t")["state"]
     slow = tiny.slow_layers(model, tiny.token_groups(tokenizer, states, 30), pool=pool)
-    for number, gini in api.sql(tmp_path, "select layer, gini from layer_baselines").iter_rows():
+    ginis = dict(api.sql(tmp_path, "select layer, gini from layer_baselines").iter_rows())
+    assert ginis.keys() == slow.keys()
+    for number, gini in ginis.items():
         found = Lake(tmp_path).attention("m", "logistic-3.9", 0, 30, number)
         np.testing.assert_allclose(found, slow[number]["attention"], atol=1e-5)
         assert gini == pytest.approx(slow[number]["gini"], abs=1e-5)
@@ -88,7 +91,7 @@ def test_layers_that_are_written_out_of_order_land_in_their_places(tmp_path, mod
         return writer(*arguments[:-1], threads=4)
 
     monkeypatch.setattr(group_writer, "_slab_of", late)
-    monkeypatch.setattr(group_writer, "GroupWriter", with_four)
+    monkeypatch.setattr("attnlake.ingest.capture.run.GroupWriter", with_four)
     monkeypatch.setattr(group_writer, "_CHUNK_BYTES", 5000)
     monkeypatch.setattr(group_writer, "_SHARD_BYTES", 10000)
     lakes.build(tmp_path, model)

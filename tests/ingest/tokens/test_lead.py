@@ -65,6 +65,7 @@ def test_a_lead_that_works_is_left_alone(clean):
     assert leads(clean) == [("auto", "<s>")]
 
 
+@pytest.mark.slow
 def test_a_failed_lead_is_reported_by_compute_findings_and_the_report(tmp_path, late, cli):
     api.ingest(tmp_path, model=late, bos="always", **ONE)
     fix = "under a new --label, with --bos auto"
@@ -168,6 +169,7 @@ def test_a_shard_that_chose_otherwise_adopts_the_lead_that_was_bound_first(tmp_p
     assert [capture.lead for capture in Lake(tmp_path).catalog().captures] == [(0,), (0,)]
 
 
+@pytest.mark.slow
 def test_workers_probe_the_lead_and_this_process_loads_nothing(tmp_path, late, monkeypatch):
     monkeypatch.setattr("attnlake.ingest.model.loading.load_model", None)
     with lakes.process_pool() as pool:
