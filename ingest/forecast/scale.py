@@ -8,7 +8,7 @@ from attnlake.ingest.inputs.sample import LOWEST_STATE, STATE_RANGE, States, Val
 
 OWN_PAST = "past"
 _ROOM = 0.4
-"""This much of the past's range is left free on each side, which puts the past on states 250 to 750."""
+"""The share of the past's range that is left free on each side, which puts the past on states 250 to 750."""
 
 
 @dataclass(frozen=True)
@@ -16,7 +16,7 @@ class ForecastScale:
     """The linear map from a series' values to states that one forecast uses."""
 
     scale: str
-    """`past`, or the user's own `--scale`."""
+    """The name of the scale: `past`, or the user's own `--scale`."""
     low: float
     high: float
     """The values that become states 50 and 950."""

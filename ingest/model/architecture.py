@@ -30,7 +30,7 @@ class Architecture:
     positions: int
     """The most tokens that the model can take."""
     shared_positions: int
-    """Up to this many tokens, a prefix's activations do not depend on what follows."""
+    """The most tokens for which a prefix's activations do not depend on what follows."""
     window: int
     """The most tokens over which every layer's attention is plainly causal."""
     dtype: str

@@ -18,7 +18,7 @@ from attnlake.ingest.model.architecture import quantization
 from attnlake.store.errors import AttnlakeError
 
 _UNPACKED_METHODS = ("fp8", "metal", "mxfp4", "mxfp8")
-"""These ways of quantizing multiply with hub kernels, unless their weights are dequantized as they load."""
+"""The ways of quantizing that multiply with hub kernels, unless weights are dequantized as they load."""
 _PLAIN_EXPERTS = (None, "auto", "eager", "batched_mm", "grouped_mm")
 
 _guarded_model: ContextVar[str | None] = ContextVar("guarded_model", default=None)

@@ -22,7 +22,7 @@ from attnlake.store.errors import AttnlakeError
 from attnlake.store.memory import keep_freed_memory
 
 LOGITS_AT_ONCE = 2**24
-"""Callers ask for no more logits than this in one pass, which bounds their memory."""
+"""The most logits that a caller asks for in one pass, which bounds their memory."""
 
 _LIBRARIES = ("transformers.", "accelerate.")
 
@@ -69,7 +69,7 @@ class Network:
     heads: Mapping[int, int] = field(default_factory=dict)
     """The number of heads in each layer that has attention."""
     shared_positions: int = 0
-    """Up to this many tokens, a prefix's attention is the corner of a longer prompt's."""
+    """The most tokens for which a prefix's attention is the top left corner of a longer prompt's."""
     rounding_error: float = 0.0
     """The total variation by which the model's dtype moves its attention, in the worst layer."""
     remembered: dict[Hashable, Any] = field(default_factory=dict, init=False)
