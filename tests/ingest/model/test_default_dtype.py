@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from tiers import slow_after
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import standin
@@ -81,7 +82,7 @@ def test_a_16_bit_checkpoint_runs_in_float32_on_a_gpu_and_gives_the_results_of_t
     np.testing.assert_allclose(ours, theirs, atol=1e-5, rtol=1e-4)
 
 
-@pytest.mark.parametrize("kind", ["cuda", "mps"])
+@pytest.mark.parametrize("kind", slow_after(1, ["cuda", "mps"]))
 def test_a_model_that_is_too_large_for_float32_runs_in_16_bits_that_pass(tmp_path, sound, loads, kind):
     with getattr(standin, kind)(memory=SMALL_GPU):
         api.ingest(tmp_path, model=sound, **ONE)
@@ -142,7 +143,7 @@ def test_16_bits_whose_rounding_cannot_be_measured_are_refused(tmp_path, sound, 
     def refuse(*_):
         raise RuntimeError("This kernel takes only 16 bits.")
 
-    monkeypatch.setattr(precision.Float32, "__torch_dispatch__", refuse)
+    monkeypatch.setattr(precision.Float32Mode, "__torch_dispatch__", refuse)
     with standin.cuda(memory=SMALL_GPU), pytest.raises(AttnlakeError, match=r"cannot be measured.*--dtype"):
         api.ingest(tmp_path, model=sound, **ONE)
 
