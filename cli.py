@@ -441,15 +441,7 @@ def status(lake: str) -> None:
     if found.keys:
         sizes = found.families["bytes"].map_elements(format_bytes).alias("size")
         _print_frame(found.families.drop("bytes").with_columns(sizes))
-    click.echo(
-        f"\n{found.location}: {found.keys:,} keys ({found.pending_keys:,} pending) in {found.captures:,} "
-        f"captures; tensors {format_bytes(found.tensor_bytes)}, tables {format_bytes(found.table_bytes)}, "
-        f"catalog {format_bytes(found.catalog_bytes)}."
-    )
-    if found.leftover_bytes:
-        click.echo(f"{format_bytes(found.leftover_bytes)} is in flight, or left over and reclaimed in time.")
-    if found.damaged_bytes:
-        click.echo(f"{format_bytes(found.damaged_bytes)} was set aside in damaged/, which you may delete.")
+    click.echo(f"\n{found}")
 
 
 @main.command()
@@ -503,10 +495,6 @@ def compact(lake: str, now: bool = False) -> None:
     with _progress() as progress:
         result = api.compact(lake, now=now, progress=progress)
     click.echo(result)
-    if result.replaced and not now:
-        click.echo(
-            "The old files stay for a day, for readers that have them open. --now deletes them.", err=True
-        )
 
 
 if __name__ == "__main__":

@@ -9,12 +9,12 @@ import duckdb
 import polars as pl
 import pytest
 import zarr
-from tiers import slow_after, slow_except
 
 import lakes
 import tiny
 from attnlake import api
 from attnlake.store import AttnlakeError
+from tiers import slow_after, slow_except
 
 SECRET, LABEL = "the patient has gout", "confidential"
 

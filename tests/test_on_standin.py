@@ -12,7 +12,6 @@ from unittest import mock
 import numpy as np
 import pytest
 from polars.testing import assert_frame_equal
-from tiers import slow_except
 
 import lakes
 import standin
@@ -21,6 +20,7 @@ from attnlake import api
 from attnlake.ingest.edits import kinds
 from attnlake.ingest.model.network import Network
 from attnlake.store import Lake
+from tiers import slow_except
 
 ONE = {"label": "m", "family": "logistic-3.9", "realizations": 1, "lengths": "10,24"}
 EDITS = "skip,head=1,band=0:0.5,keep-near=2,cut-near=2"

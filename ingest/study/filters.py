@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Annotated
 
-from attnlake.ingest.study.option import Option, listed, parse_texts
+from attnlake.ingest.study.option import Option, parse_texts
 from attnlake.ingest.study.ranges import MOST_REALIZATIONS, Numbers, parse_lengths, parse_numbers
 from attnlake.store.catalog.selection import Selection
 
@@ -17,12 +17,15 @@ def _parse_realizations(value: Numbers) -> tuple[int, ...]:
 Models = Annotated[Names, Option("Only these models.", repeats="as a list")]
 Families = Annotated[Names, Option("Only these families: a,b.", parse=parse_texts, repeats="as a list")]
 Realizations = Annotated[
-    Numbers | None, Option("Only these realizations: 0,2 or 5:19.", parse=_parse_realizations, repeats="with commas")
+    Numbers | None,
+    Option("Only these realizations: 0,2 or 5:19.", parse=_parse_realizations, repeats="with commas"),
 ]
 Lengths = Annotated[Numbers | None, Option("Only these n.", parse=parse_lengths, repeats="with commas")]
 
 
-def select_keys(model: Models, family: Families, realization: Realizations = None, lengths: Lengths = None) -> Selection:
+def select_keys(
+    model: Models, family: Families, realization: Realizations = None, lengths: Lengths = None
+) -> Selection:
     """Return the selection of the keys that match all four filters. A filter of None matches every key."""
     return Selection(
         [model] if isinstance(model, str) else model,

@@ -8,9 +8,9 @@ import pytest
 import capped
 import tiny
 from attnlake import api
-from attnlake.ingest.tokens.encoder import Encoder
 from attnlake.ingest.inputs.exchange import Exchange
 from attnlake.ingest.study.ranges import LARGEST_N
+from attnlake.ingest.tokens.encoder import Encoder
 
 SHORT = "The cat sat."
 SENTENCE = "The cat sat on the mat, and then he ran. "

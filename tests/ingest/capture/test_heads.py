@@ -5,7 +5,6 @@ import pytest
 import zarr
 from polars.testing import assert_frame_equal
 from scipy.special import entr
-from tiers import slow_after, slow_except
 
 import lakes
 import tiny
@@ -13,6 +12,7 @@ from attnlake import api
 from attnlake.compute import measures
 from attnlake.store import AttnlakeError, DamageError, Lake
 from attnlake.store.definitions.arrays import HEAD_ATTENTION, HIDDEN, Layer
+from tiers import slow_after, slow_except
 
 ONE = {"label": "m", "realizations": 1}
 STATISTICS = "sink_mass, self_weight, previous, duplicate, induction, entropy, distance"

@@ -3,13 +3,13 @@
 import numpy as np
 import pytest
 import torch
-from tiers import slow_after, slow_except
 
 import lakes
 import tiny
 from attnlake import api
 from attnlake.ingest.capture import scores
 from attnlake.store import AttnlakeError, Lake
+from tiers import slow_after, slow_except
 
 PROMPTS = [
     "A short one is given first.",

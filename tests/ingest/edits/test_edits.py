@@ -9,7 +9,6 @@ import pytest
 import torch
 from polars.testing import assert_frame_equal
 from scipy.fft import dct
-from tiers import slow_after, slow_except
 
 import tiny
 from attnlake import api
@@ -17,6 +16,7 @@ from attnlake.ingest.edits import experiment, kinds
 from attnlake.ingest.model import surgery
 from attnlake.ingest.model.network import Network
 from attnlake.store import AttnlakeError, Lake
+from tiers import slow_after, slow_except
 
 N, HORIZON = 30, 6
 CONTEXT = N - HORIZON

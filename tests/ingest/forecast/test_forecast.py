@@ -3,11 +3,11 @@ import copy
 import numpy as np
 import pytest
 import torch
-from tiers import slow_after
 
 import tiny
 from attnlake import api
 from attnlake.store import AttnlakeError
+from tiers import slow_after
 
 DYNAMIC = {
     "max_position_embeddings": 30,

@@ -5,7 +5,6 @@ import logging
 import numpy as np
 import pytest
 from scipy import stats
-from tiers import slow_after
 
 import tiny
 from attnlake import api
@@ -15,6 +14,7 @@ from attnlake.store.definitions.records import Change
 from attnlake.store.draft import commit
 from attnlake.store.files.parts import NewPart
 from attnlake.store.keys import RunId
+from tiers import slow_after
 
 NOISE = np.random.default_rng(0).normal(size=24)
 

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 import torch
 from polars.testing import assert_frame_equal
-from tiers import slow_except
 from transformers import AutoConfig, AutoModel, AutoModelForImageTextToText
 
 import lakes
@@ -16,6 +15,7 @@ import tiny
 from attnlake import api
 from attnlake.ingest.model import architecture
 from attnlake.store import AttnlakeError, Lake
+from tiers import slow_except
 
 GENERAL = {"bloom", "gpt_neo"}
 ONE = {"label": "m", "family": "logistic-3.9", "realizations": 1}

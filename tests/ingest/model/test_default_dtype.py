@@ -8,7 +8,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from tiers import slow_after
 from transformers import AutoConfig, AutoModelForCausalLM
 
 import standin
@@ -18,6 +17,7 @@ from attnlake.ingest.checks import trial
 from attnlake.ingest.model import default_dtype, loading, memory, precision
 from attnlake.ingest.model.checkpoint import Checkpoint
 from attnlake.store import AttnlakeError, Lake
+from tiers import slow_after
 
 ONE = {"label": "m", "family": "logistic-3.9", "realizations": 1, "lengths": 12}
 SMALL_GPU = 50 * 10**6

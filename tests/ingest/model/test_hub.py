@@ -3,10 +3,10 @@
 import socket
 
 import pytest
-from tiers import slow_after
 
 import hub
 import lakes
+from tiers import slow_after
 
 
 def ingest(lake, name, port):

@@ -7,7 +7,6 @@ import time
 import numpy as np
 import pytest
 import torch
-from tiers import slow_after
 
 import lakes
 import tiny
@@ -15,6 +14,7 @@ from attnlake import api
 from attnlake.ingest.model import attention, cpu
 from attnlake.store import Lake
 from attnlake.store.files import group_writer
+from tiers import slow_after
 
 
 @pytest.fixture
