@@ -60,7 +60,7 @@ def compute(
     """
     from attnlake.compute import job
     from attnlake.compute.lengths import add_lengths
-    from attnlake.compute.methods import check_widths, methods
+    from attnlake.compute.methods import check_lookback_widths, methods
 
     widths = parse_widths(lookback)
     lake = open_lake(lake)
@@ -68,10 +68,10 @@ def compute(
     with writing(lake, progress), cluster_or_cores(scheduler, workers, progress, shard) as runner:
         if lengths is not None:
             lake.retry_if_changed(functools.partial(add_lengths, lake, parse_lengths(lengths)))
-        check_widths(lake.catalog(), widths)
+        check_lookback_widths(lake.catalog(), widths)
         computed = job.compute(lake, chosen, runner, Selection(), recompute=recompute)
         with prepared_snapshot(lake, "lead_warnings", partial=True) as current:
-            current.warn_of_leads()
+            current.log_lead_warnings()
         return computed
 
 
@@ -110,7 +110,7 @@ def map_layers(
 
     if any(name == view.name for view in views.views()):
         raise AttnlakeError(f"{name!r} is a built-in view. Choose another name.")
-    table, selection = user.table_called(name), select_keys(model, family, realization, lengths)
+    table, selection = user.checked_user_table(name), select_keys(model, family, realization, lengths)
     chosen = () if layers is None else parse_numbers(layers, "layers", least=1)
     with writing(lake, progress) as lake, cluster_or_cores(scheduler, workers, progress) as runner:
         return user.map_layers(lake, table, function, selection, chosen, heads, version, replace, runner)
@@ -197,7 +197,7 @@ def compare(
         catalog = lake.catalog()
         refuse_inputs(catalog, *outputs.destinations)
         with Snapshot(lake, catalog, partial=True) as current:
-            current.warn_of_leads()
+            current.log_lead_warnings()
             return job.compare(Measurements(current, selection.rows(catalog)), question, runner)
 
     lake = open_lake(lake)

@@ -106,7 +106,9 @@ def compact(
     with refreshing(lake) as lake:
         lake.prepare_to_write()
         reclaim(lake)
-        compacted = compacting.compact(lake, compacting.thoroughly, TaskRunner(progress), delete=now)
+        compacted = compacting.compact(
+            lake, compacting.files_worth_rewriting, TaskRunner(progress), delete=now
+        )
         if now:
             delete_superseded(lake)
         lake.upgrade()

@@ -51,6 +51,6 @@ def view_layer(lake: Lake, key: Key, heads: int, spans: Spans, layer: int) -> La
         eigenvalues=eigenvalues,
         energies=energies / (energies.sum() or 1),
         modes=pictures.block_means(np.square(basis), spans.modes, is_causal=False),
-        shares=pictures.shares_in_top_half(basis, hidden),
+        shares=pictures.high_frequency_shares_in_basis(basis, hidden),
         positions=pictures.positions(graph.symmetrize(coarse.astype(np.float32)), pictures.Layout()),
     )

@@ -32,7 +32,10 @@ def methods(
     """Return the methods of the analyses that are due in the lake, and of those that the options add."""
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise AttnlakeError(f"Eigensolves cannot run on {device!r}. Choose from: cpu, cuda, cuda:INDEX.")
-    asked = [*map(analyses.of_variant, variants_named(graphs)), *map(analyses.of_lookback, widths)]
+    asked = [
+        *map(analyses.variant_analysis, variants_named(graphs)),
+        *map(analyses.lookback_analysis, widths),
+    ]
     asked += [analyses.LAYER_SVD] if svd else []
     chosen = [analysis for analysis in due(catalog) if analysis not in asked] + asked
     known = {method.analysis: method for method in _all_methods(chosen, device)}
@@ -51,7 +54,9 @@ def _all_methods(chosen: list[Analysis], device: str) -> list[Method]:
         Method(analyses.HEAD_DIAGNOSTICS, per_layer(partial(measures.head_diagnostics, device))),
         *(
             Method(
-                analyses.of_variant(variant), partial(measures.variant_diagnostics, variant, device), on_gpu
+                analyses.variant_analysis(variant),
+                partial(measures.variant_diagnostics, variant, device),
+                on_gpu,
             )
             for variant in VARIANTS
         ),
@@ -63,7 +68,7 @@ def _all_methods(chosen: list[Analysis], device: str) -> list[Method]:
     ]
 
 
-def check_widths(catalog: Catalog, widths: Sequence[int]) -> None:
+def check_lookback_widths(catalog: Catalog, widths: Sequence[int]) -> None:
     longest = max(catalog.keys.frame["n"], default=None)
     if widths and longest and 2 * max(widths) > longest:
         raise AttnlakeError(

@@ -71,7 +71,7 @@ def map_layers(
     return compute(lake, [method], runner, selection, recompute=replace, all_or_nothing=replace)
 
 
-def table_called(name: str) -> Table:
+def checked_user_table(name: str) -> Table:
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,49}", name):
         raise AttnlakeError(f"{name!r} cannot name a table. Use lower-case letters, digits and underscores.")
     return user_table(name)

@@ -44,7 +44,7 @@ def refresh(lake: Lake) -> None:
             connection.execute("set enable_progress_bar = false; begin")
             stored = StoredSchema(connection, lake, catalog, check=False)
             stored.create_all()
-            for statement in schema.user_statements(stored.user_tables).values():
+            for statement in schema.user_view_statements(stored.user_tables).values():
                 connection.execute(statement)
             reference.comment_on_user_views(connection, stored.user_tables)
             connection.commit()

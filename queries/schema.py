@@ -96,7 +96,7 @@ def statements() -> dict[str, str]:
     return {name: statement for statement, name in _STATEMENT.findall(without_comments)}
 
 
-def user_statements(user_tables: list[str]) -> dict[str, str]:
+def user_view_statements(user_tables: list[str]) -> dict[str, str]:
     found = {}
     for name in user_tables:
         rows = f"stored.keys join stored.{tables.user_table(name).name} using (capture_id, n)"

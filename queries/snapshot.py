@@ -42,7 +42,7 @@ class Snapshot:
         self.connection.execute(schema.CREATE_SCHEMAS)
         self._cursor = self.connection.cursor()  # A query's `use` or `begin` does not reach this cursor.
         self._stored = StoredSchema(self._cursor, lake, catalog, check=True)
-        self._views = schema.statements() | schema.user_statements(self._stored.user_tables)
+        self._views = schema.statements() | schema.user_view_statements(self._stored.user_tables)
         self._tables = {f"stored.{name}": name for name in self._stored.names}
         self._created: set[str] = set()
         self._is_complete = False
@@ -79,12 +79,12 @@ class Snapshot:
         self.prepare(query)
         # A query of the findings may well leave their column `warning` out.
         if warn and _names(query) & {"findings", "findings_at"}:
-            self.warn_of_leads()
+            self.log_lead_warnings()
         public_views = [name for name in self._views if "." not in name]
         with results.querying(self.connection, query, public_views) as result:
             yield result
 
-    def warn_of_leads(self) -> None:
+    def log_lead_warnings(self) -> None:
         for warning in self.sql("select warning from lead_warnings")["warning"]:
             log.warning(warning)
 

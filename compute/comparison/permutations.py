@@ -22,7 +22,7 @@ from attnlake.compute.spectral.graph import Doubles
 PERMUTATIONS = 2000
 
 
-def draw_lots(keys: int, rng: np.random.Generator) -> Doubles:
+def draw_sort_keys(keys: int, rng: np.random.Generator) -> Doubles:
     """Return random sort keys as (permutation, key). All measurements share them, even those with gaps."""
     return rng.random((PERMUTATIONS - 1, keys))
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from attnlake.compute.comparison.bootstrap import Bootstrap, draw_weights
 from attnlake.compute.comparison.controls import Controls, residuals
 from attnlake.compute.comparison.labels import Labels, centred_ranks
-from attnlake.compute.comparison.permutations import Permutations, corrected_p, draw_lots
+from attnlake.compute.comparison.permutations import Permutations, corrected_p, draw_sort_keys
 from attnlake.compute.spectral.graph import Doubles
 from attnlake.store.runner import Runner
 
@@ -63,7 +63,7 @@ def search(values: Doubles, labels: Labels, controls: Controls, seed: int, runne
     ]
 
     def tasks() -> Iterator[_ColumnsTask]:
-        lots = draw_lots(len(values), np.random.default_rng([seed, 0]))
+        lots = draw_sort_keys(len(values), np.random.default_rng([seed, 0]))
         for known, pieces in batches:
             some = labels.subset(known)
             bootstrap = Bootstrap(some, draw_weights(some, np.random.default_rng([seed, 1])))

@@ -77,10 +77,10 @@ def clusters(weights: Floats) -> NDArray[np.int64]:
 
 def high_frequency_shares(weights: Floats, signal: Floats) -> Doubles:
     """Return each node's share of ‖X‖²_F in the top half of the modes. The shares sum to HFER."""
-    return shares_in_top_half(fourier.fourier_basis(weights)[1], signal)
+    return high_frequency_shares_in_basis(fourier.fourier_basis(weights)[1], signal)
 
 
-def shares_in_top_half(basis: Doubles, signal: Floats) -> Doubles:
+def high_frequency_shares_in_basis(basis: Doubles, signal: Floats) -> Doubles:
     # For an odd n, the mean of the shares with the middle mode and without it.
     firsts = {len(basis) // 2, (len(basis) + 1) // 2}
     rough = [np.square(fourier.band_pass(basis, signal, slice(first, None))).sum(axis=1) for first in firsts]

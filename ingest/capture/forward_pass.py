@@ -79,7 +79,7 @@ def capture(
     scores: Sequence[LogProbabilities | None] = [None] * len(prompts)
     output = None
     if request.output_request:
-        output = network.observe_to_the_end(batch[0], observe, request.output_request)
+        output = network.observe_with_output(batch[0], observe, request.output_request)
     elif request.scores:
         scores = node_scores(network, prompts, network.observe_to_the_head(batch, observe))
     else:

@@ -136,7 +136,7 @@ class Network:
         """Run one pass, with logits only at the given places in `ids`. Continue `cache`, if given."""
         arguments: dict[str, Any] = {name: value.to(self.device) for name, value in inputs.items()}
         if cache is not None:
-            arguments[self.cache_name] = cache
+            arguments[self.cache_keyword] = cache
         if "logits_to_keep" in self._parameters:
             # A list: accelerate would move a tensor to the first GPU, away from the states that it indexes.
             arguments["logits_to_keep"] = logits_at
@@ -144,7 +144,7 @@ class Network:
         logits = output.get("logits", output[0])[0]
         if len(logits) != len(logits_at):
             logits = logits[logits_at]
-        return Output(logits.float().cpu(), output.get(self.cache_name))
+        return Output(logits.float().cpu(), output.get(self.cache_keyword))
 
     def read(self, ids: list[int], cache: object = None) -> Output:
         """Run one pass, and return the logits after the last token and the cache to continue from."""
@@ -163,7 +163,7 @@ class Network:
         with stopping, self._observing(batch, observe), suppress(StopPass):
             self._call(batch)
 
-    def observe_to_the_end(self, ids: list[int], observe: Observe, request: OutputRequest) -> Output:
+    def observe_with_output(self, ids: list[int], observe: Observe, request: OutputRequest) -> Output:
         with self._observing([ids], observe):
             return self.run(ids, request.logits_at, use_cache=request.use_cache)
 
@@ -287,7 +287,7 @@ class Network:
         return set(inspect.signature(inner.forward).parameters)
 
     @property
-    def cache_name(self) -> str:
+    def cache_keyword(self) -> str:
         return "cache" if "cache" in self._parameters else "past_key_values"
 
     @functools.cached_property

@@ -61,7 +61,7 @@ def counting_cached(network: Network) -> Iterator[Callable[[], int]]:
     count = [0]
 
     def hook(_: nn.Module, __: Any, kwargs: dict[str, Any]) -> None:
-        cache = kwargs.get(network.cache_name)
+        cache = kwargs.get(network.cache_keyword)
         count[0] = 0 if cache is None else int(cache.get_seq_length())
 
     with network.model.register_forward_pre_hook(hook, with_kwargs=True):

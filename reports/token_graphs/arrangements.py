@@ -62,7 +62,7 @@ class Arrangements:
             for key in _quartiles([key for key in self._runs[longest.family] if key.n <= longest.n])
         ]
 
-    def varying(self, setting: Sheet) -> list[Panel]:
+    def sheet_of(self, setting: Sheet) -> list[Panel]:
         """Return a sheet of one graph, which is of a chaotic input at about 200 nodes if there is one."""
         graphs = [panel.graph for panel in self.growing()]
         best = min(graphs, key=lambda g: (g.key.family != _CHAOTIC, abs(g.key.n - 200)), default=None)

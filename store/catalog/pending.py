@@ -18,7 +18,11 @@ def due(catalog: Catalog) -> list[Analysis]:
     """Return the standard analyses, and every other one that the lake has some rows of."""
     details = catalog.parts(tables.LOOKBACK.name).frame["detail"].unique()
     widths = sorted(int(detail) for detail in details if detail.isdecimal())
-    optional = [analyses.LAYER_SVD, *map(analyses.of_lookback, widths), *map(analyses.of_variant, VARIANTS)]
+    optional = [
+        analyses.LAYER_SVD,
+        *map(analyses.lookback_analysis, widths),
+        *map(analyses.variant_analysis, VARIANTS),
+    ]
     begun = [
         replace(analysis, worth_a_pass=False)
         for analysis in optional

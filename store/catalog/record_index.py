@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from attnlake.store.catalog.row_formats import LOOKUP, IndexedRecord, RowFormat, lookup_of
+from attnlake.store.catalog.row_formats import LOOKUP, IndexedRecord, RowFormat, lookup_hash
 
 
 class _CheckpointRows(Generic[IndexedRecord]):
@@ -37,7 +37,7 @@ class _CheckpointRows(Generic[IndexedRecord]):
         order, lookups = self._sorted_lookups
         if not len(order):
             return {}
-        lookup = lookup_of(id_)
+        lookup = lookup_hash(id_)
         first, last = lookups.searchsorted([lookup, lookup + 1])
         rows = order[first:last].tolist()
         found = {row: self.row_format.to_record(self.frame.row(row, named=True)) for row in rows}

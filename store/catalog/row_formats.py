@@ -18,7 +18,7 @@ LOOKUP = "lookup"
 """The column that holds a hash of the record's id, so that a record is found without reading the rest."""
 
 
-def lookup_of(id_: object) -> int:
+def lookup_hash(id_: object) -> int:
     return zlib.crc32(json.dumps(id_.__dict__ if isinstance(id_, Slot) else id_).encode())
 
 
@@ -29,7 +29,7 @@ class RowFormat(Generic[IndexedRecord]):
     to_record: Callable[[dict[str, Any]], IndexedRecord]
 
     def frame(self, records: Iterable[IndexedRecord]) -> pl.DataFrame:
-        rows = [self.to_row(record) | {LOOKUP: lookup_of(record.id)} for record in records]
+        rows = [self.to_row(record) | {LOOKUP: lookup_hash(record.id)} for record in records]
         return pl.DataFrame(rows, schema=self.schema | {LOOKUP: LONG})
 
 

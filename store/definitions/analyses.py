@@ -72,11 +72,11 @@ STANDARD = (
 LAYER_SVD = Analysis((tables.LAYER_SVD,), (HIDDEN,))
 
 
-def of_lookback(width: int) -> Analysis:
+def lookback_analysis(width: int) -> Analysis:
     return Analysis((tables.LOOKBACK,), (ATTENTION,), detail=str(width))
 
 
-def of_variant(variant: Variant) -> Analysis:
+def variant_analysis(variant: Variant) -> Analysis:
     def layers(capture: Capture) -> tuple[int, ...]:
         lacks_numbers = variant.needs_numbers and capture.is_text
         return () if lacks_numbers or (variant.needs_response and not capture.response) else capture.layers
@@ -85,6 +85,6 @@ def of_variant(variant: Variant) -> Analysis:
         (tables.VARIANT_DIAGNOSTICS,), (ATTENTION, HIDDEN), PROPORTIONAL_CUTOFF, layers, detail=variant.name
     )
     if variant.has_own_views:
-        own = tables.for_variant(tables.DIAGNOSTICS, variant), tables.for_variant(tables.MODES, variant)
+        own = tables.variant_table(tables.DIAGNOSTICS, variant), tables.variant_table(tables.MODES, variant)
         return replace(analysis, tables=own, detail="")
     return analysis

@@ -114,7 +114,7 @@ def forecast_table(family: Family) -> Table:
     return FORECASTS if family.kind.is_generated else SERIES_FORECASTS
 
 
-def for_variant(table: Table, variant: Variant) -> Table:
+def variant_table(table: Table, variant: Variant) -> Table:
     return replace(table, name=variant.prefix + table.name)
 
 
@@ -238,7 +238,7 @@ _TABLES = (
         },
         has_long_lists=True,
     ),
-    *(for_variant(table, variant) for variant in WITH_OWN_VIEWS for table in (DIAGNOSTICS, MODES)),
+    *(variant_table(table, variant) for variant in WITH_OWN_VIEWS for table in (DIAGNOSTICS, MODES)),
     VARIANT_DIAGNOSTICS := Table(
         "variant_diagnostics",
         Owner.CAPTURE,

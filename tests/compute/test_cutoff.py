@@ -60,7 +60,7 @@ def old(as_released, tmp_path):
 @pytest.mark.parametrize("n", range(2, 9))
 def test_equal_energies_are_half_high_at_every_n(n):
     assert graph.high_frequency_ratio(np.ones(n)) == 0.5
-    assert pictures.shares_in_top_half(np.eye(n), np.ones((n, 1))).sum() == pytest.approx(0.5)
+    assert pictures.high_frequency_shares_in_basis(np.eye(n), np.ones((n, 1))).sum() == pytest.approx(0.5)
 
 
 def test_any_fraction_counts_the_mode_on_its_cutoff_in_proportion(new):

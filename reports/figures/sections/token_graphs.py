@@ -63,13 +63,13 @@ FIGURES = (
         "sheet-iterations",
         "The layout by iteration",
         "Figure 13. Every layout starts from this spiral. Structure that settles early is the graph's own.",
-        lambda arrangements: arrangements.varying("iterations"),
+        lambda arrangements: arrangements.sheet_of("iterations"),
     ),
     GraphFigure(
         "sheet-jitter",
         "The layout from jittered starts",
         "Figure 14. Trust what survives noise in the starting positions.",
-        lambda arrangements: arrangements.varying("jitter"),
+        lambda arrangements: arrangements.sheet_of("jitter"),
         _WIDE,
     ),
     GraphFigure(
@@ -77,6 +77,6 @@ FIGURES = (
         "The edges above κ/n",
         "Figure 15. An edge weighs half the attention between its two nodes. The threshold changes which "
         "edges are drawn, and nothing else.",
-        lambda arrangements: arrangements.varying("kappa"),
+        lambda arrangements: arrangements.sheet_of("kappa"),
     ),
 )
