@@ -467,11 +467,8 @@ def prune(yes: bool, **given: Any) -> None:
         click.echo(plan, err=True)
         return yes or click.confirm("Go on?", abort=True, err=True)
 
-    done = api.prune(confirm=confirm, **given)
-    if done and done.keys:
-        click.echo(f"{'Removed' if given.get('remove') else 'Pruned'} {counted(len(done.keys), 'key')}.")
-    else:
-        click.echo("No key matches.")
+    if done := api.prune(confirm=confirm, **given):
+        click.echo(done.outcome)
 
 
 @main.command()

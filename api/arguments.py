@@ -77,14 +77,14 @@ def public(call: Call) -> Call:
 
 
 def taking(group: Callable[P, Group]) -> Callable[[Callable[[Group], Returned]], Callable[P, Returned]]:
-    """Make a public call of a function that takes `options`. Callers give the group's fields as keywords."""
+    """Turn a function of `options` into a public call that takes the group's fields as keywords."""
     return functools.partial(_with_keywords, cast(type[Options], group))
 
 
 def taking_study_and(
     group: Callable[P, Group],
 ) -> Callable[[_TakesStudy[Group, Returned]], StudyCall[P, Returned]]:
-    """Do as `taking` does, for a function whose `options` follow a lake and a study."""
+    """Make a public call that takes a lake, perhaps a study, and then the group's fields as keywords."""
     return functools.partial(_with_keywords, cast(type[Options], group))
 
 

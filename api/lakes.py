@@ -29,7 +29,7 @@ def refreshing(lake: Lake | Location) -> Iterator[Lake]:
 
 @contextmanager
 def writing(lake: Lake | Location, progress: Progress | None = None) -> Iterator[Lake]:
-    """Do as `refreshing` does. If the work has committed anything, also leave the lake quick to open."""
+    """Open a lake for a job. At the end, compact what the job committed, and update `lake.duckdb`."""
     with refreshing(lake) as lake:
         before = lake.catalog().position
         yield lake

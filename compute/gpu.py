@@ -20,6 +20,7 @@ _one_stack_at_a_time = threading.Lock()
 def solve(
     attention: Sequence[Array], hidden: Sequence[Array], is_normalized: bool, device: str
 ) -> list[Array]:
+    """Return each graph's eigenvalues, modal energies and low normalized spectrum, solved on `device`."""
     if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
         raise AttnlakeError(f"PyTorch finds no {device} device here. Pass --device cpu, or leave it out.")
     with _one_stack_at_a_time:

@@ -17,7 +17,7 @@ from attnlake.store.errors import AttnlakeError
 
 @dataclass(frozen=True)
 class Method:
-    """A method is an analysis together with its function."""
+    """An analysis, paired with the function that computes its tables' rows from a layer."""
 
     analysis: Analysis
     measure: Measure

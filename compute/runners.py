@@ -40,7 +40,7 @@ WHOLE_JOB = Shard(0, 1)
 
 @dataclass(frozen=True)
 class TaskRunner:
-    """A `Runner` on any `concurrent.futures` executor."""
+    """A runner of a job's tasks on any `concurrent.futures` executor."""
 
     progress: Progress | None = None
     shard: Shard = WHOLE_JOB
@@ -127,6 +127,7 @@ def local(workers: int | None, progress: Progress | None, shard: Shard = WHOLE_J
 def remote(
     scheduler: str | Executor, progress: Progress | None, shard: Shard = WHOLE_JOB
 ) -> Iterator[Runner]:
+    """Yield a runner on a Dask cluster, or on the given executor."""
     if isinstance(scheduler, Executor):
         yield TaskRunner(progress, shard, scheduler, is_remote=True)
         return

@@ -64,7 +64,7 @@ class StoredSchema:
         return Waiting(self._catalog)
 
     def forget(self) -> None:
-        """Start again, after a transaction that made some tables has been rolled back."""
+        """Forget which tables were created, after the transaction that made them has been rolled back."""
         self._queries.clear()
 
     @cached_property
@@ -85,6 +85,7 @@ class StoredSchema:
             self.create(name)
 
     def create(self, name: str) -> None:
+        """Create `stored.NAME`: a table of the catalog's records, or a view of a table's files."""
         if name in CATALOG_TABLES:
             self._create_table(name, CATALOG_TABLES[name].frame(self._catalog))
             return

@@ -200,6 +200,6 @@ def commit(
     parts: Iterable[NewPart] = (),
     made_from: Iterable[Model | Source] = (),
 ) -> Change:
-    """Call `Draft.commit` on a draft of its own, for results that have no tensors."""
+    """Add records and table rows to the lake in one commit, for results that have no tensors."""
     with drafting(lake) as draft:
         return draft.commit(records, parts, made_from)

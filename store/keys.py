@@ -1,4 +1,4 @@
-"""The tuples that identify a lake's inputs and prompts, and the hash that names other things."""
+"""The tuples that identify a lake's inputs and prompts, and the stable hash from which ids are made."""
 
 import hashlib
 import json

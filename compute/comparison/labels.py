@@ -21,6 +21,7 @@ class Labels:
 
     @property
     def no_effect(self) -> float:
+        """The statistic's value for a measurement that is unrelated to the labels."""
         return 0.5 if self.is_two_groups else 0.0
 
     def subset(self, chosen: NDArray[np.bool_]) -> "Labels":

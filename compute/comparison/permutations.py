@@ -23,7 +23,7 @@ PERMUTATIONS = 2000
 
 
 def draw_sort_keys(keys: int, rng: np.random.Generator) -> Doubles:
-    """Return random sort keys as (permutation, key). All measurements share them, even those with gaps."""
+    """Return random numbers to shuffle by, as (permutation, key). Even measurements with gaps share them."""
     return rng.random((PERMUTATIONS - 1, keys))
 
 

@@ -33,7 +33,7 @@ class Question:
 
 
 class MeasurementTables(Protocol):
-    """The reads that a comparison makes. `queries/measurements.py` implements and explains them."""
+    """A comparison's access to keys, labels and measurements. `queries/measurements.py` explains each."""
 
     def keys(self) -> pl.DataFrame: ...
     def texts(self, keys: pl.DataFrame) -> pl.Series: ...

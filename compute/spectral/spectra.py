@@ -46,7 +46,7 @@ def modal_spectrum(
 def dense_modal_spectrum(
     weights: Floats, signal: Floats, laplacian: Laplacian = graph.laplacian
 ) -> tuple[Floats, Floats]:
-    """Return what `modal_spectrum` does, but in float64, for graphs on which float32 does not converge."""
+    """Return the eigenvalues and modal energies in float64, for graphs on which float32 does not converge."""
     values, basis = fourier.fourier_basis(weights, laplacian)
     return values.astype(np.float32), fourier.modal_energy(basis, signal).astype(np.float32)
 

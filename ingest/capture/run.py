@@ -50,7 +50,7 @@ def group_captures(tasks: Iterable[CaptureTask]) -> list[list[CaptureTask]]:
 def run_captures(
     lake: Lake, loader: ModelLoader, tasks: list[CaptureTask], advance: Callable[[], None]
 ) -> int:
-    """Write and commit one group. Return the number of rows of attention that underflowed."""
+    """Capture and commit one Zarr group's prompts. Return the number of attention rows that underflowed."""
     catalog = lake.catalog()
     to_store, to_score = [], []
     for task in tasks:  # Another process may have made some since this one planned.

@@ -35,7 +35,7 @@ class KeysToCommit:
         self.new += new
 
     def names(self, model: Model) -> list[Record]:
-        """Return the records that say what the keys' names mean."""
+        """Return the records of the keys' model, families, sources and tags."""
         samples = self.samples.values()
         tags = [
             Tag(model=model.name, family=family, realization=realization, name=name, value=value)
@@ -48,6 +48,7 @@ class KeysToCommit:
         return [*self.names(model), *self.new, *self.kept]
 
     def lacking_parts(self, catalog: Catalog) -> list[NewPart]:
+        """Return the rows of the samples that the lake lacks, and the nodes that are being restored."""
         of_samples = [part for sample in self.samples.values() for part in sample.lacking_parts(catalog)]
         return of_samples + self.restored_nodes
 

@@ -35,7 +35,7 @@ class Effect:
 
 
 class Experiment:
-    """The passes over one prompt. The unedited pass runs just as the others, so a null edit has no effect."""
+    """The edited and unedited passes over one prompt. All run the same way, so a null edit has no effect."""
 
     def __init__(
         self, network: Network, scored_prompt: ScoredPrompt, pool: Pool, edits: Sequence[tuple[Edit, Layers]]

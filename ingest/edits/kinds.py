@@ -1,4 +1,4 @@
-"""The edits. Each is a frozen class that says how it is written, and what it does to one layer.
+"""The kinds of edit to a model. Each frozen class says how it is written, and what it does to one layer.
 
 They work through the methods of `Site`, so that reading this file for `--help` does not import torch.
 """

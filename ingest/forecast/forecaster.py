@@ -134,12 +134,12 @@ class Forecaster:
     def from_output(
         self, output: Output, ids: list[int], contexts: Sequence[int]
     ) -> dict[int, NDArray[np.float64]]:
-        """Return the same as `log_probabilities`, from the output that `output_request` asked for."""
+        """Return each number's log-probability, from the output that `output_request` asked for."""
         lengths = sorted(contexts, reverse=True)
         return self._gather(lengths, self._shared_method(self._network, ids, lengths, self._prefixes, output))
 
     def choose_methods(self, ids: list[int], contexts: Sequence[int]) -> dict[ForecastMethod, list[int]]:
-        """Divide the contexts among the methods. Each method gets its contexts in descending order."""
+        """Choose a forecast method for each context. Each method gets its contexts in descending order."""
         left, chosen = sorted(set(contexts), reverse=True), {}
         for method, limit in self._limits().items():
             lengths = [length for length in left if length <= limit]

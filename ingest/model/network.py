@@ -1,4 +1,4 @@
-"""The one way to run a model. Whatever is done to it, here or in `surgery.py`, a context manager undoes."""
+"""Running a model's forward passes. A context manager undoes each change made here or in `surgery.py`."""
 
 import functools
 import inspect
@@ -82,7 +82,7 @@ class Network:
         hub_kernels.check_unused(model, name)
         if any(adapter.is_prompt_learning for adapter in getattr(model, "peft_config", {}).values()):
             raise AttnlakeError(
-                f"The adapter of {name} adds virtual tokens, which cannot be nodes. Use a LoRA."
+                f"The adapter of {name} adds virtual tokens, which cannot be nodes. Use a LoRA adapter."
             )
         # Some models call their head the decoder.
         for modules in itertools.chain(model.get_decoder().modules(), model.modules()):
@@ -209,7 +209,7 @@ class Network:
         fix = "Check its weights." if self.dtype == "float32" else "Pass --dtype float32."
         return DtypeError(
             f"{self.name} gives values that are not finite in {where} when run in {self.dtype}. Nothing of "
-            f"this pass was stored. {fix} If the name is already bound in the lake, add a new --label."
+            f"this pass was stored. {fix} If the lake already has this model name, add a new --label."
         )
 
     def _call(self, batch: list[list[int]], use_cache: bool = False, **arguments: Any) -> Any:

@@ -39,7 +39,7 @@ class Plot:
         return {role: getattr(self, role) for role in _ROLES if getattr(self, role)}
 
     def draw(self, frame: pl.DataFrame, catalog: Catalog) -> Chart:
-        """Draw points if an x has several y of one colour. Otherwise draw lines, or bars if x is text."""
+        """Draw the frame: points if an x has several y of one colour, else lines, or bars if x is text."""
         data = self._data(frame)
         numeric = {role: dtype.is_numeric() for role, dtype in data.schema.items()}
         kinds = {

@@ -63,7 +63,7 @@ class Arrangements:
         ]
 
     def sheet_of(self, setting: Sheet) -> list[Panel]:
-        """Return a sheet of one graph, which is of a chaotic input at about 200 nodes if there is one."""
+        """Return panels of one graph as a setting varies, preferring a chaotic input of about 200 nodes."""
         graphs = [panel.graph for panel in self.growing()]
         best = min(graphs, key=lambda g: (g.key.family != _CHAOTIC, abs(g.key.n - 200)), default=None)
         return sheet(best, setting, ("family", "n")) if best else []

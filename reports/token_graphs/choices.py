@@ -1,4 +1,4 @@
-"""The choices of `attnlake graph`. The command line imports this module, so it loads nothing slow."""
+"""The values of `attnlake graph`'s options. The command line imports this, so it loads nothing slow."""
 
 from typing import Literal
 

@@ -21,7 +21,7 @@ _GOLDEN_TURN = (3 - math.sqrt(5)) / 2
 
 
 def scales(nodes: pl.DataFrame) -> alt.Parameter:
-    """Return the parameter that this module's expressions read, given the nodes of all the panels."""
+    """Return a Vega parameter with every colouring's scale and legend, for the nodes of all the panels."""
     powers = _powers_of_ten(nodes)
     scale = {"shades": _viridis(_SHADES + 1), "lowest": powers[0], "decades": len(powers) - 1}
     return alt.param("colourings", _legends(nodes) | scale)

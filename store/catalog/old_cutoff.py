@@ -41,7 +41,7 @@ _MODES = {column.modes.name for column in CUT_COLUMNS.values() if column.modes}
 
 
 def outdated(catalog: Catalog, table: str) -> pl.DataFrame:
-    """Return the `capture_id`, `n` and `detail` of the table's rows that used the old cutoff."""
+    """Return the `capture_id`, `n` and `detail` of the rows with the HFER cutoff of releases 0.1 and 0.2."""
     old = _covered(catalog, table).filter(table in CUT_COLUMNS, pl.col("version").str.contains(_OLD_VERSION))
     if old.is_empty():
         return old.select(_ROW)

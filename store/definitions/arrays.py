@@ -58,6 +58,7 @@ class LayerArray:
 
     @property
     def as_stored(self) -> tuple["LayerArray", ...]:
+        """The arrays that hold this one on disk: itself, and its rows' scales if it is scaled."""
         return (self, self.scale) if self.is_scaled else (self,)
 
     def prefix(self, values: NDArray[Any], n: int) -> NDArray[Any]:

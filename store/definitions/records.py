@@ -276,7 +276,7 @@ OwnerId = str | RunId | SourceId
 
 
 class Slot(Frozen):
-    """The share of a table that belongs to one owner."""
+    """The address of one owner's rows in a table. An owner is a capture, a run or a source."""
 
     table: str
     capture: str | None = None

@@ -97,7 +97,7 @@ def table_named(name: str) -> Table | None:
 
 
 def table_of(slot: Slot) -> Table:
-    """Return a slot's table. A later release's table gets just enough definition to be copied whole."""
+    """Return the definition of the table that a slot names: for a later release's, just enough to copy it."""
     owner = {str: Owner.CAPTURE, RunId: Owner.RUN, SourceId: Owner.SOURCE}[type(slot.owner)]
     return table_named(slot.table) or Table(slot.table, owner, {}, covers=None, has_extra_columns=True)
 
@@ -128,8 +128,7 @@ _CHARACTERS = {"text": Column(TEXT, "The text itself.")}
 _SPECTRAL = {
     "fiedler": Column(REAL, "The second smallest eigenvalue of the normalized Laplacian."),
     "hfer": Column(
-        REAL,
-        "The share of the energy in the upper half of the modes; a middle mode counts half.",
+        REAL, "The share of the energy in the upper half of the modes; a middle mode counts half."
     ),
     "spectral_entropy": Column(REAL, "−Σ p ln p over the modes' shares of the energy."),
     "effective_support": Column(REAL, "The exponential of the spectral entropy, taken in each layer."),

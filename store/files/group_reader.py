@@ -106,6 +106,7 @@ class GroupReader:
         return [_layer_of(each, slab, wanted) for each, slab in zip(stretch, slabs, strict=True)]
 
     def slabs(self, stretch: Sequence[CaptureLayer], wanted: frozenset[LayerArray]) -> list[Slab]:
+        """Read several layers' arrays as they are stored, before their scales are applied."""
         capture, places = stretch[0].capture, [each.slab for each in stretch]
         span = slice(min(places), max(places) + 1)
         slabs: list[Slab] = [{} for _ in stretch]
@@ -145,7 +146,7 @@ class GroupReader:
 
     @cached_property
     def _metadata(self) -> dict[str, ArrayMetadata] | str:
-        """Each array's metadata, or else what is wrong with the group."""
+        """Return each array's metadata, or else what is wrong with the group."""
         names = self._tensors.arrays
         if not all(map(_PLAIN_NAME.fullmatch, names)):
             return "the name of one of its arrays is not a plain name"
