@@ -122,11 +122,9 @@ class _Commands(click.Group):
         except OSError as error:
             if error.errno == errno.EPIPE:
                 raise
-            fix = (
-                "Make room; finished work is kept, and the same command resumes."
-                if is_full_disk(error)
-                else "Check the path and its permissions."
-            )
+            fix = "Check the path and its permissions."
+            if is_full_disk(error):
+                fix = "Finished work is kept: free some disk space, and run the same command again."
             raise click.ClickException(f"{error}. {fix}") from error
         except AttnlakeError as error:
             raise click.ClickException(str(error)) from error
@@ -330,7 +328,7 @@ def sql(
     elif query == "-":
         query = _standard_input("--file")
         if not query.strip():
-            raise click.UsageError("Standard input held no query.")
+            raise click.UsageError("Standard input held no query. Pipe one in, or give it as an argument.")
     is_chart = query is not None and (chart or Path(output or "").suffix.lower() in CHART_SUFFIXES)
     if is_chart and not (output and chart.keys() >= {"x", "y"}):
         raise click.UsageError("A chart needs --x, --y and --output.")
@@ -386,7 +384,7 @@ def report(lake: str, chart: str | None = None, output: str | None = None, **giv
 
 def _menu_values(typed: Sequence[str]) -> dict[str, str]:
     if not all("=" in each for each in typed):
-        raise click.UsageError("--choose is written MENU=VALUE.")
+        raise click.UsageError("A --choose lacks its `=`. Write --choose MENU=VALUE.")
     values = dict(each.split("=", 1) for each in typed)
     if len(values) < len(typed):
         raise click.UsageError("--choose sets one menu twice. A chart shows one value of each.")
@@ -447,7 +445,7 @@ def status(lake: str) -> None:
 @main.command()
 @_LAKE
 def verify(lake: str, repair: bool = False) -> None:
-    """Check every byte. Exits with 1 if damage remains."""
+    """Check every byte of the lake. Exits with 1 if damage remains."""
     from attnlake import api
 
     with _progress() as progress:
@@ -460,7 +458,7 @@ def verify(lake: str, repair: bool = False) -> None:
 @click.option("--yes", is_flag=True, help="Do not ask.")
 @_LAKE
 def prune(yes: bool, **given: Any) -> None:
-    """Free the tensors of some keys, or all. Their tables stay queryable."""
+    """Delete the tensors of the chosen keys, by default all. Their tables stay queryable."""
     from attnlake import api
 
     def confirm(plan: object) -> bool:
@@ -475,7 +473,7 @@ def prune(yes: bool, **given: Any) -> None:
 @click.argument("other")
 @_LAKE
 def merge(**given: Any) -> None:
-    """Take in what the lake OTHER has and this one lacks, or a piece of that."""
+    """Copy the keys that the lake OTHER has and this lake lacks."""
     from attnlake import api
 
     with _progress() as progress:

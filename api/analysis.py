@@ -47,7 +47,7 @@ def compute(
     graph: Graphs = None,
     svd: Svd = False,
     lookback: Lookback = None,
-    recompute: Annotated[bool, Option("Replace the tables that are there.")] = False,
+    recompute: Annotated[bool, Option("Compute the existing rows again, and replace them.")] = False,
     device: Annotated[str, Option("Where the eigensolves run: cpu, cuda or cuda:INDEX.")] = "cpu",
     workers: Workers = None,
     scheduler: Scheduler = None,
@@ -81,9 +81,7 @@ def map_layers(
     name: Annotated[str, Option("The name of the new view.")],
     function: Annotated[
         Callable[[Any, Any], Any],
-        Option(
-            "A function of (attention, hidden), which returns a dict of numbers or else the column `value`."
-        ),
+        Option("A function of (attention, hidden) that returns a dict of numbers, or one number, `value`."),
     ],
     *,
     model: Models = None,
@@ -95,9 +93,7 @@ def map_layers(
         bool, Option("Call the function for each head's attention, and add a column `head`.")
     ] = False,
     replace: Annotated[bool, Option("Start again. The old table stays unless the call succeeds.")] = False,
-    version: Annotated[
-        str | None, Option("Bind the name to this text, and not to the function's code.")
-    ] = None,
+    version: Annotated[str | None, Option("Identify the function by this text, and not by its code.")] = None,
     workers: Workers = None,
     scheduler: Scheduler = None,
     progress: OnProgress = None,
@@ -140,7 +136,7 @@ def compare(
     group: Annotated[
         str | None,
         Option(
-            "Keys that share this are one unit; none joins no series or near duplicates.", metavar="FIELD"
+            "Keys that share this field count as one unit. With none, each record is a unit.", metavar="FIELD"
         ),
     ] = None,
     feature: Annotated[

@@ -33,14 +33,14 @@ Scheduler = Annotated[
     str | Executor | None,
     Option("Run the tasks on this Dask cluster or, from Python, any executor.", metavar="ADDRESS"),
 ]
-OneShard = Annotated[str | None, Option("Do share I (from 0) of K, as in a job array.", metavar="I/K")]
+OneShard = Annotated[str | None, Option("Do only share I (from 0) of K, as in a job array.", metavar="I/K")]
 Workers = Annotated[int | None, Option("Threads for the eigensolves and layouts.", otherwise="all cores")]
-Partial = Annotated[bool, Option("Use the rows that are there, though `compute` has more to add.")]
+Partial = Annotated[bool, Option("Use the existing rows, even if `compute` has more to add.")]
 Format = Annotated[
     str | None,
     Option("The format of a table.", otherwise="by the suffix of --output, or table", choices=FORMATS),
 ]
-Raw = Annotated[bool, Option("In CSV, leave text that a spreadsheet would run as it is.")]
+Raw = Annotated[bool, Option("In CSV, do not escape text that looks like a formula.")]
 
 P = ParamSpec("P")
 Call = TypeVar("Call", bound=Callable[..., Any])

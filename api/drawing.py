@@ -138,7 +138,7 @@ def inspect(
     layers: Annotated[
         Numbers | None,
         Option(
-            "Hold only these layers, in finer detail: 12 or 1:30:5.", otherwise="all", repeats="with commas"
+            "Show only these layers, in finer detail: 12 or 1:30:5.", otherwise="all", repeats="with commas"
         ),
     ] = None,
     workers: Workers = None,

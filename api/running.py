@@ -43,7 +43,7 @@ log = logging.getLogger("attnlake")
 class JobOptions(Options):
     heading = "The job"
 
-    dry_run: Annotated[bool, Option("Say what the job would take, and write nothing.")] = False
+    dry_run: Annotated[bool, Option("Estimate the job's cost, and write nothing.")] = False
     scheduler: Scheduler = None
     shard: OneShard = None
     progress: OnProgress = None

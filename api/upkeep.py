@@ -30,7 +30,7 @@ def verify(
     lake: AnyLake,
     *,
     repair: Annotated[
-        bool, Option("Set what is damaged aside, for the next ingest or compute to make again.")
+        bool, Option("Set damaged data aside, for the next ingest or compute to make again.")
     ] = False,
     progress: OnProgress = None,
 ) -> verifying.Verification:
@@ -50,9 +50,7 @@ def prune(
     remove: Annotated[bool, Option("Delete the keys and their table rows too.")] = False,
     confirm: Annotated[
         Callable[[pruning.Pruning], bool] | None,
-        Option(
-            "A function that is shown what would go. Nothing goes unless it returns true.", has_flag=False
-        ),
+        Option("A function that is given the plan, and returns true to carry it out.", has_flag=False),
     ] = None,
 ) -> pruning.Pruning | None:
     """Free the tensors of the keys that match, by default all. Return what went, or None if declined."""
@@ -77,13 +75,13 @@ def merge(
     family: Families = None,
     realization: Realizations = None,
     lengths: Lengths = None,
-    tensors: Annotated[bool, Option("Take the tensors, and not only the tables, which are small.")] = True,
+    tensors: Annotated[bool, Option("Copy the tensors as well as the much smaller tables.")] = True,
     inputs_only: Annotated[
-        bool, Option("Take only the states and texts, to start a lake on the same inputs.")
+        bool, Option("Copy only the states and texts, to start a lake on the same inputs.")
     ] = False,
     progress: OnProgress = None,
 ) -> merging.Merged:
-    """Copy another lake's keys that match, by default all, as far as this lake lacks them."""
+    """Copy the matching keys, by default all, that another lake has and this lake lacks."""
     other = open_lake(other)
     piece = merging.Piece(select_keys(model, family, realization, lengths), inputs_only, tensors)
     with writing(open_lake(lake, must_exist=False), progress) as lake:
@@ -106,9 +104,7 @@ def compact(
     with refreshing(lake) as lake:
         lake.prepare_to_write()
         reclaim(lake)
-        compacted = compacting.compact(
-            lake, compacting.files_worth_rewriting, TaskRunner(progress), delete=now
-        )
+        compacted = compacting.compact(lake, compacting.files_to_rewrite, TaskRunner(progress), delete=now)
         if now:
             delete_superseded(lake)
         lake.upgrade()

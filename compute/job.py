@@ -130,7 +130,7 @@ def compute(
         if damage:
             errors = dict.fromkeys(map(str, damage.values()))
             kept = f"Apart from these, {counted(len(done), 'capture was', 'captures were')} computed."
-            outcome = "The table is as it was." if all_or_nothing else kept
+            outcome = "The table was left unchanged." if all_or_nothing else kept
             raise DamageError("\n".join([*list(errors)[:_MOST_ERRORS], outcome]))
     return Computed(captures=len(done), graphs=sum(work.graphs for work in done))
 

@@ -10,7 +10,7 @@ from attnlake.compute.measures import Measure, per_layer
 from attnlake.store.catalog.pending import due
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import analyses, tables
-from attnlake.store.definitions.analyses import Analysis
+from attnlake.store.definitions.analyses import Analysis, lookback_analysis, variant_analysis
 from attnlake.store.definitions.variants import VARIANTS, variants_named
 from attnlake.store.errors import AttnlakeError
 
@@ -32,10 +32,7 @@ def methods(
     """Return the methods of the analyses that are due in the lake, and of those that the options add."""
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise AttnlakeError(f"Eigensolves cannot run on {device!r}. Choose from: cpu, cuda, cuda:INDEX.")
-    asked = [
-        *map(analyses.variant_analysis, variants_named(graphs)),
-        *map(analyses.lookback_analysis, widths),
-    ]
+    asked = [*map(variant_analysis, variants_named(graphs)), *map(lookback_analysis, widths)]
     asked += [analyses.LAYER_SVD] if svd else []
     chosen = [analysis for analysis in due(catalog) if analysis not in asked] + asked
     known = {method.analysis: method for method in _all_methods(chosen, device)}
@@ -53,11 +50,7 @@ def _all_methods(chosen: list[Analysis], device: str) -> list[Method]:
         Method(analyses.HEAD_STATS, per_layer(measures.head_stats)),
         Method(analyses.HEAD_DIAGNOSTICS, per_layer(partial(measures.head_diagnostics, device))),
         *(
-            Method(
-                analyses.variant_analysis(variant),
-                partial(measures.variant_diagnostics, variant, device),
-                on_gpu,
-            )
+            Method(variant_analysis(variant), partial(measures.variant_diagnostics, variant, device), on_gpu)
             for variant in VARIANTS
         ),
         *(

@@ -29,9 +29,7 @@ class Shard:
     def parse(cls, text: str | None) -> "Shard":
         index, _, count = (text or "0/1").partition("/")
         if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
-            raise AttnlakeError(
-                f"--shard {text} is not valid. Write I/K, such as 0/4, with I from 0 to K − 1."
-            )
+            raise AttnlakeError(f"--shard {text} is invalid. Write I/K, such as 0/4, with I from 0 to K − 1.")
         return cls(int(index), int(count))
 
 

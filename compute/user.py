@@ -73,7 +73,8 @@ def map_layers(
 
 def checked_user_table(name: str) -> Table:
     if not re.fullmatch(r"[a-z][a-z0-9_]{0,49}", name):
-        raise AttnlakeError(f"{name!r} cannot name a table. Use lower-case letters, digits and underscores.")
+        fix = "Use up to 50 lower-case letters, digits and underscores, starting with a letter."
+        raise AttnlakeError(f"{name!r} cannot name a table. {fix}")
     return user_table(name)
 
 
@@ -83,11 +84,10 @@ def _check_layers(catalog: Catalog, selection: Selection, layers: tuple[int, ...
     if captures.is_empty():
         log.warning("No key matches. `attnlake status` shows what the lake has.")
     elif layers and captured.isdisjoint(layers):
-        raise AttnlakeError(
-            f"Layer {abridge(layers)} was not captured. Choose from: {abridge(sorted(captured), most=40)}."
-        )
+        choices = abridge(sorted(captured), most=40)
+        raise AttnlakeError(f"No chosen layer ({abridge(layers)}) was captured. Choose from: {choices}.")
     elif unknown := sorted(set(layers) - captured):
-        log.warning("Layer %s was not captured, and is left out.", abridge(unknown))
+        log.warning("Left out the layers that were not captured: %s.", abridge(unknown))
 
 
 def _check_heads(catalog: Catalog, selection: Selection) -> None:
@@ -97,7 +97,7 @@ def _check_heads(catalog: Catalog, selection: Selection) -> None:
     if lacking.height:
         families = abridge(sorted(set(lacking["family"])))
         subject = f"{counted(lacking.height, 'key')} ({families}) {'has' if lacking.height == 1 else 'have'}"
-        message = f"{subject} no single heads. Repeat the ingest with --heads full."
+        message = f"{subject} no per-head attention. Repeat the ingest with --heads full."
         if lacking.height == keys.height:
             raise AttnlakeError(message)
         log.warning(message)
@@ -133,9 +133,7 @@ def _call(function: Function, attention: Array, hidden: Array, taken: set[str]) 
     row: dict[str, float | None] = {}
     for column, value in (result if isinstance(result, Mapping) else {"value": result}).items():
         if not isinstance(column, str) or column.lower() in taken | {other.lower() for other in row}:
-            raise AttnlakeError(
-                f"The function returned a column named {column!r}, which is taken. Rename it."
-            )
+            raise AttnlakeError(f"The function returned {column!r}, a column name that is taken. Rename it.")
         value = value.item() if getattr(value, "shape", None) == () else value
         if not (value is None or isinstance(value, numbers.Real)):
             raise AttnlakeError(

@@ -43,7 +43,7 @@ def keep_own_objects(storage: Storage, new: Path) -> list[Path]:
     is_in_use, has_log = old.exists() and _is_in_use(old), Path(f"{old}.wal").exists()
     has_objects = old.exists() and _carry_over(old, new)
     if (is_in_use and has_objects) or (has_log and (is_in_use or closed != held)):
-        raise BlockingIOError("A client is writing to it")
+        raise BlockingIOError("a client is writing to it")
     for file in closed:
         if not (old.exists() and file.samefile(old)):
             _carry_over(file, new)

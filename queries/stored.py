@@ -17,6 +17,7 @@ from attnlake.store.errors import PendingError
 from attnlake.store.files import paths
 from attnlake.store.files.parts import PART_COLUMN, check_files
 from attnlake.store.lake import Lake
+from attnlake.store.wording import counted
 
 _SO_FAR = "_so_far"
 _UNGUARDED = (tables.HUBS.name + _SO_FAR,)
@@ -97,9 +98,10 @@ class StoredSchema:
 
     def _refuse_unless_partial(self, rows: str, table: str, waiting: pl.DataFrame) -> str:
         """Return a query that raises an error when it is read, unless the variable `partial` is set."""
+        keys, verb = counted(len(self._catalog.keys), "key"), "is" if waiting.height == 1 else "are"
         message = (
-            f"{waiting.height:,} of {len(self._catalog.keys):,} keys are not yet in the table `{table}`, so "
-            f"this result would leave them out. {PendingError.FIX}"
+            f"{waiting.height:,} of {keys} {verb} not yet in the table `{table}`, so this result would be "
+            f"incomplete. {PendingError.FIX}"
         )
         # In every column, since DuckDB would skip a branch whose nulls cannot pass the query's filter.
         described = self._connection.sql(rows)

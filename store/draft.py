@@ -84,7 +84,7 @@ class Draft:
     ) -> Change:
         catalog.check_names(records)
         if stale := {record.id for record in made_from if not catalog.has_unchanged(record)}:
-            log.warning("Left out the results of %s, which was removed while this job ran.", abridge(stale))
+            log.warning("Left out the results of %s, which another job removed meanwhile.", abridge(stale))
             records = [
                 r for r in records if not (isinstance(r, Entry | Tag) and _comes_from(catalog, r.run, stale))
             ]

@@ -259,8 +259,8 @@ def _why_missing(key: Key, keys: list[Key]) -> str:
             break
         keys = [other for other in keys if getattr(other, field) == value]
     if field in ("model", "family"):
-        return f"no such {field}. {suggest(str(value), choices)}"
-    message = f"no such {field}. It has {abridge(choices, 20)}."
+        return f"it has no such {field}. {suggest(str(value), choices)}"
+    message = f"it has no such {field}. Choose from: {abridge(choices, 20)}."
     if field == "n":
         message += " `attnlake compute --lengths` adds shorter ones."
     return message

@@ -34,14 +34,16 @@ def choose_cohort(tables: MeasurementTables, question: Question) -> Cohort:
     if not keys["is_computed"].any():
         raise AttnlakeError("These keys have no diagnostics yet. Run `attnlake compute` first.")
     if (waiting := keys["is_waiting"].sum()) and not question.is_partial:
-        raise PendingError(f"Rows are pending for {waiting:,} of {keys.height:,} keys. {PendingError.FIX}")
+        raise PendingError(
+            f"Rows are pending for {waiting:,} of {counted(keys.height, 'key')}. {PendingError.FIX}"
+        )
     keys = _filter_with_note(keys, pl.col("is_computed"), "no diagnostics")
     keys = _choose_models(keys, tables, question)
     keys = _at_one_length(keys)
     # A number that is spelled in two ways is one label.
     keys = keys.with_columns(label="number" if keys["number"].is_not_null().all() else "value")
     is_first = pl.struct("model", "prompt_id", "label").is_first_distinct()
-    keys = _filter_with_note(keys, is_first, "the same prompt as another key")
+    keys = _filter_with_note(keys, is_first, "for having the same prompt as another key")
     groups = _groups(keys, question.by)
     ranks = keys["label"].rank("dense").to_numpy() - 1.0
     group = None
@@ -68,14 +70,15 @@ def read_label(tables: MeasurementTables, name: str, keys: pl.DataFrame) -> pl.D
 def _filter_with_note(keys: pl.DataFrame, test: pl.Expr, reason: str) -> pl.DataFrame:
     kept = keys.filter(test)
     if kept.height < keys.height:
-        log.warning(f"Left out {keys.height - kept.height:,} of {counted(keys.height, 'key')}: {reason}.")
+        log.warning(f"Left out {keys.height - kept.height:,} of {counted(keys.height, 'key')} {reason}.")
     return kept
 
 
 def _keep_labelled(keys: pl.DataFrame, question: Question) -> pl.DataFrame:
-    keys = _filter_with_note(keys, pl.col("value").is_not_null(), f"no value of {question.by}")
+    keys = _filter_with_note(keys, pl.col("value").is_not_null(), f"for having no value of {question.by}")
     if question.by in _MAIN_SUITE_LABELS and not question.names_families and not keys["is_control"].all():
-        keys = _filter_with_note(keys, ~pl.col("is_control"), "shuffled or three-channel (see --family)")
+        reason = "for being shuffled or three-channel. Name their families with --family to keep them"
+        keys = _filter_with_note(keys, ~pl.col("is_control"), reason)
     values = keys["value"].unique(maintain_order=True).to_list()
     tests = []
     for value in split(question.between, values):
@@ -104,7 +107,7 @@ def _choose_models(keys: pl.DataFrame, tables: MeasurementTables, question: Ques
         )
     # Two tokenizers give one prompt two lengths.
     same_input = "family", "realization", pl.when(~pl.col("is_whole")).then("n")
-    keys = _filter_with_note(keys, pl.len().over(*same_input) == len(models), "missing under another model")
+    keys = _filter_with_note(keys, pl.len().over(*same_input) == len(models), "that another model lacks")
     if keys.is_empty():
         raise AttnlakeError(f"{abridge(models)} have no input in common. Ingest the same ones with each.")
     settings = tables.settings().filter(pl.col("model").is_in(models))

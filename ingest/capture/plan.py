@@ -112,12 +112,10 @@ class _CapturePlanner:
             and not self._catalog.covered(tables.NODE_SCORES.slot(entry.capture))
         }
         if lacking and not model.has_head:
-            reason = (
-                f"{model.name} has no language-model head to score with. Load it with AutoModelForCausalLM"
-            )
+            cause = f"{model.name} has no language-model head to score with."
             if asked:
-                raise AttnlakeError(f"{reason}, or leave the scores out.")
-            log.warning("%s for scores.", reason)
+                raise AttnlakeError(f"{cause} Load it with AutoModelForCausalLM, or leave the scores out.")
+            log.warning("%s Load it with AutoModelForCausalLM to get scores.", cause)
             return
         stored = {entry: sample for entry, sample in lacking.items() if entry.capture not in self.tasks}
         for capture, prompt in self._unplanned_prompts(self._captures_of(stored)):
@@ -143,7 +141,8 @@ class _CapturePlanner:
                 found[capture.id] = capture, prompt
         if lost := {capture.first_key.run for capture, _ in captures if capture.id not in found}:
             log.warning(
-                "Some keys share the capture of %s, which was set aside. Ingest that again.", abridge(lost, 3)
+                "Some keys share the capture of %s, which a repair set aside. Ingest it again.",
+                abridge(lost, 3),
             )
         return list(found.values())
 

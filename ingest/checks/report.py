@@ -32,9 +32,9 @@ class Checked:
         marks = {True: "ok", False: "FAILED", None: ""}
         table = [f"{line.topic:13}{marks[line.passed]:8}{line.finding}" for line in self.lines]
         fixes = dict.fromkeys(line.fix for line in self.lines if line.passed is False)
-        verdict = "Its numbers are right, to within the errors shown."
+        verdict = "The model's numbers are right, to within the errors shown."
         if not self.passed:
-            verdict = "Do not trust its numbers yet."
+            verdict = "Do not trust the model's numbers yet."
         return "\n".join([*table, "", " ".join([verdict, *fixes])])
 
 

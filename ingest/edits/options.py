@@ -68,7 +68,7 @@ class _WhatIsMeasured(Options):
     heading = "What is measured"
 
     horizon: Annotated[
-        Count | None, Option("How many last nodes are scored.", otherwise=f"{USUAL_HORIZON}, or the response")
+        Count | None, Option("How many final nodes to score.", otherwise=f"{USUAL_HORIZON}, or the response")
     ] = None
     forecast: Annotated[bool, Option("Also measure the change in the error of the first scored state.")] = (
         False
@@ -120,9 +120,7 @@ def read_edit_options(values: dict[str, Any], where: str = "") -> EditOptions:
     if options.label and len(models) > 1:
         raise AttnlakeError(f"{where}--label names one model. Give --model once.")
     if not (options.label or all(isinstance(model, str) for model in models)):
-        raise AttnlakeError(
-            f"{where}Give the model's name in the lake, or give that as label= beside the model."
-        )
+        raise AttnlakeError(f"{where}A loaded model needs its name in the lake. Give that name as label=.")
     return options
 
 

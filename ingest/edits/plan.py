@@ -40,8 +40,8 @@ class EditPlanner:
         passes, is_forecast = _passes(options, model), self._scored_nodes(options, entries)
         if options.forecast and (not all(is_forecast.values()) or any(p.edit.cuts_edges for p in passes)):
             log.warning(
-                "Some rows get no `error_change`. It is for skip, head and band, where a state of one "
-                "channel, in order, is among the scored nodes."
+                "Some rows get no `error_change`. It is measured only for the edits skip, head and band, "
+                "and only if the scored nodes include a state of an unshuffled sequence with one channel."
             )
         missing = {
             scored: self._missing(scored, passes, forecast) for scored, forecast in is_forecast.items()
@@ -50,7 +50,7 @@ class EditPlanner:
         captures = [self._catalog.captures[scored.capture] for scored in missing]
         prompts = stored_prompts(self._lake, self._catalog, captures)
         if lost := {capture.first_key.run for capture in captures if capture.id not in prompts}:
-            raise AttnlakeError(f"The tokens of {abridge(lost, 3)} were set aside. Ingest that again first.")
+            raise AttnlakeError(f"A repair set aside the tokens of {abridge(lost, 3)}. Repeat their ingest.")
         numbers = model.encoder.number_tokens() if any(is_forecast[scored] for scored in missing) else None
         for scored in sorted(missing, key=lambda scored: -scored.n):
             prompt = prompts[scored.capture].prefix(scored.context + scored.horizon)

@@ -89,9 +89,7 @@ def intervene_on_study(
                 if (own := [entry for entry in entries if entry.key in plan.keys])
             ]
             if not found:  # This is only a warning, since another shard may have the keys.
-                log.warning(
-                    "[[intervene]] table %d matches none of the study's keys. Check its filters.", place
-                )
+                log.warning("[[intervene]] table %d matches no key of the study. Check its filters.", place)
             chosen += found
         return _carry_out(lake, catalog, chosen, runner, dry_run)
     finally:

@@ -87,7 +87,7 @@ def note_missing_forecasts(samples: list[Sample], times: tuple[int, ...]) -> Non
             max(times),
         )
     if gaps := sum(t < len(each.data) and not _can_be_scored(each, t) for each in fit for t in times):
-        log.warning("Left out %s whose next value, or whole past, is a gap.", counted(gaps, "forecast"))
+        log.warning("Left out %s with a missing next value, or no earlier value.", counted(gaps, "forecast"))
 
 
 def _can_be_scored(sample: Sample, t: int) -> bool:

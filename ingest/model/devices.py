@@ -24,9 +24,8 @@ def choose_device(device: str | None) -> DeviceChoice:
     if device is None or device == "auto":
         best = next(kind for kind, available in present.items() if available)
         trouble = _idle_card()
-        return DeviceChoice(
-            best, trouble and f"{trouble} Running on the CPU; --device cpu says that you mean to."
-        )
+        outcome = "The model will run on the CPU. Pass --device cpu to silence this warning."
+        return DeviceChoice(best, trouble and f"{trouble} {outcome}")
     kind, _, index = device.partition(":")
     if not present[kind] or int(index or -1) >= torch.cuda.device_count():
         trouble = _idle_card() if kind == "cuda" else None
@@ -55,7 +54,7 @@ def _idle_card() -> str | None:
     if not cards.startswith("GPU "):
         return None
     if torch.version.cuda is None:
-        return "This machine has an NVIDIA card, but its PyTorch has no CUDA. Install a build that has."
+        return "This machine has an NVIDIA card, but its PyTorch has no CUDA. Install a build with CUDA."
     return (
         f"This machine has an NVIDIA card, but PyTorch, built for CUDA {torch.version.cuda}, cannot use it. "
         "Update the driver, or install a build for the CUDA version that `nvidia-smi` shows."

@@ -13,7 +13,7 @@ _NOT_PAGES = (".pdf", ".svg", ".png", ".jpg", ".jpeg", ".docx", ".md", ".tex", "
 def chart_suffix(output: str | os.PathLike[str], allowed: Sequence[str] = CHART_SUFFIXES) -> str:
     """Return a file's suffix in lower case, or refuse a suffix that is not allowed."""
     if (suffix := Path(output).suffix.lower()) not in allowed:
-        raise AttnlakeError(f"Cannot tell a format from {output}. End it with one of: {', '.join(allowed)}.")
+        raise AttnlakeError(f"{output} has no known suffix. End its name with one of: {', '.join(allowed)}.")
     return suffix
 
 

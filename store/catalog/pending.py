@@ -8,7 +8,7 @@ import polars as pl
 from attnlake.store.catalog import old_cutoff
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import analyses, tables
-from attnlake.store.definitions.analyses import Analysis
+from attnlake.store.definitions.analyses import Analysis, lookback_analysis, variant_analysis
 from attnlake.store.definitions.variants import VARIANTS
 
 _GRAPH = ["capture_id", "n"]
@@ -18,11 +18,7 @@ def due(catalog: Catalog) -> list[Analysis]:
     """Return the standard analyses, and every other one that the lake has some rows of."""
     details = catalog.parts(tables.LOOKBACK.name).frame["detail"].unique()
     widths = sorted(int(detail) for detail in details if detail.isdecimal())
-    optional = [
-        analyses.LAYER_SVD,
-        *map(analyses.lookback_analysis, widths),
-        *map(analyses.variant_analysis, VARIANTS),
-    ]
+    optional = [analyses.LAYER_SVD, *map(lookback_analysis, widths), *map(variant_analysis, VARIANTS)]
     begun = [
         replace(analysis, worth_a_pass=False)
         for analysis in optional

@@ -32,9 +32,7 @@ class CaptureLayer(NamedTuple):
         """The index of this layer along the first axis of the group's arrays."""
         layers = self.capture.layers
         if self.layer not in layers:
-            raise AttnlakeError(
-                f"Layer {self.layer} was not captured. Choose from: {abridge(layers, most=40)}."
-            )
+            raise AttnlakeError(f"Layer {self.layer} was not captured. Choose from: {abridge(layers, 40)}.")
         return _tensors(self.capture).place * len(layers) + layers.index(self.layer)
 
 
@@ -87,7 +85,7 @@ class GroupReader:
         """Read one head's attention, without reading the other heads."""
         slab, array = CaptureLayer(capture, layer).slab, arrays.HEAD_ATTENTION
         if not (heads := self.heads(capture)):
-            raise AttnlakeError(f"The {capture} has no single heads. Repeat its ingest with --heads full.")
+            raise AttnlakeError(f"The {capture} has no per-head attention. Ingest again with --heads full.")
         if head not in range(1, heads + 1):
             raise AttnlakeError(f"There is no head {head!r}. Choose from 1 to {heads}.")
         values = self._read(capture, array.name, (slab, int(head) - 1))
@@ -146,7 +144,7 @@ class GroupReader:
 
     @cached_property
     def _metadata(self) -> dict[str, ArrayMetadata] | str:
-        """Return each array's metadata, or else what is wrong with the group."""
+        """The metadata of each array, or else what is wrong with the group."""
         names = self._tensors.arrays
         if not all(map(_PLAIN_NAME.fullmatch, names)):
             return "the name of one of its arrays is not a plain name"

@@ -198,4 +198,4 @@ def _create(
 
 
 def _skipped_layer_error() -> AttnlakeError:
-    return AttnlakeError("The model skipped an attention layer on this prompt, so it cannot be stored.")
+    return AttnlakeError("The model skipped an attention layer on this prompt, so the pass cannot be stored.")

@@ -78,7 +78,7 @@ class Compacted:
         return text
 
 
-def files_worth_rewriting(files: list[StoredFile]) -> Iterator[list[StoredFile]]:
+def files_to_rewrite(files: list[StoredFile]) -> Iterator[list[StoredFile]]:
     """Choose every file that is small or holds something deleted."""
     return _batches([file for file in files if file.is_small or file.alive < file.members])
 

@@ -41,13 +41,14 @@ class Pruning:
     @property
     def outcome(self) -> str:
         """The sentence to print once the prune is done."""
-        verb = "Removed" if self.remove else "Pruned"
-        return f"{verb} {counted(len(self.keys), 'key')}." if self.keys else "No key matches."
+        if not self.keys:
+            return "No key matches. `attnlake status` shows what the lake has."
+        return f"{'Removed' if self.remove else 'Pruned'} {counted(len(self.keys), 'key')}."
 
     def __str__(self) -> str:
         captures, keys = counted(self.captures, "capture"), counted(len(self.keys), "key")
         rows = "and every table row" if self.remove else "but no table row"
-        lines = [f"Deletes the tensors of {captures} {rows} of {keys}: about {format_bytes(self.bytes)}."]
+        lines = [f"Will delete the tensors of {captures} {rows} of {keys}: about {format_bytes(self.bytes)}."]
         families = sorted({(key.model, key.family) for key in self.keys})
         lines += [f"  {model}, {family}" for model, family in families]
         if self.shared_captures:

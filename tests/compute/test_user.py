@@ -208,7 +208,7 @@ def test_a_replacement_that_fails_midway_leaves_the_whole_old_table(lake, monkey
     with pytest.raises(ZeroDivisionError):
         api.map_layers(lake, "mine", failing, replace=True, workers=1)
     lakes.flip(next((lake / "tensors").rglob("hidden/c.0.0.0")))
-    with pytest.raises(DamageError, match="The table is as it was"):
+    with pytest.raises(DamageError, match="The table was left unchanged"):
         api.map_layers(lake, "mine", lambda attention, hidden: 1, replace=True)
     assert api.sql(lake, "from mine order by all").equals(before)
 
@@ -236,7 +236,7 @@ def test_replacing_the_rows_of_one_length_keeps_those_of_the_others(lake):
 
 
 def test_a_layer_that_was_not_captured_is_named(lake, caplog):
-    with pytest.raises(AttnlakeError, match=r"Layer 99 was not captured. Choose from: 1, 2"):
+    with pytest.raises(AttnlakeError, match=r"No chosen layer \(99\) was captured. Choose from: 1, 2"):
         api.map_layers(lake, "mine", measure, layers=99)
     assert api.map_layers(lake, "mine", measure, lengths=11).graphs == 0
     assert "No key matches" in caplog.text

@@ -159,7 +159,7 @@ def full_disk(lake, monkeypatch):
 
 
 def test_prune_makes_room_on_a_disk_that_is_quite_full(full_disk, clean, cli):
-    assert "Make room" in cli("compute", "--lengths", 12, "--lake", full_disk).stderr
+    assert "free some disk space" in cli("compute", "--lengths", 12, "--lake", full_disk).stderr
     assert cli("prune", "--yes", "--lake", full_disk).exit_code == 0
     assert (api.verify(full_disk).problems, lakes.contents(full_disk / "tensors")) == ((), {})
     assert lakes.tables(full_disk)["layer_diagnostics"].equals(lakes.tables(clean)["layer_diagnostics"])

@@ -216,7 +216,7 @@ def test_a_users_function_is_mapped_over_heads(lake, model, caplog):
         api.map_layers(lake, "traces", trace, heads=True)
     api.ingest(lake, model=model, heads="full", **lakes.SMALL | {"family": "logistic-3.9"})
     api.map_layers(lake, "traces", trace, heads=True, layers=2)
-    assert "6 keys (period-2) have no single heads" in caplog.text
+    assert "6 keys (period-2) have no per-head attention" in caplog.text
     api.compact(lake)
     rows = api.sql(
         lake,
@@ -229,5 +229,5 @@ def test_a_users_function_is_mapped_over_heads(lake, model, caplog):
         api.map_layers(lake, "traces", trace, layers=2)
     with pytest.raises(AttnlakeError, match="another function"):
         api.map_layers(lake, "traces", trace, layers=2, version=str(refusal.value).split("'")[-2])
-    with pytest.raises(AttnlakeError, match="'head', which is taken"):
+    with pytest.raises(AttnlakeError, match="'head', a column name that is taken"):
         api.map_layers(lake, "clash", lambda a, x: {"head": 1}, heads=True)

@@ -187,7 +187,7 @@ def test_a_studys_edits_run_on_its_own_keys_alone(lake, tmp_path, cli):
     assert rows == [("lorenz", "head=1", 2), ("lorenz", "skip", 4), ("period-2", "skip", 6)]
     assert api.sql(lake, "from variant_diagnostics natural join layer_svd").height == 14 * 2
     assert api.intervene(lake, study).passes == 0
-    assert "table 2 matches none" in cli("intervene", study, "--realization", 7, "--lake", lake).stderr
+    assert "table 2 matches no key" in cli("intervene", study, "--realization", 7, "--lake", lake).stderr
     assert api.intervene(lake, study, horizon=2, realization=0, device="cpu").passes == 2 * 2 + 1
 
 

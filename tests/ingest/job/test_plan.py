@@ -140,8 +140,8 @@ def test_a_run_that_cannot_fit_the_disk_is_refused_at_the_start(tmp_path, model,
     ("key", "message"),
     [
         (("tinny", "period-2", 0, 10), "no such model. Did you mean 'tiny'"),
-        (("tiny", "period-2", 7, 10), "no such realization. It has 0, 1, 2"),
-        (("tiny", "period-2", 0, 11), "no such n. It has 10, 24"),
+        (("tiny", "period-2", 7, 10), "no such realization. Choose from: 0, 1, 2"),
+        (("tiny", "period-2", 0, 11), "no such n. Choose from: 10, 24"),
     ],
 )
 def test_reading_a_key_that_is_not_there_says_what_is(clean, key, message):
