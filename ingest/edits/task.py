@@ -29,7 +29,7 @@ class EditedPass:
 
     @property
     def place(self) -> int:
-        """Return the number that tells this pass's row from the others in its slot."""
+        """Return the `layer` of this pass's row: the edited layer, or 0 for several layers together."""
         return 0 if self.is_together else self.layers[0]
 
     def slot(self, scored: ScoredNodes) -> Slot:

@@ -19,6 +19,8 @@ _LINE = re.compile(rb'\{(?:"format": 2, "parent": (\d+), )?"crc": (\d+), "change
 
 
 class Envelope(NamedTuple):
+    """The JSON of a commit or a checkpoint, as stored with its checksum."""
+
     body: bytes
     parent: int = 0
     """The checksum of the previous commit, or 0 if it is unknown. Format 1 did not record it."""

@@ -362,6 +362,7 @@ class Change(Frozen):
 
     @property
     def size(self) -> int:
+        """The number of records and paths that the commit names."""
         return len(self.put) + len(self.drop) + len(self.abandon)
 
     def __bool__(self) -> bool:
