@@ -1,17 +1,7 @@
-"""These calls tune what glibc's allocator does with the large arrays that a job frees."""
+"""Returning to the system the memory of the large arrays that a job has freed."""
 
 import ctypes
-import functools
 import platform
-
-
-@functools.cache
-def keep_freed_memory() -> None:
-    """Make glibc reuse freed arrays. By default it returns them, and each layer faults them in again."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)
-        ctypes.CDLL(None).mallopt(trim_threshold, 2**27)
 
 
 def release_freed_memory() -> None:

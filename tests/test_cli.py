@@ -33,6 +33,7 @@ def run_without(modules, *arguments, **options):
     return subprocess.run(command, capture_output=True, text=True, **options)
 
 
+@pytest.mark.slow
 def test_run_ends_with_the_summary_and_a_second_run_needs_no_torch(tmp_path, model, cli):
     first = cli("run", "--model", model, *SMALL, env={"ATTNLAKE_LAKE": str(tmp_path / "lake")})
     lines = first.stdout.splitlines()
@@ -54,6 +55,7 @@ def test_run_ends_with_the_summary_and_a_second_run_needs_no_torch(tmp_path, mod
     assert (second.stdout.splitlines()[:-1], second.stderr) == (lines[:-1], "")
 
 
+@pytest.mark.slow
 def test_only_a_model_imports_torch_and_help_imports_nothing_heavy(lake):
     script = """if True:
         import sys
@@ -68,6 +70,7 @@ def test_only_a_model_imports_torch_and_help_imports_nothing_heavy(lake):
     assert "Commands:" in run_without("numpy,polars,duckdb,pydantic,torch", "--help").stdout
 
 
+@pytest.mark.slow
 def test_a_terminal_gets_bars_and_standard_output_gets_only_results(lake):
     ours, theirs = pty.openpty()
     command = [sys.executable, ROOT / "cli.py", "compute", "--recompute", "--lake", lake]

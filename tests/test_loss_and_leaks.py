@@ -119,6 +119,7 @@ def test_a_client_that_has_the_database_open_loses_nothing(lake, first, ending, 
         assert client.sql("select (from mine), count(*) from keys").fetchall() == [(7, 18)]
 
 
+@pytest.mark.slow
 def test_what_is_removed_is_nowhere_in_the_folder(patients):
     lake, _ = patients
     api.ingest(lake, label="m", prompts=[{"text": "the dog sat", "note": "open"}])
@@ -202,6 +203,7 @@ def test_a_lake_for_sharing_holds_no_path_and_works_anywhere(home, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_model_is_not_doubled_by_meeting_its_own_short_name(home, tmp_path):
     piece, source = tmp_path / "piece", shutil.copytree(home / "lake", tmp_path / "source")
     assert api.merge(piece, source, tensors=False).keys == 12

@@ -114,7 +114,7 @@ def test_the_machine_is_as_it_was_afterwards():
     ("target", "name", "mistake", "message"),
     [
         (pooling, "to_device", lambda values, _: values, "same device"),
-        (transfer, "_fetched", lambda values: values, "to numpy"),
+        (transfer, "_to_cpu", lambda values: values, "to numpy"),
         (transfer.LayerTransfer, "is_done", property(lambda self: not self._copies.clear()), "not finite"),
     ],
 )

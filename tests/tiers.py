@@ -12,7 +12,7 @@ def slow_except(cases, *quick):
 
 def slow_after(count, cases):
     """Return the cases for `parametrize`, with all but the first `count` marked as slow."""
-    return slow_except(cases, *cases[:count])
+    return [*cases[:count], *map(_slow, cases[count:])]
 
 
 def _slow(case):

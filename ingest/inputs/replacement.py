@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import polars as pl
 
 from attnlake.ingest.inputs.sample import Sample
-from attnlake.store.catalog.dependents import of_sources, unused_captures
+from attnlake.store.catalog.dependents import records_of_sources, unused_captures
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Change, Entry, Part, Record, Source, Tag
 from attnlake.store.draft import drafting
@@ -75,7 +75,7 @@ class Replacement:
     def _change(self, catalog: Catalog, parts: list[Part]) -> Change:
         if any(catalog.sources.get(source.id) != source for source in self.stale):
             raise OvertakenError("Another job has replaced this family meanwhile. Run the command again.")
-        dropped = of_sources(catalog, self.stale)
+        dropped = records_of_sources(catalog, self.stale)
         of_source: dict[SourceId, list[Entry | Tag]] = defaultdict(list)
         for record in dropped:
             if isinstance(record, Entry | Tag):
@@ -101,15 +101,16 @@ def refuse_differences(catalog: Catalog, taken: Sequence[Sample], others: Sequen
     relabelled = {
         each.source.id for each in others if catalog.covered(each.slot) and each.has_new_fields(catalog)
     }
+    absent = {source.id for source in replacement.stale} - changed
     differences = {
-        "is bound to other data, or to that data read with other options": changed,
-        "is in the lake, and no longer in the input": {source.id for source in replacement.stale} - changed,
-        "would keep its old fields, since --realizations leaves it out": relabelled - changed,
+        "The name is bound to other data, or to that data read with other options, in": changed,
+        "The lake has, and the input no longer has,": absent,
+        "With this --realizations, the old fields would stay on": relabelled - changed,
     }
     lines = [
-        f"Realization {abridge(realizations)} of {family!r} {difference}."
+        f"{difference} realization{'s' if len(numbers) > 1 else ''} {abridge(numbers)} of {family!r}."
         for difference, ids in differences.items()
-        for family, realizations in _by_family(sorted(ids)).items()
+        for family, numbers in _by_family(sorted(ids)).items()
     ]
     if lines:
         raise NameTakenError(

@@ -19,7 +19,6 @@ from attnlake.ingest.model.failures import DtypeError, first_line
 from attnlake.ingest.model.memory import is_full_memory
 from attnlake.store.definitions.settings import AttentionPath
 from attnlake.store.errors import AttnlakeError
-from attnlake.store.memory import keep_freed_memory
 
 LOGITS_AT_ONCE = 2**24
 """The most logits that a caller asks for in one pass, which bounds their memory."""
@@ -233,10 +232,8 @@ class Network:
             undo.callback(self._reset_rotary_embeddings)
             if self.widened:
                 undo.enter_context(precision.Float32Mode())  # type: ignore[no-untyped-call]
-            if self.device.type == "cpu":
-                keep_freed_memory()
-                if self.attention_path == "fast":
-                    undo.enter_context(cpu.Linears())
+            if self.device.type == "cpu" and self.attention_path == "fast":
+                undo.enter_context(cpu.Linears())
             yield
 
     def _reset_rotary_embeddings(self) -> None:

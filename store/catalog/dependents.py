@@ -32,7 +32,7 @@ def with_dependents(catalog: Catalog, keys: Iterable[Entry]) -> list[Record]:
     return [*gone, *unused, *_parts_without_owner(rest, runs=left)]
 
 
-def of_sources(catalog: Catalog, sources: Sequence[Source]) -> list[Record]:
+def records_of_sources(catalog: Catalog, sources: Sequence[Source]) -> list[Record]:
     """Return the sources with their keys, tags and rows under every model, but not their captures."""
     ids = pl.DataFrame(
         [source.id for source in sources], catalog.keys.frame[list(_SOURCE)].schema, orient="row"

@@ -122,6 +122,7 @@ def test_a_measure_that_is_called_head_is_not_taken_for_one(labelled, tmp_path):
     assert value(result, "ends.head", 1) == pytest.approx(value(result, "n"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("by", ["model", "tuned"])
 def test_models_are_paired_on_the_keys_that_both_have_at_the_longest_shared_n(two_models, caplog, by):
     result = api.compare(two_models, by)

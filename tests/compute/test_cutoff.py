@@ -108,6 +108,7 @@ def test_a_comparison_waits_for_the_outdated_rows(old):
         api.compare(old, "realization", family="prompts")
 
 
+@pytest.mark.slow
 def test_compute_makes_only_the_outdated_rows_again(old, new):
     assert api.sql(old, "select count(high_frequency_share) from graph_nodes").item() == 0
     assert 0 < api.status(old).pending_keys < api.status(old).keys

@@ -11,6 +11,7 @@ from attnlake import api
 from attnlake.ingest.inputs import families
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.store import AttnlakeError
+from tiers import slow_after
 
 TABLE = pl.DataFrame({"text": [f"the cat {k} sat" for k in range(5)], "label": list("ababa")})
 SERIES = np.random.default_rng(0).normal(size=36)
@@ -37,13 +38,19 @@ def assert_as_if_new(lake, fresh):
 
 @pytest.mark.parametrize(
     ("edited", "complaint", "passes"),
-    [
-        (TABLE[:3], "Realization 3, 4 of 'prompts' is in the lake, and no longer in the input", 0),
-        (TABLE[1:], "Realization 0, 1, 2, 3 of 'prompts' is bound to other data", 0),
-        (pl.concat([TABLE[:1].with_columns(text=pl.lit("a dog")), TABLE]), "is bound to other data", 1),
-        (TABLE.with_columns(pl.col("text").str.replace("2", "two")), "Realization 2 of", 1),
-    ],
-    ids=["last deleted", "first deleted", "inserted", "reworded"],
+    slow_after(
+        1,
+        [
+            (
+                TABLE.with_columns(pl.col("text").str.replace("2", "two")),
+                "other data.* realization 2 of",
+                1,
+            ),
+            (TABLE[:3], "the input no longer has, realizations 3, 4 of 'prompts'", 0),
+            (TABLE[1:], "bound to other data.* realizations 0, 1, 2, 3 of 'prompts'", 0),
+            (pl.concat([TABLE[:1].with_columns(text=pl.lit("a dog")), TABLE]), "is bound to other data", 1),
+        ],
+    ),
 )
 def test_an_edited_table_is_refused_and_then_replaced_with_no_needless_pass(
     tmp_path, ingest, edited, complaint, passes
@@ -59,6 +66,7 @@ def test_an_edited_table_is_refused_and_then_replaced_with_no_needless_pass(
     assert_as_if_new(tmp_path / "lake", tmp_path / "fresh")
 
 
+@pytest.mark.slow
 def test_other_models_keep_their_results_for_texts_that_only_moved(tmp_path, ingest):
     for lake, table in ((tmp_path / "lake", TABLE), (tmp_path / "fresh", TABLE[1:])):
         ingest(lake, prompts=table)
@@ -71,7 +79,7 @@ def test_labels_are_never_corrected_for_only_some_records(tmp_path, ingest):
     ingest(prompts=TABLE)
     assert ingest(prompts=TABLE, realizations=3).captures == 0
     corrected = TABLE.with_columns(label=pl.lit("c"))
-    with pytest.raises(AttnlakeError, match=r"Realization 3, 4 .* would keep its old fields"):
+    with pytest.raises(AttnlakeError, match=r"old fields would stay on realizations 3, 4"):
         ingest(prompts=corrected, realizations=3)
     assert ingest(prompts=corrected, realizations=3, replace=True).captures == 0
     assert (
@@ -80,6 +88,7 @@ def test_labels_are_never_corrected_for_only_some_records(tmp_path, ingest):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("edited", "windows"),
     [(SERIES[:18], 3), (np.append(SERIES[:-1], 9), 6)],
@@ -110,7 +119,7 @@ def test_a_shortened_text_is_refused(tmp_path, ingest):
     for rows in (3, 2):
         records[:rows].write_ndjson(tmp_path / f"{rows}.jsonl")
     ingest(text=tmp_path / "3.jsonl", name="words", window=19, lengths=4)
-    with pytest.raises(AttnlakeError, match="Realization 2 of 'words' is in the lake"):
+    with pytest.raises(AttnlakeError, match="no longer has, realization 2 of 'words'"):
         ingest(text=tmp_path / "2.jsonl", name="words", window=19, lengths=4)
 
 
@@ -122,6 +131,7 @@ def test_a_step_that_fails_to_plan_replaces_nothing(tmp_path, ingest):
     assert lakes.contents(tmp_path / "lake") == before
 
 
+@pytest.mark.slow
 def test_shards_replace_a_family_once(tmp_path, ingest):
     ingest(prompts=TABLE)
     edited = TABLE.with_columns(pl.col("text").str.replace("[12]", "${0}0"))[1:]
@@ -161,6 +171,7 @@ def test_a_later_step_of_a_study_may_take_fewer_records(tmp_path, ingest):
     assert ingest(study=tmp_path / "study.toml", prompts=TABLE, label=None).new_keys == 7
 
 
+@pytest.mark.slow
 def test_every_model_of_a_replacing_ingest_gets_all_the_windows_again(tmp_path, ingest, model):
     options = {
         "model": [model, tiny.save(tmp_path / "other", seed=1)],

@@ -173,6 +173,7 @@ def test_each_group_is_put_in_order_and_keeps_its_constant_columns(read):
     assert list(map(fields, samples)) == [{"site": "a", "gain": "2"}, {"site": "b", "gain": "0.5"}]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "content", ["d,v\n" + lines(DAYS[::-1], V), "d,id,v\n" + lines(DAYS[:4] * 2, "aaaabbbb", V)]
 )
@@ -573,6 +574,7 @@ def test_a_stray_delimiter_at_the_end_of_one_row_changes_nothing(read, place):
     assert fields(sample) == {"site": "north"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", [1, 2])
 def test_a_series_stays_in_time_order_though_its_first_window_is_so_in_the_file(tmp_path, model, first):
     rows = [0, 1, 2, 3, 4, 6, 5, 7]

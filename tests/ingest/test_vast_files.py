@@ -53,6 +53,7 @@ def ingest(tmp_path, model):
     return run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reader", READERS)
 def test_a_stray_cell_far_from_the_table_is_named(ingest, tmp_path, reader):
     status, errors = ingest(reader, workbook(tmp_path / "a.xlsx", {"XFD1048576": "oops"}))
@@ -65,6 +66,7 @@ def test_two_stray_cells_that_span_a_vast_table_are_both_named(ingest, tmp_path)
     assert (status, "A500000 and XFD2" in errors) == (1, True)
 
 
+@pytest.mark.slow
 def test_far_cells_that_hold_only_a_format_are_no_part_of_the_table(ingest, tmp_path):
     """The file also declares the largest size that a sheet can have."""
     assert ingest("prompts", workbook(tmp_path / "a.xlsx", formatted=["XFD3", "XFD1048576"]))[0] == 0
@@ -73,6 +75,7 @@ def test_far_cells_that_hold_only_a_format_are_no_part_of_the_table(ingest, tmp_
     assert api.sql(tmp_path / "lake", query).rows() == expected
 
 
+@pytest.mark.slow
 def test_a_series_is_read_beside_a_note_in_the_last_column(ingest, tmp_path):
     longer = {f"B{row}": (row - 2) % 5 for row in range(14, 200)}
     assert ingest("series", workbook(tmp_path / "a.xlsx", longer | {"XFD1": "note"}))[0] == 0
@@ -80,6 +83,7 @@ def test_a_series_is_read_beside_a_note_in_the_last_column(ingest, tmp_path):
     assert states.to_list() == [50, 275, 500, 725, 950, 50]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
@@ -95,6 +99,7 @@ def test_a_sheet_whose_empty_cells_would_fill_the_memory_is_refused(ingest, tmp_
     assert (status, message in errors) == (1, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [pl.String, pl.Categorical])
 def test_a_long_text_that_parquet_repeats_counts_each_time(ingest, tmp_path, dtype):
     texts = pl.Series("text", ["word " * 200_000], dtype).gather([0] * 4000)

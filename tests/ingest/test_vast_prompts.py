@@ -52,6 +52,7 @@ def read_by_model(lake):
     return api.sql(lake, query).rows()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", [".txt", ".csv", ".jsonl", ".parquet"])
 def test_a_vast_prompt_is_refused_with_its_place(ingest, tmp_path, suffix):
     status, errors = ingest("--prompts", save(tmp_path / f"a{suffix}", [SHORT, VAST]))
@@ -60,6 +61,7 @@ def test_a_vast_prompt_is_refused_with_its_place(ingest, tmp_path, suffix):
     assert "--unfit truncate" in errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("policy", ["skip", "truncate"])
 @pytest.mark.parametrize("is_chat", [False, True])
 def test_a_vast_prompt_is_left_out_or_cut(ingest, tmp_path, policy, is_chat):
@@ -71,6 +73,7 @@ def test_a_vast_prompt_is_left_out_or_cut(ingest, tmp_path, policy, is_chat):
         assert (f"<|turn|>user\n{VAST}" if is_chat else VAST).startswith(text)
 
 
+@pytest.mark.slow
 def test_a_vast_conversation_is_cut(ingest, tmp_path):
     turns = [{"role": "user", "content": SENTENCE}, {"role": "assistant", "content": SENTENCE}] * 130_000
     (tmp_path / "a.jsonl").write_text(json.dumps({"messages": turns}))
@@ -79,12 +82,14 @@ def test_a_vast_conversation_is_cut(ingest, tmp_path):
     assert (n, text.startswith(f"<|turn|>user\n{SENTENCE.strip()}</s>\n<|turn|>assistant\n")) == (MOST, True)
 
 
+@pytest.mark.slow
 def test_a_vast_conversation_in_pythons_spelling_is_refused(ingest, tmp_path):
     turns = [{"role": "user", "content": "Hi."}] * 550_000
     status, errors = ingest("--prompts", save(tmp_path / "a.csv", [repr(turns)]))
     assert (status, "must be valid JSON" in errors) == (1, True)
 
 
+@pytest.mark.slow
 def test_a_vast_window_of_text_gives_its_first_tokens(ingest, tmp_path):
     assert ingest("--text", save(tmp_path / "a.txt", [VAST]), "--window", 10**9, "--lengths", 40)[0] == 0
     [(n, text)] = read_by_model(tmp_path / "lake")

@@ -67,7 +67,7 @@ def test_run_takes_every_prompt_beside_other_families_and_from_the_lake(tmp_path
 
 def test_records_that_are_now_unfit_count_as_having_left_the_file(tmp_path):
     ingest(tmp_path, ROWS)
-    with pytest.raises(NameTakenError, match="Realization 1, 3 of 'prompts' is in the lake, and no longer"):
+    with pytest.raises(NameTakenError, match="no longer has, realizations 1, 3 of 'prompts'"):
         ingest(tmp_path, [ROWS[0], ROWS[1] | {"text": ""}, ROWS[2]], unfit="skip")
 
 
@@ -83,7 +83,7 @@ def test_corrected_labels_replace_the_old_and_other_text_is_refused(tmp_path, ca
     api.merge(tmp_path / "copy", lake)
     corrected = [{"text": ROWS[0]["text"], "truth": 1}, *ROWS[1:]]
     assert ingest(lake, corrected).captures == 0
-    assert "The fields of 1 records differ" in caplog.text
+    assert "The fields of 1 record differ" in caplog.text
     assert api.sql(lake, "select field, number from records where realization = 0").rows() == [("truth", 1)]
     with pytest.raises(NameTakenError, match="different `records` for prompts, realization 0"):
         api.merge(tmp_path / "copy", lake)
@@ -182,6 +182,7 @@ def test_a_prompt_that_is_too_long_or_short_is_refused_skipped_or_cut(tmp_path, 
     assert ("Left out 2 of" in caplog.text, "Cut the end off 1 of" in caplog.text) == (True, True)
 
 
+@pytest.mark.slow
 def test_run_takes_typed_and_piped_prompts_alone_and_the_next_does_not_clash(tmp_path, model, cli):
     common = ["run", "--model", model, "--lake", tmp_path]
     first = cli(*common, "--prompt", "The cat sat on the mat.")
@@ -201,6 +202,7 @@ def test_run_summarises_every_prompt_and_a_study_file_takes_them(tmp_path, model
     assert api.sql(tmp_path / "lake", "from scores").is_empty()
 
 
+@pytest.mark.slow
 def test_prompts_keep_all_their_rows_through_shards_compaction_merging_and_restoring(tmp_path):
     def rows(lake):
         views = ("nodes", "records", "texts")

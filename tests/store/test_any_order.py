@@ -231,6 +231,7 @@ class Machine(RuleBasedStateMachine):
             np.testing.assert_allclose(lake.attention("m", name, 0, n, 2), true, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_no_order_of_commands_and_damage_leaves_a_row_wrong_doubled_or_silently_lost(
     tmp_path, small_pieces, pytestconfig
 ):

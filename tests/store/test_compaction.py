@@ -28,6 +28,7 @@ def tensors(lake):
     }
 
 
+@pytest.mark.slow
 def test_many_small_captures_take_no_more_files_than_a_few(tmp_path, model):
     for count in (40, 120):
         api.ingest(tmp_path / str(count), model=model, realizations=count, **MANY)
@@ -39,6 +40,7 @@ def test_many_small_captures_take_no_more_files_than_a_few(tmp_path, model):
     assert files(lake) <= files(tmp_path / "40") + 6  # One more checkpoint.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["single", "half"])
 def test_a_capture_reads_the_same_alone_in_a_shared_group_and_after_compaction(
     tmp_path, model, monkeypatch, precision
@@ -98,6 +100,7 @@ def test_compact_keeps_the_old_files_until_it_is_told_not_to(pieces, clean, cli)
     lakes.assert_same_tables(pieces, clean)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("overtaken", range(1, 4))
 def test_what_is_removed_during_a_compaction_stays_removed(pieces, monkeypatch, overtaken):
     conclude, calls = Draft.conclude, []

@@ -15,6 +15,7 @@ from attnlake.store import AttnlakeError, Lake, batch
 from attnlake.store.files.group_reader import GroupReader
 
 
+@pytest.mark.slow
 def test_overlapping_writers_and_an_open_reader_all_succeed(tmp_path, model):
     lake = tmp_path / "lake"
     api.status(Lake.create(lake))
@@ -92,6 +93,7 @@ def before_first(monkeypatch, owner, name, act):
     monkeypatch.setattr(owner, name, suspended)
 
 
+@pytest.mark.slow
 def test_forecasts_do_not_outlive_the_series_they_were_made_from(tmp_path, model, monkeypatch, caplog):
     def swap():
         api.prune(tmp_path, family="x", remove=True)
@@ -119,6 +121,7 @@ def test_forecasts_from_a_captures_pass_do_not_go_to_a_series_that_took_the_name
     assert api.sql(tmp_path, "select state from nodes where node = 1").item() == 950
 
 
+@pytest.mark.slow
 def test_forecasts_and_diagnostics_do_not_outlive_their_model(tmp_path, monkeypatch):
     def ingest(hooked, **options):
         model = tiny.model()
@@ -155,6 +158,7 @@ def test_added_lengths_do_not_outlive_their_series(tmp_path, model, monkeypatch)
     assert first.rows() == [("twin", 2, 50), ("twin", 4, 50), ("x", 4, 950)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "name"),
     [(capture_plan, "stored_prompts"), (gather, "_realizations"), (capturing, "run_captures")],
@@ -168,6 +172,7 @@ def test_a_restore_beside_a_removal_finds_no_damage(lake, clean, model, monkeypa
     assert api.verify(lake).problems == ()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("owner", "name", "read", "expected"),
     [

@@ -54,7 +54,7 @@ def test_one_bad_capture_spares_the_others_of_its_group(tmp_path, model, cli, mo
     assert Lake(tmp_path).capture(KEY).tensors.place == 3
     lakes.flip(folder_of(tmp_path) / "hidden/c.0.0.0", where=0.65)
     result = cli("compute", "--lake", tmp_path)
-    assert (result.exit_code, "The other 4 captures were computed" in result.stderr) == (1, True)
+    assert (result.exit_code, "Apart from these, 4 captures were computed" in result.stderr) == (1, True)
     assert api.sql(
         tmp_path,
         "select family, realization from keys anti join diagnostics using (family, realization, n)",
@@ -67,6 +67,7 @@ def test_one_bad_capture_spares_the_others_of_its_group(tmp_path, model, cli, mo
     assert api.verify(tmp_path).problems == ()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "view", "harm"),
     [
@@ -101,6 +102,7 @@ def test_rot_that_leaves_a_files_time_alone_is_found_whatever_its_size(tmp_path,
         api.sql(tmp_path, "select sum(energy) from modes")
 
 
+@pytest.mark.slow
 def test_on_a_pruned_lake_a_damaged_nodes_file_costs_only_the_nodes(lake, clean, model, cli):
     api.prune(lake)
     [path] = (lake / "tables/nodes").iterdir()
@@ -125,6 +127,7 @@ def test_a_capture_that_has_lost_its_nodes_and_its_tensors_is_made_again(lake, c
     lakes.assert_same_tables(lake, clean)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write", [api.compute, lambda lake: api.verify(lake, repair=True)])
 def test_files_that_come_back_from_a_backup_are_taken_back(pieces, clean_in_pieces, write):
     lakes.flip(min((pieces / "tables/diagnostics").iterdir()))

@@ -104,6 +104,7 @@ def forge(group, how, marker):
             rewrite(group, lambda metadata: metadata.update(consolidated_metadata=inline))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how", ["pickle", "codec", "codec in a shard", "codec of a shard's index", "consolidated"]
 )

@@ -24,6 +24,7 @@ from attnlake.store.draft import commit
 from attnlake.store.files import paths
 from attnlake.store.files.local import LocalStorage
 from attnlake.store.files.parts import NewPart
+from tiers import slow_after
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("format-*"))
 
@@ -58,7 +59,7 @@ def assert_whole(lake, expected, moved=False):
         np.testing.assert_array_equal(Lake(lake).hidden(*key)[-1], hidden)
 
 
-@pytest.mark.parametrize("mode", [0o755, 0o555], ids=["writable", "read-only"])
+@pytest.mark.parametrize("mode", slow_after(1, [0o755, 0o555]), ids=["writable", "read-only"])
 def test_an_old_lake_opens_whole_and_is_left_unchanged(old, mode):
     lake, expected = old
     for path in [lake, *lake.rglob("*")]:
@@ -71,6 +72,7 @@ def test_an_old_lake_opens_whole_and_is_left_unchanged(old, mode):
     } == before
 
 
+@pytest.mark.slow
 def test_an_old_lake_is_whole_after_it_is_compacted_and_after_it_is_merged(old, tmp_path):
     lake, expected = old
     api.merge(tmp_path / "merged", lake)
@@ -112,6 +114,7 @@ def later(tmp_path, model):
     return lake
 
 
+@pytest.mark.slow
 def test_a_later_releases_table_and_array_are_checked_and_kept(later, clean, tmp_path):
     api.compact(later, now=True)
     api.merge(tmp_path / "merged", later)
@@ -126,6 +129,7 @@ def test_a_later_releases_table_and_array_are_checked_and_kept(later, clean, tmp
         assert "a chunk of extra" in api.verify(lake).problems[0]
 
 
+@pytest.mark.slow
 def test_an_old_lake_takes_new_work(old, model):
     lake, _ = old
     lakes.build(lake, model)

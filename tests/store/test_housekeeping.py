@@ -48,6 +48,7 @@ def test_pruned_keys_stay_queryable_and_are_not_captured_again(lake, clean, mode
     )
 
 
+@pytest.mark.slow
 def test_a_pruned_key_with_tables_pending_is_captured_again(tmp_path, model, clean):
     api.ingest(tmp_path, model=model, **lakes.SMALL)
     assert "Tables are missing for 12 of the keys" in str(api.prune(tmp_path))
@@ -112,6 +113,7 @@ def test_merge_does_not_take_in_damage(lake, tmp_path):
     assert api.verify(tmp_path / "new").problems == ()
 
 
+@pytest.mark.slow
 def test_lorenz_states_from_another_cpu_do_not_split_a_study(tmp_path, model, monkeypatch):
     options = {"model": model, "family": "constant,lorenz", "realizations": 1, "lengths": 10}
     api.ingest(tmp_path / "here", label="a", **options)
@@ -143,6 +145,7 @@ def test_a_piece_of_a_lake_is_handed_over_with_nothing_else(clean, tmp_path, cli
     assert "No key of" in cli("merge", clean, "--lake", piece, "--lengths", "11").stderr
 
 
+@pytest.mark.slow
 def test_tables_can_be_handed_over_first_and_tensors_later(clean, tmp_path, cli):
     cli("merge", clean, "--lake", tmp_path, "--no-tensors")
     assert (api.status(tmp_path).tensor_bytes, with_tensors(tmp_path)) == (0, [])

@@ -71,6 +71,7 @@ def assert_resumes(lake, commands, end):
     assert units - catalog.paths <= catalog.retired.keys() - catalog.abandoned
 
 
+@pytest.mark.slow
 def test_a_killed_job_leaves_whole_entries_and_resumes_to_the_same_tables(tmp_path, jobs, pytestconfig):
     rng = random.Random(0)
     for index in range(pytestconfig.getoption("kills")):
@@ -81,6 +82,7 @@ def test_a_killed_job_leaves_whole_entries_and_resumes_to_the_same_tables(tmp_pa
         assert_resumes(lake, commands, end)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("job", range(6), ids=["ingest", "compute", "prune", "merge", "compact", "upgrade"])
 def test_ctrl_c_stops_a_job_cleanly(tmp_path, jobs, job):
     start, commands, end, changes = jobs[job]
@@ -91,6 +93,7 @@ def test_ctrl_c_stops_a_job_cleanly(tmp_path, jobs, job):
     assert_resumes(lake, commands, end)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("job", "limit"), [(0, 1000), (0, 2900), (0, 4000), (1, 2000), (3, 2900), (4, 2900), (5, 20), (5, 2000)]
 )
@@ -102,6 +105,7 @@ def test_a_write_that_fails_partway_loses_nothing(tmp_path, jobs, job, limit):
     assert_resumes(lake, commands, end)
 
 
+@pytest.mark.slow
 def test_a_dead_worker_is_reported_and_commits_nothing(lake):
     before = lakes.contents(lake / "catalog")
     with lakes.process_pool() as pool, pytest.raises(AttnlakeError, match="A worker died"):
@@ -158,6 +162,7 @@ def full_disk(lake, monkeypatch):
     return lake
 
 
+@pytest.mark.slow
 def test_prune_makes_room_on_a_disk_that_is_quite_full(full_disk, clean, cli):
     assert "free some disk space" in cli("compute", "--lengths", 12, "--lake", full_disk).stderr
     assert cli("prune", "--yes", "--lake", full_disk).exit_code == 0

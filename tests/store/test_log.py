@@ -91,6 +91,7 @@ def test_duckdb_reads_a_checkpoint_and_through_it_a_table(pieces, monkeypatch):
     assert len(list((pieces / "checkpoints").iterdir())) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("harm", lakes.HARMS)
 def test_damage_to_any_one_file_of_the_catalog_loses_and_revives_nothing(
     pieces, small_pieces, tmp_path, harm
@@ -120,6 +121,7 @@ def test_damage_to_any_one_file_of_the_catalog_loses_and_revives_nothing(
         shutil.rmtree(copy)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [1, 2])
 def test_a_commit_that_is_lost_with_its_copy_stops_every_reader_and_is_made_again(
     lake, clean, model, cli, number
@@ -130,6 +132,7 @@ def test_a_commit_that_is_lost_with_its_copy_stops_every_reader_and_is_made_agai
     lakes.assert_found_and_mended(lake, clean, model, cli, path.name)
 
 
+@pytest.mark.slow
 def test_losing_any_one_commit_whole_never_duplicates_or_strands_a_row(lake, tmp_path):
     api.compute(lake, lengths=16)
     api.prune(lake, realization=2, remove=True)
@@ -182,6 +185,7 @@ def test_a_lake_copied_during_a_job_is_read_as_it_once_was_and_not_written(caugh
     assert lakes.contents(caught_midway / "tables") == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("meanwhile", [api.status, api.compute, api.compact])
 def test_copying_the_source_over_a_repaired_copy_brings_every_commit_back(lake, caught_midway, meanwhile):
     assert "6 files and groups that no commit names" in api.verify(caught_midway, repair=True).set_aside
@@ -194,6 +198,7 @@ def test_copying_the_source_over_a_repaired_copy_brings_every_commit_back(lake, 
     assert api.verify(caught_midway).problems == ()
 
 
+@pytest.mark.slow
 def test_two_histories_that_a_copy_has_mixed_are_damage(lake, tmp_path):
     other = shutil.copytree(lake, tmp_path / "other")
     api.compute(other, lengths=12)

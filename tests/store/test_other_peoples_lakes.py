@@ -65,6 +65,7 @@ def test_a_commit_that_is_no_change_is_refused_in_words(lake):
         api.status(lake)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["report.html", "lake.head", "lake.duckdb", "lake.duckdb.wal", "lake.duckdb.stamp"]
 )

@@ -23,6 +23,7 @@ def ask_plain_client(lake, cwd):
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=True).stdout.strip()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ['with space/it\'s "quoted"', "données [1]/a*b?", "model=x/n=3", "50% #1 {a} $b::c"]
 )
@@ -34,14 +35,15 @@ def test_a_lake_works_under_any_folder_name(tmp_path, model, clean, name, monkey
     assert ask_plain_client(tmp_path / name, cwd=clean) == "[('tiny',)]"
 
 
-def test_a_moved_lake_works_at_once_and_any_command_repoints_its_database(lake, clean, tmp_path):
+def test_a_moved_lake_works_at_once_and_any_command_repoints_its_database(lake, clean, tmp_path, cli):
     api.status(lake)
     moved = lake.rename(tmp_path / "moved")
     lakes.assert_same_tables(moved, clean)
-    api.sql(moved, "select 1")
+    cli("sql", "--lake", moved, "select 1")
     assert ask_plain_client(moved, cwd=clean) == "[('tiny',)]"
 
 
+@pytest.mark.slow
 def test_a_read_only_lake_is_read_and_reported_but_not_touched(lake, model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for path in [lake, *lake.rglob("*")]:
@@ -61,6 +63,7 @@ def test_a_read_only_lake_is_read_and_reported_but_not_touched(lake, model, tmp_
     assert lakes.contents(lake) == before
 
 
+@pytest.mark.slow
 def test_names_never_collide_or_escape(tmp_path, model):
     lake, names = (
         tmp_path / "a/b/lake",
@@ -102,6 +105,7 @@ def test_a_command_that_needs_a_lake_never_creates_one(tmp_path, cli, command):
     )
 
 
+@pytest.mark.slow
 def test_commits_link_only_within_a_folder(tmp_path, model, clean, monkeypatch):
     link = os.link
 

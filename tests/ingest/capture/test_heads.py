@@ -85,6 +85,7 @@ def test_a_prefixs_heads_equal_a_separate_pass(tmp_path, kind):
     assert api.sql(tmp_path, "select distinct n from head_stats where duplicate is null").rows() == [(7,)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pool", "bos", "gini"), [("last", "none", False), ("mean", "always", True)])
 def test_heads_pool_to_nodes_across_blocks_of_rows(tmp_path, pool, bos, gini):
     model, options = tiny.model(), {"pool": pool, "bos": bos, "gini": gini, "heads": "stats"}
@@ -123,6 +124,7 @@ def test_a_row_that_the_general_path_loses_counts_in_no_entropy(tmp_path):
     assert api.sql(tmp_path, query).row(0) == (1, 0, None, None)
 
 
+@pytest.mark.slow
 def test_heads_are_added_to_existing_keys_even_pruned_ones_and_cost_nothing_unless_asked(
     lake, clean, model, tmp_path
 ):

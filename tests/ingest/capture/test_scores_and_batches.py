@@ -77,6 +77,7 @@ def test_a_model_whose_batch_or_padding_leaks_is_not_batched(tmp_path, leak):
     assert_as_if_alone(tmp_path, model)
 
 
+@pytest.mark.slow
 def test_a_hook_that_acts_only_on_long_prompts_still_sees_each_alone(tmp_path):
     def steer(module, inputs, output):
         output[0, 25:] += 1
@@ -88,6 +89,7 @@ def test_a_hook_that_acts_only_on_long_prompts_still_sees_each_alone(tmp_path):
     assert_as_if_alone(tmp_path, model)
 
 
+@pytest.mark.slow
 def test_no_prompt_is_padded_past_the_length_at_which_positions_are_rescaled(tmp_path):
     rope = {"rope_type": "dynamic", "factor": 4.0, "rope_theta": 100.0}
     model = tiny.model(max_position_embeddings=40, rope_parameters=rope)
@@ -123,6 +125,7 @@ def test_a_numbers_score_sums_its_tokens_and_comes_from_the_captures_own_pass(tm
         )
 
 
+@pytest.mark.slow
 def test_scores_are_added_to_stored_and_pruned_keys_without_new_tensors(lake, model, tmp_path):
     api.prune(lake, family="period-2")
     before = lakes.contents(lake / "tensors")

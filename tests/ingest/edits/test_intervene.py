@@ -59,6 +59,7 @@ def test_other_processes_give_the_same_rows(lake, edited):
     assert_frame_equal(effects(lake), effects(edited), abs_tol=1e-6)
 
 
+@pytest.mark.slow
 def test_edits_need_no_tensors_and_their_rows_go_only_with_their_keys(lake, edited, tmp_path):
     api.prune(lake)
     api.intervene(lake, **EDITS)
@@ -72,6 +73,7 @@ def test_edits_need_no_tensors_and_their_rows_go_only_with_their_keys(lake, edit
     assert lakes.contents(lake / "tables") == {}
 
 
+@pytest.mark.slow
 def test_a_merge_brings_the_rows_of_a_key_that_another_capture_serves(tmp_path, model, edited):
     lakes.build(tmp_path / "short", model, lengths=10)
     other = shutil.copytree(edited, tmp_path / "other")
@@ -126,8 +128,8 @@ def test_text_is_scored_over_all_its_nodes_and_gets_no_forecast(lake, tmp_path, 
 
 def test_keys_that_are_too_short_are_left_out_with_the_fix(lake, caplog):
     assert api.intervene(lake, edit="skip").keys == 6
-    assert "6 keys (logistic-3.9, period-2) have no context" in caplog.text
-    with pytest.raises(AttnlakeError, match="--horizon under their n, of which the least is 10"):
+    assert "6 keys (logistic-3.9, period-2) with no context" in caplog.text
+    with pytest.raises(AttnlakeError, match="--horizon under 10, the smallest such n"):
         api.intervene(lake, edit="skip", lengths=10)
 
 
@@ -199,7 +201,7 @@ def test_a_studys_edits_run_on_its_own_keys_alone(lake, tmp_path, cli):
         ('[[intervene]]\nedit = "skip"\ndevice = "cpu"', "Move device out"),
         ('[intervene]\nedit = "skip"', r"\[\[intervene\]\]"),
         ('graph = "centred"', "no graph variant 'centred'"),
-        ('svd = "yes"', "true or false"),
+        ('svd = "perhaps"', "svd cannot be 'perhaps'"),
     ],
 )
 def test_a_mistake_in_a_studys_edits_stops_it_before_any_work(tmp_path, model, text, message):

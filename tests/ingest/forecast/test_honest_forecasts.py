@@ -115,6 +115,7 @@ def test_a_series_in_the_lake_is_forecast_without_its_file(tmp_path, ingest):
     assert one == pytest.approx(other)
 
 
+@pytest.mark.slow
 def test_forecasts_of_an_earlier_release_are_kept_marked_and_never_pooled(tmp_path, ingest):
     ingest(NOISE)
     lake = Lake(tmp_path)

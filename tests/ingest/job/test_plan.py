@@ -63,6 +63,7 @@ def test_stored_states_are_used_rather_than_generated_again(lake, model, monkeyp
     assert api.ingest(lake, model=model, **lakes.SMALL | {"lengths": 30}).new_keys == 6
 
 
+@pytest.mark.slow
 def test_gini_can_be_left_out_and_added_later(tmp_path, model, clean):
     lakes.build(tmp_path, model, gini=False, realizations=1)
     lakes.build(tmp_path, model)

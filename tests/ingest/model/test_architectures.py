@@ -61,6 +61,7 @@ def test_tokens_pool_to_nodes_across_blocks_of_rows(tmp_path, style, pool):
     assert_is_eager(tmp_path, model, tokenizer, 301, pool=pool)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["gpt_oss", "bloom"])
 def test_mean_pooling_without_gini_gives_the_same_attention(tmp_path, kind):
     for gini in (True, False):
@@ -96,6 +97,7 @@ def test_one_token_a_number_is_exactly_the_papers_construction(tmp_path):
         )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("bos", "adds_bos", "lead"),
     [
@@ -243,6 +245,7 @@ def test_a_model_spread_over_devices_gives_the_same_tensors(tmp_path, model, cle
     lakes.assert_same_tables(tmp_path / "lake", clean)
 
 
+@pytest.mark.slow
 def test_the_dtype_is_chosen_not_taken_from_the_checkpoint(tmp_path):
     tiny.model().bfloat16().save_pretrained(tmp_path / "model")
     tiny.tokenizer().save_pretrained(tmp_path / "model")
@@ -367,6 +370,7 @@ def test_a_configuration_whose_layers_differ_is_described():
     assert architecture.describe(config, "m").blocks == config.get_text_config().num_hidden_layers
 
 
+@pytest.mark.slow
 def test_sparse_attention_shares_no_capture_beyond_the_keys_that_it_keeps(tmp_path):
     model, tokenizer = tiny.model("doge", keep_window_size=30, **tiny.GROUPED), tiny.tokenizer()
     assert capture(tmp_path, model, tokenizer, lengths="6,14,20,40").captures == 3  # n = 14 takes 29 tokens.

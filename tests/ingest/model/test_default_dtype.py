@@ -95,6 +95,7 @@ def test_the_cpu_follows_the_same_rule(tmp_path, sound, monkeypatch):
     assert recorded(tmp_path) == ("bfloat16", "half")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("device", "dtype"), [("cuda", "float32"), ("cuda:1", "bfloat16")])
 def test_several_gpus_count_together_unless_one_is_named(tmp_path, monkeypatch, device, dtype):
     made = tiny.model(num_hidden_layers=4, initializer_range=0.05)
@@ -118,6 +119,7 @@ def test_it_is_the_workers_whose_memory_counts_and_who_run_the_check(tmp_path, s
     assert recorded(tmp_path)[0] == "bfloat16"
 
 
+@pytest.mark.slow
 def test_the_other_16_bit_type_is_used_if_it_alone_passes(tmp_path, loads):
     model = large(tmp_path / "model", change=lambda block: sharpen(block, 30))
     with standin.cuda(memory=SMALL_GPU):
@@ -125,6 +127,7 @@ def test_the_other_16_bit_type_is_used_if_it_alone_passes(tmp_path, loads):
     assert (recorded(tmp_path / "lake")[0], loads) == ("float16", ["bfloat16", "float16"])
 
 
+@pytest.mark.slow
 def test_a_model_that_overflows_in_float16_runs_in_bfloat16(tmp_path):
     model = large(tmp_path / "model", torch.float32, lambda block: block.mlp.c_proj.bias[:1].fill_(1e5))
     with standin.cuda(memory=SMALL_GPU):
@@ -155,6 +158,7 @@ def test_a_dtype_that_the_user_chose_is_used_unchecked(tmp_path, fragile, option
     assert recorded(tmp_path)[0] == "bfloat16"
 
 
+@pytest.mark.slow
 def test_a_name_keeps_its_dtype_on_other_hardware(tmp_path, fragile, loads):
     with standin.cuda(memory=SMALL_GPU):
         api.ingest(tmp_path, model=fragile, dtype="bfloat16", **ONE)  # As release 0.2 chose by default.
@@ -165,6 +169,7 @@ def test_a_name_keeps_its_dtype_on_other_hardware(tmp_path, fragile, loads):
     assert (recorded(tmp_path)[0], loads) == ("bfloat16", ["bfloat16"] * 4)
 
 
+@pytest.mark.slow
 def test_a_shard_that_loses_the_race_for_a_name_takes_the_dtype_of_the_winner(tmp_path, sound, monkeypatch):
     options, choose = ONE | {"model": sound, "realizations": 2}, trial._first_dtype_that_passes
 

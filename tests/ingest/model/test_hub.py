@@ -17,6 +17,7 @@ def ingest(lake, name, port):
     return done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "message"),
     slow_after(

@@ -48,6 +48,7 @@ def assert_same_results(tmp_path, ours, theirs):
     np.testing.assert_allclose(*states, atol=1e-5, rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [

@@ -36,6 +36,7 @@ def test_each_block_is_worked_once_on_one_core_and_torch_keeps_its_setting(two_c
     assert (torch.get_num_threads(), seen[-1]) == (2, 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("pool", "is_inference"), [("last", False), ("mean", False), ("last", True)])
 @pytest.mark.parametrize("kind", slow_after(1, ["llama", "mistral", "gemma2", "gpt_oss", "bloom"]))
 def test_blocks_side_by_side_give_the_slow_attention(

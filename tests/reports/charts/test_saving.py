@@ -11,6 +11,7 @@ MAGIC = {"svg": b"<svg", "png": b"\x89PNG", "pdf": b"%PDF", "html": b"<!doctype"
 GRAPH = ["graph", "--family", "logistic-3.9", "--n", "24", "--layer", "1"]
 
 
+@pytest.mark.slow
 def test_a_saved_chart_shows_what_was_chosen(lake, cli, tmp_path):
     api.intervene(lake, edit="skip,band=0.5:1", horizon=4)
     command = ["report", "--lake", lake, "--chart", "effects", "--output", tmp_path / "chart.svg", "--choose"]
