@@ -47,6 +47,8 @@ def flags_of(call: Callable[..., Any]) -> Iterator[tuple[str, click.Option]]:
             settings["type"] = click.Path(path_type=Path, readable=False)
         elif str not in types:
             settings["type"] = next((each for each in types if each in (int, float)), str)
+        if option.is_exact_text:
+            settings["callback"] = _refuse_typed_line_break
         if option.repeats:
             join = ",".join if option.repeats == "with commas" else tuple
             settings |= {
@@ -54,6 +56,15 @@ def flags_of(call: Callable[..., Any]) -> Iterator[tuple[str, click.Option]]:
                 "callback": lambda _, __, values, join=join: join(values or ()) or None,
             }
         yield option.heading, click.Option(names, **settings)
+
+
+def _refuse_typed_line_break(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
+    if text and "\\n" in text and "\n" not in text:
+        raise click.BadParameter(
+            r"It holds a backslash and an n. For a line break, write $'...\n' in the shell. "
+            "To keep the two characters, put the option in a study file."
+        )
+    return text
 
 
 def _types_in(annotation: Any) -> Iterator[Any]:

@@ -1,17 +1,19 @@
 """Opening users' files, however they were saved."""
 
+import bz2
 import gzip
-import io
 import json
-import logging
+import lzma
 import math
 import re
 import zipfile
 import zlib
+from collections.abc import Callable
+from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-import polars as pl
 from charset_normalizer import from_bytes
 
 from attnlake.store.errors import AttnlakeError
@@ -21,37 +23,47 @@ LARGEST_FILE = 256 * 10**6
 
 JSON = {".json", ".jsonl", ".ndjson"}
 PARQUET = {".parquet", ".pq"}
+ARROW = {".arrow", ".feather", ".ipc"}
 WORKBOOKS = {".xlsx", ".xlsm"}
-SEPARATOR_LINE = re.compile(r'"?sep=(.)"?', re.IGNORECASE)
-"""A first line by which Excel is told a file's delimiter."""
 TOO_DEEP = "Its lists or tables are nested too deeply. Save it in a flatter form."
 
-_UNREAD = {
-    ".xls": "xlsx",
-    ".ods": "xlsx",
-    ".zip": "its contents",
-    ".bz2": "its contents",
-    ".xz": "its contents",
+_OPENERS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda path: import_module("pyarrow").input_stream(path, compression="zstd"),
+    ".zip": lambda path: _only_member(path).open("rb"),
 }
-_NARROW = ["utf_8", "utf_16", "cp1252"]
-_WIDE = ["utf_16", "utf_32", "utf_16_le", "utf_16_be"]
-"""The encodings in which text has zero bytes."""
-
-log = logging.getLogger("attnlake")
 
 
-def unpacked(path: Path) -> Path:
-    """Its name without `.gz`, whose stem names its family and whose suffix says what it holds."""
-    return path.with_suffix("") if path.suffix.lower() == ".gz" else path
+class EncodingError(AttnlakeError):
+    """A file seems to be text, but is not in the encoding that was tried."""
+
+
+def stem_of(path: Path) -> str:
+    """Return the name of a file without its suffixes of format and compression, or the name of a folder."""
+    return path.resolve().name if path.is_dir() else _unpacked(path).stem
 
 
 def suffix_of(path: Path) -> str:
-    return unpacked(path).suffix.lower()
+    """Return the suffix that says what a file holds, looking past its compression."""
+    if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
+        return Path(_only_member(path).name).suffix.lower()
+    return _unpacked(path).suffix.lower()
 
 
-def refuse_unread(suffix: str) -> None:
-    if suffix in _UNREAD:
-        raise AttnlakeError(f"{suffix} files are not read. Save it as {_UNREAD[suffix]} or as CSV.")
+def _unpacked(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in _OPENERS else path
+
+
+def _only_member(path: Path) -> zipfile.Path:
+    archive = zipfile.ZipFile(path)
+    names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
+    if len(names) != 1:
+        raise AttnlakeError(
+            f"{path} holds {len(names)} files, and not one. Unpack it, and name the file to read."
+        )
+    return zipfile.Path(archive, names[0])
 
 
 def check_size(path: Path, size: int, how: str = "unpacks to at least") -> None:
@@ -62,51 +74,57 @@ def check_size(path: Path, size: int, how: str = "unpacks to at least") -> None:
         )
 
 
+def check_cells(rows: int, columns: int, allowance: int = 0) -> None:
+    """Refuse a small file that stands for a table which would not fit in memory."""
+    if rows * columns > LARGEST_FILE // 4 + allowance:
+        raise AttnlakeError(
+            f"It makes a table of {rows:,} rows and {columns:,} different fields, which is too large. "
+            "Give every record the same few fields, and delete any stray cell far from the table."
+        )
+
+
 def read_bytes(path: Path) -> bytes:
     if not path.exists() or path.is_dir():
         raise AttnlakeError(f"There is no file {path}. Check the path.")
     check_size(path, path.stat().st_size, "is")
-    if unpacked(path) == path:
-        return path.read_bytes()
     try:
-        with gzip.open(path) as file:
-            data = file.read(LARGEST_FILE + 1)
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise AttnlakeError(f"{path} is not a whole gzip file. Download or pack it again.") from error
+        with _OPENERS.get(path.suffix.lower(), partial(open, mode="rb"))(path) as file:
+            data: bytes = file.read(LARGEST_FILE + 1)
+    except PermissionError:
+        raise
+    except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        raise AttnlakeError(f"{path} cannot be unpacked ({error}). Download or pack it again.") from error
     check_size(path, len(data))
     return data
 
 
-def read_archive(path: Path) -> io.BytesIO:
-    """A file that is a zip archive inside, as xlsx and npz are."""
-    data = io.BytesIO(read_bytes(path))
-    with zipfile.ZipFile(data) as archive:
-        check_size(path, sum(member.file_size for member in archive.infolist()))
-    data.seek(0)
-    return data
+def read_text(path: Path, encoding: str | None = None, may_be_western: bool = False) -> str:
+    """Return a file's characters, with every line ending as a newline.
 
-
-def read_text(path: Path) -> str:
-    """The file's characters, with every line ending as a newline."""
-    return _decoded(path).replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
-
-
-def _decoded(path: Path) -> str:
+    Without an `encoding`, the file must be UTF-8, or UTF-16 or UTF-32 with a byte order mark.
+    `may_be_western` allows Windows-1252 too. It is for series, whose digits are not in doubt.
+    """
     data = read_bytes(path)
-    # Numbers and symbols look like noise to the library, which would then pass over valid UTF-8.
-    matches = from_bytes(data, cp_isolation=_WIDE if b"\0" in data else _NARROW, threshold=math.inf)
-    match = min(matches, key=lambda each: each.encoding != "utf_8", default=None)
-    if match is None or "\0" in str(match):
-        raise AttnlakeError(f"{path} is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. Save it as UTF-8.")
-    if match.encoding == "cp1252":
-        log.warning("%s is not UTF-8, so it was read as Windows-1252.", path)
-    return str(match)
+    tried = [encoding] if encoding else ["utf_8", "utf_16", "utf_32", *["cp1252"] * may_be_western]
+    # These settings turn the library's guessing off, so that it takes the first encoding that fits.
+    match = from_bytes(
+        data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=tried, preemptive_behaviour=False
+    ).best()
+    if match is None or "\0" in (text := str(match)):
+        problem = f"is not text in {encoding or 'Unicode'}"
+        fix = "Save it as UTF-8, or name its encoding with --encoding, such as cp1252, cp1251 or utf-16-le."
+        if b"\0" in data:
+            raise AttnlakeError(f"{path} holds a NUL byte, and so {problem}. {fix}")
+        raise EncodingError(f"{path} {problem}. {fix}")
+    del data, match
+    return text.replace("\r\r\n", "\n").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def read_json(path: Path) -> Any:
-    """A JSON document, or the list of the documents on a file's lines."""
+def read_json(path: Path, encoding: str | None = None, may_be_western: bool = False) -> Any:
+    """Return a JSON document, or the list of the documents on a file's lines."""
     try:
-        return _documents(read_text(path), path)
+        found = _documents(read_text(path, encoding, may_be_western), path)
+        return [found] if isinstance(found, dict) and suffix_of(path) in (".jsonl", ".ndjson") else found
     except RecursionError as error:
         raise AttnlakeError(f"{path} cannot be read. {TOO_DEEP}") from error
 
@@ -128,28 +146,8 @@ def _documents(text: str, path: Path) -> Any:
     return documents
 
 
-def read_parquet(path: Path) -> pl.DataFrame:
-    from pyarrow import ArrowException, parquet
-
-    data = read_bytes(path)
-    try:
-        about = parquet.read_metadata(io.BytesIO(data))
-        groups = [about.row_group(index) for index in range(about.num_row_groups)]
-        # Repeated values take next to no room, even before they are compressed.
-        cells = sum(group.column(index).num_values for group in groups for index in range(group.num_columns))
-        check_size(path, max(sum(group.total_byte_size for group in groups), 4 * cells))
-        frame = pl.read_parquet(data)
-    except (pl.exceptions.PolarsError, ArrowException, OSError) as error:
-        raise AttnlakeError(f"{path} is not a whole Parquet file. Save or copy it again.") from error
-    # A repeated text is still held only once. The 8 bytes that any cell may take were counted above.
-    categories = frame.select(pl.col(pl.Categorical, pl.Enum).cat.len_bytes().cast(pl.Int64))
-    size = int(frame.estimated_size()) + sum(int(column.sum()) for column in categories)
-    check_size(path, size - 8 * cells)
-    return frame
-
-
 def plain(name: str) -> str:
-    """A column's name without its letter case and spacing, or the mark that makes a comment of a header.
+    """Return a column's name without its letter case, its spacing or a comment's mark before it.
 
     >>> plain(" Daily_Min  Temp")
     'dailymintemp'

@@ -10,7 +10,7 @@ UNNAMED = "It has no header row, so its columns go by number. "
 
 
 def find_all(names: Sequence[str], given: Iterable[object], named: bool = True) -> list[int]:
-    """Any that is not itself a column's name is split at its commas."""
+    """Return the places of the given columns. A text that is no column's name is split at its commas."""
     parts = [
         part for name in map(str, given) for part in ([name] if matches(names, name) else name.split(","))
     ]
@@ -18,7 +18,7 @@ def find_all(names: Sequence[str], given: Iterable[object], named: bool = True) 
 
 
 def find(names: Sequence[str], name: str, named: bool = True) -> int:
-    """A column by its name, in any letter case and spacing, or else by its number from 1."""
+    """Find a column by its name, in any letter case and spacing, or else by its number from 1."""
     found = matches(names, name)
     if len(found) > 1:
         places = abridge(index + 1 for index in found)

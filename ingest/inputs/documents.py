@@ -1,19 +1,19 @@
 """The documents in a user's file or folder, under their families."""
 
-import itertools
 import logging
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from attnlake.ingest import files
-from attnlake.ingest.inputs import columns, records
+from attnlake.ingest.inputs import columns
 from attnlake.ingest.inputs.fields import as_text
+from attnlake.ingest.inputs.tables.formats import read_table
+from attnlake.ingest.inputs.tables.table import TableRequest
 from attnlake.ingest.study.option import listed
 from attnlake.ingest.study.options import IngestOptions
 from attnlake.store.errors import AttnlakeError
@@ -21,7 +21,7 @@ from attnlake.store.wording import abridge
 
 NOTEBOOK = ".ipynb"
 
-_RECORDS = files.JSON | files.PARQUET
+_RECORDS = files.JSON | files.PARQUET | files.ARROW
 _TABLES = {".csv", ".tsv", *files.WORKBOOKS}
 _TWO_WAYS = (
     "To run each record whole and keep its labels, pass the file as --prompts. To cut one field into windows "
@@ -39,19 +39,19 @@ class Document:
 
 
 _Found = list[tuple[str, Document]]
-"""Each after its family, as that is spelled."""
+"""Documents, each after the name of its family as the file spells it."""
 
 
 def read_documents(path: Path, name: str, options: IngestOptions) -> dict[str, list[Document]]:
-    if path.is_dir():
+    if path.is_dir() and not _holds_records(path):
         return _by_family(_folder(path, name, options))
     if _holds_records(path) or _columns(options):
         return _by_family(_records(path, name, options))
-    return {name: [_whole(path, path.name)]}
+    return {name: [_whole(path, path.name, options)]}
 
 
 def _by_family(found: _Found) -> dict[str, list[Document]]:
-    """Names that differ only in letter case, spacing or Unicode form are one, spelled as it first is."""
+    """Group the documents by family. Names that differ only in case, spacing or Unicode form are one."""
     alike: dict[str, _Found] = defaultdict(list)
     for family, document in found:
         letters = "".join(each for each in family if unicodedata.category(each) != "Cf")
@@ -66,13 +66,15 @@ def _by_family(found: _Found) -> dict[str, list[Document]]:
     return families
 
 
-def _whole(path: Path, origin: str) -> Document:
+def _whole(path: Path, origin: str, options: IngestOptions) -> Document:
     suffix = files.suffix_of(path)
-    return Document(origin, _notebook(path) if suffix == NOTEBOOK else files.read_text(path), suffix)
+    return Document(
+        origin, _notebook(path) if suffix == NOTEBOOK else files.read_text(path, options.encoding), suffix
+    )
 
 
 def _notebook(path: Path) -> str:
-    """The source of its cells, without their outputs or the pictures that are pasted into them."""
+    """Return the source of a notebook's cells, without their outputs or pasted pictures."""
     match files.read_json(path):
         case {"cells": [*cells]} | {"worksheets": [{"cells": [*cells]}]} if all(
             isinstance(c, dict) for c in cells
@@ -92,9 +94,11 @@ def _folder(folder: Path, name: str, options: IngestOptions) -> _Found:
             continue
         try:
             if _holds_records(path):
-                found += _records(path, files.unpacked(path).stem, options)
+                found += _records(path, files.stem_of(path), options)
             else:
-                loose.append(_whole(path, inner.as_posix()))
+                loose.append(_whole(path, inner.as_posix(), options))
+        except files.EncodingError:
+            raise
         except AttnlakeError:
             skipped.append(inner)
     if skipped:
@@ -106,54 +110,45 @@ def _folder(folder: Path, name: str, options: IngestOptions) -> _Found:
 
 
 def _holds_records(path: Path) -> bool:
-    """A CSV file of bare numbers is a text like any other."""
+    """Return whether a path is a table. A CSV file of bare numbers is a text like any other."""
+    if path.is_dir():
+        return (path / "dataset_info.json").is_file() or (path / "dataset_dict.json").is_file()
     suffix = files.suffix_of(path)
     if suffix in (".csv", ".tsv"):
-        return bool(re.search(r"[^\W\d_]{2}", files.read_text(path)))
+        return bool(
+            re.search(
+                rb"[A-Za-z\x80-\xff]\0*[A-Za-z\x80-\xfd]",
+                files.read_bytes(path).lstrip(b"\xef\xbb\xbf\xff\xfe"),
+            )
+        )
     return suffix in _RECORDS | _TABLES
 
 
 def _columns(options: IngestOptions) -> list[str]:
-    """Beside a series or prompts, --column is theirs."""
+    """Return the columns of text. If there are series or prompts too, --column is for those."""
     is_theirs = options.series is not None or options.prompts is not None
     return [] if is_theirs else [str(name) for name in listed(options.column or ())]
 
 
 def _records(path: Path, name: str, options: IngestOptions) -> _Found:
-    if _columns(options):
-        try:
-            return list(_named_columns(path, name, options))
-        except AttnlakeError as error:
-            raise AttnlakeError(f"Cannot use {path}. {error}") from error
-    if files.suffix_of(path) in _TABLES:
+    named = _columns(options)
+    if not named and files.suffix_of(path) in _TABLES:
         raise AttnlakeError(f"{path} is a table of records, and not prose. {_TWO_WAYS}")
-    rows = (
-        files.read_parquet(path).to_dicts()
-        if files.suffix_of(path) in files.PARQUET
-        else files.read_json(path)
-    )
-    found = []
-    for number, row in enumerate(rows if isinstance(rows, list) and rows else [rows], 1):
-        fields = {files.plain(key): value for key, value in row.items()} if isinstance(row, dict) else {}
-        if not isinstance(fields.get("text"), str):
-            raise AttnlakeError(
-                f"Record {number} of {path} has no string under `text` (its fields: "
-                f"{abridge(fields) or 'none'}). {_TWO_WAYS}"
-            )
-        family = name if fields.get("family") in (None, "") else str(fields["family"])
-        found.append((family, Document(f"{path.name}, record {number}", fields["text"])))
+    try:
+        table = read_table(path, TableRequest(options, named, usual=() if named else ["text"]))
+        if not (named or columns.matches(table.names, "text")):
+            raise AttnlakeError(f"It has no field `text` (its fields: {abridge(table.names)}). {_TWO_WAYS}")
+        chosen = columns.find_all(table.names, named or ["text"], table.named)
+        labels = [table.values(index) for index in columns.matches(table.names, "family")]
+        found = []
+        for index in chosen:
+            for row, text in enumerate(table.values(index)):
+                place = f"{table.unit} {table.rows[row]}"
+                if not isinstance(text, str):
+                    raise AttnlakeError(f"Its {place} has no text under {table.names[index]!r}. {_TWO_WAYS}")
+                family = (as_text(labels[0][row]) if labels else "") or name
+                own = family if len(chosen) == 1 else f"{family}:{table.names[index]}"
+                found.append((own, Document(f"{path.name}, {place}", text)))
+    except AttnlakeError as error:
+        raise type(error)(f"Cannot use {path}. {error}") from error
     return found
-
-
-def _named_columns(path: Path, name: str, options: IngestOptions) -> Iterator[tuple[str, Document]]:
-    table = records.read_records(path, _columns(options), options)
-    chosen = columns.find_all(table.names, _columns(options), table.has_header)
-    labels = [table.columns[index] for index in columns.matches(table.names, "family")]
-    for index, (row, place) in itertools.product(chosen, enumerate(table.places)):
-        if not isinstance(text := table.columns[index][row], str):
-            raise AttnlakeError(
-                f"Its {place} has no text under {table.names[index]!r}. Mend it, or for chats use --prompts."
-            )
-        family = (as_text(labels[0][row]) if labels else "") or name
-        own = family if len(chosen) == 1 else f"{family}:{table.names[index]}"
-        yield own, Document(f"{path.name}, {place}", text)

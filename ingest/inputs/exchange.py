@@ -1,10 +1,12 @@
 """What one record gives a model to read."""
 
-from dataclasses import dataclass
+import json
+import re
+from dataclasses import dataclass, field
 from typing import Any
 
 Message = dict[str, Any]
-"""It has a `role` and a `content`, and whatever else a chat template may use."""
+"""A message has a `role` and a `content`, and whatever else a chat template may use."""
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,42 @@ class Exchange:
 
     messages: tuple[Message, ...]
     is_chat: bool
+    joiner: str | None = None
+    """The text between a plain prompt and its response, or None for the usual one."""
+    template_options: dict[str, Any] = field(default_factory=dict)
+    has_special_tokens: bool = False
+    """The spellings of special tokens in the messages are those tokens, and not text."""
+
+    @classmethod
+    def from_json(cls, stored: str, is_chat: bool) -> "Exchange":
+        found = json.loads(stored)
+        settings = found if isinstance(found, dict) else {"messages": found}
+        joiner, options = settings.get("joiner"), settings.get("template_options", {})
+        return cls(tuple(settings["messages"]), is_chat, joiner, options, "special_tokens" in settings)
+
+    def to_json(self) -> str:
+        stored = {"messages": self.messages, **self.settings} if self.settings else self.messages
+        return json.dumps(stored, ensure_ascii=False, default=str)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Return what, besides the messages, decides the tokens and the response."""
+        settings: dict[str, Any] = (
+            {"template_options": self.template_options} if self.template_options else {}
+        )
+        if self.has_special_tokens:
+            settings["special_tokens"] = True
+        if not self.is_chat and len(self.messages) > 1:
+            prompt, response = (message["content"] for message in self.messages)
+            # Lakes of format 2 keep no joiner. In these two cases their tokens and responses are right.
+            is_implied = (
+                self._joiner == ""
+                if prompt[-1:].isspace()
+                else self._joiner == " " and re.match("[A-Za-z]", response)
+            )
+            if not is_implied:
+                settings["joiner"] = self._joiner
+        return settings
 
     @property
     def response_turn(self) -> int | None:
@@ -21,7 +59,7 @@ class Exchange:
 
     @property
     def text(self) -> str:
-        """What the model reads, or for a chat what a person would.
+        """Return what the model reads or, for a chat, what a person would.
 
         >>> turns = {"role": "user", "content": "Why?"}, {"role": "assistant", "content": "So."}
         >>> Exchange(turns, is_chat=False).text, Exchange(turns, is_chat=True).text
@@ -29,14 +67,18 @@ class Exchange:
         """
         if self.is_chat:
             return "\n".join(f"{message['role']}: {message['content']}" for message in self.messages)
-        prompt, *responses = (message["content"] for message in self.messages)
-        return ("" if prompt[-1:].isspace() else " ").join([prompt, *responses])
+        return self._joiner.join(message["content"] for message in self.messages)
 
     @property
     def response_span(self) -> range:
-        """In `text`, unless it is a chat."""
-        length = 0 if self.response_turn is None else len(self.messages[self.response_turn]["content"])
-        return range(len(self.text) - length, len(self.text))
+        """Return the characters of a plain `text` that are its response, the joiner included."""
+        return range(len(self.messages[0]["content"]), len(self.text))
+
+    @property
+    def _joiner(self) -> str:
+        prompt, response = self.messages[0]["content"], self.messages[-1]["content"]
+        usual = "" if prompt[-1:].isspace() or response[:1].isspace() else " "
+        return usual if self.joiner is None else self.joiner
 
     def __len__(self) -> int:
         return len(self.text)

@@ -43,7 +43,7 @@ _FAMILIES = {family.name: family for suite in SUITES.values() for family in suit
 
 
 def built_in(name: str) -> Family | None:
-    """The built-in family of that name. `logistic-R` is one for any R in (0, 4]."""
+    """Return the built-in family of that name. `logistic-R` is one for any R in (0, 4]."""
     match = re.fullmatch(r"logistic-(\d(?:\.\d+)?)", name)
     if match and 0 < float(match[1]) <= 4:
         name = f"logistic-{float(match[1])}"
@@ -52,7 +52,7 @@ def built_in(name: str) -> Family | None:
 
 
 def choose(names: Iterable[str], stored: dict[str, Family]) -> list[Family]:
-    """Families by their names or their suites', built in or already in the lake."""
+    """Return the named families and suites of families, which are built in or already in the lake."""
     families: list[Family] = []
     for name in names:
         if family := built_in(name) or stored.get(name):
@@ -71,7 +71,7 @@ def choose(names: Iterable[str], stored: dict[str, Family]) -> list[Family]:
 
 
 def generate(family: Family, realization: int) -> Sample:
-    """A realization, which depends on nothing else that was asked for."""
+    """Generate one realization, which depends on nothing else that was asked for."""
     name, channels = family.name.removeprefix(_SHUFFLED).removeprefix(_THREE_CHANNEL), family.channels
     starts = _starts(realization, channels)
     if name == "constant":
@@ -121,7 +121,7 @@ def _settled(family: Family, realization: int, x0: float) -> Sample:
 
 
 def shuffle(sample: Sample, count: int) -> Sample:
-    """The first `count` states of a shuffled family's sample, permuted."""
+    """Return the first `count` states of a shuffled family's sample, permuted."""
     assert isinstance(sample.data, np.ndarray)
     index = MAIN.index(sample.family.name.removeprefix(_SHUFFLED))
     rng = np.random.default_rng(np.random.SeedSequence([42, index, sample.realization, count]))
@@ -129,7 +129,7 @@ def shuffle(sample: Sample, count: int) -> Sample:
 
 
 def _starts(realization: int, channels: int) -> Values:
-    """One stream serves all realizations in turn, with one draw for each channel."""
+    """Return a random start for each channel. One stream serves all realizations."""
     stream = np.random.PCG64(42).advance(realization * channels)
     return np.random.Generator(stream).uniform(0.3, 0.7, channels)
 
@@ -145,7 +145,7 @@ def _logistic(r: float, x0: float, count: int) -> Values:
 
 
 def _orbit(period: int, x0: float, phase: int) -> Values:
-    """A window of a periodic orbit, from `phase` steps after it has settled for good."""
+    """Return a window of a periodic orbit, from `phase` steps after it has settled for good."""
     x = _logistic(_PERIODS[period], x0, 20_000)
     unsettled = np.flatnonzero(np.abs(x[period:] - x[:-period]) >= 1e-10)
     start = phase + (unsettled[-1] + 1 if unsettled.size else 0)
@@ -153,7 +153,7 @@ def _orbit(period: int, x0: float, phase: int) -> Values:
 
 
 def _phases(realization: int, channels: int) -> dict[int, list[int]]:
-    """One stream serves all realizations, periods and channels, in that order."""
+    """Return the phases by period. One stream serves all realizations, periods and channels, in turn."""
     draws = _phase_draws(2 ** realization.bit_length(), channels)[realization]
     return dict(zip(_PERIODS, draws.tolist(), strict=True))
 
@@ -176,7 +176,7 @@ def _lorenz(start: Values) -> Values:
 
 
 def _stochastic(realization: int) -> dict[str, States]:
-    """All four random families, since they draw from one stream in turn."""
+    """Generate all four random families, since they draw from one stream in turn."""
     rng = np.random.RandomState(42 + realization)
 
     def switch(*segments: tuple[int, int]) -> Values:

@@ -17,7 +17,7 @@ class Field(NamedTuple):
 def fields_of(
     name: str, values: Sequence[Any], delimiter: str | None = None, decimal: str | None = None
 ) -> list[Field | None]:
-    """One for each value of a column; None for an empty one.
+    """Return a field for each value of a column, or None where the value is empty.
 
     >>> fields_of("score", ["0,5", "", True], delimiter=";")
     [Field(field='score', value='0,5', number=0.5), None, Field(field='score', value='true', number=None)]
@@ -39,7 +39,7 @@ def decimal_mark(values: Sequence[Any], delimiter: str | None) -> str:
 
 
 def as_text(value: Any) -> str:
-    """Empty for a missing value."""
+    """Return a value as text, which is empty if the value is missing."""
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, bool | list | dict):

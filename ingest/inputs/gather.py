@@ -1,4 +1,4 @@
-"""All the samples that a step asks for."""
+"""Gathering all the samples that one step of a study asks for."""
 
 import logging
 import threading
@@ -78,7 +78,7 @@ def _read_files(options: IngestOptions) -> list[Sample]:
 
 
 def _each(given: Any) -> Sequence[Any]:
-    """Several paths are several inputs. Any other list is the data of one."""
+    """Return the inputs. Several paths are several inputs, and any other list is the data of one."""
     return () if given is None else given if are_paths(given) else [given]
 
 
@@ -97,7 +97,7 @@ def _left_out(catalog: Catalog, taken: list[Sample], options: IngestOptions) -> 
 
 @contextmanager
 def _without_notes() -> Iterator[None]:
-    """The notes of a second reading would describe more than is taken."""
+    """Hide this thread's notes, since those of a second reading would describe more than is taken."""
     thread = threading.get_ident()
 
     def is_of_others(record: logging.LogRecord) -> bool:
@@ -115,7 +115,7 @@ def _stored_realizations(catalog: Catalog, family: str) -> list[int]:
 
 
 def _realizations(lake: Lake, catalog: Catalog, family: Family, count: int | None) -> Iterator[Sample]:
-    """From the lake if it has them. States are generated only once, since another CPU may round otherwise."""
+    """Yield a family's samples, from the lake if it has them, since another CPU may round otherwise."""
     wanted: Sequence[int] = range(count or USUAL_REALIZATIONS)
     if family.kind.is_whole:
         every = _stored_realizations(catalog, family.name)
@@ -134,7 +134,13 @@ def _realizations(lake: Lake, catalog: Catalog, family: Family, count: int | Non
         stored = {} if family.kind.is_exact else lake.rows(catalog, [*slots, *observations])
         for realization, slot, observed in zip(realizations, slots, observations, strict=True):
             if slot in stored:
-                yield Sample.from_rows(family, realization, stored[slot], stored.get(observed))
+                sample = Sample.from_rows(family, realization, stored[slot], stored.get(observed))
+                if family.kind.is_whole and sample.has_other_data(catalog):
+                    raise AttnlakeError(
+                        f"The lake joins the responses of {family.name!r} to their prompts in an older way, "
+                        "which gives other scores. Ingest its file again with --replace."
+                    )
+                yield sample
             elif family.kind.is_generated:
                 yield families.generate(family, realization)
             else:

@@ -1,22 +1,31 @@
-"""A user's prompts: each record is one realization, used whole, with its other fields beside it."""
+"""A user's prompts. Each record is one realization, used whole, with its other fields beside it."""
 
-import ast
 import itertools
-import json
 import logging
-import re
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from datetime import date
+from functools import cache, partial
+from numbers import Number
 from pathlib import Path
 from typing import Any
 
-from attnlake.ingest.files import plain, unpacked
-from attnlake.ingest.inputs import columns
+import numpy as np
+
+from attnlake.ingest.files import stem_of
+from attnlake.ingest.inputs import columns, templates
 from attnlake.ingest.inputs.exchange import Exchange, Message
 from attnlake.ingest.inputs.fields import Field, as_text, fields_of
-from attnlake.ingest.inputs.records import Records, read_records
+from attnlake.ingest.inputs.messages import (
+    conversation,
+    parse_cell,
+    spells_messages,
+    without_nulls,
+    without_reasoning,
+)
 from attnlake.ingest.inputs.sample import Sample
+from attnlake.ingest.inputs.tables.formats import read_table
+from attnlake.ingest.inputs.tables.objects import TEMPLATE_OPTIONS
+from attnlake.ingest.inputs.tables.table import InputTable, TableRequest
 from attnlake.ingest.inputs.unfit import UnfitError, leave_out
 from attnlake.ingest.study.option import listed
 from attnlake.ingest.study.options import PromptOptions
@@ -24,191 +33,202 @@ from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import digest
-from attnlake.store.wording import abridge, require_whole_characters
+from attnlake.store.wording import abridge, counted, require_whole_characters
 
-_USUAL_COLUMNS = ("text", "prompt", "messages")
-_LONGEST_LITERAL = 2_000_000
-"""Python's parser takes up to some hundred bytes of memory for each character."""
+_USUAL_COLUMNS = ("text", "prompt", "messages", "conversations")
 
 log = logging.getLogger("attnlake")
 
 
 def read_prompts(options: PromptOptions) -> list[Sample]:
-    source, given = options.prompts, [str(name) for name in listed(options.column or ())]
-    path = Path(source) if isinstance(source, str | Path) else None
-    name = options.name or (unpacked(path).stem if path else "prompts")
+    path = Path(options.prompts) if isinstance(options.prompts, str | Path) else None
+    if options.template and options.column:
+        raise AttnlakeError("--template and --column both say what the prompt is. Give one of them.")
+    named = [*map(str, listed(options.column or ())), *templates.fields_in(options.template)]
+    others = [*map(str, listed(options.response or ())), *templates.fields_in(options.system)]
     try:
-        records = read_records(source, given or _USUAL_COLUMNS, options)
-        require_whole_characters(records.names, "the names of its fields")
-        texts = columns.find_all(records.names, given, records.has_header) or [_usual_column(records)]
-        responses = columns.find_all(records.names, listed(options.response or ()), records.has_header)
-        if both := set(texts) & set(responses):
-            raise AttnlakeError(
-                f"{records.names[min(both)]!r} is both the prompt and the response. Give two."
-            )
+        request = TableRequest(options, named + others, usual=() if named else _USUAL_COLUMNS)
+        records = _Records(
+            read_table(options.prompts, request), path.name if path else "the prompts", options
+        )
     except AttnlakeError as error:
         raise AttnlakeError(f"Cannot use {path or 'the prompts'}. {error}") from error
-    return _Table(records, path.name if path else "the prompts", texts, responses, options).samples(name)
+    return records.samples(options.name or (stem_of(path) if path else "prompts"))
 
 
 def typed_prompts(options: PromptOptions) -> list[Sample]:
-    """Named after their text, so that the next prompt that is typed does not clash with them."""
+    """Read the prompts of `--prompt`. They are named after their text, so the next ones do not clash."""
     texts = list(listed(options.prompt))
-    records = Records(["1"], [texts], [f"number {place}" for place in range(1, len(texts) + 1)])
-    name = options.name or f"prompt-{digest(texts, options.chat)[:6]}"
-    return _Table(records, "--prompt", [0], [], options).samples(name)
+    table = InputTable(["1"], [texts], np.arange(len(texts)) + 1, named=False, unit="number")
+    own = options.model_copy(update={"column": None, "template": None, "response": None, "joiner": None})
+    settings = [options.system, options.chat_options, options.special_tokens]
+    name = options.name or f"prompt-{digest(texts, options.chat, *settings * any(settings))[:6]}"
+    return _Records(table, "--prompt", own).samples(name)
 
 
-def _usual_column(records: Records) -> int:
-    for name in _USUAL_COLUMNS:
-        if columns.matches(records.names, name):
-            return columns.find(records.names, name)
-    # A lone column's first line could be a name or a prompt.
-    may_lack_header = records.has_header and not records.names_are_certain
-    if len(records.names) == 1 and not may_lack_header:
-        return 0
-    raise AttnlakeError(
-        f"It has no field `text`, `prompt` or `messages`. {'' if records.has_header else columns.UNNAMED}"
-        f"Name the one that holds the prompts with --column: {abridge(records.names, most=20)}."
-        + (
-            " If its first line is a record, pass --no-header; if a title, --skip-rows."
-            if may_lack_header
-            else ""
-        )
-    )
+class _Records:
+    """A table of records, with the columns that make the prompts and the responses."""
 
-
-@dataclass(frozen=True)
-class _Table:
-    records: Records
-    file: str
-    texts: list[int]
-    responses: list[int]
-    options: PromptOptions
+    def __init__(self, table: InputTable, file: str, options: PromptOptions) -> None:
+        require_whole_characters(table.names, "the names of its fields")
+        self._table, self._file, self._options, self._values = table, file, options, cache(table.values)
+        self._chat_options = options.chat_options
+        used = [*templates.fields_in(options.template), *templates.fields_in(options.system)]
+        self._in_templates = {name: columns.find(table.names, name, table.named) for name in used}
+        self._responses = columns.find_all(table.names, listed(options.response or ()), table.named)
+        self._texts = columns.find_all(table.names, listed(options.column or ()), table.named)
+        if not (self._texts or options.template):
+            self._texts = [_usual_column(table)]
+        if both := {*self._texts, *self._in_templates.values()} & set(self._responses):
+            raise AttnlakeError(f"{table.names[min(both)]!r} is both the prompt and the response. Give two.")
 
     def samples(self, name: str) -> list[Sample]:
-        """One family for each column of prompts, with each column of responses."""
-        fields = self._fields()[: self.options.realizations]
+        """Return one family for each column of prompts, with each column of responses."""
+        fields = self._fields()[: self._options.realizations]
         samples, unfit = [], {}
-        responses: Sequence[int | None] = self.responses
-        for text, response in itertools.product(self.texts, responses or [None]):
+        texts: Sequence[int | None] = self._texts
+        responses: Sequence[int | None] = self._responses
+        for text, response in itertools.product(texts or [None], responses or [None]):
             family = Family(
                 name=self._name(name, text, response), kind=kinds.PROMPTS, channels=kinds.NO_CHANNELS
             )
-            for realization, own in enumerate(fields):
-                origin = self._origin(realization, text, response)
+            for row, own in enumerate(fields):
+                origin = self._origin(row, text, response)
                 try:
-                    exchange = self._exchange(realization, text, response)
+                    exchange = self._exchange(row, text, response)
                 except UnfitError as error:
                     unfit[origin] = str(error)
                 else:
                     samples.append(
-                        Sample(
-                            family,
-                            realization,
-                            exchange,
-                            origin,
-                            fields=own,
-                            record=self._record(realization),
-                        )
+                        Sample(family, row, exchange, origin, fields=own, record=self._digest(row))
                     )
-        leave_out(unfit, self.options.unfit, fitting=len(samples))
+        leave_out(unfit, self._options.unfit, fitting=len(samples))
         self._note(samples, taken=len(fields))
         return samples
 
-    def _name(self, name: str, text: int, response: int | None) -> str:
-        words = [name]
-        if len(self.texts) > 1:
-            words.append(self.records.names[text])
-        if response is not None and len(self.responses) > 1:
-            words.append(self.records.names[response])
-        return ":".join(words)
+    def _name(self, name: str, text: int | None, response: int | None) -> str:
+        varying = [(text, self._texts), (response, self._responses)]
+        return ":".join(
+            [name, *(self._table.names[own] for own, all_ in varying if own is not None and len(all_) > 1)]
+        )
 
-    def _record(self, row: int) -> str:
-        return digest(self.records.names, [as_text(column[row]) for column in self.records.columns])
+    def _digest(self, row: int) -> str:
+        names = self._table.names
+        return digest(names, [as_text(self._values(index)[row]) for index in range(len(names))])
 
-    def _origin(self, row: int, text: int, response: int | None) -> str:
-        place = f"{self.file}, {self.records.places[row]}"
-        if len(self.records.names) == 1:
-            return place
-        names = [repr(self.records.names[index]) for index in (text, response) if index is not None]
-        return f"{place}, {' and '.join(names)}"
+    def _origin(self, row: int, text: int | None, response: int | None) -> str:
+        table = self._table
+        place = f"{self._file}, {table.unit} {table.rows[row]}"
+        names = [repr(table.names[index]) for index in (text, response) if index is not None]
+        return f"{place}, {' and '.join(names)}" if names and len(table.names) > 1 else place
 
     def _fields(self) -> list[tuple[Field, ...]]:
-        records, others = self.records, []
-        for index, (name, values) in enumerate(zip(records.names, records.columns, strict=True)):
-            if index not in (*self.texts, *self.responses):
-                distinct = name if records.names.index(name) == index else f"{name} ({index + 1})"
-                others.append(fields_of(distinct, values, records.delimiter, self.options.decimal))
+        table, labels = self._table, []
+        for index, name in enumerate(table.names):
+            if index not in (*self._texts, *self._responses):
+                distinct = name if table.names.index(name) == index else f"{name} ({index + 1})"
+                labels.append(
+                    fields_of(distinct, self._values(index), table.delimiter, self._options.decimal)
+                )
         return [
-            tuple(sorted(filter(None, (column[row] for column in others))))
-            for row in range(len(records.places))
+            tuple(sorted(filter(None, (column[row] for column in labels)))) for row in range(len(table.rows))
         ]
 
-    def _exchange(self, row: int, text: int, response: int | None) -> Exchange:
-        name, value = self.records.names[text], self.records.columns[text][row]
-        if isinstance(value, str) and _spells_messages(name, value):
-            value = _parsed(value)
-        is_conversation = isinstance(value, list)
-        messages = (
-            _conversation(value) if is_conversation else [{"role": "user", "content": _text(name, value)}]
-        )
+    def _exchange(self, row: int, text: int | None, response: int | None) -> Exchange:
+        options, value_of = self._options, partial(self._field_text, row)
+        if text is None:
+            messages, is_chat = [_message("user", templates.fill(str(options.template), value_of))], False
+        else:
+            messages, is_chat = self._messages(row, text, "user")
         if response is not None:
-            content = _text(self.records.names[response], self.records.columns[response][row])
-            messages.append({"role": "assistant", "content": content})
-        exchange = Exchange(tuple(messages), is_chat=is_conversation or self.options.chat)
+            replies, are_messages = self._messages(row, response, "assistant")
+            # Preference data sets repeat the prompt at the start of each response's conversation.
+            messages += replies[len(messages) :] if replies[: len(messages)] == messages else replies
+            is_chat |= are_messages
+            if messages[-1]["role"] != "assistant":
+                raise UnfitError("has a response that does not end with the assistant's message")
+        if options.system:
+            if messages[0]["role"] == "system":
+                raise UnfitError("has a system message of its own, beside that of --system")
+            messages.insert(0, _message("system", templates.fill(options.system, value_of)))
+        is_chat |= options.chat or bool(options.system)
+        if is_chat and options.joiner is not None:
+            raise AttnlakeError(
+                "In a chat, the template joins the prompt and the response. Leave --joiner out."
+            )
+        if self._chat_options and not is_chat:
+            raise AttnlakeError("--chat-option has no effect on plain text. Add --chat, or leave it out.")
+        if options.reasoning == "drop":
+            messages = list(map(without_reasoning, messages))
+        template_options = self._template_options(row) if is_chat else {}
+        exchange = Exchange(
+            tuple(messages), is_chat, options.joiner, template_options, bool(options.special_tokens)
+        )
         try:
-            exchange.text.encode()
+            exchange.to_json().encode()
         except UnicodeEncodeError as error:
             raise UnfitError(f"holds half of a character, {error.object[error.start]!a}") from error
         return exchange
 
+    def _messages(self, row: int, column: int, role: str) -> tuple[list[Message], bool]:
+        """Return what a cell holds as messages, and whether it held messages and not plain text."""
+        name, value = self._table.names[column], self._values(column)[row]
+        if isinstance(value, str) and spells_messages(value):
+            value = parse_cell(value)
+        if isinstance(value, list):
+            return conversation(value), True
+        if not (value is None or isinstance(value, str | Number | date)):
+            raise UnfitError(f"is no text, but a value of the type {type(value).__name__}")
+        if not as_text(value).strip():
+            raise UnfitError("is empty" if name == "1" else f"is empty or missing under {name!r}")
+        return [_message(role, as_text(value))], False
+
+    def _field_text(self, row: int, name: str) -> str:
+        value = self._values(self._in_templates[name])[row]
+        if isinstance(value, list | dict):
+            raise UnfitError(f"holds a list under {name!r}. Name one of its items, as {{{name}.0}}")
+        if value != "" and not as_text(value):
+            raise UnfitError(f"has no value under {name!r}")
+        return as_text(value)
+
+    def _template_options(self, row: int) -> dict[str, Any]:
+        """Return the record's own `tools` and `chat_template_kwargs`, with `--chat-option` laid over them."""
+        own = {}
+        for name, kind in (("tools", list), (TEMPLATE_OPTIONS, dict)):
+            found = columns.matches(self._table.names, name)
+            if found and name not in self._chat_options and (value := self._values(found[0])[row]):
+                own[name] = without_nulls(parse_cell(value) if isinstance(value, str) else value)
+                if not isinstance(own[name], kind):
+                    raise UnfitError(
+                        f"has {name} that no template takes. --chat-option {name}=null leaves them out"
+                    )
+        options = own.pop(TEMPLATE_OPTIONS, {}) | own | self._chat_options
+        return {name: options[name] for name in sorted(options) if options[name] not in (None, [])}
+
     def _note(self, samples: Sequence[Sample], taken: int) -> None:
         families = dict.fromkeys(repr(sample.family.name) for sample in samples)
         fields = dict.fromkeys(field.field for sample in samples for field in sample.fields or ())
-        total = len(self.records.places)
-        words = [
-            f"Read {total:,} {'record' if total == 1 else 'records'} from {self.file} as {abridge(families)}."
-        ]
+        total = len(self._table.rows)
+        words = [f"Read {counted(total, 'record')} from {self._file} as {abridge(families)}."]
         if taken < total:
             words.append(f"Took the first {taken:,}; --realizations takes more.")
         words.append(f"Fields: {abridge(fields, most=20) or 'none'}.")
         if repeats := len(samples) - len({sample.content for sample in samples}):
-            words.append(f"{repeats:,} of the prompts repeat another, whose pass they share.")
+            words.append(f"Repeated prompts, which share a pass: {repeats:,}.")
         log.info(" ".join(words))
 
 
-def _text(name: str, value: Any) -> str:
-    if isinstance(value, list | dict):
-        raise UnfitError(f"holds a list or a record under {name!r}, where text should be")
-    if not (text := as_text(value)).strip():
-        raise UnfitError("is empty" if name == "1" else f"is empty or missing under {name!r}")
-    return text
+def _message(role: str, text: str) -> Message:
+    return {"role": role, "content": text}
 
 
-def _spells_messages(name: str, text: str) -> bool:
-    opening = r"\[\s*\{" if plain(name) == "messages" else r"""\[\s*\{\s*["'](role|content)["']"""
-    return bool(re.match(opening, text.strip())) and text.strip().endswith("]")
-
-
-def _parsed(messages: str) -> Any:
-    """As a CSV file holds them: in JSON or, from pandas, in Python's spelling."""
-    with suppress(ValueError, RecursionError):
-        return json.loads(messages)
-    if len(messages) > _LONGEST_LITERAL:
-        raise UnfitError(f"is a list of messages of {len(messages):,} characters, which must be valid JSON")
-    with suppress(ValueError, SyntaxError, RecursionError):
-        return ast.literal_eval(messages)
-    raise UnfitError("starts as a list of messages, and is not valid JSON")
-
-
-def _conversation(messages: list[Any]) -> list[Message]:
-    def is_message(value: Any) -> bool:
-        return isinstance(value, dict) and all(isinstance(value.get(key), str) for key in ("role", "content"))
-
-    if not (messages and all(map(is_message, messages))):
-        raise UnfitError("is no list of messages that each have text under `role` and `content`")
-    # Parquet gives each message every key that any has.
-    return [
-        {key: message[key] for key in sorted(message) if message[key] is not None} for message in messages
-    ]
+def _usual_column(table: InputTable) -> int:
+    for name in _USUAL_COLUMNS:
+        if columns.matches(table.names, name):
+            return columns.find(table.names, name)
+    if len(table.names) == 1:
+        return 0
+    raise AttnlakeError(
+        f"It has no field `text`, `prompt` or `messages`. {'' if table.named else columns.UNNAMED}"
+        f"Name the prompts' field with --column: {abridge(table.names, most=20)}. Or see --template."
+    )

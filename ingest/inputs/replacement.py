@@ -28,13 +28,13 @@ class Replacement:
     stale: tuple[Source, ...] = ()
     """The lake's sources that the files no longer have, or have with other data."""
     changed: tuple[Sample, ...] = ()
-    """What the files now have in the place of some of those."""
+    """The samples that the files now have in the place of stale sources."""
     added: tuple[Sample, ...] = ()
     """The samples that the lake lacks, which may be stale ones under new numbers."""
 
     @classmethod
     def of(cls, catalog: Catalog, samples: Sequence[Sample]) -> "Replacement":
-        """The samples must include every realization that both the lake and the files have."""
+        """Compare the lake with the samples, which must include every realization that both have."""
         changed = [sample for sample in samples if sample.has_other_data(catalog)]
         sound = {each.source.id for each in samples} - {each.source.id for each in changed}
         stored = stored_realizations(catalog, samples)

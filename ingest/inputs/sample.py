@@ -1,6 +1,5 @@
 """One realization of a family: its states, its characters or its prompt."""
 
-import json
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -25,7 +24,7 @@ LOWEST_STATE, STATE_RANGE = 50, 900
 
 
 def quantize(values: Values, low: Values, high: Values) -> States:
-    """Each column on the scale 50…950, from its low end to its high one; a flat one gives 500.
+    """Put each column on the scale 50…950, from its low end to its high end. A flat column gives 500.
 
     >>> quantize(np.array([[0.0, 7.0], [1.0, 7.0], [4.0, 7.0]]), np.array([0, 7]), np.array([4, 7])).T
     array([[ 50, 275, 950],
@@ -50,9 +49,9 @@ class Sample:
     """States as (t, channel), a window of text, or a record's prompt."""
     origin: str = "built in"
     scale: tuple[list[float], list[float]] | None = None
-    """For each channel, the values that became states 50 and 950."""
+    """The values that became states 50 and 950, for each channel."""
     fields: tuple[Field, ...] | None = None
-    """What else its record held. None leaves what the lake has."""
+    """The other fields of its record. None leaves those that the lake has."""
     clipped: tuple[Clipped, ...] = ()
     """The values that lie outside its scale."""
     observed: Values | None = None
@@ -81,7 +80,7 @@ class Sample:
     ) -> "Sample":
         if family.kind.is_whole:
             messages, is_chat = frame.select("messages", "is_chat").row(0)
-            return cls(family, realization, Exchange(tuple(json.loads(messages)), is_chat))
+            return cls(family, realization, Exchange.from_json(messages, is_chat))
         if family.kind.is_text:
             return cls(family, realization, frame["text"].item())
         first = frame.head(family.channels)
@@ -92,9 +91,9 @@ class Sample:
 
     @cached_property
     def content(self) -> str:
-        """Equal for samples that make equal prompts."""
+        """Return a value that is equal for samples which make equal prompts."""
         if isinstance(self.data, Exchange):
-            return digest(self.data.messages, self.data.is_chat)
+            return digest(self.data.messages, self.data.is_chat, *filter(None, [self.data.settings]))
         return digest(self.data if isinstance(self.data, str) else self.data.tolist())
 
     @cached_property
@@ -144,7 +143,7 @@ class Sample:
         return parts
 
     def _stored_fields(self, catalog: Catalog) -> str:
-        """A hash of those that the lake has for it."""
+        """Return a hash of the fields that the lake has for this sample."""
         parts = catalog.parts_of(tables.RECORDS.slot(self.source.id))
         return parts[0].version if parts else digest(())
 
@@ -157,9 +156,8 @@ class Sample:
 
     def part(self) -> NewPart:
         if isinstance(self.data, Exchange):
-            messages = json.dumps(self.data.messages, ensure_ascii=False)
             frame = pl.DataFrame(
-                {"text": [self.data.text], "messages": messages, "is_chat": self.data.is_chat}
+                {"text": [self.data.text], "messages": self.data.to_json(), "is_chat": self.data.is_chat}
             )
         elif isinstance(self.data, str):
             frame = pl.DataFrame({"text": [self.data]})

@@ -45,7 +45,7 @@ _BOILERPLATE = re.compile(
 
 
 def clean_code(text: str) -> str:
-    r"""Control characters dropped, whitespace kept.
+    r"""Drop the control characters of source code, and keep its whitespace.
 
     >>> clean_code("if x:\r\n\ty = 1\x07")
     'if x:\n\ty = 1'
@@ -54,7 +54,7 @@ def clean_code(text: str) -> str:
 
 
 def clean_prose(text: str) -> str:
-    r"""HTML entities decoded, boilerplate lines dropped, whitespace collapsed.
+    r"""Decode HTML entities, drop lines of boilerplate, and collapse whitespace.
 
     >>> clean_prose("Salt &amp; pepper,\n-----\n  to taste&not.")
     'Salt & pepper, to taste&not.'
@@ -66,7 +66,7 @@ def clean_prose(text: str) -> str:
 
 
 def read_texts(path: Path, options: IngestOptions) -> list[Sample]:
-    name = options.name or (path.resolve().name if path.is_dir() else files.unpacked(path).stem)
+    name = options.name or files.stem_of(path)
     families = read_documents(path, name, options)
     if options.name and list(families) != [name]:
         families = {name if len(families) == 1 else f"{name}:{own}": docs for own, docs in families.items()}
@@ -76,7 +76,7 @@ def read_texts(path: Path, options: IngestOptions) -> list[Sample]:
 
 
 def _are_code(documents: list[Document]) -> list[bool]:
-    """The files with a suffix that is not listed are judged together, so that they all go one way."""
+    """Return whether each document is code. All files with one unlisted suffix are judged together."""
     pooled: dict[str, str] = defaultdict(str)
     for document in documents:
         if len(pooled[document.suffix]) < 100_000:
@@ -97,7 +97,7 @@ def _has_lines_of_code(text: str) -> bool:
 
 
 def _reads_as_prose(text: str) -> bool:
-    """In any language: few signs of mathematics or programming, and no short, indented lines."""
+    """Return whether a text has few signs of mathematics or programming, and few short, indented lines."""
     lines = [line for line in text.split("\n") if line.strip()]
     signs = sum(bool(re.search(r"[=_{}\[\]<>|\\^$#+\u2190-\u22ff]", word)) for word in text.split())
     indented = sum(line[0] in " \t" and len(line.strip()) < 40 for line in lines)
@@ -151,7 +151,7 @@ def _samples(name: str, documents: list[Document], path: Path, options: IngestOp
 
 
 def _joined(documents: list[Document], least: int, size: int, glue: str) -> Iterator[Document]:
-    """Documents as they are, but those under `least` characters joined until they fill a window."""
+    """Yield the documents, joining those under `least` characters until they fill a window."""
     short: list[Document] = []
     length = 0
     for document in documents:
@@ -172,7 +172,7 @@ def _join(documents: list[Document], glue: str) -> Document:
 
 
 def _windows(document: Document, size: int, seed: int) -> list[Document]:
-    """Windows that do not overlap, from a seeded offset and in a seeded order."""
+    """Return windows that do not overlap, from a seeded offset and in a seeded order."""
     rng, count = np.random.default_rng([42, seed]), max(1, len(document.text) // size)
     offset = rng.integers(max(0, len(document.text) - count * size) + 1)
     return [

@@ -16,7 +16,7 @@ class UnfitError(AttnlakeError):
 
 
 def leave_out(reasons: Mapping[str, str], policy: str, fitting: int) -> None:
-    """Refuse them or note them, as `--unfit` says. `reasons` goes by where each prompt came from."""
+    """Refuse or note the unfit prompts, as `--unfit` says. `reasons` goes by each prompt's origin."""
     if not reasons:
         return
     if policy == "refuse":

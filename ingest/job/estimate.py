@@ -9,10 +9,10 @@ from attnlake.store.lake import Lake
 from attnlake.store.wording import counted, format_bytes
 
 _STATE_BYTES, _NODE_BYTES, _MODE_BYTES, _GRAPH_BYTES, _HEAD_BYTES = 2, 16, 8, 130, 40
-"""In the tables."""
+"""The bytes that each of these takes in the tables."""
 _FORECAST_BYTES = 4000
 _KEY_BYTES, _CAPTURE_BYTES = 150, 3000
-"""In the catalog."""
+"""The bytes that each of these takes in the catalog."""
 
 
 @dataclass(frozen=True)
@@ -23,15 +23,19 @@ class Estimate:
     new_keys: int = 0
     captures: int = 0
     forecast_passes: int = 0
-    """The prompts that have forecasts to make. Most of them use their capture's pass."""
+    """The number of prompts that have forecasts to make. Most of them use their capture's pass."""
     tokens: int = 0
     disk_bytes: int = 0
-    """Of the tensors, the catalog, and the tables that `compute` will add."""
+    """The size of the tensors, the catalog, and the tables that `compute` will add."""
     memory_bytes: int = 0
     """A rough peak for one worker, weights included."""
+    first_prompts: tuple[str, ...] = ()
+    """After a dry run, the first prompts of each family as the model will read them."""
 
     def __str__(self) -> str:
-        return (
+        heading = ["The model will read these first, with any response between ⟦ and ⟧:"]
+        shown = [*heading, *self.first_prompts, ""] if self.first_prompts else []
+        return "".join(f"{line}\n" for line in shown) + (
             f"{counted(self.captures, 'capture')} for {counted(self.keys, 'key')} ({self.new_keys:,} of them "
             f"new), {counted(self.tokens, 'token')}; forecasts of {counted(self.forecast_passes, 'prompt')}\n"
             f"Disk: about {format_bytes(self.disk_bytes)}. Memory: about {format_bytes(self.memory_bytes)}."
@@ -65,7 +69,7 @@ def check_room(lake: Lake, needed: int) -> None:
 
 
 def _disk(plan: Plan) -> dict[object, int]:
-    """Bytes, under the name of whatever takes them."""
+    """Return the bytes that the plan will write, under a name for each thing that takes them."""
     if not (plan.captures or plan.new_entries or plan.forecasts):
         return {}
     model, shape = plan.model.record, plan.model.architecture

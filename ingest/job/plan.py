@@ -45,7 +45,7 @@ class Plan:
         self.catalog = catalog = self.replacement.applied_to(catalog)
         self.model = ChosenModel(options, catalog, runner)
         if any(isinstance(sample.data, Exchange) and sample.data.is_chat for sample in samples):
-            self.model.bind_chat_template(catalog)
+            self.model.bind_chat_template(catalog, options.chat_options)
         catalog.check_names(self.names)
         _note_changed_fields(catalog, samples)
         check_replay(lake, catalog, self.model)
@@ -61,7 +61,7 @@ class Plan:
             Key(model.name, *each.source.id, n): each for n in options.n_values[::-1] for each in cut
         }
         if whole := [sample for sample in self.samples if sample.family.kind.is_whole]:
-            self.keys |= whole_keys(self.catalog, model, whole, options.unfit)
+            self.keys |= whole_keys(self.catalog, model, whole, options)
         captures, self.without_pass = plan_captures(self._lake, self.catalog, options, model, self.keys)
         self.forecasts = plan_forecasts(self.catalog, model, self.samples, options.forecast_times)
         self.captures = share_passes(captures, self.forecasts)

@@ -1,11 +1,13 @@
 """An ingest from start to end: plan every step, and then do what is missing."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 
 from attnlake.ingest.forecast.task import run_forecast
 from attnlake.ingest.job.estimate import Estimate, check_room, estimate
 from attnlake.ingest.job.plan import Plan
+from attnlake.ingest.job.preview import first_prompts
 from attnlake.ingest.model.loader import unload
 from attnlake.ingest.study.options import IngestOptions
 from attnlake.store.batch import Batch
@@ -29,7 +31,7 @@ def ingest(lake: Lake, steps: list[IngestOptions], runner: Runner, dry_run: bool
         cost = estimate(plans)
         if dry_run:
             _note_open_leads(plans)
-            return cost
+            return replace(cost, first_prompts=tuple(text for plan in plans for text in first_prompts(plan)))
         if lake.id is not None:
             if cost.captures or cost.forecast_passes:
                 lake.prepare_to_write()

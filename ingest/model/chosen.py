@@ -4,6 +4,8 @@ Whatever needs torch is found on first use, so that a job with nothing left to d
 """
 
 import logging
+import re
+from collections.abc import Mapping
 from datetime import date, datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, get_args
@@ -158,8 +160,14 @@ class ChosenModel:
             self.lead, self._prompts = lead, {}
             self.encoder = Encoder(self.tokenizer, lead.tokens, self.record.chat_date)
 
-    def bind_chat_template(self, catalog: Catalog) -> None:
+    def bind_chat_template(self, catalog: Catalog, chat_options: Mapping[str, object]) -> None:
+        """Bind the model's name to its chat template, and refuse an option that the template never reads."""
         if template := self.tokenizer.chat_template:
+            for name, value in chat_options.items():
+                if value is not None and not re.search(rf"\b{re.escape(name)}\b", str(template)):
+                    raise AttnlakeError(
+                        f"The chat template of {self.name} has no option {name!r}. Leave it out."
+                    )
             if chat.asks_for_date(template) and self.record.chat_date is None:
                 self.update_record(chat_date=self._first_chat_date(catalog))
             self.update_record(chat_template=digest(template))

@@ -30,6 +30,8 @@ class Option:
     """The option has no effect unless one of these other options is given."""
     is_path: bool = False
     """A relative path in a study file is taken from that file's folder."""
+    is_exact_text: bool = False
+    """The command line refuses a backslash and an n in it, which a shell does not turn into a line break."""
     has_flag: bool = True
     repeats: Literal["as a list", "with commas"] | None = None
     """How the values are joined, if the flag may be given several times."""

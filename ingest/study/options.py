@@ -1,8 +1,11 @@
 """The options of an ingest, grouped as `--help` shows them."""
 
+import codecs
+import json
 import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -24,8 +27,12 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M"
 USUAL_REALIZATIONS = 3
 PAPER_FORECASTS = tuple(round(step / 50 * 999) for step in range(1, 50))
 
+NO_DELIMITER = "\x1f"
+"""The delimiter that stands for none. It is a control character that text does not hold."""
+
 _FILES = ("series", "text", "prompts")
 _SERIES = ("series",)
+_PROMPTS = ("prompts", "prompt")
 
 Columns = str | int | Sequence[str | int] | None
 
@@ -57,14 +64,42 @@ def _forecast(value: Any) -> tuple[int, ...]:
 
 
 def _tags(value: Any) -> dict[str, str]:
+    return {name: str(text) for name, text in _named_values(value, "--tag").items()}
+
+
+def _chat_options(value: Any) -> dict[str, Any]:
+    """Return the options by name. A typed value is read as JSON if it is JSON, and otherwise as text."""
+    options = _named_values(value, "--chat-option")
+    for name, text in () if isinstance(value, Mapping) else options.items():
+        with suppress(ValueError):
+            options[name] = json.loads(text.lower() if text in ("True", "False") else text)
+    return options
+
+
+def _named_values(value: Any, flag: str) -> dict[str, Any]:
     if isinstance(value, Mapping):
-        return {str(name): str(text) for name, text in value.items()}
-    tags: dict[str, str] = {}
+        return {str(name): each for name, each in value.items()}
+    values: dict[str, Any] = {}
     for item in listed(value):
         name, equals, text = str(item).partition("=")
-        if not (name and equals) or tags.setdefault(name, text) != text:
-            raise AttnlakeError(f"--tag {item!r} is malformed. Write each tag once, as name=value.")
-    return tags
+        if not (name and equals) or values.setdefault(name, text) != text:
+            raise AttnlakeError(f"{flag} {item!r} is malformed. Give each name once, as name=value.")
+    return values
+
+
+def _encoding(value: Any) -> str:
+    try:
+        "".encode(value)
+    except (LookupError, TypeError) as error:
+        raise ValueError("Give the name of an encoding, such as cp1252, cp1251 or shift_jis") from error
+    return codecs.lookup(value).name.removesuffix("-sig")
+
+
+def _delimiter(value: Any) -> str:
+    mark = {"tab": "\t", r"\t": "\t", "space": " ", "none": NO_DELIMITER}.get(str(value), str(value))
+    if len(mark) != 1 or mark in '"\r\n':
+        raise ValueError("Give one character, or tab, space or none")
+    return mark
 
 
 def _device(value: Any) -> str:
@@ -213,6 +248,20 @@ class TableOptions(InputOptions):
         Literal[".", ","] | None,
         Option("The decimal mark, where the file leaves it open.", needs=("series", "prompts")),
     ] = None
+    encoding: Annotated[
+        str | None,
+        Option(
+            "The encoding of a text file, such as cp1251.", otherwise="Unicode", parse=_encoding, needs=_FILES
+        ),
+    ] = None
+    delimiter: Annotated[
+        str | None,
+        Option("The character between cells; or tab, space or none.", parse=_delimiter, needs=_FILES),
+    ] = None
+    quote: Annotated[
+        Literal["double", "none"] | None,
+        Option("Whether double quotation marks enclose cells, or are part of the text.", needs=_FILES),
+    ] = None
     header: Annotated[bool | None, Option("Whether the first row holds names.", needs=_FILES)] = None
     skip_rows: Annotated[
         int, Field(strict=True, ge=0), Option("Lines to pass over at the top.", needs=_FILES)
@@ -228,7 +277,7 @@ class PromptOptions(TableOptions):
     prompts: Annotated[
         Any,
         Option(
-            "A table of prompts, each used whole: CSV, TSV, xlsx, JSON, JSON Lines, Parquet, or one a line.",
+            "Prompts, each used whole: CSV, TSV, xlsx, JSON, JSON Lines, Parquet, Arrow, or one a line.",
             metavar="FILE",
             is_path=True,
             repeats="as a list",
@@ -253,11 +302,53 @@ class PromptOptions(TableOptions):
             repeats="as a list",
         ),
     ] = None
-    chat: Annotated[bool, Option("Apply the model's chat template.", needs=("prompts", "prompt"))] = False
+    template: Annotated[
+        Text | None,
+        Option(
+            "Build each prompt from its record: {name} is a field.", is_exact_text=True, needs=("prompts",)
+        ),
+    ] = None
+    joiner: Annotated[
+        str | None,
+        Option(
+            "The text between the prompt and the response, which counts as part of the response.",
+            otherwise="a space, unless either side has whitespace there",
+            is_exact_text=True,
+            needs=("response",),
+        ),
+    ] = None
+    chat: Annotated[bool, Option("Apply the model's chat template.", needs=_PROMPTS)] = False
+    system: Annotated[
+        Text | None,
+        Option(
+            "A system message, which may name fields. It implies --chat.", is_exact_text=True, needs=_PROMPTS
+        ),
+    ] = None
+    chat_option: Annotated[
+        str | Sequence[str] | Mapping[str, object] | None,
+        Option(
+            "An option for the chat template, such as enable_thinking=false.",
+            metavar="NAME=VALUE",
+            parse=_chat_options,
+            needs=_PROMPTS,
+            repeats="as a list",
+        ),
+    ] = None
+    reasoning: Annotated[
+        Literal["keep", "drop"],
+        Option("What to do with the reasoning in a chat's messages.", needs=("prompts",)),
+    ] = "keep"
+    special_tokens: Annotated[
+        bool | None, Option("Read the spellings of special tokens in a prompt as those tokens, or as text.")
+    ] = None
     unfit: Annotated[
         Literal["refuse", "skip", "truncate"],
         Option("What to do with a prompt that is too long, or too short."),
     ] = "refuse"
+
+    @property
+    def chat_options(self) -> dict[str, Any]:
+        return _chat_options(self.chat_option or {})
 
 
 class SeriesOptions(TableOptions):
@@ -266,7 +357,7 @@ class SeriesOptions(TableOptions):
     series: Annotated[
         Any,
         Option(
-            "Your own numbers: CSV, TSV, text, xlsx, Parquet, JSON, npy, npz, mat or tsf.",
+            "Your own numbers: CSV, TSV, text, xlsx, Parquet, JSON, Arrow, npy, npz, mat, ts or tsf.",
             metavar="FILE",
             is_path=True,
             repeats="as a list",
@@ -280,6 +371,15 @@ class SeriesOptions(TableOptions):
         str | None,
         Option(
             "The id column of a table in long format or, with --rows, the columns of ids and labels.",
+            metavar="COLUMN",
+            parse=str,
+            needs=_SERIES,
+        ),
+    ] = None
+    time: Annotated[
+        str | None,
+        Option(
+            "The column that tells the time, or its parts, as year,month.",
             metavar="COLUMN",
             parse=str,
             needs=_SERIES,

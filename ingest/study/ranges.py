@@ -12,7 +12,7 @@ Numbers = str | int | Iterable[int]
 
 
 def parse_numbers(value: Numbers, option: str, least: int, most: int = LARGEST_N) -> tuple[int, ...]:
-    """Sorted and distinct. A range includes its end.
+    """Return the distinct numbers in rising order. A range includes its end.
 
     >>> parse_numbers("50:150:50, 60", "--lengths", least=2)
     (50, 60, 100, 150)

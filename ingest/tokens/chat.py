@@ -3,16 +3,18 @@
 import itertools
 import operator
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from datetime import date
+from functools import partial
 from typing import Any
 
 from attnlake.ingest.inputs.exchange import Exchange, Message
+from attnlake.ingest.inputs.messages import without_reasoning
 from attnlake.ingest.inputs.unfit import UnfitError
 
 USUAL_DATE = date(2024, 7, 26)
-"""What a template that asks for today's date is told. Llama 3's templates fall back on the same day."""
+"""The date for a template that asks for today's. Llama 3's templates fall back on the same day."""
 _DATE_CODES = [f"%{letter}" for letter in "aAbBcdHIjmMpSUwWxXyYzZ"]
 _DATE_CODES += [] if sys.platform == "win32" else "%-d %-m %-H %-I %e %D %F %T".split()
 _FIXED_CLOCK = (
@@ -23,16 +25,19 @@ _FIXED_CLOCK = (
 """A macro that hides transformers' own clock, since a template can be passed no function."""
 _MASK = "x"
 _MARK = "\ue000"
-"""Of private use, so that no template has it."""
+"""A character of private use, which no template holds."""
 
 
 @dataclass(frozen=True)
 class Rendered:
+    """The text that a model reads, before it is tokenized."""
+
     text: str
     masked: str
-    """As long as `text`. The only special tokens that it spells are the template's own."""
+    """The text, with any spelling of a special token that is to stay text overwritten by plain letters."""
     response: range
-    """Of characters."""
+    """The characters of the response."""
+    drops_earlier_reasoning: bool = False
 
 
 def asks_for_date(template: object) -> bool:
@@ -41,42 +46,76 @@ def asks_for_date(template: object) -> bool:
 
 
 def render(tokenizer: Any, exchange: Exchange, special: Collection[str], today: date) -> Rendered:
-    messages = list(exchange.messages)
-    text = masked = _apply(tokenizer, messages, today)
-    if (harmless := _masked(messages, special)) != messages:
-        masked = _apply(tokenizer, harmless, today)
+    """Apply the chat template, and refuse a chat of which it would leave out something that matters."""
+    messages, options = list(exchange.messages), exchange.template_options
+    apply = partial(_apply, tokenizer, today)
+    text = masked = apply(messages, options)
+    if not exchange.has_special_tokens and (harmless := _masked([messages, options], special)) != [
+        messages,
+        options,
+    ]:
+        masked = apply(*harmless)
         if len(masked) != len(text):
             raise UnfitError("spells a special token that the chat template acts on")
-    if (turn := exchange.response_turn) is None:
-        return Rendered(text, masked, range(0))
-    # A template may trim a message, so the response is what lies between the template's own words.
-    messages[turn] = {**messages[turn], "content": _MARK}
-    before, mark, after = _apply(tokenizer, messages, today).rpartition(_MARK)
+
+    def is_left_out(turns: Collection[int], without: Callable[[Message], Message]) -> bool:
+        changed = [without(each) if turn in turns else each for turn, each in enumerate(messages)]
+        return changed != messages and apply(changed, options) == text
+
+    if "tools" in options and apply(messages, options | {"tools": None}) == text:
+        raise UnfitError(
+            "has tools, which this chat template leaves out. --chat-option tools=null accepts that"
+        )
+    if is_left_out(range(len(messages)), _without_tool_calls):
+        raise UnfitError("has tool calls, which this model's chat template leaves out")
+    if messages[0]["role"] == "system" and is_left_out(
+        [0], lambda each: each | {"content": each["content"] + _MARK}
+    ):
+        raise UnfitError("has a system message, which this model's chat template leaves out")
+    turn = exchange.response_turn
+    if turn is not None and turn == len(messages) - 1 and is_left_out([turn], without_reasoning):
+        raise UnfitError("has reasoning, which this chat template leaves out. --reasoning drop accepts that")
+    drops_reasoning = any(is_left_out([each], without_reasoning) for each in range(len(messages) - 1))
+    if turn is None:
+        return Rendered(text, masked, range(0), drops_reasoning)
+    # The response is all that the turn adds to the template's own words: its reasoning, text and tool calls.
+    messages[turn] = _without_tool_calls(without_reasoning(messages[turn])) | {"content": _MARK}
+    before, mark, after = apply(messages, options).rpartition(_MARK)
     if not mark:
         raise UnfitError("has a response that the chat template leaves out")
     start, end = shared_start(text, before), len(text) - shared_start(text[::-1], after[::-1])
-    return Rendered(text, masked, range(start, end))
+    return Rendered(text, masked, range(start, end), drops_reasoning)
+
+
+def _without_tool_calls(message: Message) -> Message:
+    return {key: value for key, value in message.items() if key != "tool_calls"}
 
 
 def shared_start(ours: Sequence[object], theirs: Sequence[object]) -> int:
-    """
+    """Return how many items two sequences share at their start.
+
     >>> shared_start("attend", "attach")
     3
     """
     return len(list(itertools.takewhile(bool, map(operator.eq, ours, theirs))))
 
 
-def _apply(tokenizer: Any, messages: Sequence[Message], today: date) -> str:
-    """Where the model is to speak next, it ends with the words that open the model's turn."""
+def _apply(tokenizer: Any, today: date, messages: Sequence[Message], options: dict[str, Any]) -> str:
+    """Return the chat as text. If the model is to speak next, the text ends by opening the model's turn."""
     is_open = messages[-1]["role"] != "assistant"
     try:
-        template, dated = tokenizer.get_chat_template(), {}
+        template, dated = tokenizer.get_chat_template(tools=options.get("tools")), {}
         if asks_for_date(template):
             template = _FIXED_CLOCK + template
             dated = {"date_parts": {code: today.strftime(code) for code in _DATE_CODES}}
         return str(
             tokenizer.apply_chat_template(
-                messages, chat_template=template, tokenize=False, add_generation_prompt=is_open, **dated
+                messages,
+                chat_template=template,
+                tokenize=False,
+                add_generation_prompt=is_open,
+                **dated,
+                **options,
             )
         )
     except Exception as error:  # A template may raise anything.

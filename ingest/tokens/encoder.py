@@ -1,8 +1,9 @@
-"""From a sample's data to a prompt."""
+"""Encoding a sample's states, text or conversation as a prompt of tokens."""
 
 import copy
 import functools
 import itertools
+import logging
 from dataclasses import replace
 from datetime import date
 from typing import Any, NamedTuple
@@ -19,20 +20,23 @@ from attnlake.store.errors import AttnlakeError
 NumberTokens = tuple[tuple[int, ...], ...]
 """The tokens of each of the numbers 000…999."""
 
+log = logging.getLogger("attnlake")
+
 
 class Token(NamedTuple):
     id: int
     start: int
     end: int
-    """Of its characters."""
+    """The token's characters in the text run from `start` to `end`."""
 
 
 class Encoder:
-    """A tokenizer, used so that nodes are either aligned with tokens or refused."""
+    """A tokenizer that turns data into prompts, and refuses data whose nodes and tokens do not line up."""
 
     def __init__(self, tokenizer: Any, lead: tuple[int, ...], chat_date: date | None = None) -> None:
         self._tokenizer, self._chat_date = tokenizer, chat_date or chat.USUAL_DATE
         self._spelling = functools.cache(self._spell)
+        self._has_noted_reasoning = False
         self.lead = lead
 
     def encode(self, data: States | str | Exchange) -> Prompt:
@@ -42,21 +46,33 @@ class Encoder:
             return self._numbers(data)
         if data.is_chat:
             rendered = chat.render(self._tokenizer, data, self._special.values(), self._chat_date)
-            return encode_start(functools.partial(self._chat, rendered), len(rendered.text))
-        return self._plain(data.text, data.response_span)
+            if rendered.drops_earlier_reasoning and not self._has_noted_reasoning:
+                self._has_noted_reasoning = True
+                log.warning(
+                    "The chat template leaves out the reasoning of earlier turns, as the model expects."
+                )
+        elif data.has_special_tokens:
+            rendered = chat.Rendered(data.text, data.text, data.response_span)
+        else:
+            return self._plain(data.text, data.response_span)
+        return encode_start(functools.partial(self._chat, rendered), len(rendered.text))
+
+    def opening_special_token(self, text: str) -> str | None:
+        """Return the special token whose spelling opens a text, as in text that a template has rendered."""
+        return next(filter(text.lstrip().startswith, self._special.values()), None)
 
     def number_tokens(self) -> NumberTokens:
-        """The tokens of each of 000…999 where it follows a comma."""
+        """Return the tokens of each of 000…999, as they are after a comma."""
         prompt = self._numbers(np.arange(-1, 1000).clip(0)[:, None])
         return tuple(tuple(group) for group in prompt.groups[2::2])
 
     def tokens_as_nodes(self, text: str) -> Prompt:
-        """With no labels, and so with any tokenizer."""
+        """Build a prompt with one node for each token and no labels, which works with any tokenizer."""
         return Prompt.of_tokens(_tokenize(self._tokenizer, text)["input_ids"], self.lead)
 
     @functools.cached_property
     def _untrimmed(self) -> Any:
-        """The tokenizer without its last step, which may trim the spaces out of each token's offsets."""
+        """Return the tokenizer without its last step, which may trim the spaces out of the offsets."""
         if not self._tokenizer.is_fast:
             raise AttnlakeError("Text needs a tokenizer that gives offsets. Use one with a tokenizer.json.")
         tokenizer = copy.deepcopy(self._tokenizer)
@@ -73,7 +89,7 @@ class Encoder:
         return str(self._tokenizer.convert_tokens_to_string([piece])).strip()
 
     def _numbers(self, states: States) -> Prompt:
-        """Aligned by spelling the tokens out, which needs no offsets and shows up any unknown token."""
+        """Align tokens with nodes by spelling them out, which needs no offsets and shows unknown tokens."""
         channels = states.shape[1]
         separators = [","] * (channels - 1) + [";" if channels > 1 else ","]
         pairs = zip(states.ravel(), itertools.cycle(separators))
@@ -107,7 +123,7 @@ class Encoder:
         return tokens
 
     def _text(self, text: str, tokens: list[Token], response: range = range(0), done: int = 0) -> Prompt:
-        """`response` is a span of characters, and the first `done` of them are no node's."""
+        """Label each token with its text. The first `done` characters belong to the lead, and to no node."""
         labels = []
         for _, start, end in tokens:
             # The tokens that share one character, such as the bytes of an emoji, each show all of it.
@@ -121,7 +137,7 @@ class Encoder:
         return encode_start(lambda size: self._text(text, self._tokens(text[:size]), response), len(text))
 
     def _chat(self, rendered: chat.Rendered, characters: int) -> Prompt:
-        """As the tokenizer's own, except where a message spells a special token."""
+        """Tokenize rendered text with its special tokens, except for the spellings that were masked."""
         tokens: list[Token] = []
         own = self._tokens(rendered.masked[:characters], as_text=False)
         for _, run in itertools.groupby(own, lambda token: token.id in self._special):
@@ -135,5 +151,5 @@ class Encoder:
 
 
 def _tokenize(tokenizer: Any, text: str, as_text: bool = True, **options: bool) -> Any:
-    """As text, the spelling of a special token is ordinary characters."""
+    """Call the tokenizer. With `as_text`, the spelling of a special token is ordinary characters."""
     return tokenizer(text, add_special_tokens=False, split_special_tokens=as_text, verbose=False, **options)

@@ -14,7 +14,7 @@ from attnlake.ingest.tokens.prompt import Prompt
 from attnlake.store.errors import AttnlakeError
 
 HUB_LIMIT = 0.2
-"""Over this hub share, the first nodes have become the sink. The view `lead_warnings` has it too."""
+"""The hub share over which the first nodes have become the sink. The view `lead_warnings` has it too."""
 
 _END_OF_TEXT = "<|endoftext|>"
 _TRIAL_STATES = 32
@@ -36,7 +36,7 @@ NO_LEAD = Lead((), "")
 
 
 def from_text(tokenizer: Any, text: str) -> Lead:
-    """Unlike in a prompt, a special token's spelling here is that token."""
+    """Return the lead that a text spells. Unlike in a prompt, a special token's spelling is that token."""
     if "\\n" in text and "\n" not in text:
         raise AttnlakeError(
             r"The lead holds a backslash and an n, and no line break. For a newline, write $'...\n' in a "
@@ -47,14 +47,14 @@ def from_text(tokenizer: Any, text: str) -> Lead:
 
 
 def added_by(tokenizer: Any) -> Lead:
-    """What the tokenizer puts first by itself."""
+    """Return the tokens that the tokenizer puts first by itself."""
     bare = tokenizer("123", add_special_tokens=False)["input_ids"]
     dressed = tokenizer("123")["input_ids"]
     return Lead.of(tokenizer, list(itertools.takewhile(lambda token: [token] != bare[:1], dressed)))
 
 
 def first_choice(tokenizer: Any, config_bos: int | None) -> Lead:
-    """`<|endoftext|>` goes before BOS and EOS, since a chat variant names its own tokens as those."""
+    """Return the lead to try first. BOS and EOS come last, since a chat variant has its own as those."""
     if (added := added_by(tokenizer)).tokens:
         return added
     end_of_text = tokenizer.get_vocab().get(_END_OF_TEXT)
@@ -69,7 +69,7 @@ def with_newline(tokenizer: Any, lead: Lead) -> Lead:
 
 
 def trial_prompt(tokenizer: Any, lead: Lead, positions: int) -> Prompt:
-    """Random states, with tokens as nodes."""
+    """Return the prompt on which a lead is tried: random states, with one node for each token."""
     states = np.random.RandomState(0).randint(LOWEST_STATE, LOWEST_STATE + STATE_RANGE + 1, _TRIAL_STATES)
     prompt = Encoder(tokenizer, lead.tokens).tokens_as_nodes("".join(f"{state:03d}," for state in states))
     return prompt.prefix(prompt.nodes_within(positions))

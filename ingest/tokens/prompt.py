@@ -21,10 +21,10 @@ class Prompt:
     """The tokens before the first node."""
     tokens: NDArray[np.int64]
     ends: NDArray[np.int64]
-    """For each node, the number of tokens up to and including its last."""
+    """Each node's end, as the number of tokens up to and including its last."""
     labels: tuple[str, ...]
     channels: int
-    """Numbers in a state."""
+    """The count of numbers in each state."""
     response: range = range(0)
     """The nodes of its response, from 0."""
 
@@ -32,7 +32,7 @@ class Prompt:
     def of_tokens(
         cls, tokens: Sequence[int], lead: tuple[int, ...] = (), labels: Sequence[str] | None = None
     ) -> "Prompt":
-        """Each is a node."""
+        """Build a prompt with one node for each token."""
         ends, shown = np.arange(1, len(tokens) + 1), ("",) * len(tokens) if labels is None else tuple(labels)
         return cls(lead, np.array(tokens, np.int64), ends, shown, kinds.NO_CHANNELS)
 
@@ -51,7 +51,7 @@ class Prompt:
         return [*self.lead, *self.tokens.tolist()]
 
     def positions(self, n: int) -> int:
-        """How many tokens the first n nodes take, the lead included."""
+        """Return how many tokens the first n nodes take, the lead included."""
         return len(self.lead) + int(self.ends[n - 1])
 
     def nodes_within(self, positions: int) -> int:
@@ -66,7 +66,7 @@ class Prompt:
 
     @functools.cached_property
     def prefix_ids(self) -> list[str]:
-        """For each node, a hash of the prompt up to it: its tokens, and how they are grouped and meant."""
+        """Return a hash of the prompt up to each node: its tokens, and how they are grouped and meant."""
         running, ids = hashlib.sha256(repr((self.channels, self.lead)).encode()), []
         for node, group in enumerate(self.groups):
             running.update(repr(group).encode())
@@ -77,12 +77,12 @@ class Prompt:
 
     @property
     def node_of_tokens(self) -> NDArray[np.int64]:
-        """For each of `ids`, its node from 0, or −1 in the lead."""
+        """Return the node of each of `ids`, from 0. The lead's tokens get −1."""
         return np.arange(-1, self.n).repeat([len(self.lead), *np.diff(self.ends, prepend=0)])
 
     @property
     def likeness(self) -> NDArray[np.int64]:
-        """Equal for nodes that are alike: the same token, the same number, or the separators after it."""
+        """Return a code for each node, which is equal for the same token, number, or number's separator."""
         if self.channels == kinds.NO_CHANNELS:
             return self.tokens
         numbers = np.array(self.labels[::2], np.int64).repeat(2)[: self.n]
@@ -90,7 +90,7 @@ class Prompt:
 
     @property
     def groups(self) -> list[list[int]]:
-        """Each node's tokens."""
+        """Return each node's tokens."""
         tokens = self.tokens.tolist()
         return [tokens[start:end] for start, end in itertools.pairwise([0, *self.ends.tolist()])]
 

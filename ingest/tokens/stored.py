@@ -13,7 +13,7 @@ from attnlake.store.lake import Lake
 
 
 def stored_prompts(lake: Lake, catalog: Catalog, captures: Iterable[Capture]) -> dict[str, Prompt]:
-    """Under their captures' ids. One whose nodes a repair has set aside is left out."""
+    """Return each capture's prompt under its id, except where a repair has set the nodes aside."""
     slots = {tables.NODES.slot(capture.id): capture for capture in captures}
     return {
         slots[slot].id: Prompt.of(slots[slot], nodes) for slot, nodes in lake.rows(catalog, slots).items()
@@ -23,7 +23,7 @@ def stored_prompts(lake: Lake, catalog: Catalog, captures: Iterable[Capture]) ->
 def captures_serving(
     lake: Lake, catalog: Catalog, model: str, prompt_ids: Collection[str], by_prefix: bool
 ) -> dict[str, str]:
-    """For each prompt that a capture of the model can serve, its id. One with tensors is preferred."""
+    """Return the id of a capture that can serve each prompt, preferring a capture that has tensors."""
     captures = catalog.captures.frame.filter(model=model).with_row_index("age")
     parts = catalog.parts(tables.NODES.name).frame.join(captures, on="capture_id", how="semi")
     wanted = pl.Series(list(prompt_ids), dtype=pl.String).implode()

@@ -4,17 +4,18 @@ import logging
 import re
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
 from attnlake.ingest.inputs import cells
-from attnlake.ingest.inputs.columns import find_all
+from attnlake.ingest.inputs.cells import YEARS, shown
+from attnlake.ingest.inputs.columns import find, find_all
 from attnlake.ingest.inputs.fields import Field
-from attnlake.ingest.inputs.series.clocks import Clock, read_dates
-from attnlake.ingest.inputs.series.header import YEARS
-from attnlake.ingest.inputs.series.table import SeriesTable, in_pieces, series_of, shown
-from attnlake.ingest.inputs.series.tracks import Tracks
+from attnlake.ingest.inputs.series.clocks import Clock, named_clocks, read_dates
+from attnlake.ingest.inputs.series.layout import SeriesLayout, has_unnamed_index
+from attnlake.ingest.inputs.tables.table import Indices, InputTable, in_pieces, series_of
 from attnlake.ingest.study.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import abridge
@@ -24,11 +25,11 @@ _LABEL = re.compile(r"(?<![a-z])(id|year|label|class|index|total)$", re.IGNORECA
 log = logging.getLogger("attnlake")
 
 
-class Across(Tracks):
+class SeriesInRows(SeriesLayout):
     """A row is a series, which the table has as a list. Gaps at its ends are only padding."""
 
     def __init__(
-        self, table: SeriesTable, columns: list[int], options: SeriesOptions, times: list[str] | None = None
+        self, table: InputTable, columns: list[int], options: SeriesOptions, times: list[str] | None = None
     ) -> None:
         super().__init__(table, columns, options)
         self._times = times
@@ -74,7 +75,15 @@ class Across(Tracks):
         return self.table.column(column).dtype.is_nested()
 
     def _clocks(self) -> list[Clock]:
-        """Those of the header, or of a list of times beside the values."""
+        """Return the times of the header, or of a list beside the values, which `--time` may name."""
+        if time := self._options.time:
+            index = find(self.table.names, time, self.table.named)
+            if not self._holds_lists(index):
+                raise AttnlakeError(
+                    "Each row is a series here, so --time must name a field that holds a list of times."
+                )
+            flat = pl.concat(self.pieces(index))
+            return named_clocks(InputTable([time], [flat], self.rows), [0])
         if self._times is None:
             lengths = self.table.column(self.columns[0]).list.len()
             others = [index for index in range(len(self.table.names)) if index not in self.columns]
@@ -91,7 +100,14 @@ class Across(Tracks):
         is_year = years.is_between(YEARS[0], YEARS[-1]).fill_null(False)
         are_years = 2 * is_year.sum() > len(times)
         clocks = [Clock("", years.set(~is_year, None), is_sure=True)] if are_years else read_dates(times, "")
-        return [Clock("the header", self._in_each_row(clock.times), clock.is_sure) for clock in clocks]
+        return [replace(clock, name="the header", times=self._in_each_row(clock.times)) for clock in clocks]
+
+    def _unused_columns(self, places: Indices) -> Iterator[tuple[str, pl.Series]]:
+        row = int(self.series[places[0]])
+        for index, name in enumerate(self.table.names):
+            cells = self.table.column(index)[row] if index not in self.columns else None
+            if isinstance(cells, pl.Series) and not cells.dtype.is_nested():
+                yield name, cells.reverse() if places[0] > places[-1] else cells
 
     def _in_each_row(self, times: pl.Series) -> pl.Series:
         return pl.concat(
@@ -101,31 +117,30 @@ class Across(Tracks):
         )
 
 
-def in_rows(table: SeriesTable, options: SeriesOptions) -> Across:
-    """Each row's numbers as one list, beside its other cells."""
+def in_rows(table: InputTable, options: SeriesOptions) -> SeriesInRows:
+    """Gather each row's numbers into one list, beside the row's other cells."""
     labels = sorted({*_groups(table, options), *table.index_columns, *_label_columns(table)})
     values = [index for index in range(len(table.names)) if index not in labels]
     if not values:
         raise AttnlakeError("Its rows hold no numbers. Check the file, or leave --rows out.")
     if not (options.group or _usual_shape(table)):
         _refuse_unnamed_labels(table, values)
-    if isinstance(table.cells, pl.DataFrame):
+    if isinstance(table.cells, list):
         lists = _side_by_side([table.column(index) for index in values])
     elif labels == list(range(len(labels))):
         lists = table.cells.list.slice(len(labels)) if labels else table.cells
     else:
         lists = table.cells.list.gather(values, null_on_oob=True)
     columns = [*(table.column(index) for index in labels), lists]
-    frame = pl.DataFrame({str(place): column for place, column in enumerate(columns)})
     prefix = "" if table.named else "column "
     names = [*(prefix + table.names[index] for index in labels), "values"]
-    gathered = SeriesTable(names, frame, table.rows, delimiter=table.delimiter)
+    gathered = InputTable(names, [*columns], table.rows, delimiter=table.delimiter)
     group = ",".join(str(labels.index(i) + 1) for i in _groups(table, options))
     named = options.model_copy(update={"group": group})
-    return Across(gathered, [len(labels)], named, [table.names[index] for index in values])
+    return SeriesInRows(gathered, [len(labels)], named, [table.names[index] for index in values])
 
 
-def _groups(table: SeriesTable, options: SeriesOptions) -> list[int]:
+def _groups(table: InputTable, options: SeriesOptions) -> list[int]:
     group = options.group
     return find_all(table.names, [group], table.named) if group and group != "none" else []
 
@@ -136,14 +151,14 @@ def _side_by_side(columns: list[pl.Series]) -> pl.Series:
     return pl.select(pl.concat_list(pl.lit(column) for column in columns)).to_series()
 
 
-def _label_columns(table: SeriesTable) -> list[int]:
-    """Those of text, those that are named unlike the rest or as labels are, and a data frame's index."""
+def _label_columns(table: InputTable) -> list[int]:
+    """Return the columns of text, those named like labels or unlike the rest, and a data frame's index."""
     numeric, usual = set(table.numeric), _usual_shape(table)
     first, last = min(numeric, default=0), max(numeric, default=0)
 
     def is_label(index: int) -> bool:
         name, column = table.names[index], table.sample[index]
-        is_index = index == 0 and table.has_unnamed_index
+        is_index = index == 0 and has_unnamed_index(table)
         if is_index or (usual and _shape(name) != usual) or _LABEL.search(name):
             return True
         # A time step whose cells are mostly spoiled, as `3.5 p`, must be refused and not passed over.
@@ -157,13 +172,13 @@ def _shape(name: str) -> str:
     return re.sub(r"\d+", "0", name)
 
 
-def _usual_shape(table: SeriesTable) -> str | None:
-    """That of most names, if they go like `2001, 2002` or `V2, V3`."""
+def _usual_shape(table: InputTable) -> str | None:
+    """Return the shape that most names have, if they go like `2001, 2002` or `V2, V3`."""
     usual, count = Counter(map(_shape, table.names)).most_common(1)[0]
     return usual if table.named and "0" in usual and count > 2 else None
 
 
-def _refuse_unnamed_labels(table: SeriesTable, values: list[int]) -> None:
+def _refuse_unnamed_labels(table: InputTable, values: list[int]) -> None:
     def numbers(index: int) -> list[float]:
         return [value for cell in table.sample[index] if (value := cells.number(cell, ".")) is not None]
 
@@ -182,7 +197,7 @@ def _flat(lists: pl.Series) -> pl.Series:
 
 
 def _filled_span(lists: pl.Series) -> np.ndarray:
-    """(2, row): where each list's first value is, and the place after its last. With none, they cross."""
+    """Return (2, row): the place of each list's first value, and the place after its last value."""
     spans = []
     for piece in in_pieces(lists):
         lengths = piece.list.len().fill_null(0).to_numpy().astype(np.int64)

@@ -1,182 +1,183 @@
-"""Finding the table among a grid's rows. Only the rows above and below it are looked at one by one."""
+"""How a table holds its series. Usually that is down its columns; `across.py` has the other way."""
 
 import logging
-import re
-from bisect import bisect_left
-from collections import Counter
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
 
-from attnlake.ingest.inputs.cells import is_gap, is_id, is_number, is_numeric
-from attnlake.ingest.inputs.series import header
-from attnlake.ingest.inputs.series.header import CellRow, is_word
-from attnlake.ingest.inputs.series.lines import Grid
-from attnlake.ingest.inputs.series.table import Indices, SeriesTable, in_pieces, places_of, spread
-from attnlake.ingest.inputs.series.totals import without_totals
+from attnlake.ingest.inputs.cells import is_real, shown
+from attnlake.ingest.inputs.columns import find, find_all
+from attnlake.ingest.inputs.fields import Field, decimal_mark, fields_of
+from attnlake.ingest.inputs.series import order
+from attnlake.ingest.inputs.series.clocks import Clock, clocks_of, named_clocks
+from attnlake.ingest.inputs.series.order import Order
+from attnlake.ingest.inputs.series.suspects import refuse_unread_clock
+from attnlake.ingest.inputs.series.values import SeriesColumn
+from attnlake.ingest.inputs.tables.table import Indices, InputTable, series_of
 from attnlake.ingest.study.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import abridge
 
-_JUDGED_COLUMNS = 100
-_MOST_TITLES = 50
-_AMOUNT = re.compile(r"(^|\s)[-+]?\d[\d.,]*($|\s)")
+_SPELLINGS = 2000
+"""How many of a field's different values decide its decimal mark."""
 
 log = logging.getLogger("attnlake")
 
 
-@dataclass(frozen=True)
-class _Shape:
-    """What most rows are like."""
+class SeriesLayout(ABC):
+    """The way in which a table holds its series. It gives all their values in the file's order."""
 
-    width: int
-    numeric: list[int]
-    is_dated: bool
-    """Rows open with dates or numbers, so one that opens with a word is not of the table."""
+    series: Indices
+    """For each value, the number of its series, from 0."""
+    rows: Indices
+    """For each value, its row as the user would look it up."""
 
-    def is_data(self, row: CellRow) -> bool:
-        """Gaps and typing slips must count as data, to be refused rather than dropped as titles or notes."""
-        values, filled = [row.cell(index) for index in self.numeric], [cell for cell in row.cells if cell]
-        if self.is_dated and is_word(row.cells[0]):
-            return False
-        if any(map(is_word, values)):
-            return any(map(is_number, values)) or (len(filled) > 1 and not is_word(filled[0]))
-        if len(values) > 2 and not any(is_number(cell) or is_gap(cell) for cell in values):
-            return False  # Dates across the top.
-        return any(values) or not is_word(filled[0]) or (len(filled) > 1 and len(row.cells) >= self.width)
+    def __init__(self, table: InputTable, columns: list[int], options: SeriesOptions) -> None:
+        self.table, self.columns, self._options = table, columns, options
+        self._marks: dict[int, str] = {}
 
-    def is_clean(self, row: CellRow) -> bool:
-        values = [row.cell(index) for index in self.numeric]
-        return self.is_data(row) and any(map(is_number, values)) and not any(map(is_word, values))
+    @abstractmethod
+    def pieces(self, column: int) -> Iterator[pl.Series]:
+        """Yield a column's cells."""
 
-    def is_spoiled(self, row: CellRow, above: CellRow) -> bool:
-        """A first row that lacks its number, as `Jan,` or `about 20`, under what must be the header."""
-        if self.width == 1:
-            return bool(_AMOUNT.search(row.cells[0])) and row.line == above.line + 1
-        is_empty = not any(row.cell(index) for index in self.numeric)
-        has_date = any(re.match(r"\d{4}-\d\d", cell) for cell in row.cells)
-        is_whole = len(row.cells) == self.width and above.filled > 1
-        return is_whole and (has_date or is_empty) and not self.is_dated
+    def column(self, index: int) -> SeriesColumn:
+        return SeriesColumn(self.table.names[index], partial(self.pieces, index), self.rows)
 
+    @abstractmethod
+    def name(self, series: int) -> str:
+        """Return the name of a series, which is empty if the table has only one."""
 
-class _Rows:
-    """A grid's rows that are not blank, made one at a time."""
+    @abstractmethod
+    def fields(self, series: int, columns: list[int]) -> tuple[Field, ...]:
+        """Return what else the table says of a series that is read from those columns."""
 
-    def __init__(self, grid: Grid) -> None:
-        self._grid = grid
-        self.is_filled = _any_filled(grid.cells)
-        self.places: range | Indices = range(len(grid.lines))
-        self.lines = grid.lines
-        if not self.is_filled.all():
-            self.places, self.lines = places_of(self.is_filled), grid.lines[self.is_filled]
+    @abstractmethod
+    def _clocks(self) -> list[Clock]: ...
 
-    def __len__(self) -> int:
-        return len(self.places)
+    def _ids(self) -> Iterator[tuple[str, pl.Series]]:
+        yield from ()
 
-    def __getitem__(self, index: int) -> CellRow:
-        return CellRow(int(self.lines[index]), self._grid.cells[int(self.places[index])].to_list())
+    def _unused_columns(self, places: Indices) -> Iterator[tuple[str, pl.Series]]:
+        yield from ()
 
+    @cached_property
+    def order(self) -> Order:
+        asked, time = self._options.order, self._options.time
+        if asked in ("file", "reverse"):
+            if time:
+                raise AttnlakeError(f"--time and --order {asked} both set the order. Give one of them.")
+            places = order.in_file_order(self.series) if asked == "file" else order.in_reverse(self.series)
+            found = Order(places, f"The rows are taken as --order {asked} says, whatever their times.")
+        else:
+            found = order.in_time_order(
+                self._clocks(), self.series, self.rows, self._ids, bool(asked or time)
+            )
+            if not (time or any(clock.is_sure for clock in found.clocks)):
+                found = self._checked(found)
+        is_as_in_file = asked or np.array_equal(found.places, order.in_file_order(self.series))
+        log.log(logging.INFO if is_as_in_file else logging.WARNING, found.reason)
+        return found
 
-def find_table(grid: Grid, options: SeriesOptions) -> SeriesTable:
-    """Whatever is left out is logged."""
-    rows = _Rows(grid)
-    sample = _sample(rows)
-    shape = _shape(sample, options)
-    start = _start(rows, shape, sample)
-    end = next(end for end in range(len(rows), 0, -1) if shape.is_data(rows[end - 1]))
-    width = shape.width
-    if options.rows:
-        width = int(grid.cells.list.len().to_numpy()[rows.places[start:end]].max())
-    top = header.Top([rows[index] for index in range(start)], rows[start], grid, shape.numeric, width)
-    found = header.read(top, [row for row in sample if row.line > top.first.line], options)
-    start = bisect_left(rows.lines, found.first_line)  # NumPy would first copy the lines to int64.
-    if start >= end:
-        raise AttnlakeError("It has a header and no rows of data. Check the file, or pass --no-header.")
-    span = slice(int(rows.places[start]), int(rows.places[end - 1]) + 1)
-    blank = grid.lines[span][~rows.is_filled[span]].tolist()
-    body = grid.cells[span].filter(rows.is_filled[span]) if blank else grid.cells[span]
-    table = SeriesTable(found.names, body, rows.lines[start:end], bool(found.lines), grid.delimiter)
-    table, totals = without_totals(table, shape.is_dated, options)
-    if not options.rows:
-        _check_widths(table)
-    left_out = {*grid.comments, *rows.lines[:start].tolist(), *rows.lines[end:].tolist(), *totals}
-    if lines := sorted(left_out - {*found.lines}):
-        log.warning("Left out as titles, comments, totals or notes: lines %s.", abridge(lines))
-    if blank:
-        log.warning("Left out as blank: lines %s. Write NA for a missing value.", abridge(blank))
-    return table
+    def _checked(self, found: Order) -> Order:
+        """Refuse an order that an unused column speaks against."""
+        used = {name for clock in found.clocks for name in clock.name.split(", ")}
+        for name, cells in self._unused_columns(order.first_places(self.series, found.places)):
+            if name not in used:
+                refuse_unread_clock(name, cells, has_clock=bool(found.clocks))
+        return found
+
+    def _record(self, values: Iterable[tuple[int, object]]) -> tuple[Field, ...]:
+        found: list[Field] = []
+        for index, cell in values:
+            value = shown(cell) if cell is None or is_real(cell) or isinstance(cell, str) else str(cell)
+            is_as_written = isinstance(cell, str) and value == cell
+            mark = self._decimal_mark(index) if is_as_written else "."
+            found += filter(None, fields_of(self.table.names[index], [value], self.table.delimiter, mark))
+        return tuple(sorted(found, key=lambda each: each.field))
+
+    def _decimal_mark(self, column: int) -> str:
+        """Return one decimal mark for a whole column, since `1,250` alone could be read in two ways."""
+        if column not in self._marks:
+            spellings = self.table.column(column).unique(maintain_order=True).head(_SPELLINGS).to_list()
+            self._marks[column] = decimal_mark(spellings, self.table.delimiter)
+        return self._options.decimal or self._marks[column]
 
 
-def _start(rows: _Rows, shape: _Shape, sample: list[CellRow]) -> int:
-    """A row with words among its numbers is data, unless a header comes between it and the clean rows."""
-    first = next(
-        (index for index in range(_preamble(rows, shape), len(rows)) if shape.is_data(rows[index])), None
-    )
-    if first is None:
-        raise AttnlakeError("It has no rows of data. Give a table with a column of numbers.")
-    start = first
-    for index in range(first, min(first + _MOST_TITLES, len(rows))):
-        if header.holds_years(rows[index], shape.numeric, sample):
-            return index
-        if shape.is_clean(rows[index]):
-            start = index
-            break
-    while start > first and shape.is_data(rows[start - 1]):
-        start -= 1
-    while start > 1 and shape.is_spoiled(rows[start - 1], rows[start - 2]):
-        start -= 1
-    return start
+class SeriesInColumns(SeriesLayout):
+    """A row is a time step. With `--group`, each id has a series."""
+
+    def __init__(self, table: InputTable, columns: list[int], options: SeriesOptions) -> None:
+        super().__init__(table, columns, options)
+        self.rows, self.series = table.rows, np.zeros(len(table.rows), np.int32)
+        self._group = find(table.names, options.group, table.named) if options.group else None
+        if self._group is not None:
+            ids = table.column(self._group).cast(pl.String).str.replace(r"^(-?\d+)\.0$", "$1")
+            if (empty := (ids.fill_null("") == "").arg_true()).len():
+                raise AttnlakeError(
+                    f"Row {self.rows[empty[0]]} has no {table.names[self._group]!r} to group by. Fill it in."
+                )
+            self.series, self._names = order.numbered(ids), ids.unique(maintain_order=True)
+            _note_spellings(self._names)
+
+    def pieces(self, column: int) -> Iterator[pl.Series]:
+        return self.table.pieces(column)
+
+    def name(self, series: int) -> str:
+        return "" if self._group is None else f"{self.table.names[self._group]} {shown(self._names[series])}"
+
+    def fields(self, series: int, columns: list[int]) -> tuple[Field, ...]:
+        """Return the other columns that have one value throughout the series."""
+        is_member = self.series == series
+        first = self.table.row(int(is_member.argmax()))
+        last = self.table.row(len(is_member) - 1 - int(is_member[::-1].argmax()))
+        alike = [
+            index
+            for index, cell in enumerate(first)
+            if index not in columns and cell == last[index] and not isinstance(cell, list)
+        ]
+        return self._record((index, first[index]) for index in alike if self._is_constant(index, is_member))
+
+    def _is_constant(self, column: int, is_member: np.ndarray) -> bool:
+        return column == self._group or self.table.column(column).filter(is_member).n_unique() == 1
+
+    def _clocks(self) -> list[Clock]:
+        if time := self._options.time:
+            return named_clocks(self.table, find_all(self.table.names, [time], self.table.named))
+        return clocks_of(self.table, self.columns)
+
+    def _unused_columns(self, places: Indices) -> Iterator[tuple[str, pl.Series]]:
+        rows = [self.table.row(place) for place in places[: 1 + 10**5 // len(self.table.names)].tolist()]
+        for index, name in enumerate(self.table.names[:200]):
+            if index not in (*self.columns, self._group):
+                yield name, series_of([row[index] for row in rows])
+
+    def _ids(self) -> Iterator[tuple[str, pl.Series]]:
+        """Yield the columns that might hold ids. Without a header, numbers are as likely to be months."""
+        table = self.table
+        free = [
+            index for index in range(min(len(table.names), 50)) if index not in (*self.columns, self._group)
+        ]
+        for index in sorted(free, key=lambda index: (index in table.numeric, len(set(table.sample[index])))):
+            if (table.named or index not in table.numeric) and _may_hold_ids(table.column(index)):
+                yield table.names[index], table.column(index).cast(pl.String).fill_null("")
 
 
-def _preamble(rows: _Rows, shape: _Shape) -> int:
-    """How many rows like `Updated:,2024` a blank line sets off from the table."""
-    count = 1 + int(np.argmax(np.diff(rows.lines[:_MOST_TITLES], append=0) != 1))
-    block = [rows[index] for index in range(count)]
-    if 2 * count >= len(rows) or not all(is_word(row.cells[0]) for row in block):
-        return 0
-    has_header = not shape.is_data(block[0]) and block[0].filled > 1
-    is_above_header = not shape.is_data(rows[count]) and rows[count].filled > 1
-    return count if not has_header and (is_above_header or all(":" in row.cells[0] for row in block)) else 0
+def has_unnamed_index(table: InputTable) -> bool:
+    """Return whether the first column has no name, as when a data frame writes its index."""
+    return table.named and table.names[0] == "1" and table.names[1:2] != ["2"]
 
 
-def _any_filled(cells: pl.Series) -> np.ndarray:
-    return pl.concat(piece.list.eval(pl.element() != "").list.any() for piece in in_pieces(cells)).to_numpy()
+def _may_hold_ids(column: pl.Series) -> bool:
+    return column.dtype.is_numeric() or column.dtype in (pl.String, pl.Boolean)
 
 
-def _sample(rows: _Rows) -> list[CellRow]:
-    """Rows with numbers, from all over the grid."""
-    sample = [rows[index] for index in spread(len(rows), 500)]
-    if with_numbers := [row for row in sample if any(map(is_number, row.cells))]:
-        return with_numbers
-    raise AttnlakeError("It holds no numbers. Give a table with a column of them.")
-
-
-def _shape(sample: list[CellRow], options: SeriesOptions) -> _Shape:
-    width = Counter(len(row.cells) for row in reversed(sample)).most_common(1)[0][0]
-    numeric: list[int] = []
-    for index in range(width):
-        if len(numeric) < _JUDGED_COLUMNS and is_numeric([row.cell(index) for row in sample]):
-            numeric.append(index)
-    if not numeric:
-        raise AttnlakeError("None of its columns is mostly numbers. Check its delimiter and its cells.")
-    firsts = [
-        row.cells[0]
-        for row in sample
-        if row.cells[0] and any(is_number(row.cell(index)) for index in numeric)
-    ]
-    has_words = any(map(is_word, firsts))
-    has_ids = any(map(is_id, firsts)) or (has_words and bool(options.group or options.rows))
-    if has_ids and numeric[0] == 0 and len(numeric) > 1:
-        return _Shape(width, numeric[1:], is_dated=False)
-    return _Shape(width, numeric, is_dated=2 * sum(map(is_word, firsts)) <= len(firsts))
-
-
-def _check_widths(table: SeriesTable) -> None:
-    assert isinstance(table.cells, pl.Series)
-    width, lengths = len(table.names), table.cells.list.len()
-    is_long = lengths > width
-    long = is_long.arg_true().filter(_any_filled(table.cells.filter(is_long).list.slice(width)))
-    odd = [*(lengths < width).arg_true()[:1], *long[:1]]
-    if odd:
-        raise header.wrong_width(int(table.rows[min(odd)]), int(lengths[min(odd)]), width)
+def _note_spellings(ids: pl.Series) -> None:
+    folded = ids.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(". ")
+    if (alike := ids.filter(folded.is_duplicated())).len():
+        log.warning(
+            "These ids are spelled nearly alike, and each is a series of its own: %s.",
+            abridge(map(repr, alike)),
+        )

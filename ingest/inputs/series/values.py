@@ -10,7 +10,7 @@ import polars as pl
 
 from attnlake.ingest.inputs import cells
 from attnlake.ingest.inputs.sample import Values
-from attnlake.ingest.inputs.series.table import Indices, SeriesTable, some_of
+from attnlake.ingest.inputs.tables.table import Indices, InputTable, some_of
 from attnlake.ingest.study.option import listed
 from attnlake.ingest.study.options import SeriesOptions
 from attnlake.store.errors import AttnlakeError
@@ -31,7 +31,7 @@ _CUSTOMARY = (
     -1e30,
     9.96921e36,
 )
-_TWO_WAYS = r"^[-+]?[1-9]\d{0,2}[.,]\d{3}$"
+_TWO_WAYS = r"^\s*[-+]?[1-9]\d{0,2}[.,]\d{3}\s*$"
 
 log = logging.getLogger("attnlake")
 
@@ -40,7 +40,7 @@ log = logging.getLogger("attnlake")
 class SeriesColumn:
     name: str
     pieces: Callable[[], Iterator[pl.Series]]
-    """Its cells."""
+    """A function that yields the column's cells in pieces."""
     rows: Indices
 
     def texts(self) -> Iterator[pl.Series]:
@@ -48,7 +48,7 @@ class SeriesColumn:
 
 
 def parse(column: pl.Series, mark: str) -> pl.Series:
-    """NaN for a gap, and null for what is no number."""
+    """Return the cells as numbers, with NaN for a gap and null for what is no number."""
     if column.dtype.is_numeric():
         return column.cast(pl.Float64).fill_null(np.nan)
     column = column.cast(pl.String)
@@ -56,18 +56,24 @@ def parse(column: pl.Series, mark: str) -> pl.Series:
     values = plain.cast(pl.Float64, strict=False)
     if not values.has_nulls():
         return values
+    values = plain.str.strip_chars().cast(pl.Float64, strict=False)
     others = column.filter(values.is_null()).fill_null("")
     read = {cell: np.nan if cells.is_gap(cell) else cells.number(cell, mark) for cell in others.unique()}
     return values.scatter(values.is_null().arg_true(), others.replace_strict(read, return_dtype=pl.Float64))
 
 
-def numbers(column: SeriesColumn, table: SeriesTable, options: SeriesOptions) -> Values:
-    """NaN for each gap, infinity, or code for a missing value."""
+def numbers(column: SeriesColumn, table: InputTable, options: SeriesOptions) -> Values:
+    """Return a column's values, with NaN for each gap, infinity, or code for a missing value."""
     mark, declared = options.decimal or _decimal_mark(column, table), declared_codes(options)
     codes = [_value_of(code, mark) for code in declared if cells.is_number(code)]
     values, start = np.empty(len(column.rows)), 0
     for piece in column.pieces():
-        parsed = parse(piece, mark)
+        parsed = parse(
+            piece.str.strip_chars().replace(declared, "NA")
+            if declared and piece.dtype == pl.String
+            else piece,
+            mark,
+        )
         if parsed.has_nulls():
             place = parsed.is_null().arg_true()[0]
             raise AttnlakeError(
@@ -92,7 +98,7 @@ def declared_codes(options: SeriesOptions) -> list[str]:
 
 
 def _value_of(code: str, mark: str) -> float:
-    """A code may be written as the file writes it, or with a decimal point.
+    """Read a missing-value code, which is written as the file writes it or with a decimal point.
 
     >>> _value_of("-1,000", ","), _value_of("-1,000", "."), _value_of("-999.999", ",")
     (-1.0, -1000.0, -999.999)
@@ -112,7 +118,7 @@ def _check_units(column: SeriesColumn) -> None:
 
 
 def _telling(column: SeriesColumn) -> list[str]:
-    """Some of the cells that have a mark. Those that can be read both ways must not crowd out the others."""
+    """Return some cells that have a mark, of which at most one can be read in two ways."""
     doubtful, clear = [], []
     for piece in column.texts():
         marked = piece.filter(piece.str.contains("[.,]"))
@@ -122,7 +128,7 @@ def _telling(column: SeriesColumn) -> list[str]:
     return [*doubtful[:1], *clear]
 
 
-def _decimal_mark(column: SeriesColumn, table: SeriesTable) -> str:
+def _decimal_mark(column: SeriesColumn, table: InputTable) -> str:
     telling = _telling(column)
     marks = cells.decimal_marks(telling)
     doubtful = (cell for cell in telling if cells.number(cell, ".") != cells.number(cell, ","))
@@ -132,7 +138,7 @@ def _decimal_mark(column: SeriesColumn, table: SeriesTable) -> str:
     if len(marks := cells.decimal_marks(others)) == 1:
         return marks[0]
     # A writer that leaves `1.234` bare beside `987` may be grouping thousands; `1.234` throughout is not.
-    is_bare = any(piece.str.contains(r"^-?[1-9]\d{0,2}$").any() for piece in column.texts())
+    is_bare = any(piece.str.contains(r"^\s*-?[1-9]\d{0,2}\s*$").any() for piece in column.texts())
     if "," not in cell and table.delimiter != ";" and (table.delimiter == "," or not is_bare):
         return "."
     if "," in cell and table.delimiter == ",":
@@ -145,7 +151,7 @@ def _decimal_mark(column: SeriesColumn, table: SeriesTable) -> str:
 
 
 def _is_among(values: Values, codes: Sequence[float]) -> np.ndarray:
-    """In single precision too, in which the file may have kept them."""
+    """Return whether each value is one of the codes, which the file may have kept in single precision."""
     single = [float(np.float32(code)) for code in codes if abs(code) < 1e38]
     return pl.Series(values).is_in([*map(float, codes), *single]).to_numpy()
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from attnlake.ingest.inputs.sample import Values
-from attnlake.ingest.inputs.series.table import Indices
+from attnlake.ingest.inputs.tables.table import Indices
 from attnlake.ingest.study.options import USUAL_REALIZATIONS, SeriesOptions
 from attnlake.store.errors import AttnlakeError
 
@@ -25,7 +25,7 @@ class Window(NamedTuple):
 class Cut:
     taken: list[Window]
     count: int
-    """Of all the windows that there are."""
+    """The number of all the windows, taken or not."""
     short: list[int]
     """The series that are too short for one."""
     unfilled: Indices
@@ -33,7 +33,7 @@ class Cut:
 
 
 def cut(values: Values, series: Indices, order: Indices, options: SeriesOptions) -> Cut:
-    """Each series' first window comes before any second one."""
+    """Cut the series into windows. Each series' first window comes before any second one."""
     is_whole = np.logical_and.reduce([~np.isnan(channel) for channel in values.T])[order]
     is_kept = _is_between(is_whole, series[order]) if options.gaps == "interpolate" else is_whole
     kept, unfilled = order, order[:0]
@@ -67,14 +67,14 @@ def cut(values: Values, series: Indices, order: Indices, options: SeriesOptions)
 
 
 def _is_between(is_whole: np.ndarray, series: Indices) -> np.ndarray:
-    """Whether each place has a whole row of its own series at or before it, and one at or after it."""
+    """Return whether each place has a whole row of its own series at or before it, and one at or after it."""
     before = np.maximum.accumulate(np.where(is_whole, series, -1))
     after = np.minimum.accumulate(np.where(is_whole, series, np.iinfo(np.int32).max)[::-1])[::-1]
     return np.asarray((before == series) & (after == series))
 
 
 def _filled(values: Values, members: Indices, steps: Indices) -> Values:
-    """Those steps of a series, with gaps filled linearly."""
+    """Return those steps of a series, with gaps filled linearly."""
     window = values[members[steps]]
     for channel in np.flatnonzero(np.isnan(window).any(axis=0)):
         whole = values[members, channel]
@@ -84,7 +84,7 @@ def _filled(values: Values, members: Indices, steps: Indices) -> Values:
 
 
 def ends_of(window: Values, overall: tuple[Values, Values], options: SeriesOptions) -> tuple[Values, Values]:
-    """For each channel, the values that become states 50 and 950."""
+    """Return the values that become states 50 and 950, for each channel."""
     match options.scale.split(":"):
         case ["window"]:
             return window.min(axis=0), window.max(axis=0)

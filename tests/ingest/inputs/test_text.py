@@ -29,9 +29,7 @@ def test_windows_are_seeded_disjoint_and_independent_of_how_many_are_taken(tmp_p
 
 
 def test_prose_is_cleaned_and_code_keeps_its_whitespace(tmp_path):
-    (tmp_path / "a.txt").write_bytes(
-        "Café &amp; tea,\r\n\r\n  twice.\nCopyright 2020 Someone\n".encode("cp1252")
-    )
+    (tmp_path / "a.txt").write_bytes("Café &amp; tea,\r\n\r\n  twice.\nCopyright 2020 Someone\n".encode())
     (tmp_path / "a.py").write_bytes("if x:\r\n\ty = '&amp;'\x07\r\n".encode("utf-16"))
     assert [(s.family.kind.name, s.data) for name in ("a.txt", "a.py") for s in read(tmp_path / name)] == [
         ("text", "Café & tea, twice."),
@@ -74,7 +72,7 @@ def test_records_keep_their_families_and_order_and_short_ones_are_joined(tmp_pat
 
 def test_a_record_without_text_is_named(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": "a"}\n{"body": "b"}\n')
-    with pytest.raises(AttnlakeError, match=r"Record 2 .*its fields: body"):
+    with pytest.raises(AttnlakeError, match=r"record 2 has no text under 'text'"):
         read(tmp_path / "a.jsonl")
 
 

@@ -57,13 +57,13 @@ def ingest(tmp_path, model):
 @pytest.mark.parametrize("reader", READERS)
 def test_a_stray_cell_far_from_the_table_is_named(ingest, tmp_path, reader):
     status, errors = ingest(reader, workbook(tmp_path / "a.xlsx", {"XFD1048576": "oops"}))
-    assert (status, "as far as XFD1048576, though only 27 cells" in errors) == (1, True)
+    assert (status, "row 1,048,576 and column 16,384, though only 27 cells" in errors) == (1, True)
     assert "Delete any stray cell" in errors
 
 
 def test_two_stray_cells_that_span_a_vast_table_are_both_named(ingest, tmp_path):
     status, errors = ingest("prompts", workbook(tmp_path / "a.xlsx", {"XFD2": 1, "A500000": 1}))
-    assert (status, "A500000 and XFD2" in errors) == (1, True)
+    assert (status, "row 500,000 and column 16,384" in errors) == (1, True)
 
 
 @pytest.mark.slow
@@ -87,8 +87,8 @@ def test_a_series_is_read_beside_a_note_in_the_last_column(ingest, tmp_path):
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ('<row r="2000000000"><c r="A2000000000"><v>1</v></c></row>', "unpacks to over 256.0 MB"),
-        ("".join(f'<row r="{row}"><c r="XFD{row}"/></row>' for row in range(20, 30_000)), "by the cell XFD"),
+        ('<row r="2000000000"><c r="A2000000000"><v>1</v></c></row>', "the limit is 256.0 MB"),
+        ("".join(f'<row r="{row}"><c r="XFD{row}"/></row>' for row in range(20, 30_000)), "256.0 MB"),
         ('<row r="20"><c r="AAAAA20"><v>1</v></c></row>', "no whole xlsx workbook"),
     ],
     ids=["a row past the last", "many wide rows", "a column past the last"],
@@ -122,7 +122,7 @@ def test_records_that_each_have_a_field_of_their_own_are_refused(ingest, tmp_pat
 def test_an_array_of_countless_empty_rows_is_refused(ingest, tmp_path):
     np.save(tmp_path / "a.npy", np.empty((10**10, 0)))
     status, errors = ingest("series", tmp_path / "a.npy")
-    assert (status, "holds no array of numbers" in errors) == (1, True)
+    assert (status, "it holds none" in errors) == (1, True)
 
 
 def test_prose_with_a_long_run_of_spaces_is_cleaned():

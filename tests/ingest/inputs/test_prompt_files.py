@@ -49,7 +49,11 @@ def assert_read_rightly(samples):
     ("encoding", "ending"), [("utf-8", "\n"), ("utf-8-sig", "\r\n"), ("utf-16", "\r\n"), ("cp1252", "\r")]
 )
 def test_cells_are_kept_exactly_in_every_delimiter_and_encoding(tmp_path, delimiter, encoding, ending):
-    assert_read_rightly(read(saved(tmp_path, delimited(delimiter, ending), encoding=encoding)))
+    options = {
+        "encoding": encoding if encoding == "cp1252" else None,
+        "delimiter": " " if delimiter == " " else None,
+    }
+    assert_read_rightly(read(saved(tmp_path, delimited(delimiter, ending), encoding=encoding), **options))
 
 
 @pytest.mark.parametrize("top", ["My study\n\n", "Text,,\n", "sep=,\n", "# Exported today, by me\n"])
@@ -112,7 +116,7 @@ def test_files_that_are_not_quite_csv_keep_their_text(tmp_path, name, content, o
         ("p.csv", "Hi there\nYou too\n", {}, "--no-header"),
         ("p.csv", "sentence,label\nHi,1\n", {"column": "sentense"}, "Did you mean 'sentence'"),
         ("p.csv", "text,label\nHi,1\nHi, you,0\n", {}, "Line 3 has 3 cells.*quotation marks"),
-        ("p.csv", 'text,label\n"a\nb",1\n"Hi," she said,0\n', {}, "quotation mark in line 4"),
+        ("p.csv", 'text,label\n"a\nb",1\n"Hi," she said,0\n', {}, "near '\"Hi,\" she said,0'.*--quote none"),
         ("p.csv", "text,label\nHi,1\n ,0\n", {}, r"p.csv, line 3.*is empty(.|\n)*--unfit skip"),
         ("p.csv", "text,a\nHi,\n", {"response": "a"}, "line 2.*missing under 'a'"),
         ("p.csv", "text,a\nHi,b\n", {"response": "text"}, "both the prompt and the response"),
@@ -120,7 +124,7 @@ def test_files_that_are_not_quite_csv_keep_their_text(tmp_path, name, content, o
         ("p.csv", "text\n", {}, "no records"),
         ("p.jsonl", '{"text": "a"}\n{"txt": "b"}', {}, "record 2.*missing under 'text'"),
         ("p.jsonl", '{"text": "a \\ud83d"}', {}, "record 1.*half of a character"),
-        ("p.jsonl", '{"messages": [{"from": "human", "value": "a"}]}', {}, "`role` and `content`"),
+        ("p.jsonl", '{"messages": [{"who": "human", "says": "a"}]}', {}, "`role` and `content`"),
         ("p.jsonl", '{"text": "", "a": 1}', {"unfit": "skip"}, "No prompt is left"),
     ],
 )
@@ -130,7 +134,7 @@ def test_a_table_that_cannot_be_read_names_the_row_and_the_fix(tmp_path, name, c
 
 
 def test_stray_quotation_marks_that_join_tab_separated_rows_are_refused(tmp_path):
-    with pytest.raises(AttnlakeError, match="into one cell at lines 3"):
+    with pytest.raises(AttnlakeError, match=r"Line 3 can be read in two ways.*--quote none"):
         read(saved(tmp_path, 'text\tlabel\nOne\t0\n"Hi\t1\n5"\t0\n', "p.tsv"))
 
 
@@ -192,3 +196,9 @@ def test_a_series_record_has_its_groups_id_and_constant_columns(tmp_path):
         (("dose", "0.5", 0.5), ("id", "7", 7), ("site", "north", None)),
         (("id", "8", 8), ("site", "south", None)),
     ]
+
+
+def test_python_rows_are_records_and_a_value_that_is_no_text_is_refused():
+    assert texts(read([("One.", 1), ("Two.", 0)], column=1)) == ["One.", "Two."]
+    with pytest.raises(AttnlakeError, match="no text, but a value of the type bytes"):
+        read([b"One."])

@@ -42,7 +42,7 @@ def test_each_record_is_one_key_with_its_whole_text_and_its_fields(tmp_path, cap
     for said in (
         "Read 4 records",
         "Fields: label",
-        "1 of the prompts repeat",
+        "Repeated prompts, which share a pass: 1",
         "shortest of 6 tokens and the longest of 10",
     ):
         assert said in caplog.text
@@ -101,7 +101,11 @@ def test_a_response_follows_after_one_space_and_owns_the_tokens_that_end_in_it(t
         "Who?\nhe",
         "Who? the 😀",
     ]
-    assert nodes(tmp_path, "text", "part = 'response'") == [[" t", "he", " ", *"😀" * 4], ["he"], [*"😀" * 4]]
+    assert nodes(tmp_path, "text", "part = 'response'") == [
+        [" t", "he", " ", *"😀" * 4],
+        ["he"],
+        [" ", *"😀" * 4],
+    ]
     sums = (
         "select sum(logprob) from node_scores natural join nodes where part = 'response' group by realization"
     )

@@ -53,7 +53,6 @@ FORMS = {
     "plain.csv": table(),
     "bom.csv": table().encode("utf-8-sig"),
     "utf16.tsv": table("day\tHöhe", "{d}\t{v}", end="\r\n").encode("utf-16"),
-    "utf16-unmarked.csv": table().encode("utf-16-le"),
     "windows.csv": table(end="\r\n").encode("cp1252"),
     "old-mac.csv": table(end="\r"),
     "semicolons.csv": table("day;Höhe", "{d};{v}", european),
@@ -74,7 +73,7 @@ FORMS = {
     "whitespace-note.txt": table(None, "{d} {v}") + "Updated 2024\n",
     "with-metadata.json": json.dumps({"values": VALUES, "meta": [{"id": 7}, {"id": 9}]}),
     "frame-index.csv": ",Höhe\n" + "".join(f"{i},{v}\n" for i, v in enumerate(VALUES)),
-    "lines.txt": table(None, "{v}", "{:e}".format, end="\n \n"),
+    "lines.txt": table(None, "{v}", "{:e}".format) + " \n\n",
     "lone-column.csv": "Heights\n" + table("Höhe", "{v}") + "end of data\n",
     "list.json": json.dumps(VALUES),
     "records.json": json.dumps({"count": 6, "data": RECORDS}),
@@ -141,15 +140,16 @@ def test_any_mix_of_conventions_gives_the_same_states(
         ("d\tv\nx\t1,250\ny\t2,375\n", "can be read two ways"),
         ("d,v\n2020,1\n2021,\n2022,NA\n2023,4\n2024,inf\n".replace("20", "y"), r"3 gaps .* rows 3–4, 6"),
         ("d,v\n2020-01,\n2020-02,1\n2020-03,2\n2020-04,\n", "rows 2, 5"),
+        ("v\n1\n\n2\n \n3\n", "2 gaps .* rows 3, 5"),
         ('v\n""\n1\n2\n""\n', "rows 2, 5"),
         ("v\n#DIV/0!\n1\n2\n", "'#DIV/0!' in row 2"),
-        ("v\nabout 20\n1\n2\n", "'about 20' in row 2"),
+        ("v\nabout 20\n1\n2\n", "Line 2 may be data or a header"),
         ("d,v\n2020-01,1x\n2020-02,1\n2020-03,2\n", "'1x' in row 2"),
         ("d,v\n2020-01,1\n2020-02,2\n2020-03,unknown\n", "'unknown' in row 4"),
         ("d,v\na,1\nb,2,5\nc,3\n", "Line 3 has 3 cells"),
         ("d,v\na,$1\nb,€2\n", "mixes units"),
         (",0\n0,5\n1,7\n", "--header or --no-header"),
-        ('d,v\na,1\n"b,2\n' + "c,3\n" * 9, "Line 3 .* never closed"),
+        ('d,v\na,1\n"b,2\n' + "c,3\n" * 9, "line 3 is never closed"),
         ("0\n1.5\n2.5\n", "--header or --no-header"),
         ("d,v\n2020-01,1\nTotal,1\n2021-01,2\n", "Line 3 looks like a total"),
         ("t,v\n1,5 kg\n2,6 kg\n3,7 kg\n", "just count the rows"),
@@ -196,7 +196,11 @@ def test_gaps_are_dropped_or_interpolated_only_on_request_and_never_silently(tmp
 def test_rows_left_out_are_named(tmp_path, caplog):
     read(tmp_path, "Title\nd,v\na,1\n\nb,2\nTotal,3\n")
     assert "notes: lines 1, 6." in caplog.text
-    assert "blank: lines 4." in caplog.text
+
+
+def test_a_row_of_empty_cells_is_a_gap_in_a_table_that_has_only_numbers(tmp_path):
+    with pytest.raises(AttnlakeError, match=r"1 gap .* rows 3\."):
+        read(tmp_path, "a,b\n1,2\n,\n3,4\n", column="b")
 
 
 def test_a_long_series_is_cut_into_windows_each_on_its_own_scale(tmp_path, caplog):

@@ -6,7 +6,7 @@ from attnlake import api
 from attnlake.ingest.study.study_file import read_study
 from attnlake.store import AttnlakeError
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 
 
 def test_the_paper_study_is_the_papers():

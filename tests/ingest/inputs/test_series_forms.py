@@ -124,12 +124,13 @@ def test_a_time_may_be_in_several_columns_a_frames_own_type_or_jsons_keys(read):
     assert_holds(read("Year,Month,v\n" + lines([2021] * 2 + [2020] * 6, months, V[::-1]), column="v"), V)
     assert_holds(read(lines(range(2020, 2012, -1), V[::-1], mark=" "), column=2), V)
     assert_holds(read(pl.DataFrame({"when": DAYS, "v": V})[MIXED]), V)
+    assert_holds(read({"elapsed": [timedelta(hours=-hour) for hour in range(8)], "v": V[::-1]}), V)
     by_day = {str(day): {"close": value} for day, value in zip(DAYS[::-1], V[::-1], strict=True)}
     assert_holds(read(json.dumps(by_day), "a.json"), V)
 
 
 def test_what_only_might_be_a_time_is_never_sorted_unasked(read, caplog):
-    assert_holds(read("T,v\n" + lines(range(8, 0, -1), V), column="v"), V)
+    assert_holds(read("T,v\n" + lines(W, V), column="v"), V)
     assert_holds(read("year,v\n" + lines([2020] * 4 + [2021] * 4, V), column="v"), V)
     assert_holds(read("released,v\n" + lines([DAYS[0]] * 8, V)), V)
     assert not caplog.text
@@ -148,7 +149,7 @@ def test_what_only_might_be_a_time_is_never_sorted_unasked(read, caplog):
         (
             "d,v\n" + lines([*DAYS[:7], DAYS[6]], V),
             {},
-            r"repeats a time in 1 rows, such as row 9.*--order file",
+            r"repeats a time in 1 row, such as row 9.*--order file",
         ),
         ("d,site,v\n" + lines(DAYS[:4] * 2, "aaaabbbb", V), {}, "pass --group site"),
         ("t,run id,v\n" + lines(np.arange(8) // 2, [7, 9] * 4, V), {"column": "v"}, "--group 'run id'"),
@@ -190,7 +191,7 @@ HEADERS = {
     "units": ("time,temp,rain\ns,K,mm\n", "temp"),
     "a unit by name": ("time,temp,rain\ns,K,mm\n", "K"),
     "a logger's": ('"LOG5","roof","1.2"\n"time","temp","rain"\n"TS","K","mm"\n"","Avg","Tot"\n', "temp"),
-    "tickers": ("Price,Close,Close\nTicker,AA,BB\nDate,,\n", "Close AA"),
+    "tickers": ("Price,Close,Close\nTicker,AA,BB\nDate,,\n", "AA"),
     "a preamble": ("Updated,2024,7\n\ntime,temp,rain\n", "temp"),
     "years": ("step,2021,2022\n", "2021"),
     "savetxt": ("# made by a script\n# time,temp,rain\n", "temp"),
@@ -319,7 +320,7 @@ def test_rows_keep_their_labels_and_a_label_is_never_taken_for_a_value_unasked(r
         read(content, rows=True)
     assert_holds(read(content, rows=True, group="none", realizations=1), [1, *V])
     assert fields(read(IN_ROWS["years.csv"][0], rows=True)[0]) == {"Place": "Lo, Rep.", "Area": "17"}
-    with pytest.raises(AttnlakeError, match=r"1 gaps .* rows 1\."):
+    with pytest.raises(AttnlakeError, match=r"1 gap .* rows 1\."):
         read("1.5,,2.5,3.5\n4.5,5.5,6.5,7.5\n", rows=True)
 
 
@@ -367,6 +368,7 @@ def test_tensors_and_arrays_of_any_harmless_shape_are_read(read):
         tensor,
         tensor.bfloat16(),
         list(tensor),
+        [V],
         tensor[:, None, None],
         list(tensor[:, None]),
     ):
@@ -424,13 +426,12 @@ def test_quotation_marks_count_only_at_the_start_of_a_cell(read):
     assert sample.origin.endswith("rows 2–10")
 
 
-@pytest.mark.parametrize(
-    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
-)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 @pytest.mark.parametrize("text", ["Temp °C €\nNA \n81\nNA ***", "µg/m³\n   \n", "“Café” – naïve.\n", "1,2\n"])
 def test_short_text_full_of_signs_is_decoded_rightly(tmp_path, encoding, text):
     (tmp_path / "a").write_bytes(text.encode(encoding))
-    assert files.read_text(tmp_path / "a") == text
+    assert files.read_text(tmp_path / "a", may_be_western=True) == text
+    assert files.read_text(tmp_path / "a", encoding.removesuffix("-sig")) == text
 
 
 KINDS = {
@@ -505,7 +506,6 @@ def test_a_scale_that_is_none_is_refused(read, scale, message):
     "content",
     [
         "time,v\n" + lines([f"{hour % 24:02}:00" for hour in range(15, 39, 3)], V),
-        "day,at,v\n" + lines([DAYS[0]] * 4 + [DAYS[1]] * 4, ["6:00", "12:00", "18:00", "0:00"] * 2, V),
         "day,time,v\n" + lines(np.repeat(DAYS[:4], 2), [0, 1200] * 4, V),
         "day,time,v\n" + lines(np.repeat(DAYS[:4], 2), ["09.00.00", "21.00.00"] * 4, V),
         "iter,time,v\n" + lines(range(8), range(90, 10, -10), V),
@@ -523,6 +523,11 @@ def test_rows_that_are_in_order_stay_so_and_all_count(read, content):
     ("content", "options", "message"),
     [
         ("Year,Half,v\n2021,a,3\n,b,4\n2020,a,1\n,b,2\n", {"column": "v"}, "many rows lack it"),
+        (
+            "day,at,v\n" + lines(np.repeat(DAYS[:2], 4), ["6:00", "12:00", "18:00", "0:00"] * 2, V),
+            {},
+            "--order file",
+        ),
         ("d,due,v\n" + lines(DAYS[::-1], DAYS, V), {}, "backwards and 'due' forwards"),
         ("geo,2019,2020,2021,2022\nA,1.5,2.5,3.5 p,4.5\nB,1.5,5.5,6.5 p,7.5\n", {"rows": True}, "'3.5 p'"),
         ("id,1,2,3,4\nA,50,60,70,65\nB,80,90,40,45\n", {"rows": True}, "--header"),

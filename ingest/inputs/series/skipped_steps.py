@@ -1,0 +1,65 @@
+"""The time steps that a series skips, as when September follows January."""
+
+import numpy as np
+
+from attnlake.ingest.inputs.series.clocks import Clock
+from attnlake.ingest.inputs.tables.table import Indices
+
+_LONGEST_HOLIDAY = 12
+"""The most days from one working day to the next, in a calendar that leaves weekends out."""
+_THURSDAY = 3
+"""The weekday on which 1970 began, counting from Monday as 0."""
+
+
+def skipped_steps(clock: Clock, series: Indices, order: Indices) -> tuple[Indices, Indices]:
+    """Return the positions in `order` before which steps are missing, and how many are missing at each.
+
+    A series has steps only if most of its rows are equally far apart. Regular calendars skip nothing:
+    months of unequal length, trading days, and opening hours.
+    """
+    none = np.zeros(0, np.int64)
+    if not clock.is_spaced or clock.times.has_nulls() or len(order) < 4:
+        return none, none
+    times, ids = clock.times.to_numpy()[order], series[order]
+    steps, is_inside = np.diff(times), ids[1:] == ids[:-1]
+    sample = steps[:: 1 + len(steps) // 10_000][is_inside[:: 1 + len(steps) // 10_000]]
+    sample = sample[sample > 0]
+    if len(sample) < 3:
+        return none, none
+    usual = sample[np.isclose(sample, np.quantile(sample, 0.5, method="lower"), rtol=0.12)]
+    if 2 * len(usual) <= len(sample):
+        return none, none
+    step = usual.mean()
+    jumps = np.flatnonzero((steps > 1.5 * step) & is_inside)
+    if len(jumps) and clock.ticks_in_day:
+        jumps = jumps[~_is_closed(times, jumps, step, clock.ticks_in_day)]
+    elif len(jumps) and times.dtype.kind == "i":
+        jumps = jumps[~_is_carry(times, jumps, step)]
+    return jumps + 1, np.round(steps[jumps] / step).astype(np.int64) - 1
+
+
+def _is_closed(times: np.ndarray, jumps: Indices, step: float, day: int) -> np.ndarray:
+    """Return whether each jump is only a weekend, a holiday, or a break that recurs every day."""
+    if step > 1.1 * day:
+        return np.zeros(len(jumps), bool)
+    days = np.unique(times // day)
+    open_weekdays, all_weekdays = (
+        set((each + _THURSDAY) % 7) for each in (days, np.arange(days[0], days[-1]))
+    )
+    has_weekends_off = bool({5, 6} & all_weekdays - open_weekdays)
+    days_passed = times[jumps + 1] // day - times[jumps] // day
+    is_short = days_passed <= (_LONGEST_HOLIDAY if has_weekends_off else 1)
+    if step > 0.9 * day:
+        return np.asarray(is_short & has_weekends_off)
+    # A night or a lunch break ends at the same time on most days. On a holiday's eve it may start early.
+    _, reopening, counts = np.unique(times[jumps + 1] % day, return_inverse=True, return_counts=True)
+    recurs = counts[reopening] >= max(2 if len(days) > 2 else 1, len(days) / 2)
+    recurs &= (len(days) > 2) | (days_passed > 0)
+    return np.asarray(is_short & (recurs | (has_weekends_off & (days_passed > 1))))
+
+
+def _is_carry(times: np.ndarray, jumps: Indices, step: float) -> np.ndarray:
+    """Return whether each jump is that of a number such as 1259 to 1300, or 202352 to 202401."""
+    ends = times % 100
+    restarts = (times[jumps + 1] // 100 == times[jumps] // 100 + 1) & (ends[jumps + 1] == ends.min())
+    return np.asarray(restarts & (ends.max() < 60) & (ends[jumps] >= ends.max() - step))
