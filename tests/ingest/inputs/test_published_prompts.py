@@ -7,6 +7,7 @@ import pytest
 
 import tiny
 from attnlake import api
+from attnlake.ingest.inputs.exchange import Exchange
 from attnlake.store import AttnlakeError
 
 TEMPLATE = (
@@ -187,3 +188,22 @@ def test_the_command_line_refuses_a_typed_line_break_and_shows_the_prompts(tmp_p
     command += ["--lake", tmp_path / "lake", "--template"]
     assert "$'...\\n'" in cli(*command, "Q: {q}\\nA:").stderr
     assert "'<s>Q: Why?\\nA:⟦ So.⟧'" in cli(*command, "Q: {q}\nA:").stdout
+
+
+def test_a_family_whose_joiner_was_not_kept_goes_on_only_where_its_scores_were_right(
+    tmp_path, model, monkeypatch
+):
+    def ingest(response, **options):
+        rows = [{"text": "It is", "a": response}]
+        return api.ingest(tmp_path, model=model, prompts=rows, response="a", name=response.strip(), **options)
+
+    with monkeypatch.context() as as_in_format_2:
+        as_in_format_2.setattr(Exchange, "settings", {})
+        ingest("so")
+        ingest("42")
+    assert ingest("so").new_keys == 0
+    with pytest.raises(AttnlakeError, match="--replace"):
+        ingest("42")
+    with pytest.raises(AttnlakeError, match=r"in an older way.*--replace"):
+        api.ingest(tmp_path, model=model, label="other", family="42")
+    assert ingest("42", replace=True).new_keys == 1
