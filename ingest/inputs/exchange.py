@@ -7,6 +7,7 @@ from typing import Any
 
 Message = dict[str, Any]
 """A message has a `role` and a `content`, and whatever else a chat template may use."""
+REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,9 @@ class Exchange:
         )
         if self.has_special_tokens:
             settings["special_tokens"] = True
+        turn = self.response_turn
+        if turn is not None and self.messages[turn].keys() & {*REASONING_FIELDS, "tool_calls"}:
+            settings["whole_response"] = True  # In lakes of format 2, these are no part of the response.
         if not self.is_chat and len(self.messages) > 1:
             prompt, response = (message["content"] for message in self.messages)
             # Lakes of format 2 keep no joiner. In these two cases their tokens and responses are right.

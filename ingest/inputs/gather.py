@@ -137,7 +137,7 @@ def _realizations(lake: Lake, catalog: Catalog, family: Family, count: int | Non
                 sample = Sample.from_rows(family, realization, stored[slot], stored.get(observed))
                 if family.kind.is_whole and sample.has_other_data(catalog):
                     raise AttnlakeError(
-                        f"The lake joins the responses of {family.name!r} to their prompts in an older way, "
+                        f"The lake marks the responses of {family.name!r} in an older way, "
                         "which gives other scores. Ingest its file again with --replace."
                     )
                 yield sample

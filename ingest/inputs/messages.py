@@ -6,10 +6,9 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from attnlake.ingest.inputs.exchange import Message
+from attnlake.ingest.inputs.exchange import REASONING_FIELDS, Message
 from attnlake.ingest.inputs.unfit import UnfitError
 
-_REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
 _REASONING_IN_CONTENT = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
 _SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "observation": "tool"}
 _LONGEST_LITERAL = 2_000_000
@@ -43,7 +42,7 @@ def conversation(messages: list[Any]) -> list[Message]:
 def without_reasoning(message: Message) -> Message:
     if message["role"] != "assistant":
         return message
-    kept = {key: value for key, value in message.items() if key not in _REASONING_FIELDS}
+    kept = {key: value for key, value in message.items() if key not in REASONING_FIELDS}
     return kept | {"content": _REASONING_IN_CONTENT.sub("", message["content"])}
 
 

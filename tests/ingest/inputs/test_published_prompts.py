@@ -207,3 +207,13 @@ def test_a_family_whose_joiner_was_not_kept_goes_on_only_where_its_scores_were_r
     with pytest.raises(AttnlakeError, match=r"in an older way.*--replace"):
         api.ingest(tmp_path, model=model, label="other", family="42")
     assert ingest("42", replace=True).new_keys == 1
+
+
+def test_reasoning_that_a_lake_kept_outside_the_response_is_not_mixed_with_the_new(tmp_path, monkeypatch):
+    options = {"model": tiny.model(), "tokenizer": tiny.chat_tokenizer(template=TEMPLATE), "bos": "none"}
+    options |= {"label": "m", "prompts": [[ASK, ANSWER | {"reasoning_content": "Hm."}]]}
+    with monkeypatch.context() as as_in_format_2:
+        as_in_format_2.setattr(Exchange, "settings", {})
+        api.ingest(tmp_path, **options)
+    with pytest.raises(AttnlakeError, match="--replace"):
+        api.ingest(tmp_path, **options)
