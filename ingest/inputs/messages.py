@@ -10,7 +10,12 @@ from attnlake.ingest.inputs.exchange import REASONING_FIELDS, Message
 from attnlake.ingest.inputs.unfit import UnfitError
 
 _REASONING_IN_CONTENT = re.compile(r"\A\s*<think>.*?</think>\s*", re.DOTALL)
-_SHAREGPT_ROLES = {"human": "user", "gpt": "assistant", "chatgpt": "assistant", "observation": "tool"}
+_ROLES = {
+    **dict.fromkeys(("user", "human", "prompter"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "bot", "model"), "assistant"),
+    **dict.fromkeys(("tool", "observation"), "tool"),
+    "system": "system",
+}
 _LONGEST_LITERAL = 2_000_000
 """Python's parser takes up to some hundred bytes of memory for each character."""
 
@@ -55,10 +60,14 @@ def without_nulls(value: Any) -> Any:
 
 def _standard(message: Message) -> Message:
     if "role" not in message and "from" in message:
-        speaker, message["content"] = str(message.pop("from")), message.pop("value", None)
-        message["role"] = _SHAREGPT_ROLES.get(speaker, speaker)
-        if message["role"] not in ("system", "user", "assistant", "tool"):
-            raise UnfitError(f"has a message from {speaker!r}, which is no role that a chat template knows")
+        message["role"], message["content"] = message.pop("from"), message.pop("value", None)
+        if str(message["role"]).lower() not in _ROLES:
+            raise UnfitError(
+                f"has a message from {message['role']!r}, which is no role that a template knows"
+            )
+    message["role"] = _ROLES.get(str(message.get("role")).lower(), message.get("role"))
+    if "function_call" in message:
+        message["tool_calls"] = [{"type": "function", "function": message.pop("function_call")}]
     if isinstance(parts := message.get("content"), list):
         if not all(isinstance(part, dict) and isinstance(part.get("text"), str) for part in parts):
             raise UnfitError("has a message with a part that is not text, such as an image")

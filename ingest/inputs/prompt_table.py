@@ -142,15 +142,20 @@ class _Records:
             messages, is_chat = self._messages(row, text, "user")
         if response is not None:
             replies, are_messages = self._messages(row, response, "assistant")
-            # Preference data sets repeat the prompt at the start of each response's conversation.
-            messages += replies[len(messages) :] if replies[: len(messages)] == messages else replies
+            messages = _followed_by(messages, replies)
             is_chat |= are_messages
             if messages[-1]["role"] != "assistant":
                 raise UnfitError("has a response that does not end with the assistant's message")
-        if options.system:
+        has_own = any(self._values(index)[row] for index in columns.matches(self._table.names, "system"))
+        if is_chat and has_own and options.system is None and messages[0]["role"] != "system":
+            raise AttnlakeError(  # The field may as well name the system that wrote the chat.
+                "The chats have a field `system`. Pass --system '{system}' if it holds their system "
+                "messages, or else --system ''."
+            )
+        if system := templates.fill(options.system or "", value_of):
             if messages[0]["role"] == "system":
                 raise UnfitError("has a system message of its own, beside that of --system")
-            messages.insert(0, _message("system", templates.fill(options.system, value_of)))
+            messages.insert(0, _message("system", system))
         is_chat |= options.chat or bool(options.system)
         if is_chat and options.joiner is not None:
             raise AttnlakeError(
@@ -222,10 +227,26 @@ def _message(role: str, text: str) -> Message:
     return {"role": role, "content": text}
 
 
+def _followed_by(prompt: list[Message], replies: list[Message]) -> list[Message]:
+    """Return the whole chat. In preference data sets, each response repeats the prompt at its start."""
+    if replies[0]["role"] == "assistant":
+        return prompt + replies
+    said = [message["content"].strip() for message in replies]
+    if not all(message["content"].strip() in said for message in prompt):
+        raise UnfitError(
+            "has a response that is another whole chat. To use that alone, name it with --column"
+        )
+    return replies
+
+
 def _usual_column(table: InputTable) -> int:
-    for name in _USUAL_COLUMNS:
-        if columns.matches(table.names, name):
-            return columns.find(table.names, name)
+    usual = [name for name in _USUAL_COLUMNS if columns.matches(table.names, name)]
+    if len(usual) > 1:
+        raise AttnlakeError(
+            f"It has both `{usual[0]}` and `{usual[1]}`. Name the prompts' field with --column."
+        )
+    if usual:
+        return columns.find(table.names, usual[0])
     if len(table.names) == 1:
         return 0
     raise AttnlakeError(

@@ -319,7 +319,7 @@ class PromptOptions(TableOptions):
     ] = None
     chat: Annotated[bool, Option("Apply the model's chat template.", needs=_PROMPTS)] = False
     system: Annotated[
-        Text | None,
+        str | None,
         Option(
             "A system message, which may name fields. It implies --chat.", is_exact_text=True, needs=_PROMPTS
         ),

@@ -68,10 +68,13 @@ def render(tokenizer: Any, exchange: Exchange, special: Collection[str], today: 
         )
     if is_left_out(range(len(messages)), _without_tool_calls):
         raise UnfitError("has tool calls, which this model's chat template leaves out")
-    if messages[0]["role"] == "system" and is_left_out(
-        [0], lambda each: each | {"content": each["content"] + _MARK}
-    ):
-        raise UnfitError("has a system message, which this model's chat template leaves out")
+    marks = {turn: f"{_MARK}{turn}{_MARK}" for turn, each in enumerate(messages) if each["content"].strip()}
+    marked = [each | {"content": each["content"] + marks.get(turn, "")} for turn, each in enumerate(messages)]
+    shown = apply(marked, options)
+    if lost := [messages[turn]["role"] for turn, mark in marks.items() if mark not in shown]:
+        raise UnfitError(
+            f"has a message of the role {lost[0]!r}, which this model's chat template leaves out"
+        )
     turn = exchange.response_turn
     if turn is not None and turn == len(messages) - 1 and is_left_out([turn], without_reasoning):
         raise UnfitError("has reasoning, which this chat template leaves out. --reasoning drop accepts that")

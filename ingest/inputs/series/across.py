@@ -13,7 +13,7 @@ from attnlake.ingest.inputs import cells
 from attnlake.ingest.inputs.cells import YEARS, shown
 from attnlake.ingest.inputs.columns import find, find_all
 from attnlake.ingest.inputs.fields import Field
-from attnlake.ingest.inputs.series.clocks import Clock, named_clocks, read_dates
+from attnlake.ingest.inputs.series.clocks import MONTHS, Clock, named_clocks, number_clock, read_dates
 from attnlake.ingest.inputs.series.layout import SeriesLayout, has_unnamed_index
 from attnlake.ingest.inputs.tables.table import Indices, InputTable, in_pieces, series_of
 from attnlake.ingest.study.options import SeriesOptions
@@ -104,10 +104,18 @@ class SeriesInRows(SeriesLayout):
 
     def _unused_columns(self, places: Indices) -> Iterator[tuple[str, pl.Series]]:
         row = int(self.series[places[0]])
+        length = len(self.table.column(self.columns[0])[row])
+        if self._times is not None:
+            yield "the header", pl.Series(self._times[:: -1 if places[0] > places[-1] else 1][:1000])
         for index, name in enumerate(self.table.names):
             cells = self.table.column(index)[row] if index not in self.columns else None
-            if isinstance(cells, pl.Series) and not cells.dtype.is_nested():
+            if isinstance(cells, pl.Series) and len(cells) == length and not cells.dtype.is_nested():
                 yield name, cells.reverse() if places[0] > places[-1] else cells
+
+    def _whole_column(self, name: str) -> pl.Series:
+        if self._times is not None:
+            return self._in_each_row(number_clock(pl.Series(self._times), name).times)
+        return pl.concat(self.pieces(self.table.names.index(name)))
 
     def _in_each_row(self, times: pl.Series) -> pl.Series:
         return pl.concat(
@@ -137,7 +145,8 @@ def in_rows(table: InputTable, options: SeriesOptions) -> SeriesInRows:
     gathered = InputTable(names, [*columns], table.rows, delimiter=table.delimiter)
     group = ",".join(str(labels.index(i) + 1) for i in _groups(table, options))
     named = options.model_copy(update={"group": group})
-    return SeriesInRows(gathered, [len(labels)], named, [table.names[index] for index in values])
+    times = [table.names[index] for index in values] if table.named else None
+    return SeriesInRows(gathered, [len(labels)], named, times)
 
 
 def _groups(table: InputTable, options: SeriesOptions) -> list[int]:
@@ -169,7 +178,7 @@ def _label_columns(table: InputTable) -> list[int]:
 
 
 def _shape(name: str) -> str:
-    return re.sub(r"\d+", "0", name)
+    return re.sub(rf"(?i)\d+|^({'|'.join(MONTHS)})[a-z]*$", "0", name)
 
 
 def _usual_shape(table: InputTable) -> str | None:
@@ -182,8 +191,8 @@ def _refuse_unnamed_labels(table: InputTable, values: list[int]) -> None:
     def numbers(index: int) -> list[float]:
         return [value for cell in table.sample[index] if (value := cells.number(cell, ".")) is not None]
 
-    for end, inner in ((values[0], values[1:2]), (values[-1], values[-2:-1])):
-        own, beside = numbers(end), [value for index in inner for value in numbers(index)]
+    for end, inner in ((values[0], values[1:4]), (values[-1], values[-4:-1])):
+        own, beside = numbers(end), [value for index in inner for value in numbers(index) if value]
         is_whole = len(own) > 1 and any(own) and all(value.is_integer() for value in own)
         if is_whole and 2 * sum(value % 1 > 0 for value in beside) > len(beside):
             raise AttnlakeError(

@@ -40,7 +40,7 @@ _PARTS_OF_YEAR = {
     **dict.fromkeys(("day", "dy", "doy"), _DAY),
 }
 """The usual names of a time's parts, each with the seconds in its unit if that is known."""
-_MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
+MONTHS = "jan feb mar apr may jun jul aug sep oct nov dec".split()
 _EPOCHS = (3 * 10**8, 4 * 10**9)
 """Seconds since 1970 from 1979 to 2096."""
 
@@ -60,6 +60,8 @@ class Clock:
     """The clock is a time of day."""
     ticks_in_day: int | None = None
     """How far `times` rises in a day, if it counts from the start of 1970."""
+    is_guessed: bool = False
+    """The column only looks like a time, so it never changes the order."""
     is_spaced: bool = True
     """Differences of `times` are proportional to the time that has passed."""
 
@@ -82,9 +84,10 @@ def clocks_of(table: InputTable, values: Collection[int]) -> list[Clock]:
     others = [index for index in texts if table.names[index] not in {clock.name for clock in hours}]
     dates = [clock for index in others for clock in read_dates(table.column(index), table.names[index])]
     if dates:
-        return [_joined([date, *(hours[:1] or parts(_PARTS_OF_DAY))]) for date in dates]
+        finer = hours[:1] or parts(_PARTS_OF_DAY)
+        return [_joined([date, *finer]) if finer and _needs_hours(date) else date for date in dates]
     if years := parts(_YEAR):
-        finer = [*parts(_PARTS_OF_YEAR), *(hours[:1] or parts(_PARTS_OF_DAY))]
+        finer = [*(parts(["doy"]) or parts(_PARTS_OF_YEAR)), *(hours[:1] or parts(_PARTS_OF_DAY))]
         is_sure = bool(finer) and all(map(is_year, some_of(years[0].times.drop_nulls(), 20)))
         return [_joined([replace(years[0], is_sure=is_sure), *finer])]
     # T is as often a temperature.
@@ -97,6 +100,11 @@ def clocks_of(table: InputTable, values: Collection[int]) -> list[Clock]:
     return [*clocks, _joined(clocks)] if len(clocks) > 1 else clocks or hours
 
 
+def _needs_hours(date: Clock) -> bool:
+    """Return whether dates are whole days that repeat, so that another column must tell the time of day."""
+    return bool((date.times % (_DAY * 10**6) == 0).all()) and date.times.n_unique() < len(date.times)
+
+
 def named_clocks(table: InputTable, columns: list[int]) -> list[Clock]:
     """Return the readings of the columns that `--time` names, from the most significant to the least."""
     readings = []
@@ -107,7 +115,10 @@ def named_clocks(table: InputTable, columns: list[int]) -> list[Clock]:
         )
         readings.append(dates or [number_clock(column, name)])
         if 2 * readings[-1][0].times.null_count() > len(column):
-            raise unreadable(name)
+            raise AttnlakeError(
+                f"{name!r} cannot be read as a time. Leave --time out, and pass --order file if the earliest "
+                "row is first, or else --order reverse."
+            )
     return [
         _joined([replace(first, is_sure=True), *(part[0] for part in readings[1:])]) for first in readings[0]
     ]
@@ -133,17 +144,7 @@ def read_dates(column: pl.Series, name: str) -> Iterator[Clock]:
         return
     for period in _PERIODS:
         if _is_most(sample.str.contains(period).fill_null(False)):
-            year, part = (
-                column.str.extract_groups(period).struct[each].cast(pl.Int64) for each in ("year", "part")
-            )
-            unit = 7 * _DAY if "W" in sample.str.join()[0].upper() else _MONTH
-            unit *= 3 if "Q" in sample.str.join()[0].upper() else 1
-            yield Clock(
-                name,
-                year * 12 * _MONTH + part * unit,
-                is_sure=True,
-                is_spaced=(part * unit <= 372 * _DAY).all(),
-            )
+            yield _periods(name, column.str.extract_groups(period), sample.str.join()[0].upper())
             return
     if sample.str.contains("[A-Za-z]{3}").any():
         column = column.str.replace_all(_WEEKDAY_OR_ZONE, "").str.to_titlecase()
@@ -162,6 +163,17 @@ def read_dates(column: pl.Series, name: str) -> Iterator[Clock]:
                 yield _dated(name, _moments(column, formats), is_sure)
         if readings:
             return
+
+
+def _periods(name: str, groups: pl.Series, spelling: str) -> Clock:
+    """Read a year with its month, quarter or week; or with the next year, as in the season `1998-99`."""
+    year, part = (groups.struct[each].cast(pl.Int64) for each in ("year", "part"))
+    if (part == (year + 1) % 100).all():
+        return Clock(name, year, is_sure=True)
+    unit, most = (7 * _DAY, 53) if "W" in spelling else (3 * _MONTH, 4) if "Q" in spelling else (_MONTH, 12)
+    if "W" not in spelling and (part > 13).any():  # These count weeks or days, or some period of their own.
+        return Clock(name, 100 * year + part, is_sure=True)
+    return Clock(name, year * 12 * _MONTH + part.set(part > most, None) * unit, is_sure=True)
 
 
 def _times_of_day(column: pl.Series, name: str) -> Iterator[Clock]:
@@ -196,7 +208,7 @@ def _is_most(flags: pl.Series) -> bool:
 def number_clock(column: pl.Series, name: str) -> Clock:
     """Read numbers, or names such as `March`, as a time. Numbers such as 20231122 are read as dates."""
     if column.dtype == pl.String and not is_numeric(some_of(column, 200).to_list()):
-        column = pl.concat(map(_parts_of_year, in_pieces(column)))
+        column = pl.concat(map(_numbers_in, in_pieces(column)))
     elif column.dtype == pl.String:
         whole = column.cast(pl.Int64, strict=False)  # Nanoseconds are too many for a float.
         is_european = column.str.contains(",", literal=True).any()
@@ -226,10 +238,11 @@ def _dated(name: str, microseconds: pl.Series, is_sure: bool) -> Clock:
     return Clock(name, microseconds, is_sure, ticks_in_day=_DAY * 10**6)
 
 
-def _parts_of_year(names: pl.Series) -> pl.Series:
-    """Return numbers for names such as `March`, `Q1` and `M01`."""
-    months = names.str.slice(0, 3).str.to_lowercase().replace_strict(_MONTHS, range(1, 13), default=None)
-    return months.fill_null(names.str.extract(r"^[A-Z](\d\d?)$").cast(pl.Int64))
+def _numbers_in(cells: pl.Series) -> pl.Series:
+    """Return the numbers of months' names, or the one number in cells such as `Q1` and `FY2023`."""
+    names = cells.str.to_lowercase().str.extract(r"^([a-z]{3})[a-z]*\.?$")
+    months = names.replace_strict(MONTHS, range(1, 13), default=None)
+    return months.fill_null(cells.str.extract(r"^\D*(\d{1,18})\D*$").cast(pl.Int64))
 
 
 def _joined(parts: list[Clock]) -> Clock:
@@ -245,10 +258,17 @@ def _joined(parts: list[Clock]) -> Clock:
     return Clock(name, ranks, first.is_sure, first_part=first, is_spaced=False)
 
 
+def _unit(part: Clock) -> int | None:
+    """Return the seconds in one step of a time's part. A 13th period is the year's mean in some tables."""
+    if plain(part.name) == "period" and part.times.max() in (12, 13):
+        return _MONTH
+    return (_PARTS_OF_YEAR | _PARTS_OF_DAY).get(plain(part.name))
+
+
 def _moments_of(parts: list[Clock]) -> pl.Series | None:
     """Add a time's parts up to microseconds since 1970, or return None if some part's unit is unknown."""
     first, *rest = parts
-    units = [(_PARTS_OF_YEAR | _PARTS_OF_DAY).get(plain(part.name)) for part in rest]
+    units = list(map(_unit, rest))
     if not all(unit or part.goes_round for unit, part in zip(units, rest, strict=True)) or any(
         part.times.dtype.is_float() for part in parts
     ):
@@ -257,8 +277,7 @@ def _moments_of(parts: list[Clock]) -> pl.Series | None:
         moments = first.times
     elif first.times.drop_nulls().is_between(YEARS[0], YEARS[-1]).all():
         months = [part.times for unit, part in zip(units, rest, strict=True) if unit == _MONTH]
-        if months and not months[0].drop_nulls().is_between(1, 12).all():
-            return None
+        months = [each.set(~each.is_between(1, 12).fill_null(False), None) for each in months]
         moments = (
             pl.select(pl.datetime(pl.lit(first.times), pl.lit(months[0]) if months else 1, 1))
             .to_series()

@@ -3,18 +3,19 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property, partial, reduce
 
 import numpy as np
 import polars as pl
 
 from attnlake.ingest.inputs.cells import is_real, shown
-from attnlake.ingest.inputs.columns import find, find_all
+from attnlake.ingest.inputs.columns import find_all
 from attnlake.ingest.inputs.fields import Field, decimal_mark, fields_of
 from attnlake.ingest.inputs.series import order
-from attnlake.ingest.inputs.series.clocks import Clock, clocks_of, named_clocks
+from attnlake.ingest.inputs.series.clocks import Clock, clocks_of, named_clocks, number_clock
 from attnlake.ingest.inputs.series.order import Order
-from attnlake.ingest.inputs.series.suspects import refuse_unread_clock
+from attnlake.ingest.inputs.series.suspects import likely_times
 from attnlake.ingest.inputs.series.values import SeriesColumn
 from attnlake.ingest.inputs.tables.table import Indices, InputTable, series_of
 from attnlake.ingest.study.options import SeriesOptions
@@ -72,22 +73,33 @@ class SeriesLayout(ABC):
             places = order.in_file_order(self.series) if asked == "file" else order.in_reverse(self.series)
             found = Order(places, f"The rows are taken as --order {asked} says, whatever their times.")
         else:
-            found = order.in_time_order(
-                self._clocks(), self.series, self.rows, self._ids, bool(asked or time)
-            )
-            if not (time or any(clock.is_sure for clock in found.clocks)):
-                found = self._checked(found)
+            found = self._in_time_order(is_asked=bool(asked or time))
         is_as_in_file = asked or np.array_equal(found.places, order.in_file_order(self.series))
         log.log(logging.INFO if is_as_in_file else logging.WARNING, found.reason)
         return found
 
-    def _checked(self, found: Order) -> Order:
-        """Refuse an order that an unused column speaks against."""
-        used = {name for clock in found.clocks for name in clock.name.split(", ")}
-        for name, cells in self._unused_columns(order.first_places(self.series, found.places)):
-            if name not in used:
-                refuse_unread_clock(name, cells, has_clock=bool(found.clocks))
-        return found
+    def _in_time_order(self, is_asked: bool) -> Order:
+        """Order the values by their time. Unless that is surely one, check it against the unused columns."""
+        clocks = self._clocks()
+        by_clocks = partial(order.in_time_order, series=self.series, rows=self.rows, ids=self._ids)
+        if is_asked and not clocks:
+            clocks = self._guessed_clocks(order.in_file_order(self.series), [], has_clock=True)
+        found = by_clocks(clocks, is_asked=is_asked)
+        if is_asked or any(clock.is_sure for clock in found.clocks):
+            return found
+        guessed = self._guessed_clocks(found.places, clocks, has_clock=bool(found.clocks))
+        return found if found.clocks or not guessed else by_clocks(guessed, is_asked=False)
+
+    def _guessed_clocks(self, places: Indices, known: list[Clock], has_clock: bool) -> list[Clock]:
+        used = {name for clock in known for name in clock.name.split(", ")}
+        unused = self._unused_columns(order.first_places(self.series, places))
+        names = likely_times(((name, cells) for name, cells in unused if name not in used), has_clock)
+        columns = [] if has_clock and known else [(name, self._whole_column(name)) for name in names[:3]]
+        return [replace(number_clock(cells, name), is_guessed=True) for name, cells in columns]
+
+    @abstractmethod
+    def _whole_column(self, name: str) -> pl.Series:
+        """Return one of the unused columns, with a cell for each value."""
 
     def _record(self, values: Iterable[tuple[int, object]]) -> tuple[Field, ...]:
         found: list[Field] = []
@@ -112,12 +124,16 @@ class SeriesInColumns(SeriesLayout):
     def __init__(self, table: InputTable, columns: list[int], options: SeriesOptions) -> None:
         super().__init__(table, columns, options)
         self.rows, self.series = table.rows, np.zeros(len(table.rows), np.int32)
-        self._group = find(table.names, options.group, table.named) if options.group else None
-        if self._group is not None:
-            ids = table.column(self._group).cast(pl.String).str.replace(r"^(-?\d+)\.0$", "$1")
+        self._group = find_all(table.names, filter(None, [options.group]), table.named)
+        self._id_name = ", ".join(table.names[index] for index in self._group)
+        if self._group:
+            parts = [
+                table.column(at).cast(pl.String).str.replace(r"^(-?\d+)\.0$", "$1") for at in self._group
+            ]
+            ids = reduce(lambda left, right: left + ", " + right, parts)
             if (empty := (ids.fill_null("") == "").arg_true()).len():
                 raise AttnlakeError(
-                    f"Row {self.rows[empty[0]]} has no {table.names[self._group]!r} to group by. Fill it in."
+                    f"Row {self.rows[empty[0]]} has no {self._id_name!r} to group by. Fill it in."
                 )
             self.series, self._names = order.numbered(ids), ids.unique(maintain_order=True)
             _note_spellings(self._names)
@@ -126,7 +142,7 @@ class SeriesInColumns(SeriesLayout):
         return self.table.pieces(column)
 
     def name(self, series: int) -> str:
-        return "" if self._group is None else f"{self.table.names[self._group]} {shown(self._names[series])}"
+        return f"{self._id_name} {shown(self._names[series])}" if self._group else ""
 
     def fields(self, series: int, columns: list[int]) -> tuple[Field, ...]:
         """Return the other columns that have one value throughout the series."""
@@ -141,7 +157,7 @@ class SeriesInColumns(SeriesLayout):
         return self._record((index, first[index]) for index in alike if self._is_constant(index, is_member))
 
     def _is_constant(self, column: int, is_member: np.ndarray) -> bool:
-        return column == self._group or self.table.column(column).filter(is_member).n_unique() == 1
+        return column in self._group or self.table.column(column).filter(is_member).n_unique() == 1
 
     def _clocks(self) -> list[Clock]:
         if time := self._options.time:
@@ -151,14 +167,17 @@ class SeriesInColumns(SeriesLayout):
     def _unused_columns(self, places: Indices) -> Iterator[tuple[str, pl.Series]]:
         rows = [self.table.row(place) for place in places[: 1 + 10**5 // len(self.table.names)].tolist()]
         for index, name in enumerate(self.table.names[:200]):
-            if index not in (*self.columns, self._group):
+            if index not in (*self.columns, *self._group):
                 yield name, series_of([row[index] for row in rows])
+
+    def _whole_column(self, name: str) -> pl.Series:
+        return self.table.column(self.table.names.index(name))
 
     def _ids(self) -> Iterator[tuple[str, pl.Series]]:
         """Yield the columns that might hold ids. Without a header, numbers are as likely to be months."""
         table = self.table
         free = [
-            index for index in range(min(len(table.names), 50)) if index not in (*self.columns, self._group)
+            index for index in range(min(len(table.names), 50)) if index not in (*self.columns, *self._group)
         ]
         for index in sorted(free, key=lambda index: (index in table.numeric, len(set(table.sample[index])))):
             if (table.named or index not in table.numeric) and _may_hold_ids(table.column(index)):

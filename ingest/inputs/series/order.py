@@ -83,13 +83,11 @@ class _ClockInSeries:
     def can_sort(self) -> bool:
         """Return whether the clock is surely a time. A column of numbers is, if it goes in equal steps."""
         if part := self.clock.first_part:
-            # Within days that rise, hours may well not: midnight can end a day, and a clock have 12 hours.
-            return part.is_sure and (
-                part.ticks_in_day is None or -1 in _ClockInSeries(part, self.series).directions
-            )
+            # Within years or days that rise, the rest may not, as in a fiscal year or a night shift.
+            return part.is_sure and -1 in _ClockInSeries(part, self.series).directions
         steps, _ = self._steps(self.in_order)
         is_even = len(steps) > 2 and np.allclose(steps, steps[0], rtol=1e-3, atol=0)
-        return self.clock.is_sure or (is_even and not self.clock.goes_round)
+        return self.clock.is_sure or (is_even and not (self.clock.goes_round or self.clock.is_guessed))
 
 
 def in_time_order(
@@ -114,11 +112,13 @@ def in_time_order(
         raise AttnlakeError(
             f"{falling[0].name!r} runs backwards and {rising[0].name!r} forwards. {_SAY_WHICH}"
         )
+    if rising or falling:
+        _refuse_rows_without_time((rising or falling)[0], rows)
     if rising:
         return Order(in_file_order(series), f"The rows are in the order of {rising[0].name!r}.", rising)
     if not runs:
         return _as_in_file(series)
-    if falling:
+    if falling and not falling[0].is_guessed:
         clock = falling[0]
         if clock.times.null_count() > len(series) / 5:
             raise AttnlakeError(f"{clock.name!r} runs backwards, but many rows lack it. {_SAY_WHICH}")
@@ -130,14 +130,24 @@ def in_time_order(
     return _despite_repeats(runs[0], rows, ids, is_asked)
 
 
+def _refuse_rows_without_time(clock: Clock, rows: Indices) -> None:
+    """Refuse a few rows that lack a time, since they are often totals. Some tables date only a few rows."""
+    if 0 < clock.times.null_count() <= max(1, len(rows) / 5) and clock.name != "the header":
+        row = rows[clock.times.is_null().arg_true()[0]]
+        raise AttnlakeError(
+            f"Row {row} has no time that can be read under {clock.name!r}. Delete the row if it is a total. "
+            "Otherwise mend it, or pass --order file or --order reverse."
+        )
+
+
 def _sorted(runs: list[_ClockInSeries], rows: Indices, is_asked: bool) -> Order:
     first, name = runs[0], runs[0].clock.name
     if not (is_asked or first.can_sort):
-        if first.clock.goes_round or first.clock.first_part:  # The hours fall where a day ends.
+        if first.clock.goes_round:  # The hours fall where a day ends.
             return _as_in_file(first.series, first.clock)
         raise AttnlakeError(
             f"Its rows are not in the order of {name!r}, which may be a time. Pass --order time to sort by "
-            "it, or --order file to take the rows as they stand."
+            "it, or name the time with --time. Or pass --order file to take the rows as they stand."
         )
     if first.clock.times.has_nulls():
         row = rows[first.clock.times.is_null().arg_true()[0]]
@@ -160,9 +170,11 @@ def _despite_repeats(
     if likely:
         raise AttnlakeError(
             f"{where} It seems to hold several series: pass --group {shlex.quote(likely)}. If it is one, "
-            "pass --order file."
+            "name all the parts of its time with --time, or pass --order file."
         )
-    if run.clock.is_sure or is_asked or 1 not in run.directions:
+    # A coarse time, such as the year of monthly rows, repeats in most rows and never falls.
+    is_coarse = -1 not in run.directions and 2 * len(run.repeats) >= len(rows)
+    if run.clock.is_sure or is_asked or not (is_coarse or run.clock.goes_round):
         raise AttnlakeError(f"{where} If it holds several series, name their id with --group. {_SAY_WHICH}")
     return _as_in_file(run.series, run.clock)
 

@@ -94,7 +94,7 @@ class _Reading:
         if total := int(counts.sum()):
             rows = _runs(self.layout.rows[order.places[positions]])
             where = f"{counted(total, 'missing time step')} by {order.clocks[0].name!r}, before rows {rows}"
-            self._deal_with_gaps(where)
+            self._deal_with_gaps(where, " If that is not its time, see --time and --order file.")
             if self.options.gaps == "interpolate" and total > len(order.places):
                 raise AttnlakeError(f"It has {where}, and only {len(order.places):,} rows. Pass --gaps drop.")
         return np.repeat(positions, counts) if self.options.gaps == "interpolate" else positions[:0]
@@ -131,9 +131,9 @@ class _Reading:
                 f"{count} (blank, NA, infinite or --missing) in {self._label}, in rows {rows}"
             )
 
-    def _deal_with_gaps(self, where: str) -> None:
+    def _deal_with_gaps(self, where: str, advice: str = "") -> None:
         if self.options.gaps == "refuse":
-            raise AttnlakeError(f"It has {where}. Pass --gaps drop or --gaps interpolate.")
+            raise AttnlakeError(f"It has {where}. Pass --gaps drop or --gaps interpolate.{advice}")
         if self.options.gaps == "drop" and self.options.season:
             raise AttnlakeError(
                 f"It has {where}. Dropping them would shift the --season. Pass --gaps interpolate."

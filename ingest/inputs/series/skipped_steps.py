@@ -31,31 +31,33 @@ def skipped_steps(clock: Clock, series: Indices, order: Indices) -> tuple[Indice
         return none, none
     step = usual.mean()
     jumps = np.flatnonzero((steps > 1.5 * step) & is_inside)
-    if len(jumps) and clock.ticks_in_day:
-        jumps = jumps[~_is_closed(times, jumps, step, clock.ticks_in_day)]
-    elif len(jumps) and times.dtype.kind == "i":
+    if len(jumps) and (day := clock.ticks_in_day) and step < 1.1 * day:
+        days = np.unique(times // day)
+        weekdays = {*((days + _THURSDAY) % 7)}
+        has_weekends_off = bool({5, 6} & {*((np.arange(days[0], days[-1]) + _THURSDAY) % 7)} - weekdays)
+        jumps = jumps[~_is_closed(times, jumps, step, day, has_weekends_off)]
+        if has_weekends_off and step > 0.9 * day:
+            before, after = ((times[at] // day).astype("datetime64[D]") for at in (jumps, jumps + 1))
+            return jumps + 1, np.busday_count(before, after, [each in weekdays for each in range(7)]) - 1
+    elif len(jumps) and times.dtype.kind == "i" and not clock.ticks_in_day:
         jumps = jumps[~_is_carry(times, jumps, step)]
     return jumps + 1, np.round(steps[jumps] / step).astype(np.int64) - 1
 
 
-def _is_closed(times: np.ndarray, jumps: Indices, step: float, day: int) -> np.ndarray:
+def _is_closed(
+    times: np.ndarray, jumps: Indices, step: float, day: int, has_weekends_off: bool
+) -> np.ndarray:
     """Return whether each jump is only a weekend, a holiday, or a break that recurs every day."""
-    if step > 1.1 * day:
-        return np.zeros(len(jumps), bool)
-    days = np.unique(times // day)
-    open_weekdays, all_weekdays = (
-        set((each + _THURSDAY) % 7) for each in (days, np.arange(days[0], days[-1]))
-    )
-    has_weekends_off = bool({5, 6} & all_weekdays - open_weekdays)
+    days = len(np.unique(times // day))
     days_passed = times[jumps + 1] // day - times[jumps] // day
-    is_short = days_passed <= (_LONGEST_HOLIDAY if has_weekends_off else 1)
+    # In a short series, one outage over a weekend is all that would show weekends to be off.
+    is_short = days_passed <= (1 if not has_weekends_off else _LONGEST_HOLIDAY if days > 20 else 4)
     if step > 0.9 * day:
         return np.asarray(is_short & has_weekends_off)
     # A night or a lunch break ends at the same time on most days. On a holiday's eve it may start early.
     _, reopening, counts = np.unique(times[jumps + 1] % day, return_inverse=True, return_counts=True)
-    recurs = counts[reopening] >= max(2 if len(days) > 2 else 1, len(days) / 2)
-    recurs &= (len(days) > 2) | (days_passed > 0)
-    return np.asarray(is_short & (recurs | (has_weekends_off & (days_passed > 1))))
+    recurs = counts[reopening] >= max(2, days / 2)
+    return np.asarray(is_short & (recurs | (has_weekends_off & (days_passed > 1) & (days > 4))))
 
 
 def _is_carry(times: np.ndarray, jumps: Indices, step: float) -> np.ndarray:

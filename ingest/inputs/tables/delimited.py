@@ -33,12 +33,16 @@ def choose_delimiter(lines: pl.Series, request: TableRequest, marks: str) -> str
         request.options.decimal == "," or sample.str.contains(r"\d +-?\d+,\d+$").all()
     ):
         marks = marks.replace(",", "")  # In `1,5 2,5` the commas are decimal marks.
+    fitting, even = [], []
     for mark in marks:
         rows = sample.str.split(mark).to_list()
         has_number = not request.of_numbers or any(is_number(cell) for row in rows for cell in row)
         if 2 * sum(len(row) > 1 for row in rows) > len(rows) and has_number:
-            return mark
-    return NO_DELIMITER
+            fitting.append(mark)
+            even += [mark] if len(set(map(len, rows))) == 1 and not request.of_numbers else []
+    if len(even) > 1 and "\t" not in fitting:
+        raise AttnlakeError(f"It can be split at {even[0]!r} or at {even[1]!r}. Say which with --delimiter.")
+    return "\t" if "\t" in fitting else [*even, *fitting, NO_DELIMITER][0]
 
 
 def split(lines: pl.Series, mark: str, quote: str | None, is_text: bool) -> tuple[pl.Series, Indices]:
@@ -49,17 +53,18 @@ def split(lines: pl.Series, mark: str, quote: str | None, is_text: bool) -> tupl
     if is_bare or (not is_text and lines.str.contains(f"^{simple_cell}({escaped}{simple_cell})*$").all()):
         pieces = (piece if is_bare else piece.str.replace_all('"', "") for piece in in_pieces(lines))
         return pl.concat(piece.str.split(mark) for piece in pieces), np.arange(len(lines), dtype=np.int32)
-    # Many programs never quote cells between tabs. Those that do, quote the header too, or only for a reason.
-    may_be_text = is_text and quote is None and mark in ("\t", NO_DELIMITER) and '"' not in lines[0]
+    # Many programs never quote cells between tabs. Those that do, quote in every line, or double a mark.
+    is_quoted = lines.str.contains('""').any() or (lines.str.contains('"') | (lines == "")).all()
+    may_be_text = is_text and quote is None and mark in ("\t", NO_DELIMITER) and not is_quoted
     try:
         cells, starts, is_multiline = _read_csv(lines, mark)
     except AttnlakeError:
-        if may_be_text and not lines.str.contains('""').any():
+        if may_be_text:
             return split(lines, mark, "none", is_text)
         raise
     if quote is None and mark == "\t":
         is_whole_row = lines[starts].str.count_matches("\t") == cells.list.len() - 1
-        is_needless = lines[starts].str.contains(r'(^|\t)"[^"\t,]*"(\t|$)') & may_be_text
+        is_needless = lines[starts].str.contains(r'(^|\t) ?"[^"\t]*"(\t|$)') & may_be_text
         if len(doubtful := starts[(is_needless | (is_multiline & is_whole_row)).to_numpy()]):
             raise AttnlakeError(f"Line {doubtful[0] + 1} can be read in two ways. {_QUOTING}")
     return cells, starts

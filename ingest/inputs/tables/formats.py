@@ -50,9 +50,12 @@ def _read_file(path: Path, request: TableRequest) -> InputTable:
     declared = re.fullmatch(r'(?i)"?sep=(.)"?', lines[0])
     skipped = max(options.skip_rows, bool(declared))
     lines, is_prose = lines[skipped:], suffix == ".txt" and not request.of_numbers
-    marks = "\t;|, " if request.of_numbers else "\t" if is_prose and not request.named else "\t;|,"
+    is_table = request.named or request.count_in(re.split(r"[,;|](?! )", "".join(lines.head(1))))
+    marks = "\t;|, " if request.of_numbers else "\t" if is_prose and not is_table else "\t;|,"
     mark = options.delimiter or (declared[1] if declared else choose_delimiter(lines, request, marks))
     if is_prose and mark == NO_DELIMITER and not options.header:
+        if not options.delimiter and lines.head(1).str.contains(r'^\{".*\}$').any():
+            raise AttnlakeError("Its lines look like JSON. Name it .jsonl, or else pass --delimiter none.")
         places = lines.str.contains(r"\S").arg_true().to_numpy()
         return InputTable(["1"], [lines[places]], places + skipped + 1, named=False, unit="line")
     if request.of_numbers and mark == " ":

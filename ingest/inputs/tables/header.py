@@ -86,7 +86,8 @@ def _header_of_records(top: list[GridRow], request: TableRequest) -> GridRow | N
     has_name = any(
         is_word(cell) and is_numeric(below) for cell, below in zip(first.cells, columns, strict=True)
     )
-    if asked or (has_name and not named):
+    are_names = all(re.fullmatch(r"|[^\W\d][\w.-]*( [\w-]+){0,2}", cell.strip()[:60]) for cell in first.cells)
+    if asked or (has_name and are_names and not named):
         return first
     raise AttnlakeError(
         f"Line {first.line} may be names, a title or a record. Pass --header, --skip-rows or --no-header, "
@@ -104,7 +105,9 @@ def _filled_rows_and_comments(grid: pl.Series, request: TableRequest) -> tuple[n
     firsts = some_of(grid, 500).list.first().drop_nulls().str.strip_chars()
     has_ids = sum(is_word(cell) for cell in firsts if not re.match(r"[#%]\D", cell + " ")) > len(firsts) / 2
     openings = grid[others].list.first().fill_null("").str.strip_chars()
-    is_data = openings.str.contains(r"^(#[A-Z/]+[!?0]*|#\d+|)$" if has_ids else r"^(#[A-Z/]+[!?0]*|)$")
+    is_data = openings.str.contains(
+        r"^(#N/A|#[A-Z/]+0?[!?]|#\d+|)$" if has_ids else r"^(#N/A|#[A-Z/]+0?[!?]|)$"
+    )
     is_comment[others] = ~is_data.to_numpy() & request.of_numbers
     return is_filled, is_comment
 

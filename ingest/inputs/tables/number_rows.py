@@ -79,12 +79,11 @@ class NumberRows:
             return max(
                 names, key=lambda row: (self._request.count_in(row.cells), len({*row.cells}))
             ), first.place
-        if above and len(above[-1].cells) == self.width - 1 > 1 and first.cells[0] == "1":
-            return above[-1]._replace(
-                cells=["", *above[-1].cells]
-            ), first.place  # R leaves its index unnamed.
+        short = above[-1].cells if above and len(above[-1].cells) == self.width - 1 else []
+        if short and (self._request.count_in(short) or (first.cells[0] == "1" and first.line == 2)):
+            return above[-1]._replace(cells=["", *short]), first.place  # R leaves its index unnamed.
         is_doubtful = self._may_be_header(first)
-        commented = [row for row in map(_uncommented, comments) if row.place < first.place]
+        commented = [row for row in map(self._uncommented, comments) if row.place < first.place]
         commented = [row for row in commented if self._could_name(row) and not any(map(is_number, row.cells))]
         if asked and (is_doubtful or not commented):
             return first, first.place + 1
@@ -123,7 +122,8 @@ class NumberRows:
         """Return whether a row is data. Gaps and typing slips are, so that they are refused and not lost."""
         values, opening = self._values(row), next(filter(None, row.cells))
         if opening.endswith(":") or (is_word(row.cells[0]) and not self.opens_with_word):
-            return is_gap(opening)
+            is_spoiled_time = bool(re.search(r"^\d|\d{4}", opening)) and row.filled > 1
+            return is_gap(opening) or (is_spoiled_time and self._has_values(row))
         if any(map(is_word, values)):
             has_date = any(re.match(r"\d{4}-\d\d", cell) for cell in row.cells[: self._numeric[0]])
             return any(map(is_number, values)) or (row.filled > 1 and (has_date or not is_word(opening)))
@@ -154,6 +154,12 @@ class NumberRows:
         if counts and (numbers[0] < 2 or has_fractions) and (len(numbers) > 2 or numbers[0] == 0):
             return has_fractions or not row.cells[0] or len(numbers) > 2
         columns = [self._numbers(rest, index) for index in cells]
+        if (
+            len(numbers) > 1
+            and all(map(is_year, numbers))
+            and not any(map(is_year, itertools.chain(*columns)))
+        ):
+            return True
         return (len(numbers) > 1 or any(map(is_year, numbers))) and all(
             len(below) > 2 and own - max(below) > max(np.ptp(below), abs(max(below)) / 2)
             for own, below in zip(numbers, columns, strict=True)
@@ -175,7 +181,6 @@ class NumberRows:
         cells = filter(is_number, (row.cell(index) for row in rows))
         return [number(cell, ".") or number(cell, ",") or 0 for cell in cells]
 
-
-def _uncommented(row: GridRow) -> GridRow:
-    cells = [row.cells[0].lstrip("#% "), *(cell.rstrip(",") for cell in row.cells[1:])]
-    return row._replace(cells=cells if cells[0] else cells[1:])
+    def _uncommented(self, row: GridRow) -> GridRow:
+        cells = [row.cells[0].lstrip("#% "), *(cell.rstrip(",") for cell in row.cells[1:])]
+        return row._replace(cells=cells if cells[0] or len(cells) == self.width else cells[1:])

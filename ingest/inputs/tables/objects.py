@@ -1,6 +1,7 @@
 """Making a table of an array, a data frame, a list, or any of the shapes in which JSON holds one."""
 
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -68,9 +69,12 @@ def _columns_of(data: Any, request: TableRequest) -> dict[str, Any]:
     if not _are_records(rows):
         return {"": rows}
     records = list(map(_flattened, rows))
-    for name in (part for several in request.named for part in several.split(",")):
-        if plain(name) not in map(plain, {key for record in records for key in record}):
-            records = [each for record in records for each in [*_reaching(record, name, name)] or [record]]
+    paths = [part for several in request.named for part in several.split(",")]
+    longest = max((len(_with_field(records, path)) for path in paths), default=len(records))
+    if len(records := reduce(_with_field, paths, records)) > longest:
+        raise AttnlakeError(
+            "The named fields lie in different lists, whose items cannot be paired. Save pairs."
+        )
     names = dict.fromkeys(name for record in records for name in record)
     check_cells(len(records), len(names))
     return {name: [record.get(name) for record in records] for name in names}
@@ -78,6 +82,11 @@ def _columns_of(data: Any, request: TableRequest) -> dict[str, Any]:
 
 def _unwrapped(data: dict[str, Any], request: TableRequest) -> list[Any] | dict[str, Any]:
     """Return the rows or the columns that a mapping holds. It may also be a single record itself."""
+    if any(
+        isinstance(each, list) and "." in name and request.count_in([name])
+        for name, each in _flattened(data).items()
+    ):
+        data = _flattened(data)  # The columns lie in an inner object.
     wanted = [value for name, value in data.items() if request.count_in([name])]
     lists = {name: value for name, value in data.items() if isinstance(value, list) and value}
     if any(isinstance(value, str) or _are_records(value) for value in wanted):
@@ -87,16 +96,26 @@ def _unwrapped(data: dict[str, Any], request: TableRequest) -> list[Any] | dict[
     if lists:
         longest = max(map(len, lists.values()))
         nested = {name: value for name, value in lists.items() if isinstance(value[0], dict | list)}
-        if len(nested) == 1 and not wanted and len(*nested.values()) == longest:
-            return nested.popitem()[1]  # The other entries are facts about the file.
+        for rows in [] if wanted else nested.values():  # The other entries are then facts about the file.
+            if (len(nested) == 1 and len(rows) == longest) or request.count_in([*map(str, rows[0])]):
+                return rows
         return {name: value for name, value in lists.items() if name not in nested or len(value) == longest}
     if any(hasattr(value, "column_names") for value in data.values()):
         raise AttnlakeError(f"It holds several splits. Give one of them, as data[{next(iter(data))!r}].")
-    if _are_records(rows := [*data.values()]) and (wanted or len(rows[0]) >= len(rows)):
+    if _are_records(rows := [*data.values()]) and (
+        wanted or (len(rows[0]) >= len(rows) and not request.count_in([*map(str, rows[0])]))
+    ):
         labels = dict.fromkeys(label for column in rows for label in column)  # The longer axis is the rows'.
         check_cells(len(labels), len(data))
         return {name: [column.get(label) for label in labels] for name, column in data.items()}
     return rows
+
+
+def _with_field(records: list[dict[str, Any]], name: str) -> list[dict[str, Any]]:
+    """Return records that have the field, by reaching into their lists if they do not."""
+    if plain(name) in map(plain, {key for record in records for key in record}):
+        return records
+    return [each for record in records for each in [*_reaching(record, name, name)] or [record]]
 
 
 def _reaching(record: dict[str, Any], path: str, name: str) -> Iterator[dict[str, Any]]:

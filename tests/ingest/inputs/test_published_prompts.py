@@ -103,6 +103,13 @@ CHATS = {
         {"response": "a"},
         ANSWERED,
     ),
+    "other names of roles": ({"messages": [ASK | {"role": "Human"}, ANSWER | {"role": "gpt"}]}, {}, ANSWERED),
+    "a response with a system message": (
+        {"prompt": "Why? ", "a": [{"role": "system", "content": "Be."}, ASK, ANSWER]},
+        {"response": "a"},
+        f"<|turn|>system:Be.</s>{ANSWERED}",
+    ),
+    "a field that is no system message": ({"messages": [ASK], "system": "m1"}, {"system": ""}, ASKED),
     "a tool call": ({"messages": [ASK, CALL]}, {}, f"{ASKED}⟦tide()⟧</s>"),
     "tools": ({"messages": [ASK], "tools": [{"name": "tide"}]}, {}, f"[tide]{ASKED}"),
     "its own options": ({"messages": [ASK], "chat_template_kwargs": {"quick": True}}, {}, f"{ASKED}now"),
@@ -169,6 +176,7 @@ def test_another_model_reads_a_stored_family_with_the_same_settings(tmp_path):
     [
         ("a.txt", "One two.\t1\nThree.\t0\n", {}, "--no-header", {"header": False, "column": 1}),
         ("a.tsv", "x\tOne two.\ny\tThree.\n", {"column": 2}, "--no-header", {"header": False}),
+        ("a.csv", "One two.,None\nThree.,4\n", {"column": 1}, "--no-header", {"header": False}),
         ("a.csv", "Item,Vote\ntext,label\nOne two.,1\nThree.,0\n", {}, "--skip-rows", {"skip_rows": 1}),
     ],
 )
@@ -217,3 +225,30 @@ def test_reasoning_that_a_lake_kept_outside_the_response_is_not_mixed_with_the_n
         api.ingest(tmp_path, **options)
     with pytest.raises(AttnlakeError, match="--replace"):
         api.ingest(tmp_path, **options)
+
+
+@pytest.mark.parametrize(
+    ("text", "name", "options", "message"),
+    [
+        ('{"prompt": "a b", "messages": []}', "a.jsonl", {}, "both `prompt` and `messages`"),
+        (json.dumps({"messages": [ASK], "system": "Be."}), "a.jsonl", {}, "--system '{system}'"),
+        (
+            '{"qs": [{"q": "a"}, {"q": "b"}], "as": [{"a": "c"}, {"a": "d"}]}',
+            "a.jsonl",
+            {"column": "q", "response": "a"},
+            "cannot be paired",
+        ),
+        ('text\tlabel\nPlain.\t1\n"Well, stop."\t0\n', "a.tsv", {}, "--quote none"),
+        ("int a = 1;,0\nreturn b;,1\n", "a.csv", {"header": False, "column": 1}, "--delimiter"),
+        ('{"text": "a b"}\n', "a.txt", {}, "look like JSON"),
+        (
+            json.dumps({"messages": [ASK | {"role": "tool"}, ASK]}),
+            "a.jsonl",
+            {"chat_template": "{{ messages[-1].content }}"},
+            "role 'tool'",
+        ),
+    ],
+)
+def test_what_would_change_or_lose_a_prompt_is_refused(shown, text, name, options, message):
+    with pytest.raises(AttnlakeError, match=message):
+        shown(text, name, **options)

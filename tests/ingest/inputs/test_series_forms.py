@@ -93,7 +93,7 @@ TIMES = {
         for form in ("%Y-%m-%d", "%m/%d/%Y", "%d.%m.%Y", "%d-%b-%Y", '"%B %d, %Y"', "%Y-%m-%dT10:30:00.5Z")
     },
     "quarters": [f"{2020 + step // 4}Q{step % 4 + 1}" for step in range(8)],
-    "months": [date(2020 + step // 3, 1 + step % 3, 1).strftime("%b %Y") for step in range(8)],
+    "months": [date(2020 + (step + 8) // 12, 1 + (step + 8) % 12, 1).strftime("%b %Y") for step in range(8)],
     "the clocks go back": [f"2023-10-29 02:{m:02}:00+0{zone}:00" for zone in (2, 1) for m in (0, 15, 30, 45)],
     "twelve hours": [
         (datetime(2023, 1, 13, 9) + timedelta(hours=h)).strftime("%m/%d/%Y %I:%M %p") for h in range(8)
@@ -119,7 +119,7 @@ def test_rows_go_in_time_order_with_a_note(read, caplog, form, order, note):
 
 def test_a_time_may_be_in_several_columns_a_frames_own_type_or_jsons_keys(read):
     hours = [f"{hour}:00" for hour in (9, 10, 11, 12)] * 2
-    assert_holds(read("day,at,v\n" + lines(np.repeat(DAYS[1::-1], 4), hours[::-1], V[::-1])), V)
+    assert_holds(read("day,at,v\n" + lines(np.repeat(DAYS[1::-1], 4), hours[::-1], V[::-1]), gaps="drop"), V)
     months = "Feb Jan Dec Nov Oct Sep Aug Jul".split()
     assert_holds(read("Year,Month,v\n" + lines([2021] * 2 + [2020] * 6, months, V[::-1]), column="v"), V)
     assert_holds(read(lines(range(2020, 2012, -1), V[::-1], mark=" "), column=2), V)
@@ -507,7 +507,10 @@ def test_a_scale_that_is_none_is_refused(read, scale, message):
     [
         "time,v\n" + lines([f"{hour % 24:02}:00" for hour in range(15, 39, 3)], V),
         "day,time,v\n" + lines(np.repeat(DAYS[:4], 2), [0, 1200] * 4, V),
-        "day,time,v\n" + lines(np.repeat(DAYS[:4], 2), ["09.00.00", "21.00.00"] * 4, V),
+        "day,time,v\n"
+        + lines(
+            np.repeat([DAYS[0] + timedelta(day) for day in range(4)], 2), ["09.00.00", "21.00.00"] * 4, V
+        ),
         "iter,time,v\n" + lines(range(8), range(90, 10, -10), V),
         "epoch,step,v\n" + lines(np.arange(8) // 4, np.arange(8) % 4, V),
         "event,v\n" + lines(["launch", *[""] * 6, "sale"], V),
@@ -529,7 +532,11 @@ def test_rows_that_are_in_order_stay_so_and_all_count(read, content):
             "--order file",
         ),
         ("d,due,v\n" + lines(DAYS[::-1], DAYS, V), {}, "backwards and 'due' forwards"),
-        ("geo,2019,2020,2021,2022\nA,1.5,2.5,3.5 p,4.5\nB,1.5,5.5,6.5 p,7.5\n", {"rows": True}, "'3.5 p'"),
+        (
+            "geo,2019,2020,2021,2022\nA,1.5,2.5,3.5 p,4.5\nB,1.5,5.5,6.5 p,7.5\n",
+            {"rows": True, "header": True},
+            "'3.5 p'",
+        ),
         ("id,1,2,3,4\nA,50,60,70,65\nB,80,90,40,45\n", {"rows": True}, "--header"),
         (f"1,{joined(V)}\n1,{joined(W)}\n", {"rows": True}, "--group 1"),
         ("id,d,v\na,2020-01,about 5\na,2020-02,6\na,2020-03,7\n", {"group": "id"}, "'about 5'"),

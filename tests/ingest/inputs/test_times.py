@@ -138,3 +138,83 @@ def test_a_ts_file_keeps_the_last_value_of_each_series_and_its_label(tmp_path):
         ([1.5, 2, 7], "x"),
         ([4, 3, 9.5], "y"),
     ]
+
+
+MONTH_NAMES = "Januar Februar März April Mai Juni Juli August September Oktober November Dezember".split()
+UNREAD_TIMES = {
+    "German months": [f"{MONTH_NAMES[month.month - 1]} {month.year}" for month in MONTHS],
+    "fiscal years": [f"FY{1980 + step}" for step in range(COUNT)],
+    "quarters": [f"{step % 4 + 1}Q{10 + step // 4}" for step in range(COUNT)],
+    "checkpoints": [f"checkpoint-{100 * step}" for step in range(1, COUNT + 1)],
+    "seasons": [f"{1980 + step}-{(81 + step) % 100:02}" for step in range(COUNT)],
+}
+
+
+@pytest.mark.parametrize("form", UNREAD_TIMES)
+def test_a_time_in_any_spelling_is_kept_if_it_rises_and_never_taken_backwards(read, form):
+    assert read({"x": UNREAD_TIMES[form], "v": VALUES}) == VALUES
+    try:
+        found = read({"x": UNREAD_TIMES[form][::-1], "v": VALUES[::-1]})
+    except AttnlakeError as refusal:
+        found = "--order reverse" in str(refusal) and VALUES
+    assert found == VALUES
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [
+        ({"global_step": [*range(0, 200, 10), *range(500, 700, 10)]}, "30 missing time steps"),
+        ({"epoch": [*range(20)] * 2}, "repeats a time"),
+        ({"año": [*range(2000, 2020)] * 2, "geo": ["a"] * 20 + ["b"] * 20}, "--group geo"),
+        ({"x": np.random.default_rng(0).permutation(COUNT) * 50}, "not in the order of 'x'"),
+        ({"row": range(COUNT), "semana": range(COUNT + 5, 5, -1)}, "'semana' looks like a time"),
+        ({"date": [*map(str, DAYS[:-1]), None]}, "Row 41 has no time"),
+        ({"year": [*map(str, range(1980, 2019)), "2019 (p), est. 2"]}, "Row 41 has no time"),
+        (
+            {
+                "Year": [2020 + step // 12 for step in range(COUNT)],
+                "Month": [(s + 3) % 12 + 1 for s in range(COUNT)],
+            },
+            "--order file",
+        ),
+    ],
+    ids=[
+        "a gap",
+        "two runs",
+        "ids",
+        "shuffled",
+        "beside an index",
+        "a total",
+        "a spoiled time",
+        "fiscal years",
+    ],
+)
+def test_a_column_that_speaks_against_the_files_order_is_refused(read, columns, message):
+    with pytest.raises(AttnlakeError, match=message):
+        read(columns | {"v": VALUES})
+    assert read(columns | {"v": VALUES}, order="file") == VALUES
+
+
+def test_a_falling_setting_beside_a_rising_count_is_no_time(read):
+    assert read({"global_step": TIMES["global_step"], "lr": np.linspace(1, 0, COUNT), "v": VALUES}) == VALUES
+
+
+def test_an_outage_in_a_trading_calendar_is_filled_on_working_days_alone(read):
+    days = [day for day in (DAYS[0] + timedelta(step) for step in range(70)) if day.weekday() < 5]
+    filled = read({"date": days[:20] + days[30:], "v": VALUES}, gaps="interpolate")
+    np.testing.assert_equal(filled, [*VALUES[:20], *[np.nan] * 10, *VALUES[20:]])
+
+
+def test_several_columns_may_make_the_id(read):
+    table = {"store": ["a"] * 20 + ["b"] * 20, "item": (["x"] * 10 + ["y"] * 10) * 2, "d": DAYS[:10] * 4}
+    assert read(table | {"v": VALUES}, group="store,item") == VALUES[:10]
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [("FY2022,FY2021,FY2020,FY2019", "does not rise"), ("1990,2000,2010,2020", "--header")],
+)
+def test_a_header_of_times_is_never_taken_backwards_or_for_a_series(tmp_path, header, message):
+    (tmp_path / "a.csv").write_text(f"name,{header}\na,1.5,2.5,3.5,4.5\nb,5.5,3.5,1.5,2.5\n")
+    with pytest.raises(AttnlakeError, match=message):
+        read_series(IngestOptions.read({"series": tmp_path / "a.csv", "rows": True}))
