@@ -115,9 +115,10 @@ def ingest(lake: AnyLake, study: AnyStudy = None, *, options: IngestJob) -> "Est
     """
     from attnlake.ingest.job.run import ingest
 
-    steps = read_study(study, options.given(IngestOptions)).steps
+    read = read_study(study, options.given(IngestOptions))
+    edits_of_study(read, {})  # A mistake in the edits is refused now, and not after a long ingest.
     lake = open_lake(lake, must_exist=False)
-    return _run_job(lake, options, partial(ingest, lake, steps))
+    return _run_job(lake, options, partial(ingest, lake, read.steps))
 
 
 @taking_study_and(EditJob)

@@ -204,10 +204,11 @@ def test_a_studys_edits_run_on_its_own_keys_alone(lake, tmp_path, cli):
         ('svd = "perhaps"', "svd cannot be 'perhaps'"),
     ],
 )
-def test_a_mistake_in_a_studys_edits_stops_it_before_any_work(tmp_path, model, text, message):
+@pytest.mark.parametrize("call", [api.run, api.ingest])
+def test_a_mistake_in_a_studys_edits_stops_it_before_any_work(tmp_path, model, call, text, message):
     (tmp_path / "study.toml").write_text(text)
     with pytest.raises(AttnlakeError, match=message):
-        api.run(tmp_path / "lake", tmp_path / "study.toml", model=model)
+        call(tmp_path / "lake", tmp_path / "study.toml", model=model)
     assert not (tmp_path / "lake").exists()
 
 
