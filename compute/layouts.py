@@ -65,8 +65,10 @@ def is_available(lake: Lake, wanted: TokenGraph) -> bool:
     return has_labels and (capture.tensors is not None or _is_stored(lake, wanted))
 
 
-def lay_out(lake: Lake, graphs: Iterable[TokenGraph], runner: Runner) -> dict[TokenGraph, Drawing]:
-    """Return each graph's drawing, with its nodes' text, kind and state. Store the drawings that are new."""
+def lay_out(
+    lake: Lake, graphs: Iterable[TokenGraph], runner: Runner, *, store: bool = True
+) -> dict[TokenGraph, Drawing]:
+    """Return each graph's drawing, with its nodes' text, kind and state. With `store`, keep the new ones."""
     wanted = list(dict.fromkeys(graphs))
     missing = [each for each in wanted if not _is_stored(lake, each)]
     # One layout serves every κ, so each is made once, at the lowest that is asked for.
@@ -77,7 +79,8 @@ def lay_out(lake: Lake, graphs: Iterable[TokenGraph], runner: Runner) -> dict[To
     try:
         made.update(runner.run("layout", partial(_draw, lake), tasks, len(tasks)))
     finally:
-        _store(lake, catalog, made)
+        if store:
+            _store(lake, catalog, made)
     drawings = {}
     for each in wanted:
         drawing = made[replace(each, kappa=kappa)] if each in missing else _read(lake, each)

@@ -4,7 +4,6 @@ import shlex
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, cast
 
 import polars as pl
 
@@ -20,7 +19,6 @@ from attnlake.reports.token_graphs.arrangements import Arrangements
 from attnlake.reports.token_graphs.sql import query_of_marks
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.errors import AttnlakeError, PendingError
-from attnlake.store.files.storage import Storage
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.wording import suggest
@@ -48,8 +46,9 @@ class DrawnFigure:
 class FigureDrawer:
     """Runs queries and draws figures on the part of a lake that a scope allows."""
 
-    def __init__(self, lake: Lake, scope: Scope, snapshot: Snapshot) -> None:
+    def __init__(self, lake: Lake, scope: Scope, snapshot: Snapshot, *, stores_layouts: bool) -> None:
         self.lake, self.scope, self._snapshot = lake, scope, snapshot
+        self._stores_layouts = stores_layouts
         catalog, selection = snapshot.catalog, scope.selection
         self.keys = [entry.key for entry in selection.entries(catalog)]
         self.palette = Palette(catalog)
@@ -127,7 +126,8 @@ class FigureDrawer:
         keys = [key for key in self.keys if self.scope.quotes_prompts or key.family not in self.text_families]
         arrangements = Arrangements(self.lake, keys, self.palette)
         panels = {f: [p for p in f.panels(arrangements) if is_available(self.lake, p.graph)] for f in figures}
-        laid_out = lay_out(self.lake, (panel.graph for own in panels.values() for panel in own), runner)
+        graphs = [panel.graph for own in panels.values() for panel in own]
+        laid_out = lay_out(self.lake, graphs, runner, store=self._stores_layouts)
         drawn = {}
         for figure, own in panels.items():
             if own:
@@ -146,7 +146,7 @@ def draw_figure(lake: Lake, name: str, scope: Scope, diagnostic: str | None, run
     if name not in figures:
         raise AttnlakeError(f"There is no chart {name!r}. {suggest(name, figures)}")
     with Snapshot(lake, lake.catalog(), partial=scope.is_partial) as snapshot:
-        drawer = FigureDrawer(_as_read_only(lake), scope, snapshot)
+        drawer = FigureDrawer(lake, scope, snapshot, stores_layouts=False)
         drawn = drawer.draw([figures[name]], runner, diagnostic)
     if name in drawer.pending:
         raise drawer.pending[name]
@@ -154,20 +154,6 @@ def draw_figure(lake: Lake, name: str, scope: Scope, diagnostic: str | None, run
         command = f"{drawer.command_to_add(figures[name])} --lake {shlex.quote(lake.location)}"
         raise AttnlakeError(f"The lake has no data for the chart {name!r}. Add it with: {command}")
     return drawn[name].chart
-
-
-def _as_read_only(lake: Lake) -> Lake:
-    """Return the same lake with storage that says it is read-only, so that `lay_out` stores nothing."""
-
-    class ReadOnlyStorage:
-        writable = False
-
-        def __getattr__(self, name: str) -> Any:
-            return getattr(lake.storage, name)
-
-    view = Lake(lake.location)
-    view.storage, view.log = cast(Storage, ReadOnlyStorage()), lake.log
-    return view
 
 
 def _narrowed_by_menus(sql: str, chart: Chart, chosen_sql: str = "") -> str:

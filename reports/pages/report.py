@@ -70,7 +70,7 @@ def render_report(lake: Lake, scope: Scope, runner: Runner) -> str:
     catalog = lake.catalog()
     with Snapshot(lake, catalog, partial=scope.is_partial) as snapshot:
         snapshot.complete()
-        drawer = FigureDrawer(lake, scope, snapshot)
+        drawer = FigureDrawer(lake, scope, snapshot, stores_layouts=True)
         drawn = drawer.draw(FIGURES, runner)
         tables = {name: _rows(drawer, sql) for name, sql in _TABLES.items()}
         waiting_keys = snapshot.waiting.for_any_table().height
