@@ -128,6 +128,3 @@ def lookback(attention: Floats, width: int) -> Floats:
     boundaries = np.arange(width, len(attention) - width + 1)
     before = np.cumsum(attention, axis=1, dtype=np.float64)
     return np.array([before[node : node + width, node - 1].mean() for node in boundaries])
-
-
-Array = Floats

@@ -121,6 +121,3 @@ def _network(weights: Floats, above: float = 0) -> nx.Graph:
 def _normalize(points: Doubles) -> Doubles:
     centred = points - points.mean(axis=0)
     return np.asarray(centred / (np.linalg.norm(centred, axis=1).max() or 1))
-
-
-Method = LayoutMethod

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from attnlake.compute.spectral import fourier, graph
-from attnlake.compute.spectral.graph import Array, Doubles
+from attnlake.compute.spectral.graph import Doubles, Floats
 from attnlake.ingest.capture.forward_pass import CaptureRequest, layers_of
 from attnlake.ingest.edits.kinds import Edit, Layers
 from attnlake.ingest.edits.scored_prompt import ScoredPrompt
@@ -136,6 +136,6 @@ class Experiment:
         expected = np.exp(logs - np.logaddexp.reduce(logs)) @ np.arange(len(logs))
         return float(abs(expected - int(prompt.labels[node])) / STATE_RANGE)
 
-    def _graph_of(self, layer: int) -> tuple[Doubles, Array]:
+    def _graph_of(self, layer: int) -> tuple[Doubles, Floats]:
         captured = self._context[layer]
         return fourier.fourier_basis(graph.symmetrize(captured.attention))[1], captured.hidden

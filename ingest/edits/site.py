@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
-from attnlake.compute.spectral.graph import Array, Doubles
+from attnlake.compute.spectral.graph import Doubles, Floats
 from attnlake.ingest.edits.scored_prompt import ScoredPrompt
 from attnlake.ingest.model import surgery
 from attnlake.ingest.model.network import Network, attention_modules
@@ -29,7 +29,7 @@ class Site:
     pool: Pool
     cached: Callable[[], int]
     """A function that returns how many tokens precede those of the running pass, in a cache."""
-    context_graph: Callable[[int], tuple[Doubles, Array]]
+    context_graph: Callable[[int], tuple[Doubles, Floats]]
     """A function that returns a layer's Fourier basis and hidden states, for the unedited context alone."""
     sizes_to_match: Iterator[Tensor] | None = None
     """The sizes that the edit itself had, if this is one of its controls in several layers."""
