@@ -414,8 +414,7 @@ def graph(lake: str, output: str, **given: Any) -> None:
     """Draw one token graph."""
     from attnlake import api
 
-    with _reading(lake):
-        api.graph(lake, output, **given)
+    api.graph(lake, output, **given)
     click.echo(output)
 
 
