@@ -78,7 +78,8 @@ def intervene_on_study(
     """Run each of a study's edits on those keys of the study's own steps that the edit chooses."""
     catalog, chosen = lake.catalog(), []
     try:
-        plans = [Plan(lake, catalog, step, runner) for step in steps]
+        # Edits need only the keys, and the study may have been ingested without its forecasts.
+        plans = [Plan(lake, catalog, step.model_copy(update={"forecast": "none"}), runner) for step in steps]
         if any(plan.replacement or plan.new_entries for plan in plans):
             raise AttnlakeError("The lake lacks some of the study's keys. Run or ingest the study first.")
         for place, options in enumerate(edits, 1):

@@ -219,3 +219,16 @@ def test_the_causal_study_asks_the_papers_three_questions():
         for edit in table.edits
     }
     assert kinds == {"skip", "band", "keep-near", "cut-near"}
+
+
+def test_a_studys_edits_do_not_need_its_forecasts_to_fit_the_model(tmp_path):
+    model, study = (
+        tiny.save(tmp_path / "short", made=tiny.model(max_position_embeddings=128)),
+        tmp_path / "study.toml",
+    )
+    study.write_text(
+        f"model = '{model}'\nfamily = 'constant'\nrealizations = 1\nlengths = 30\nforecast = 500\n"
+        "[[intervene]]\nedit = 'skip'\nat = 1"
+    )
+    api.ingest(tmp_path / "lake", study, forecast="none")
+    assert api.intervene(tmp_path / "lake", study).passes == 1
