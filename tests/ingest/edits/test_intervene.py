@@ -204,10 +204,11 @@ def test_a_studys_edits_run_on_its_own_keys_alone(lake, tmp_path, cli):
         ('svd = "perhaps"', "svd cannot be 'perhaps'"),
     ],
 )
-def test_a_mistake_in_a_studys_edits_stops_it_before_any_work(tmp_path, model, text, message):
+@pytest.mark.parametrize("call", [api.run, api.ingest])
+def test_a_mistake_in_a_studys_edits_stops_it_before_any_work(tmp_path, model, call, text, message):
     (tmp_path / "study.toml").write_text(text)
     with pytest.raises(AttnlakeError, match=message):
-        api.run(tmp_path / "lake", tmp_path / "study.toml", model=model)
+        call(tmp_path / "lake", tmp_path / "study.toml", model=model)
     assert not (tmp_path / "lake").exists()
 
 
@@ -218,3 +219,16 @@ def test_the_causal_study_asks_the_papers_three_questions():
         for edit in table.edits
     }
     assert kinds == {"skip", "band", "keep-near", "cut-near"}
+
+
+def test_a_studys_edits_do_not_need_its_forecasts_to_fit_the_model(tmp_path):
+    model, study = (
+        tiny.save(tmp_path / "short", made=tiny.model(max_position_embeddings=128)),
+        tmp_path / "study.toml",
+    )
+    study.write_text(
+        f"model = '{model}'\nfamily = 'constant'\nrealizations = 1\nlengths = 30\nforecast = 500\n"
+        "[[intervene]]\nedit = 'skip'\nat = 1"
+    )
+    api.ingest(tmp_path / "lake", study, forecast="none")
+    assert api.intervene(tmp_path / "lake", study).passes == 1
