@@ -11,6 +11,8 @@ from attnlake.store.wording import counted, format_bytes
 _STATE_BYTES, _NODE_BYTES, _MODE_BYTES, _GRAPH_BYTES, _HEAD_BYTES = 2, 16, 8, 130, 40
 """The bytes that each of these takes in the tables."""
 _FORECAST_BYTES = 4000
+_DATABASE_BYTES = 2 * 10**6
+"""The size of `lake.duckdb`, which a new lake gets however little it holds."""
 _KEY_BYTES, _CAPTURE_BYTES = 150, 3000
 """The bytes that each of these takes in the catalog."""
 
@@ -74,7 +76,7 @@ def _disk(plan: Plan) -> dict[object, int]:
         return {}
     model, shape = plan.model.record, plan.model.architecture
     layers = len(model.layers or shape.attention_layers)
-    sizes: dict[object, int] = {}
+    sizes: dict[object, int] = {} if len(plan.catalog.keys) else {"database": _DATABASE_BYTES}
     for task in plan.captures:
         sizes[task.id] = task.size + _NODE_BYTES * task.prompt.n + _CAPTURE_BYTES
         head_arrays = sum("head" in array.axes for array in task.arrays)

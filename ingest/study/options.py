@@ -370,7 +370,7 @@ class SeriesOptions(TableOptions):
     group: Annotated[
         str | None,
         Option(
-            "The id column of a table in long format or, with --rows, the columns of ids and labels.",
+            "The id columns of a table in long format or, with --rows, the columns of ids and labels.",
             metavar="COLUMN",
             parse=str,
             needs=_SERIES,

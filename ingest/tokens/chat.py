@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import re
 import sys
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -50,35 +51,15 @@ def render(tokenizer: Any, exchange: Exchange, special: Collection[str], today: 
     messages, options = list(exchange.messages), exchange.template_options
     apply = partial(_apply, tokenizer, today)
     text = masked = apply(messages, options)
-    if not exchange.has_special_tokens and (harmless := _masked([messages, options], special)) != [
-        messages,
-        options,
-    ]:
+    harmless = _masked(messages, special), _masked(options, special)
+    if not exchange.has_special_tokens and harmless != (messages, options):
         masked = apply(*harmless)
         if len(masked) != len(text):
             raise UnfitError("spells a special token that the chat template acts on")
-
-    def is_left_out(turns: Collection[int], without: Callable[[Message], Message]) -> bool:
-        changed = [without(each) if turn in turns else each for turn, each in enumerate(messages)]
-        return changed != messages and apply(changed, options) == text
-
     if "tools" in options and apply(messages, options | {"tools": None}) == text:
-        raise UnfitError(
-            "has tools, which this chat template leaves out. --chat-option tools=null accepts that"
-        )
-    if is_left_out(range(len(messages)), _without_tool_calls):
-        raise UnfitError("has tool calls, which this model's chat template leaves out")
-    marks = {turn: f"{_MARK}{turn}{_MARK}" for turn, each in enumerate(messages) if each["content"].strip()}
-    marked = [each | {"content": each["content"] + marks.get(turn, "")} for turn, each in enumerate(messages)]
-    shown = apply(marked, options)
-    if lost := [messages[turn]["role"] for turn, mark in marks.items() if mark not in shown]:
-        raise UnfitError(
-            f"has a message of the role {lost[0]!r}, which this model's chat template leaves out"
-        )
+        raise UnfitError("has tools, which the chat template leaves out. --chat-option tools=null allows it")
+    drops_reasoning = _check_nothing_is_lost(messages, text, partial(apply, options=options))
     turn = exchange.response_turn
-    if turn is not None and turn == len(messages) - 1 and is_left_out([turn], without_reasoning):
-        raise UnfitError("has reasoning, which this chat template leaves out. --reasoning drop accepts that")
-    drops_reasoning = any(is_left_out([each], without_reasoning) for each in range(len(messages) - 1))
     if turn is None:
         return Rendered(text, masked, range(0), drops_reasoning)
     # The response is all that the turn adds to the template's own words: its reasoning, text and tool calls.
@@ -88,6 +69,26 @@ def render(tokenizer: Any, exchange: Exchange, special: Collection[str], today: 
         raise UnfitError("has a response that the chat template leaves out")
     start, end = shared_start(text, before), len(text) - shared_start(text[::-1], after[::-1])
     return Rendered(text, masked, range(start, end), drops_reasoning)
+
+
+def _check_nothing_is_lost(messages: list[Message], text: str, apply: Callable[[list[Message]], str]) -> bool:
+    """Refuse a chat that loses a part in its text. Return whether an earlier turn loses its reasoning."""
+
+    def is_left_out(turns: Collection[int], without: Callable[[Message], Message]) -> bool:
+        changed = [without(each) if turn in turns else each for turn, each in enumerate(messages)]
+        return changed != messages and apply(changed) == text
+
+    marks = {turn: f"{_MARK}{turn}{_MARK}" for turn, each in enumerate(messages) if each["content"].strip()}
+    marked = [each | {"content": each["content"] + marks.get(turn, "")} for turn, each in enumerate(messages)]
+    shown = set(re.findall(f"{_MARK}[0-9]+{_MARK}", apply(marked)))
+    if lost := [messages[turn]["role"] for turn, mark in marks.items() if mark not in shown]:
+        raise UnfitError(f"has a message of the role {lost[0]!r}, which the chat template leaves out")
+    if is_left_out(range(len(messages)), _without_tool_calls):
+        raise UnfitError("has tool calls, which the chat template leaves out")
+    if is_left_out([len(messages) - 1], without_reasoning):
+        raise UnfitError("has reasoning, which the chat template leaves out. --reasoning drop allows it")
+    with_reasoning = [turn for turn, each in enumerate(messages) if without_reasoning(each) != each]
+    return is_left_out(with_reasoning[:1], without_reasoning)
 
 
 def _without_tool_calls(message: Message) -> Message:

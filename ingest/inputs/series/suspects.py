@@ -20,13 +20,11 @@ def likely_times(columns: Iterable[tuple[str, pl.Series]], has_clock: bool) -> l
     clocks, texts = [], []
     for name, cells in columns:
         clock = number_clock(cells, name)
-        if is_clock := clock.times.drop_nulls().n_unique() > 2:
+        has_numbers = clock.times.drop_nulls().n_unique() > 2
+        if has_numbers:
             clocks.append(clock)
-        if (
-            (not is_clock or not _is_filled(clock))
-            and cells.dtype == pl.String
-            and not is_numeric(cells.to_list())
-        ):
+        is_text = cells.dtype == pl.String and not is_numeric(cells.to_list())
+        if is_text and not (has_numbers and _is_filled(clock)):
             texts.append((name, cells.drop_nulls().to_list()))
     counts = [clock for clock in clocks if _is_filled(clock) and _counts(clock)]
     rising = [clock for clock in counts if clock.times.drop_nulls().is_sorted()]
@@ -37,14 +35,16 @@ def likely_times(columns: Iterable[tuple[str, pl.Series]], has_clock: bool) -> l
     for name, spellings in [] if is_vouched else texts:
         if _is_like_dates(spellings) and not _rises(spellings):
             raise unreadable(name)
-    return [clock.name for clock in [each for each in counts if not _numbers_the_rows(each)] or counts]
+    telling = [clock for clock in counts if not _numbers_the_rows(clock)]
+    return [clock.name for clock in telling or counts]
 
 
 def refuse_if_falling(clock: Clock, has_clock: bool = False) -> None:
-    """Refuse a count that mostly falls, and dates written as numbers that ever fall."""
+    """Refuse a column that always falls, or a count that mostly does. Beside a clock, refuse only dates."""
     steps = _steps(clock)
     mostly_falls = (steps < 0).all() or (_counts(clock) and np.mean(steps < 0) > 0.6)
-    if len(steps) > 1 + (not _counts(clock)) and mostly_falls and (_is_date(clock) or not has_clock):
+    fewest_steps = 2 if _counts(clock) else 3
+    if len(steps) >= fewest_steps and mostly_falls and (_is_date(clock) or not has_clock):
         raise AttnlakeError(
             f"{clock.name!r} looks like a time that does not rise. If it is the time, pass --time "
             f"{shlex.quote(clock.name)}, or --order reverse if the newest row is first. If the earliest "

@@ -29,17 +29,17 @@ def choose_delimiter(lines: pl.Series, request: TableRequest, marks: str) -> str
                 return mark
     sample = some_of(lines, 500).str.slice(0, 2000).str.replace_all('"[^"]*"', "0").str.strip_chars(" ")
     sample = sample.filter(sample.str.contains(r"^[^#%].*\d|^#?\d" if request.of_numbers else r"\S"))
-    if request.of_numbers and (
-        request.options.decimal == "," or sample.str.contains(r"\d +-?\d+,\d+$").all()
-    ):
+    has_decimal_commas = request.options.decimal == "," or sample.str.contains(r"\d +-?\d+,\d+$").all()
+    if request.of_numbers and has_decimal_commas:
         marks = marks.replace(",", "")  # In `1,5 2,5` the commas are decimal marks.
-    fitting, even = [], []
+    fitting, even = [], []  # An even mark gives every line the same number of cells.
     for mark in marks:
         rows = sample.str.split(mark).to_list()
         has_number = not request.of_numbers or any(is_number(cell) for row in rows for cell in row)
         if 2 * sum(len(row) > 1 for row in rows) > len(rows) and has_number:
             fitting.append(mark)
-            even += [mark] if len(set(map(len, rows))) == 1 and not request.of_numbers else []
+            if len(set(map(len, rows))) == 1 and not request.of_numbers:
+                even.append(mark)
     if len(even) > 1 and "\t" not in fitting:
         raise AttnlakeError(f"It can be split at {even[0]!r} or at {even[1]!r}. Say which with --delimiter.")
     return "\t" if "\t" in fitting else [*even, *fitting, NO_DELIMITER][0]
@@ -84,13 +84,14 @@ def _read_csv(lines: pl.Series, mark: str) -> tuple[pl.Series, Indices, pl.Serie
         connection.execute("set enable_progress_bar = false")
         file, columns = Path(folder, "table.csv"), {str(index): "varchar" for index in range(width)}
         lines.to_frame().write_csv(file, include_header=False, quote_style="never")
+        longest = min(size + 99, 2**25)
         try:
-            rows = connection.sql(_READ_CSV, params=[str(file), columns, mark, min(size + 99, 2**25)])
-            batches = map(pl.DataFrame, rows.to_arrow_reader(2**18 // width + 1))
-            pieces = [each.select(pl.concat_list(pl.all()).list.drop_nulls()).to_series() for each in batches]
-        except (duckdb.Error, OSError) as error:
+            frame = pl.DataFrame(connection.sql(_READ_CSV, params=[str(file), columns, mark, longest]))
+        except (duckdb.Error, pl.exceptions.PolarsError) as error:
             line = re.findall(r"Original Line:\s*(.{0,80})", str(error)) or [str(error)[:80]]
             raise AttnlakeError(f"It cannot be split at {mark!r} near {line[0]!r}. {_QUOTING}") from error
+    as_list = pl.concat_list(pl.all()).list.drop_nulls()
+    pieces = [each.select(as_list).to_series() for each in frame.iter_slices(2**18 // width + 1)]
     # DuckDB passes over empty lines, and drops the rest of a file after a quotation mark that is not closed.
     filled = (lines != "").arg_true().to_numpy()
     spans = np.hstack([0, *(each.list.join(" ").str.count_matches("\n+") + 1 for each in pieces)])

@@ -22,10 +22,11 @@ from attnlake.store.wording import abridge, suggest
 
 
 def read_table(source: Any, request: TableRequest) -> InputTable:
+    """Return the table in a file, a folder or a Python object."""
     try:
-        return (
-            _read_file(Path(source), request) if isinstance(source, str | Path) else table_of(source, request)
-        )
+        if isinstance(source, str | Path):
+            return _read_file(Path(source), request)
+        return table_of(source, request)
     except RecursionError as error:
         raise AttnlakeError(files.TOO_DEEP) from error
 
@@ -40,21 +41,31 @@ def _read_file(path: Path, request: TableRequest) -> InputTable:
         return table_of(files.read_json(path, options.encoding, request.of_numbers), request)
     if suffix in (".npy", ".npz", ".mat"):
         return table_of(_chosen_arrays(binary_files.read_arrays(path, suffix), request), request)
-    if suffix in (*files.WORKBOOKS, ".xls", ".ods"):
+    if suffix in (*files.WORKBOOKS, ".xls", ".ods"):  # The last two are refused, with the fix.
         return _chosen_sheet(binary_files.read_sheets(path), request)
-    lines = pl.read_lines(files.read_text(path, options.encoding, request.of_numbers).encode() or b"\n")[
-        "line"
-    ]
     if suffix in (".ts", ".tsf"):
-        return _series_archive(lines.str.strip_chars())
+        return _series_archive(_lines(path, request).str.strip_chars())
+    return _delimited(path, request, is_prose=suffix == ".txt" and not request.of_numbers)
+
+
+def _lines(path: Path, request: TableRequest) -> pl.Series:
+    data = files.read_text(path, request.options.encoding, request.of_numbers).encode()
+    return pl.read_lines(data or b"\n").to_series()
+
+
+def _delimited(path: Path, request: TableRequest, is_prose: bool) -> InputTable:
+    """Read a text file. Prose has one text a line, unless it has tabs or a header, or columns are named."""
+    lines, options = _lines(path, request), request.options
     declared = re.fullmatch(r'(?i)"?sep=(.)"?', lines[0])
     skipped = max(options.skip_rows, bool(declared))
-    lines, is_prose = lines[skipped:], suffix == ".txt" and not request.of_numbers
-    is_table = request.named or request.count_in(re.split(r"[,;|](?! )", "".join(lines.head(1))))
-    marks = "\t;|, " if request.of_numbers else "\t" if is_prose and not is_table else "\t;|,"
+    lines = lines[skipped:]
+    first_line = "".join(lines.head(1))
+    marks = "\t;|, " if request.of_numbers else "\t;|,"
+    if is_prose and not (request.named or request.count_in(re.split(r"[,;|](?! )", first_line))):
+        marks = "\t"
     mark = options.delimiter or (declared[1] if declared else choose_delimiter(lines, request, marks))
     if is_prose and mark == NO_DELIMITER and not options.header:
-        if not options.delimiter and lines.head(1).str.contains(r'^\{".*\}$').any():
+        if not options.delimiter and first_line.startswith('{"') and first_line.endswith("}"):
             raise AttnlakeError("Its lines look like JSON. Name it .jsonl, or else pass --delimiter none.")
         places = lines.str.contains(r"\S").arg_true().to_numpy()
         return InputTable(["1"], [lines[places]], places + skipped + 1, named=False, unit="line")
@@ -62,10 +73,10 @@ def _read_file(path: Path, request: TableRequest) -> InputTable:
         lines = lines.str.strip_chars().str.replace_all(r"[ \t]{2,}|\t", " ")
     elif request.of_numbers and mark == NO_DELIMITER and (lines == '""').any():
         lines = lines.replace('""', "NA")  # This is how pandas writes a gap in a lone column.
-    grid, starts = split(lines, mark, options.quote, is_text=not request.of_numbers)
+    grid, line_numbers = split(lines, mark, options.quote, is_text=not request.of_numbers)
     del lines
-    starts += skipped + 1
-    return find_table(grid, starts, mark, request)
+    line_numbers += skipped + 1
+    return find_table(grid, line_numbers, mark, request)
 
 
 def _series_archive(lines: pl.Series) -> InputTable:
@@ -91,9 +102,9 @@ def _chosen_sheet(sheets: dict[str, binary_files.SheetCells], request: TableRequ
     """Read the sheet that --sheet names, or else the only one that has numbers or a wanted name."""
     name, spell = request.options.sheet, spelled if request.of_numbers else as_text
     filled = [cells for title, cells in sheets.items() if cells and (not name or matches([title], name))]
-    has_numbers = [cells for cells in filled if request.of_numbers and any(map(is_real, cells.values()))]
-    has_names = [cells for cells in filled if request.count_in([*map(str, cells.values())][:2000])]
-    if len(found := has_numbers or has_names or filled) != 1:
+    with_numbers = [cells for cells in filled if request.of_numbers and any(map(is_real, cells.values()))]
+    with_names = [cells for cells in filled if request.count_in([*map(str, cells.values())][:2000])]
+    if len(found := with_numbers or with_names or filled) != 1:
         raise AttnlakeError(f"Pick a sheet that has data with --sheet. {suggest(name or '', sheets)}")
     [cells] = found
     rows, columns = range(request.options.skip_rows + 1, max(cells)[0] + 1), sorted({at for _, at in cells})

@@ -12,6 +12,8 @@ from attnlake.ingest.inputs.tables.table import Indices, InputTable, TableReques
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import abridge, counted
 
+_LIKE_A_NAME = r"|[^\W\d][\w.-]*( [\w-]+){0,2}"
+
 log = logging.getLogger("attnlake")
 
 
@@ -29,9 +31,8 @@ def find_table(grid: pl.Series, lines: Indices, delimiter: str | None, request: 
     top = rows(used.head(200))
     if request.of_numbers:
         judge = NumberRows(rows(some_of(used, 999 if len(top[-1].cells) < 100 else 99)), request)
-        header, start = judge.find_header(
-            top, rows(pl.Series(is_comment[: top[-1].place]).arg_true().tail(2))
-        )
+        comments = pl.Series(is_comment[: top[-1].place]).arg_true().tail(2)
+        header, start = judge.find_header(top, rows(comments))
         end, width = judge.find_end(rows(used.tail(200))), judge.width
         if judge.has_only_numbers:  # A row of empty cells is then a gap, as is a blank line in a lone column.
             is_kept |= ~is_comment & (grid.list.len() == width).to_numpy()
@@ -47,17 +48,10 @@ def find_table(grid: pl.Series, lines: Indices, delimiter: str | None, request: 
     cells, kept, is_kept = grid[start:end], lines[start:end], is_kept[start:end]
     if not is_kept.all():  # Filtering makes a copy.
         cells, kept = cells.filter(is_kept), kept[is_kept]
-    lengths = cells.list.len().to_numpy()
-    is_odd = lengths < width
-    is_odd[lengths > width] = _any_filled(cells.filter(lengths > width).list.slice(width))
     if request.series_in_rows:
-        width = int(lengths.max())
-    elif is_odd.any():
-        raise AttnlakeError(
-            f"Line {kept[is_odd][0]} has {counted(lengths[is_odd][0], 'cell')}, where {width} are expected. "
-            "Put a cell that holds the delimiter in quotation marks, or see --delimiter and --skip-rows."
-            + (" See also --decimal , and --rows." if request.of_numbers else "")
-        )
+        width = int(cells.list.len().to_numpy().max())
+    else:
+        _check_widths(cells, kept, width, request)
     if request.of_numbers and width > 1 and not judge.opens_with_word:
         totals = pl.concat(piece.list.first().str.contains(TOTAL) for piece in in_pieces(cells)).arg_true()
         if len(totals):
@@ -67,6 +61,19 @@ def find_table(grid: pl.Series, lines: Indices, delimiter: str | None, request: 
         cells = cells.list.eval(pl.element().str.strip_prefix(" "))  # A space follows each delimiter.
     names = [str(shown(title.strip()) or index + 1) for index, title in enumerate(titles)]
     return InputTable(names, cells, kept, header is not None, unit, delimiter)
+
+
+def _check_widths(cells: pl.Series, lines: Indices, width: int, request: TableRequest) -> None:
+    """Refuse a row that lacks a cell, or that has a filled cell too many."""
+    lengths = cells.list.len().to_numpy()
+    is_odd = lengths < width
+    is_odd[lengths > width] = _any_filled(cells.filter(lengths > width).list.slice(width))
+    if is_odd.any():
+        raise AttnlakeError(
+            f"Line {lines[is_odd][0]} has {counted(lengths[is_odd][0], 'cell')}, where {width} are expected. "
+            "Put a cell that holds the delimiter in quotation marks, or see --delimiter and --skip-rows."
+            + (" See also --decimal , and --rows." if request.of_numbers else "")
+        )
 
 
 def _judged(cells: list[str], request: TableRequest) -> list[str]:
@@ -82,12 +89,12 @@ def _header_of_records(top: list[GridRow], request: TableRequest) -> GridRow | N
     named = [row for row in top[:20] if request.count_in(row.cells)]
     if headers := [row for row in named if all(each.is_title_over(row) for each in top[: top.index(row)])]:
         return headers[-1]
-    columns = ([row.cell(index) for row in top[1:]] for index in range(len(first.cells)))
-    has_name = any(
-        is_word(cell) and is_numeric(below) for cell, below in zip(first.cells, columns, strict=True)
+    columns = ([row.cell(index)[:60] for row in top[1:]] for index in range(len(first.cells)))
+    are_names = all(re.fullmatch(_LIKE_A_NAME, cell.strip()[:60]) for cell in first.cells)
+    is_over_numbers = any(
+        cell and is_numeric(below) for cell, below in zip(first.cells, columns, strict=True)
     )
-    are_names = all(re.fullmatch(r"|[^\W\d][\w.-]*( [\w-]+){0,2}", cell.strip()[:60]) for cell in first.cells)
-    if asked or (has_name and are_names and not named):
+    if asked or (are_names and is_over_numbers and not named):
         return first
     raise AttnlakeError(
         f"Line {first.line} may be names, a title or a record. Pass --header, --skip-rows or --no-header, "
@@ -102,13 +109,12 @@ def _filled_rows_and_comments(grid: pl.Series, request: TableRequest) -> tuple[n
     is_filled, is_comment = is_plain.fill_null(False).to_numpy(), np.zeros(len(grid), bool)
     others = np.flatnonzero(~is_filled)
     is_filled[others] = _any_filled(grid[others])
-    firsts = some_of(grid, 500).list.first().drop_nulls().str.strip_chars()
-    has_ids = sum(is_word(cell) for cell in firsts if not re.match(r"[#%]\D", cell + " ")) > len(firsts) / 2
-    openings = grid[others].list.first().fill_null("").str.strip_chars()
-    is_data = openings.str.contains(
-        r"^(#N/A|#[A-Z/]+0?[!?]|#\d+|)$" if has_ids else r"^(#N/A|#[A-Z/]+0?[!?]|)$"
-    )
-    is_comment[others] = ~is_data.to_numpy() & request.of_numbers
+    if request.of_numbers:
+        firsts = some_of(grid, 500).list.first().drop_nulls().str.strip_chars()
+        words = sum(is_word(cell) for cell in firsts if not re.match(r"[#%]\D", cell + " "))
+        data = r"#N/A|#[A-Z/]+0?[!?]" + (r"|#\d+" if 2 * words > len(firsts) else "")
+        openings = grid[others].list.first().fill_null("")
+        is_comment[others] = ~openings.str.contains(rf"^\s*({data}|)\s*$").to_numpy()
     return is_filled, is_comment
 
 

@@ -16,6 +16,7 @@ TEMPLATE_OPTIONS = "chat_template_kwargs"
 
 
 def table_of(data: Any, request: TableRequest) -> InputTable:
+    """Return the table that an object holds. For a series, any index is added as the last columns."""
     columns, index = _columns_of(data, request), _index_of(data) if request.of_numbers else {}
     if len(lengths := set(map(len, columns.values()))) != 1 or not (count := lengths.pop()):
         raise AttnlakeError("It is empty, or its columns differ in length. Give one value a row in each.")
@@ -26,17 +27,32 @@ def table_of(data: Any, request: TableRequest) -> InputTable:
             raise AttnlakeError("Its rows differ in length. Give one row for each time step, or pass --rows.")
         names = [str(number + 1) for number in range(rows.list.len().to_numpy().max() or 1)]
         return InputTable(names, rows, np.arange(count) + 1, named=False)
-    every = columns | {
-        name: index[name] for name in index if len(index[name]) == count and name not in columns
-    }
+    fitting = {name: level for name, level in index.items() if len(level) == count and name not in columns}
+    every = columns | fitting
     names, added = [name or "1" for name in every], tuple(range(len(columns), len(every)))
     return InputTable(names, [*every.values()], np.arange(count) + 1, any(columns), index_columns=added)
 
 
 def _columns_of(data: Any, request: TableRequest) -> dict[str, Any]:
     """Return the columns under their names. The only column of a plain list has an empty name."""
+    data = _rows_or_columns(data, request)
+    if isinstance(data, dict):
+        data = {name: each if isinstance(each, pl.Series) else as_python(each) for name, each in data.items()}
+        is_flat = not any(isinstance(cell, dict) for column in data.values() for cell in column[:9])
+        if (request.of_numbers and is_flat) or len(set(map(len, data.values()))) != 1:
+            return dict(data)
+        data = [dict(zip(data, row, strict=True)) for row in zip(*map(as_python, data.values()), strict=True)]
+    rows = list(map(as_python, as_python(data)))
+    are_rows_of_cells = all(isinstance(row, list | tuple) and not _are_records(row) for row in rows)
+    if are_rows_of_cells and not request.of_numbers:
+        rows = [dict(enumerate(row, 1)) for row in rows]
+    return _columns_of_records(list(map(_flattened, rows)), request) if _are_records(rows) else {"": rows}
+
+
+def _rows_or_columns(data: Any, request: TableRequest) -> Any:
+    """Return any library's object as a dictionary of columns, or else as something that yields rows."""
     if hasattr(data, "with_format") and not isinstance(data, dict):  # This is a Hugging Face data set.
-        data = data.with_format(None)
+        return data.with_format(None)
     if hasattr(data, "detach"):  # This is a torch tensor.
         data = data.detach().cpu().double().numpy()
     if isinstance(data, np.ndarray) and data.dtype.kind in "iuf":
@@ -46,34 +62,28 @@ def _columns_of(data: Any, request: TableRequest) -> dict[str, Any]:
         data = pl.Series(np.ascontiguousarray(np.atleast_2d(array) if request.series_in_rows else array))
     if isinstance(data, pl.Series | pl.DataFrame | pl.LazyFrame):
         frame = data.to_frame("") if isinstance(data, pl.Series) else data
-        data = frame.lazy().with_columns(pl.selectors.array().arr.to_list()).collect().to_dict()
-    elif hasattr(data, "columns") and hasattr(data, "notna"):  # pandas has several ways to say "missing".
-        data = {str(name): each for name, each in data.astype(object).where(data.notna(), None).items()}
-    elif isinstance(data, np.ndarray) and data.dtype.names:
-        data = {name: data[name] for name in data.dtype.names}
-    elif isinstance(data, dict):
-        data = _unwrapped({str(name): as_python(value) for name, value in data.items()}, request)
+        return frame.lazy().with_columns(pl.selectors.array().arr.to_list()).collect().to_dict()
+    if hasattr(data, "columns") and hasattr(data, "notna"):  # pandas has several ways to say "missing".
+        if not data.columns.is_unique:
+            raise AttnlakeError("Several of its columns have one name. Rename them, or keep only one.")
+        return {str(name): each for name, each in data.astype(object).where(data.notna(), None).items()}
+    if isinstance(data, np.ndarray) and data.dtype.names:
+        return {name: data[name] for name in data.dtype.names}
     if isinstance(data, dict):
-        data = {name: each if isinstance(each, pl.Series) else as_python(each) for name, each in data.items()}
-        is_flat = not any(isinstance(cell, dict) for column in data.values() for cell in column[:9])
-        if (request.of_numbers and is_flat) or len(set(map(len, data.values()))) != 1:
-            return dict(data)
-        data = [dict(zip(data, row, strict=True)) for row in zip(*map(as_python, data.values()), strict=True)]
+        return _unwrapped({str(name): as_python(value) for name, value in data.items()}, request)
     if not np.iterable(data):
         raise AttnlakeError("It holds a single value. Give a list of numbers or of records.")
-    rows = list(map(as_python, as_python(data)))
-    if not request.of_numbers and all(
-        isinstance(row, list | tuple) and not _are_records(row) for row in rows
-    ):
-        rows = [dict(enumerate(row, 1)) for row in rows]
-    if not _are_records(rows):
-        return {"": rows}
-    records = list(map(_flattened, rows))
+    return data
+
+
+def _columns_of_records(records: list[dict[str, Any]], request: TableRequest) -> dict[str, Any]:
     paths = [part for several in request.named for part in several.split(",")]
     longest = max((len(_with_field(records, path)) for path in paths), default=len(records))
-    if len(records := reduce(_with_field, paths, records)) > longest:
+    records = reduce(_with_field, paths, records)
+    if len(records) > longest:
         raise AttnlakeError(
-            "The named fields lie in different lists, whose items cannot be paired. Save pairs."
+            "The named fields lie in different lists, whose items cannot be paired. Save one record for each "
+            "pair, or name single items, as in answers.0.text."
         )
     names = dict.fromkeys(name for record in records for name in record)
     check_cells(len(records), len(names))
@@ -82,11 +92,9 @@ def _columns_of(data: Any, request: TableRequest) -> dict[str, Any]:
 
 def _unwrapped(data: dict[str, Any], request: TableRequest) -> list[Any] | dict[str, Any]:
     """Return the rows or the columns that a mapping holds. It may also be a single record itself."""
-    if any(
-        isinstance(each, list) and "." in name and request.count_in([name])
-        for name, each in _flattened(data).items()
-    ):
-        data = _flattened(data)  # The columns lie in an inner object.
+    flat = _flattened(data)
+    if request.count_in([name for name in flat.keys() - data.keys() if isinstance(flat[name], list)]):
+        data = flat  # The columns lie in an inner object.
     wanted = [value for name, value in data.items() if request.count_in([name])]
     lists = {name: value for name, value in data.items() if isinstance(value, list) and value}
     if any(isinstance(value, str) or _are_records(value) for value in wanted):
@@ -102,10 +110,11 @@ def _unwrapped(data: dict[str, Any], request: TableRequest) -> list[Any] | dict[
         return {name: value for name, value in lists.items() if name not in nested or len(value) == longest}
     if any(hasattr(value, "column_names") for value in data.values()):
         raise AttnlakeError(f"It holds several splits. Give one of them, as data[{next(iter(data))!r}].")
-    if _are_records(rows := [*data.values()]) and (
-        wanted or (len(rows[0]) >= len(rows) and not request.count_in([*map(str, rows[0])]))
-    ):
-        labels = dict.fromkeys(label for column in rows for label in column)  # The longer axis is the rows'.
+    rows = list(data.values())
+    if not _are_records(rows) or (request.count_in([*map(str, rows[0])]) and not wanted):
+        return rows
+    if wanted or len(rows[0]) >= len(rows):  # Each entry is a column, with its cells under the rows' labels.
+        labels = dict.fromkeys(label for column in rows for label in column)
         check_cells(len(labels), len(data))
         return {name: [column.get(label) for label in labels] for name, column in data.items()}
     return rows

@@ -164,6 +164,8 @@ def test_a_merge_brings_heads_to_a_capture_that_lacks_them(lake, model, tmp_path
 @pytest.mark.parametrize("precision", ["single", "half"])
 def test_the_dry_run_gives_what_heads_cost(tmp_path, model, precision):
     options = {"model": model, "family": "logistic-3.9", "lengths": 400, "precision": precision} | ONE
+    # The lake must exist, or each estimate would also hold its database.
+    api.ingest(tmp_path / "lake", model=model, family="constant", lengths=2, precision=precision, **ONE)
     costs = {
         h: api.ingest(tmp_path / "lake", dry_run=True, heads=h, **options) for h in ("none", "stats", "full")
     }
@@ -171,7 +173,7 @@ def test_the_dry_run_gives_what_heads_cost(tmp_path, model, precision):
     assert costs["full"].memory_bytes > costs["none"].memory_bytes + 4 * 4 * 400**2
     api.ingest(tmp_path / "lake", heads="full", **options)
     assert api.status(tmp_path / "lake").tensor_bytes == pytest.approx(costs["full"].disk_bytes, rel=0.1)
-    group = zarr.open(next((tmp_path / "lake").rglob("*.zarr")))
+    [group] = [each for each in map(zarr.open, (tmp_path / "lake").rglob("*.zarr")) if "head_rows" in each]
     assert (group["head_attention"].chunks, group["head_rows"].dtype) == ((1, 1, 400, 400), np.float32)
     stored = Lake(tmp_path / "lake").attention("m", "logistic-3.9", 0, 400, 2, head=4)
     np.testing.assert_array_equal(stored, group["head_attention"][1, 3])

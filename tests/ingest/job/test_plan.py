@@ -115,7 +115,9 @@ def test_a_dry_run_estimates_the_disk_without_weights_or_a_lake(tmp_path, model,
     api.compute(tmp_path / "lake")
     status = api.status(tmp_path / "lake")
     assert (estimate.captures, estimate.tokens) == (2, 2 * 1201)
-    assert estimate.disk_bytes == pytest.approx(status.tensor_bytes + status.table_bytes, rel=0.2)
+    assert estimate.disk_bytes == pytest.approx(
+        status.tensor_bytes + status.table_bytes + status.catalog_bytes, rel=0.2
+    )
 
 
 @pytest.mark.slow

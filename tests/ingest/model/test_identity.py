@@ -144,7 +144,7 @@ def test_an_adapter_on_the_hub_loads_and_is_bound_to_its_commit(tmp_path, adapte
     arguments += ["--family", "logistic-3.9", "--realizations", "1", "--lengths", "30"]
     with hub.serving({"adapter": adapter}) as port:
         assert hub.run(port, tmp_path / "cache", *arguments).returncode == 0
-    assert "Ran 0 captures" in hub.run(port, tmp_path / "cache", *arguments).stdout  # The hub is gone.
+    assert "Made 0 captures" in hub.run(port, tmp_path / "cache", *arguments).stdout  # The hub is gone.
     assert api.sql(tmp_path / "hub", "select revision from models").item().startswith(f"{hub.COMMIT} on ")
     api.ingest(tmp_path / "folder", model=adapter, **ONE)
     np.testing.assert_allclose(
