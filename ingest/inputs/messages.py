@@ -31,7 +31,7 @@ def parse_cell(text: str) -> Any:
     with suppress(ValueError, RecursionError):
         return json.loads(text)
     if len(text) > _LONGEST_LITERAL:
-        raise UnfitError(f"spells a list in {len(text):,} characters, which must then be valid JSON")
+        raise UnfitError(f"spells a list in {len(text):,} characters, and so must be valid JSON")
     with suppress(ValueError, SyntaxError, RecursionError):
         return ast.literal_eval(text)
     raise UnfitError(f"holds {text[:40]!r}, which is not valid JSON")

@@ -84,8 +84,8 @@ def clocks_of(table: InputTable, values: Collection[int]) -> list[Clock]:
     others = [index for index in texts if table.names[index] not in {clock.name for clock in hours}]
     dates = [clock for index in others for clock in read_dates(table.column(index), table.names[index])]
     if dates:
-        finer = hours[:1] or parts(_PARTS_OF_DAY)
-        return [_joined([date, *finer]) if finer and _needs_hours(date) else date for date in dates]
+        finer = (hours[:1] or parts(_PARTS_OF_DAY)) if any(map(_needs_hours, dates)) else []
+        return [_joined([date, *finer]) if _needs_hours(date) else date for date in dates]
     if years := parts(_YEAR):
         finer = [*(parts(["doy"]) or parts(_PARTS_OF_YEAR)), *(hours[:1] or parts(_PARTS_OF_DAY))]
         is_sure = bool(finer) and all(map(is_year, some_of(years[0].times.drop_nulls(), 20)))

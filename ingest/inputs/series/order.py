@@ -50,7 +50,7 @@ class _ClockInSeries:
     clock: Clock
     series: Indices
 
-    @cached_property
+    @property
     def _times(self) -> np.ndarray:
         return self.clock.times.fill_null(0).to_numpy()
 

@@ -20,8 +20,9 @@ def skipped_steps(clock: Clock, series: Indices, order: Indices) -> tuple[Indice
     none = np.zeros(0, np.int64)
     if not clock.is_spaced or clock.times.has_nulls() or len(order) < 4:
         return none, none
-    times, ids = clock.times.to_numpy()[order], series[order]
-    steps, is_inside = np.diff(times), ids[1:] == ids[:-1]
+    is_inside = np.diff(series[order]) == 0
+    times = clock.times.to_numpy()[order]
+    steps = np.diff(times)
     sample = steps[:: 1 + len(steps) // 10_000][is_inside[:: 1 + len(steps) // 10_000]]
     sample = sample[sample > 0]
     if len(sample) < 3:
