@@ -81,6 +81,7 @@ def test_a_large_captures_layers_share_files_and_one_is_read_without_the_rest(tm
         zarr.open(group)["attention"][2]
 
 
+@pytest.mark.slow
 def test_small_files_are_compacted_by_themselves_and_an_open_reader_goes_on(tmp_path, model, monkeypatch):
     monkeypatch.setattr("attnlake.store.upkeep.compact._CROWD", 4)
     for count in range(1, 5):

@@ -27,6 +27,7 @@ def test_a_damaged_capture_is_an_error_never_zeros(lake, file, harm):
         read(*KEY, layer=2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [1, 2])
 def test_verify_reads_every_file_of_a_group(pieces, tmp_path, version):
     lake = pieces if version == 2 else lakes.old(tmp_path / "old")

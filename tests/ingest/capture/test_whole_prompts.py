@@ -197,6 +197,7 @@ def test_run_takes_typed_and_piped_prompts_alone_and_the_next_does_not_clash(tmp
     assert "--lengths has no effect" in cli(*common, "--prompt", "Hi.", "--lengths", 2).stderr
 
 
+@pytest.mark.slow
 def test_run_summarises_every_prompt_and_a_study_file_takes_them(tmp_path, model):
     (tmp_path / "p.csv").write_text("q,a\n" + "".join(f"Why {'so ' * i}?,Because\n" for i in range(5)))
     (tmp_path / "study.toml").write_text('prompts = "p.csv"\ncolumn = "q"\nresponse = ["a"]\nscore = false')

@@ -450,6 +450,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @given(
     st.sampled_from(sorted(KINDS)),
     st.sampled_from([",", ";", "\t", "|", "  "]),

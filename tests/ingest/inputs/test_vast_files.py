@@ -61,6 +61,7 @@ def test_a_stray_cell_far_from_the_table_is_named(ingest, tmp_path, reader):
     assert "Delete any stray cell" in errors
 
 
+@pytest.mark.slow
 def test_two_stray_cells_that_span_a_vast_table_are_both_named(ingest, tmp_path):
     status, errors = ingest("prompts", workbook(tmp_path / "a.xlsx", {"XFD2": 1, "A500000": 1}))
     assert (status, "row 500,000 and column 16,384" in errors) == (1, True)

@@ -84,6 +84,7 @@ def test_tags_slice_keys_and_keep_their_meaning(lake, model):
         api.ingest(lake, model=model, **lakes.SMALL | {"tag": {"step": 200}})
 
 
+@pytest.mark.slow
 def test_shards_divide_the_work_and_add_up_to_the_whole(tmp_path, model, clean):
     captures = [api.ingest(tmp_path, model=model, shard=f"{i}/3", **lakes.SMALL).captures for i in (2, 0, 1)]
     computed = [api.compute(tmp_path, shard=f"{i}/2").captures for i in (1, 0)]
