@@ -30,7 +30,8 @@ def find_table(grid: pl.Series, lines: Indices, delimiter: str | None, request: 
         raise AttnlakeError(f"It holds no {'numbers' if request.of_numbers else 'records'}. Check the file.")
     top = rows(used.head(200))
     if request.of_numbers:
-        judge = NumberRows(rows(some_of(used, 999 if len(top[-1].cells) < 100 else 99)), request)
+        sample = rows(some_of(used, 999 if len(top[-1].cells) < 100 else 99))
+        judge = NumberRows(sample, delimiter, request)
         comments = pl.Series(is_comment[: top[-1].place]).arg_true().tail(2)
         header, start = judge.find_header(top, rows(comments))
         end, width = judge.find_end(rows(used.tail(200))), judge.width

@@ -13,6 +13,7 @@ from attnlake.ingest.inputs.tables.table import TableRequest
 from attnlake.store.errors import AttnlakeError
 
 TOTAL = r"(?i)^(grand |sub ?-?)?(totals?|sum|summe|gesamt|mean|average|avg)\b\W*"
+_ENDS_IN_NUMBER = re.compile(r"(^| )-?\d[\d.,]*$")
 
 
 class GridRow(NamedTuple):
@@ -34,7 +35,7 @@ class GridRow(NamedTuple):
 class NumberRows:
     """What the usual row of a table looks like, judged from a sample, and which rows are unlike it."""
 
-    def __init__(self, sample: list[GridRow], request: TableRequest) -> None:
+    def __init__(self, sample: list[GridRow], delimiter: str | None, request: TableRequest) -> None:
         self._rows, self._request = [row for row in sample if any(map(is_number, row.cells))], request
         self.width = statistics.mode([len(row.cells) for row in reversed(self._rows)] or [0])
         numeric = (at for at in range(self.width) if is_numeric([row.cell(at) for row in self._rows]))
@@ -45,6 +46,8 @@ class NumberRows:
         self.opens_with_word = (
             request.has_ids or any(map(is_id, firsts)) or 2 * sum(map(is_word, firsts)) > len(firsts)
         )
+        self._delimiter = delimiter
+        self._ends_in_delimiter = not any(row.cell(self.width - 1) for row in self._rows)
         self.has_only_numbers = len(self._numeric) == min(self.width, 100)
 
     def find_header(self, top: list[GridRow], comments: list[GridRow]) -> tuple[GridRow | None, int]:
@@ -52,22 +55,14 @@ class NumberRows:
         top = self._after_preamble(top)
         asked, data = self._request.options.header, list(filter(self._is_data, top))
         if not data:
-            raise AttnlakeError(
-                "No row of data is near its top. Pass over what is above it with --skip-rows."
-            )
+            raise AttnlakeError("No row of data is near its top. Pass over the rest with --skip-rows.")
         first = data[1] if len(data) > 1 and self._is_total(data[0], is_last=False) else data[0]
-        above = top[: top.index(data[0])]
-        names = [row for row in above if self._could_name(row)]
-        names = [
-            row for count, row in enumerate(names, 1) if names[-1].place - row.place == len(names) - count
-        ]
         if asked is False:
             return None, first.place
+        names = self._rows_of_names(top[: top.index(data[0])], first)
         if self._holds_years(first) and (len(self._numeric) > 3 or not names):
             return first, first.place + 1
-        doubtful = [
-            row for row in names[1:] if any(re.search(r"(^| )-?\d[\d.,]*$", c) for c in self._values(row))
-        ]
+        doubtful = [row for row in names[1:] if any(map(_ENDS_IN_NUMBER.search, self._values(row)))]
         if doubtful and asked:
             return names[0], doubtful[0].place
         if doubtful:
@@ -76,24 +71,17 @@ class NumberRows:
                 f"--skip-rows {doubtful[0].line - 1}."
             )
         if names:  # Of rows of names, units and tickers, take the one that has what is wanted, or the first.
-            return max(
-                names, key=lambda row: (self._request.count_in(row.cells), len({*row.cells}))
-            ), first.place
-        short = above[-1].cells if above and len(above[-1].cells) == self.width - 1 else []
-        if short and (self._request.count_in(short) or (first.cells[0] == "1" and first.line == 2)):
-            return above[-1]._replace(cells=["", *short]), first.place  # R leaves its index unnamed.
-        is_doubtful = self._may_be_header(first)
+            best = max(names, key=lambda row: (self._request.count_in(row.cells), len(set(row.cells))))
+            return best, first.place
         commented = [row for row in map(self._uncommented, comments) if row.place < first.place]
         commented = [row for row in commented if self._could_name(row) and not any(map(is_number, row.cells))]
-        if asked and (is_doubtful or not commented):
+        if asked and (self._may_be_header(first) or not commented):
             return first, first.place + 1
-        if is_doubtful and not commented:
-            raise AttnlakeError(
-                f"Line {first.line} may be column names or data. Pass --header or --no-header."
-            )
-        return max(
-            commented[::-1], key=lambda row: self._request.count_in(row.cells), default=None
-        ), first.place
+        if commented:
+            return max(reversed(commented), key=lambda row: self._request.count_in(row.cells)), first.place
+        if self._may_be_header(first):
+            raise AttnlakeError(f"Line {first.line} may be names or data. Pass --header or --no-header.")
+        return None, first.place
 
     def find_end(self, bottom: list[GridRow]) -> int:
         """Return the place after the last row of data."""
@@ -101,6 +89,20 @@ class NumberRows:
             row for row in reversed(bottom) if self._is_data(row) and not self._is_total(row, is_last=True)
         )
         return next(data, bottom[0]).place + 1
+
+    def _rows_of_names(self, above: list[GridRow], first: GridRow) -> list[GridRow]:
+        """Return the last unbroken run of rows that could name the columns."""
+        rows = list(filter(self._could_name, above))
+        if rows:
+            return [
+                row for count, row in enumerate(rows, 1) if rows[-1].place - row.place == len(rows) - count
+            ]
+        # R leaves its index unnamed. Between commas, a cell too many is as likely the rest of a number.
+        if above and len(above[-1].cells) == self.width - 1 and self._delimiter != ",":
+            is_numbered = first.cells[0] == "1" and first.line == 2
+            if is_numbered or self._request.count_in(above[-1].cells):
+                return [above[-1]._replace(cells=["", *above[-1].cells])]
+        return []
 
     def _values(self, row: GridRow) -> list[str]:
         return [row.cell(index) for index in self._numeric]
@@ -132,7 +134,7 @@ class NumberRows:
         return any(values) or not is_word(opening) or (row.filled > 1 and len(row.cells) >= self.width)
 
     def _could_name(self, row: GridRow) -> bool:
-        fits = len(row.cells) >= self.width and not any(row.cells[self.width :])
+        fits = len(row.cells) >= self.width - self._ends_in_delimiter and not any(row.cells[self.width :])
         return fits and any(self._values(row)) and (self.width == 1 or any(row.cells[1:]))
 
     def _holds_years(self, row: GridRow) -> bool:
@@ -154,11 +156,8 @@ class NumberRows:
         if counts and (numbers[0] < 2 or has_fractions) and (len(numbers) > 2 or numbers[0] == 0):
             return has_fractions or not row.cells[0] or len(numbers) > 2
         columns = [self._numbers(rest, index) for index in cells]
-        if (
-            len(numbers) > 1
-            and all(map(is_year, numbers))
-            and not any(map(is_year, itertools.chain(*columns)))
-        ):
+        are_years = len(numbers) > 1 and all(map(is_year, numbers))
+        if are_years and not any(map(is_year, itertools.chain(*columns))):
             return True
         return (len(numbers) > 1 or any(map(is_year, numbers))) and all(
             len(below) > 2 and own - max(below) > max(np.ptp(below), abs(max(below)) / 2)

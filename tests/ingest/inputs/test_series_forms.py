@@ -621,3 +621,10 @@ def test_a_missing_code_is_read_with_the_files_decimal_mark(read):
     written = [f"{value:.3f}".replace(".", ",") for value in (*V[:4], -1, *V[4:])]
     content = "t;y\n" + lines(range(9), written, mark=";")
     assert_holds(read(content, column="y", decimal=",", missing="-1,000", gaps="drop"), V)
+
+
+@pytest.mark.parametrize("mark", ",;\t")
+def test_a_header_with_a_cell_too_few_never_shifts_the_names(read, mark):
+    assert_holds(read(f"a{mark}b\n" + lines(V, W, [""] * 8, mark=mark), column="a"), V)
+    with pytest.raises(AttnlakeError, match="no column 'v'"):
+        read("day,v\n" + lines(DAYS, [str(value).replace(".", ",") for value in V]), column="v")
