@@ -98,6 +98,7 @@ def test_near_duplicates_are_joined_by_default_and_group_overrides_that(compare)
     assert [compare("label", group=group).units for group in ("own", "none")] == [32, 32]
 
 
+@pytest.mark.slow
 def test_a_series_is_one_unit_where_its_label_is_constant(compare):
     table = pl.DataFrame(itertools.product(range(6), range(16)), ["store", "t"], orient="row").with_columns(
         y=np.random.default_rng(0).normal(size=96), label=pl.col("store") % 2

@@ -74,6 +74,7 @@ def test_rows_that_can_never_be_computed_block_nothing(growing):
     assert api.sql(growing, "select min(realizations) from diagnostic_summary").item() == 3
 
 
+@pytest.mark.slow
 def test_what_was_once_asked_for_is_pending_for_later_keys(lake, model):
     api.compute(lake, graph="uniform,numeric", svd=True, lookback=2)
     lakes.build(lake, model, family="lorenz")

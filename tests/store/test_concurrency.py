@@ -42,6 +42,7 @@ def test_overlapping_writers_and_an_open_reader_all_succeed(tmp_path, model):
     assert api.status(lake).leftover_bytes == 0
 
 
+@pytest.mark.slow
 def test_several_processes_can_create_one_lake(tmp_path):
     creators = [lakes.start(Lake.create, tmp_path / "lake") for _ in range(4)]
     assert [lakes.finish(creator) for creator in creators] == [0] * 4
@@ -144,6 +145,7 @@ def test_forecasts_and_diagnostics_do_not_outlive_their_model(tmp_path, monkeypa
     assert api.sql(tmp_path, "from diagnostics", partial=True).is_empty()
 
 
+@pytest.mark.slow
 def test_added_lengths_do_not_outlive_their_series(tmp_path, model, monkeypatch):
     for name in ("x", "twin"):
         api.ingest(tmp_path, model=model, series=[0, 1, 2, 9], **X | {"name": name})

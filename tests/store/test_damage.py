@@ -142,6 +142,7 @@ def test_files_that_come_back_from_a_backup_are_taken_back(pieces, clean_in_piec
     assert api.verify(pieces).problems == ()
 
 
+@pytest.mark.slow
 def test_rows_that_were_set_aside_do_not_come_back_under_other_data(tmp_path, model):
     lake, options = tmp_path / "lake", {"model": model, "name": "x", "lengths": 4}
     api.ingest(lake, series=[0, 1, 2, 9], forecast=2, **options)

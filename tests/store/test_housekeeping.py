@@ -68,6 +68,7 @@ def test_a_capture_goes_only_when_no_kept_key_needs_it(lake):
     assert api.sql(lake, "from diagnostics where family = 'period-2'").height == 4
 
 
+@pytest.mark.slow
 def test_removing_everything_frees_the_names(lake, model):
     assert api.prune(lake, family=[], remove=True).keys == ()
     api.prune(lake, remove=True)
@@ -131,6 +132,7 @@ def test_lorenz_states_from_another_cpu_do_not_split_a_study(tmp_path, model, mo
     )
 
 
+@pytest.mark.slow
 def test_a_piece_of_a_lake_is_handed_over_with_nothing_else(clean, tmp_path, cli):
     piece, key = tmp_path / "piece", ("tiny", "logistic-3.9", 1, 10)
     filters = ["--model", "tiny", "--family", "logistic-3.9", "--realization", "1", "--lengths", "10"]

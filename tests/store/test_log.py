@@ -151,6 +151,7 @@ def test_losing_any_one_commit_whole_never_duplicates_or_strands_a_row(lake, tmp
         shutil.rmtree(copy)
 
 
+@pytest.mark.slow
 def test_a_lost_prune_does_not_attach_old_results_to_new_data(tmp_path, model):
     lake, options = tmp_path / "lake", {"model": model, "name": "x", "lengths": 4}
     api.ingest(lake, series=[0, 1, 2, 9], forecast=2, **options)

@@ -85,6 +85,7 @@ def test_an_output_is_not_written_through_a_link_in_a_lake(lake, outside):
     assert (outside / "x").read_text() == "private"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 @pytest.mark.parametrize("name", ["tables", "tensors"])
 def test_a_link_in_place_of_a_folder_is_not_followed(lake, outside, name, command):

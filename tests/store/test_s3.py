@@ -23,6 +23,8 @@ from s3_proxy import Proxy, refusal
 
 SERVICES = [f"{name}.port{kind}" for name in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")]
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def running_proxy():

@@ -161,6 +161,7 @@ def test_a_merge_brings_heads_to_a_capture_that_lacks_them(lake, model, tmp_path
     assert (api.sql(lake, "from head_stats").height, api.verify(lake).problems) == (96, ())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["single", "half"])
 def test_the_dry_run_gives_what_heads_cost(tmp_path, model, precision):
     options = {"model": model, "family": "logistic-3.9", "lengths": 400, "precision": precision} | ONE

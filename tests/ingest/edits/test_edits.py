@@ -172,6 +172,7 @@ def test_cuts_and_their_controls_equal_rewritten_weights(tmp_path, kind, monkeyp
         assert row["size"] == pytest.approx(np.mean(moved), rel=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kind", "pool"), [("llama", "last"), ("llama", "mean"), ("bloom", "last")])
 def test_a_band_and_its_controls_are_taken_from_the_contexts_own_graph(tmp_path, kind, pool):
     bench = Bench(tmp_path, tiny.model(kind), pool=pool)
@@ -315,6 +316,7 @@ def test_together_is_one_run_with_every_layer_edited(tmp_path):
         assert values(row) == bench.by_hand(*hooks)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("style", "horizon"), slow_after(1, [("digit", 6), ("three", 6), ("mixed", 5)]))
 def test_the_forecast_error_changes_as_plain_passes_say(tmp_path, style, horizon):
     bench, t = Bench(tmp_path, tiny.model(), style, forecast=(N - horizon + 1) // 2), (N - horizon + 1) // 2
@@ -434,6 +436,7 @@ def test_a_projection_that_is_never_called_is_refused_by_name(tmp_path):
         bench.run("head=1")
 
 
+@pytest.mark.slow
 def test_a_loaded_model_is_handed_back_unchanged_even_after_a_failure(tmp_path):
     model = tiny.model(attention_dropout=0.5).train()
     model.set_attn_implementation("sdpa")

@@ -148,6 +148,7 @@ def test_the_logistic_map_has_no_transient_and_its_r_is_a_field(tmp_path, ingest
     assert '\\"parameter\\":[2.8,3.0,3.2,3.9]' in api.chart(tmp_path / "lake", "sweep").to_json()
 
 
+@pytest.mark.slow
 def test_a_logistic_family_that_was_stored_with_its_transient_is_not_continued(tmp_path, ingest, monkeypatch):
     def with_transient(family, realization, x0):
         return Sample.quantized(family, realization, families._logistic(2.8, x0, 1000)[:, None])

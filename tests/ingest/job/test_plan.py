@@ -29,6 +29,7 @@ def test_a_second_run_does_nothing_and_loads_no_model(lake, model, monkeypatch):
     assert lakes.contents(lake / "catalog") == before
 
 
+@pytest.mark.slow
 def test_a_lake_grows_without_changing_or_repeating_what_it_had(lake, model, tmp_path):
     before = api.sql(lake, KEYS).rows()
     larger = {"family": "period-2,logistic-3.9,constant", "realizations": 4, "lengths": "10,16,24,40"}

@@ -53,6 +53,7 @@ def test_every_prefix_of_one_capture_is_a_separate_eager_pass(tmp_path, kind):
         assert_is_eager(tmp_path, model, tokenizer, n)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pool", ["last", "mean"])
 @pytest.mark.parametrize("style", slow_except(["digit", "three", "mixed", "metaspace"], "mixed"))
 def test_tokens_pool_to_nodes_across_blocks_of_rows(tmp_path, style, pool):

@@ -69,6 +69,7 @@ def loads(monkeypatch):
     return dtypes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["cuda", "mps"])
 def test_a_16_bit_checkpoint_runs_in_float32_on_a_gpu_and_gives_the_results_of_the_cpu(tmp_path, kind):
     model = tiny.save(tmp_path / "model", made=tiny.model().bfloat16())

@@ -126,6 +126,7 @@ def adapter(tmp_path):
     return tmp_path / "adapter"
 
 
+@pytest.mark.slow
 def test_an_adapters_folder_loads_on_its_base_model(tmp_path, adapter):
     api.ingest(tmp_path / "folder", model=adapter, forecast=3, **ONE)
     ingest(tmp_path / "loaded", with_lora(tiny.model()).merge_and_unload(), forecast=3)

@@ -27,6 +27,7 @@ def test_a_saved_chart_shows_what_was_chosen(lake, cli, tmp_path):
         api.chart(lake, "inputs", choose={"layer": 1})
 
 
+@pytest.mark.slow
 def test_the_layer_the_length_and_the_diagnostic_have_options(lake, cli, tmp_path):
     def saved(*options):
         result = cli("report", "--lake", lake, "--output", tmp_path / "chart.svg", *options)
