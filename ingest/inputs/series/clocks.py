@@ -62,8 +62,11 @@ class Clock:
     """How far `times` rises in a day, if it counts from the start of 1970."""
     is_guessed: bool = False
     """The column only looks like a time, so it never changes the order."""
-    is_spaced: bool = True
-    """Differences of `times` are proportional to the time that has passed."""
+
+    @property
+    def is_spaced(self) -> bool:
+        """Return whether `times` rises in step with time. Parts that add up to no date are only ranked."""
+        return self.first_part is None or self.ticks_in_day is not None
 
 
 def clocks_of(table: InputTable, values: Collection[int]) -> list[Clock]:
@@ -84,8 +87,10 @@ def clocks_of(table: InputTable, values: Collection[int]) -> list[Clock]:
     others = [index for index in texts if table.names[index] not in {clock.name for clock in hours}]
     dates = [clock for index in others for clock in read_dates(table.column(index), table.names[index])]
     if dates:
-        finer = (hours[:1] or parts(_PARTS_OF_DAY)) if any(map(_needs_hours, dates)) else []
-        return [_joined([date, *finer]) if _needs_hours(date) else date for date in dates]
+        return [
+            _joined([date, *(hours[:1] or parts(_PARTS_OF_DAY))]) if _needs_hours(date) else date
+            for date in dates
+        ]
     if years := parts(_YEAR):
         finer = [*(parts(["doy"]) or parts(_PARTS_OF_YEAR)), *(hours[:1] or parts(_PARTS_OF_DAY))]
         is_sure = bool(finer) and all(map(is_year, some_of(years[0].times.drop_nulls(), 20)))
@@ -255,7 +260,7 @@ def _joined(parts: list[Clock]) -> Clock:
     frame = pl.DataFrame({str(place): part.times for place, part in enumerate(parts)})
     is_known = pl.all_horizontal(pl.all().is_not_null())
     ranks = frame.select(pl.when(is_known).then(pl.struct(pl.all()).rank("dense").cast(pl.Int64))).to_series()
-    return Clock(name, ranks, first.is_sure, first_part=first, is_spaced=False)
+    return Clock(name, ranks, first.is_sure, first_part=first)
 
 
 def _unit(part: Clock) -> int | None:

@@ -61,8 +61,9 @@ class SeriesLayout(ABC):
     def _ids(self) -> Iterator[tuple[str, pl.Series]]:
         yield from ()
 
+    @abstractmethod
     def _unused_columns(self, places: Indices) -> Iterator[tuple[str, pl.Series]]:
-        yield from ()
+        """Yield each column that is no series and no id, with its cells at those places."""
 
     @cached_property
     def order(self) -> Order:

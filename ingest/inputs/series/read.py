@@ -65,9 +65,8 @@ class _Reading:
     def samples(self) -> list[Sample]:
         self._check_gaps()
         series, places = self.layout.series, self.layout.order.places
-        if (
-            at := self._skipped_places
-        ).size:  # Each skipped step becomes a gap, put after all the real values.
+        at = self._skipped_places
+        if at.size:  # Each skipped step becomes a gap, put after all the real values.
             series = np.concatenate([series, series[places[at]]])
             places = np.insert(places, at, np.arange(len(places), len(series)))
         cut = windows.cut(self._with_skipped, series, places, self.options)

@@ -36,7 +36,7 @@ def skipped_steps(clock: Clock, series: Indices, order: Indices) -> tuple[Indice
         days = np.unique(times // day)
         weekdays = {*((days + _THURSDAY) % 7)}
         has_weekends_off = bool({5, 6} & {*((np.arange(days[0], days[-1]) + _THURSDAY) % 7)} - weekdays)
-        jumps = jumps[~_is_closed(times, jumps, step, day, has_weekends_off)]
+        jumps = jumps[~_is_closed(times, jumps, step, day, len(days), has_weekends_off)]
         if has_weekends_off and step > 0.9 * day:
             before, after = ((times[at] // day).astype("datetime64[D]") for at in (jumps, jumps + 1))
             return jumps + 1, np.busday_count(before, after, [each in weekdays for each in range(7)]) - 1
@@ -46,10 +46,12 @@ def skipped_steps(clock: Clock, series: Indices, order: Indices) -> tuple[Indice
 
 
 def _is_closed(
-    times: np.ndarray, jumps: Indices, step: float, day: int, has_weekends_off: bool
+    times: np.ndarray, jumps: Indices, step: float, day: int, days: int, has_weekends_off: bool
 ) -> np.ndarray:
-    """Return whether each jump is only a weekend, a holiday, or a break that recurs every day."""
-    days = len(np.unique(times // day))
+    """Return whether each jump is only a weekend, a holiday, or a break that recurs every day.
+
+    `day` is the length of a day in `times`, and `days` is the number of days that have a row.
+    """
     days_passed = times[jumps + 1] // day - times[jumps] // day
     # In a short series, one outage over a weekend is all that would show weekends to be off.
     is_short = days_passed <= (1 if not has_weekends_off else _LONGEST_HOLIDAY if days > 20 else 4)
