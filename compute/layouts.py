@@ -17,7 +17,7 @@ from attnlake.store.definitions import tables
 from attnlake.store.definitions.analyses import PROPORTIONAL_CUTOFF
 from attnlake.store.definitions.arrays import Array
 from attnlake.store.definitions.records import Slot
-from attnlake.store.definitions.tables import Table
+from attnlake.store.definitions.table import Table
 from attnlake.store.draft import commit
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.parts import NewPart

@@ -21,7 +21,8 @@ from attnlake.store.definitions import columns
 from attnlake.store.definitions.analyses import Analysis
 from attnlake.store.definitions.arrays import ATTENTION, HEAD_ATTENTION, HIDDEN, Array, Layer
 from attnlake.store.definitions.records import Capture
-from attnlake.store.definitions.tables import Table, user_table
+from attnlake.store.definitions.table import Table
+from attnlake.store.definitions.tables import user_table
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.parts import PART_COLUMN, read_parts
 from attnlake.store.keys import digest

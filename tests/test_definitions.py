@@ -23,13 +23,14 @@ from attnlake.store import Lake
 from attnlake.store.definitions import analyses, arrays, tables
 from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, LayerArray
 from attnlake.store.definitions.columns import GRAPH, INTEGER, REAL, Column
+from attnlake.store.definitions.table import Owner, Table
 from attnlake.store.draft import commit
 from attnlake.store.files.parts import NewPart
 
 KEY = ("tiny", "logistic-3.9", 1, 10)
-SELF_WEIGHTS = tables.Table(
+SELF_WEIGHTS = Table(
     "self_weights",
-    tables.Owner.CAPTURE,
+    Owner.CAPTURE,
     {**GRAPH, "node": Column(INTEGER, "The node."), "weight": Column(REAL, "What it gives itself.")},
 )
 VIEW = """

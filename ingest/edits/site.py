@@ -10,12 +10,10 @@ from torch import Tensor, nn
 from attnlake.compute.spectral.graph import Doubles, Floats
 from attnlake.ingest.edits.scored_prompt import ScoredPrompt
 from attnlake.ingest.model import surgery
-from attnlake.ingest.model.network import Network, attention_modules
+from attnlake.ingest.model.network import Network, attention_modules, output_projection
 from attnlake.ingest.model.surgery import Surgery
 from attnlake.store.definitions.settings import Pool
 from attnlake.store.errors import AttnlakeError
-
-_OUTPUT_PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense", "wo")
 
 
 @dataclass(frozen=True)
@@ -131,17 +129,11 @@ class Site:
         return torch.where(places[:, None] >= self.scored_prompt.first_edited, edited, unedited)
 
     def _output_projection(self) -> nn.Module:
-        found = {
-            module
-            for attention in attention_modules(self._block)
-            for name, module in attention.named_children()
-            if name in _OUTPUT_PROJECTIONS
-        }
         if any(hasattr(attention, "lambda_q1") for attention in attention_modules(self._block)):
             raise self.refusal("its differential attention subtracts one head from another")
-        if len(found) != 1:
+        if (projection := output_projection(self._block)) is None:
             raise self.refusal("its heads do not go through one output projection that attnlake knows")
-        return found.pop()
+        return projection
 
 
 def _least_attended(logits: Tensor, weights: Tensor, visible: Tensor, size: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from attnlake.ingest.edits.kinds import Edit, Layers
 from attnlake.ingest.edits.scored_prompt import ScoredNodes, ScoredPrompt
 from attnlake.ingest.model.loader import ModelLoader
-from attnlake.store.definitions import tables
+from attnlake.store.definitions import edit_tables
 from attnlake.store.definitions.records import Model, Slot
 from attnlake.store.files.parts import NewPart
 
@@ -36,7 +36,7 @@ class EditedPass:
         together = self.layers if self.is_together else None
         nodes = scored.n, scored.horizon, scored.is_response, scored.scope
         detail = *nodes, self.edit.text, self.control, together
-        return tables.EFFECTS.slot(scored.capture, json.dumps(detail))
+        return edit_tables.EFFECTS.slot(scored.capture, json.dumps(detail))
 
     def version(self, has_forecast: bool) -> str:
         return WITH_FORECAST if has_forecast and not self.edit.cuts_edges else VERSION
@@ -69,7 +69,7 @@ def run_edits(tasks: list[EditTask], advance: Callable[[], None]) -> tuple[list[
             advance()
     parts = []
     for (slot, version), found in rows.items():
-        frame = tables.EFFECTS.frame(found)
+        frame = edit_tables.EFFECTS.frame(found)
         places = tuple(frame["place"])
-        parts.append(NewPart(tables.EFFECTS, scored.capture, frame, places, version, slot.detail))
+        parts.append(NewPart(edit_tables.EFFECTS, scored.capture, frame, places, version, slot.detail))
     return parts, loader.record

@@ -15,7 +15,7 @@ from attnlake.ingest.tokens.prompt import Prompt
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.records import Model, Source
-from attnlake.store.definitions.tables import Table
+from attnlake.store.definitions.table import Table
 from attnlake.store.files.parts import NewPart
 from attnlake.store.keys import RunId
 

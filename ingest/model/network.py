@@ -23,6 +23,7 @@ from attnlake.store.errors import AttnlakeError
 LOGITS_AT_ONCE = 2**24
 """The most logits that a caller asks for in one pass, which bounds their memory."""
 
+_OUTPUT_PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense", "wo")
 _LIBRARIES = ("transformers.", "accelerate.")
 
 Result = TypeVar("Result")
@@ -295,3 +296,14 @@ class Network:
 
 def attention_modules(block: nn.Module) -> list[nn.Module]:
     return [m for m in block.modules() if m is not block and "attention" in type(m).__name__.lower()]
+
+
+def output_projection(block: nn.Module) -> nn.Module | None:
+    """Return the layer that a block's heads all go through, or None if there is not exactly one."""
+    found = {
+        module
+        for attention in attention_modules(block)
+        for name, module in attention.named_children()
+        if name in _OUTPUT_PROJECTIONS
+    }
+    return found.pop() if len(found) == 1 else None

@@ -12,7 +12,7 @@ import polars as pl
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.analyses import PROPORTIONAL_CUTOFF
-from attnlake.store.definitions.tables import Table
+from attnlake.store.definitions.table import Table
 
 _OLD_VERSION = r"^1\b"
 _ROW = ["capture_id", "n", "detail"]

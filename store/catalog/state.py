@@ -25,7 +25,8 @@ from attnlake.store.definitions.records import (
     Tag,
     paths_of,
 )
-from attnlake.store.definitions.tables import Table, table_of
+from attnlake.store.definitions.table import Table
+from attnlake.store.definitions.tables import table_of
 from attnlake.store.errors import NameTakenError
 from attnlake.store.keys import RunId, SourceId
 from attnlake.store.wording import counted

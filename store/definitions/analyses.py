@@ -17,7 +17,7 @@ from attnlake.store.definitions.arrays import (
     LayerArray,
 )
 from attnlake.store.definitions.records import Capture
-from attnlake.store.definitions.tables import Table
+from attnlake.store.definitions.table import Table
 from attnlake.store.definitions.variants import Variant
 
 PROPORTIONAL_CUTOFF = "2"

@@ -12,7 +12,8 @@ import numpy as np
 import polars as pl
 
 from attnlake.store.definitions.records import WHOLE, OwnerId, Part, Slot, TableFile
-from attnlake.store.definitions.tables import Table, table_of
+from attnlake.store.definitions.table import Table
+from attnlake.store.definitions.tables import table_of
 from attnlake.store.errors import DamageError
 from attnlake.store.files.storage import Storage
 

@@ -19,7 +19,8 @@ from attnlake.store import AttnlakeError, Lake
 from attnlake.store.definitions import arrays
 from attnlake.store.definitions.arrays import LayerArray
 from attnlake.store.definitions.columns import GRAPH, REAL, Column
-from attnlake.store.definitions.tables import Owner, Table
+from attnlake.store.definitions.table import Table
+from attnlake.store.definitions.tables import Owner
 from attnlake.store.draft import commit
 from attnlake.store.files import paths
 from attnlake.store.files.local import LocalStorage
