@@ -21,12 +21,13 @@ from attnlake.api.querying import prepared_snapshot
 from attnlake.compute.runners import local
 from attnlake.ingest.study.filters import Families, Lengths, Models, Names, Realizations, select_keys
 from attnlake.ingest.study.option import Option, listed
-from attnlake.ingest.study.options import Graphs, Lookback, Svd
+from attnlake.ingest.study.options import Graphs, Lookback, Svd, Vectors
 from attnlake.ingest.study.ranges import Numbers, parse_lengths, parse_numbers, parse_widths
 from attnlake.queries import schema as views
 from attnlake.queries.output import refuse_inputs
 from attnlake.queries.snapshot import Snapshot
 from attnlake.store.catalog.selection import Selection
+from attnlake.store.definitions.analyses import LAYER_SVD, VECTORS, lookback_analysis
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
@@ -47,6 +48,7 @@ def compute(
     graph: Graphs = None,
     svd: Svd = False,
     lookback: Lookback = None,
+    vectors: Vectors = False,
     recompute: Annotated[bool, Option("Compute the existing rows again, and replace them.")] = False,
     device: Annotated[str, Option("Where the eigensolves run: cpu, cuda or cuda:INDEX.")] = "cpu",
     workers: Workers = None,
@@ -56,7 +58,7 @@ def compute(
 ) -> "Computed":
     """Compute every pending table from the stored tensors.
 
-    Once a lake has the tables of `graph`, `svd` or `lookback`, later keys get them too.
+    Once a lake has the tables of `graph`, `svd`, `lookback` or `vectors`, later keys get them too.
     """
     from attnlake.compute import job
     from attnlake.compute.lengths import add_lengths
@@ -64,7 +66,8 @@ def compute(
 
     widths = parse_widths(lookback)
     lake = open_lake(lake)
-    chosen = methods(lake.catalog(), listed(graph or ()), device, svd, widths)
+    others = [analysis for analysis, is_asked in ((LAYER_SVD, svd), (VECTORS, vectors)) if is_asked]
+    chosen = methods(lake.catalog(), listed(graph or ()), device, [*map(lookback_analysis, widths), *others])
     with writing(lake, progress), cluster_or_cores(scheduler, workers, progress, shard) as runner:
         if lengths is not None:
             lake.retry_if_changed(functools.partial(add_lengths, lake, parse_lengths(lengths)))

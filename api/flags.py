@@ -2,13 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 import click
 
 from attnlake.api.arguments import option_of
-from attnlake.ingest.study.option import flag
+from attnlake.ingest.study.option import Option, flag, listed
 
 
 class _SomeOf(click.Choice[str]):
@@ -47,24 +48,21 @@ def flags_of(call: Callable[..., Any]) -> Iterator[tuple[str, click.Option]]:
             settings["type"] = click.Path(path_type=Path, readable=False)
         elif str not in types:
             settings["type"] = next((each for each in types if each in (int, float)), str)
-        if option.is_exact_text:
-            settings["callback"] = _refuse_typed_line_break
-        if option.repeats:
-            join = ",".join if option.repeats == "with commas" else tuple
-            settings |= {
-                "multiple": True,
-                "callback": lambda _, __, values, join=join: join(values or ()) or None,
-            }
+        settings |= {"multiple": bool(option.repeats), "callback": partial(_value_of, option)}
         yield option.heading, click.Option(names, **settings)
 
 
-def _refuse_typed_line_break(_: click.Context, __: click.Parameter, text: str | None) -> str | None:
-    if text and "\\n" in text and "\n" not in text:
-        raise click.BadParameter(
-            r"It holds a backslash and an n. For a line break, write $'...\n' in the shell. "
-            "To keep the two characters, put the option in a study file."
-        )
-    return text
+def _value_of(option: Option, _: click.Context, __: click.Parameter, given: Any) -> Any:
+    """Return the call's argument for what was typed."""
+    for text in listed(given) if option.is_exact_text else ():
+        if text and "\\n" in text and "\n" not in text:
+            raise click.BadParameter(
+                r"It holds a backslash and an n. For a line break, write $'...\n' in the shell. "
+                "To keep the two characters, put the option in a study file."
+            )
+    if not option.repeats:
+        return given
+    return (",".join if option.repeats == "with commas" else tuple)(given or ()) or None
 
 
 def _types_in(annotation: Any) -> Iterator[Any]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import polars as pl
 
@@ -21,13 +21,15 @@ from attnlake.api.arguments import (
     taking_study_and,
 )
 from attnlake.api.drawing import report
-from attnlake.api.lakes import open_lake, writing
+from attnlake.api.lakes import cluster_or_cores, open_lake, writing
 from attnlake.api.querying import sql
 from attnlake.compute.runners import Shard, TaskRunner, remote
 from attnlake.ingest.edits.options import EditOptions, edits_of_study, read_edit_options, read_study_to_edit
 from attnlake.ingest.study.option import Option, Options
-from attnlake.ingest.study.options import ExtraTables, IngestOptions, LoadingOptions, ModelOptions
+from attnlake.ingest.study.options import ExtraTables, IngestOptions, LoadingOptions, ModelOptions, Vectors
 from attnlake.ingest.study.study_file import read_study
+from attnlake.store.catalog.selection import Selection
+from attnlake.store.definitions.analyses import VECTORS
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Result, Runner
 
@@ -51,6 +53,13 @@ class JobOptions(Options):
 
 class IngestJob(JobOptions, IngestOptions):
     """The keywords of `ingest`."""
+
+    heading = ExtraTables.heading
+
+    graph: Annotated[
+        Literal["value"] | None, Option("Also keep the value graph, which only a pass can give.")
+    ] = None
+    vectors: Vectors = False
 
 
 class EditJob(JobOptions, EditOptions):
@@ -81,15 +90,15 @@ class Run:
 def run(lake: AnyLake, study: AnyStudy = "quick", *, options: RunJob) -> Run:
     """Ingest, compute, edit and report a study.
 
-    The options of `ingest` override the study, and `graph`, `svd` and `lookback` add to it. After a dry run,
-    only the result's `ingested` says anything.
+    The options of `ingest` override the study, and `graph`, `svd`, `lookback` and `vectors` add to it. After
+    a dry run, only the result's `ingested` says anything.
     """
     from attnlake.compute.job import Computed
     from attnlake.ingest.edits.run import intervene_on_study
     from attnlake.ingest.job.run import ingest
 
-    lake, read = open_lake(lake, must_exist=False), read_study(study, options.given(IngestOptions))
-    edits, tables = edits_of_study(read, {}), read.extra_tables.plus(options)
+    lake, read = open_lake(lake, must_exist=False), read_study(study, options.given(IngestOptions), options)
+    edits, tables = edits_of_study(read, {}), read.extra_tables
     ingested = _run_job(lake, options, partial(ingest, lake, read.steps))
     if options.dry_run:
         if edits:
@@ -113,12 +122,22 @@ def ingest(lake: AnyLake, study: AnyStudy = None, *, options: IngestJob) -> "Est
     From Python, `series` may also be an array or a data frame, `prompts` a list or a data frame, and `model`
     a loaded model, given with `tokenizer` and `label`.
     """
+    from attnlake.compute import job
+    from attnlake.compute.methods import methods_of
     from attnlake.ingest.job.run import ingest
 
-    read = read_study(study, options.given(IngestOptions))
+    more_tables = ExtraTables.read({"graph": options.graph, "vectors": options.vectors})
+    read = read_study(study, options.given(IngestOptions), more_tables)
     edits_of_study(read, {})  # A mistake in the edits is refused now, and not after a long ingest.
     lake = open_lake(lake, must_exist=False)
-    return _run_job(lake, options, partial(ingest, lake, read.steps))
+    ingested = _run_job(lake, options, partial(ingest, lake, read.steps))
+    if read.extra_tables.vectors and not options.dry_run and lake.id is not None:
+        with (
+            writing(lake, options.progress),
+            cluster_or_cores(options.scheduler, None, options.progress) as runner,
+        ):
+            job.compute(lake, methods_of([VECTORS]), runner, Selection())
+    return ingested
 
 
 @taking_study_and(EditJob)

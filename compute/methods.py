@@ -7,10 +7,11 @@ from functools import partial
 
 from attnlake.compute import measures
 from attnlake.compute.measures import Measure, per_layer
+from attnlake.compute.vectors import vector_rows
 from attnlake.store.catalog.pending import due
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import analyses, tables
-from attnlake.store.definitions.analyses import Analysis, lookback_analysis, variant_analysis
+from attnlake.store.definitions.analyses import Analysis, variant_analysis
 from attnlake.store.definitions.variants import VARIANTS, variants_named
 from attnlake.store.errors import AttnlakeError
 
@@ -26,15 +27,22 @@ class Method:
     """True if the function runs on a GPU, and so is given several layers even of a large capture."""
 
 
-def methods(
-    catalog: Catalog, graphs: Sequence[str], device: str, svd: bool, widths: Sequence[int]
-) -> list[Method]:
-    """Return the methods of the analyses that are due in the lake, and of those that the options add."""
+def methods(catalog: Catalog, graphs: Sequence[str], device: str, others: Sequence[Analysis]) -> list[Method]:
+    """Return the methods of the analyses that are due in the lake, of some variants, and of some others."""
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise AttnlakeError(f"Eigensolves cannot run on {device!r}. Choose from: cpu, cuda, cuda:INDEX.")
-    asked = [*map(variant_analysis, variants_named(graphs)), *map(lookback_analysis, widths)]
-    asked += [analyses.LAYER_SVD] if svd else []
-    chosen = [analysis for analysis in due(catalog) if analysis not in asked] + asked
+    variants = variants_named(graphs)
+    for variant in (variant for variant in variants if variant.graph.is_optional):
+        if not catalog.captures.frame["optional"].list.contains(variant.graph.name).any():
+            raise AttnlakeError(
+                f"The graph {variant.name!r} is made during the pass, and no capture has it. Repeat the "
+                f"ingest with --graph {variant.name}."
+            )
+    asked = [*map(variant_analysis, variants), *others]
+    return methods_of([analysis for analysis in due(catalog) if analysis not in asked] + asked, device)
+
+
+def methods_of(chosen: list[Analysis], device: str = "cpu") -> list[Method]:
     known = {method.analysis: method for method in _all_methods(chosen, device)}
     return [replace(known[analysis], analysis=analysis) for analysis in chosen]
 
@@ -46,6 +54,7 @@ def _all_methods(chosen: list[Analysis], device: str) -> list[Method]:
         Method(analyses.BASELINES, per_layer(measures.graphless_baselines)),
         Method(analyses.LAST_SVD, per_layer(measures.singular_values)),
         Method(analyses.LAYER_SVD, per_layer(measures.singular_values)),
+        Method(analyses.VECTORS, per_layer(vector_rows)),
         Method(analyses.HUBS, per_layer(measures.hubs)),
         Method(analyses.HEAD_STATS, per_layer(measures.head_stats)),
         Method(analyses.HEAD_DIAGNOSTICS, per_layer(partial(measures.head_diagnostics, device))),

@@ -100,6 +100,8 @@ CATALOG_TABLES = {
                 TEXT, "The `--scale` of a series' states; null for other kinds, or where it was not recorded."
             ),
             "season": Column(INTEGER, "The `--season` of a series, in values; null if none was given."),
+            "answer": Column(TEXT, "The field that holds the right answer; null without `--answer`."),
+            "grade": Column(TEXT, "The rule by which answers are graded: `contains`, `exact` or `number`."),
             **{trait.name: Column(BOOLEAN) for trait in fields(Kind) if trait.type is bool},
         },
         _families,

@@ -25,7 +25,7 @@ from attnlake.store.definitions.records import (
 from attnlake.store.errors import AttnlakeError, OvertakenError
 from attnlake.store.files import paths
 from attnlake.store.files.parts import NewPart, read_parts, write_parts
-from attnlake.store.keys import Key, RunId, SourceId
+from attnlake.store.keys import Key, ModelId, RunId, SourceId
 from attnlake.store.lake import Lake
 from attnlake.store.wording import abridge
 
@@ -143,6 +143,8 @@ class Draft:
 
 def _comes_from(catalog: Catalog, owner: OwnerId, names: set[str | SourceId]) -> bool:
     """Return whether the owner belongs to one of the named models or sources."""
+    if isinstance(owner, ModelId):
+        return owner.model in names
     if isinstance(owner, RunId):
         return owner.model in names or owner.source in names
     if isinstance(owner, SourceId):
@@ -172,7 +174,7 @@ def _new_records(catalog: Catalog, records: list[Record]) -> list[Record]:
                 restored.append(record.id)
     if restored:  # Their pruned keys are ordinary keys again.
         pruned = catalog.keys.where(pl.col("capture_id").is_in(restored), pruned=True)
-        new += [Entry(key=entry.key, capture=entry.capture) for entry in pruned]
+        new += [entry.model_copy(update={"pruned": False}) for entry in pruned]
     return new
 
 

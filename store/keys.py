@@ -10,6 +10,15 @@ def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:20]
 
 
+class ModelId(NamedTuple):
+    """The name of one model, as the owner of some rows."""
+
+    model: str
+
+    def __str__(self) -> str:
+        return self.model
+
+
 class SourceId(NamedTuple):
     """The name of one input, which is a realization of a family."""
 

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,12 +12,24 @@ from torch import Tensor
 from attnlake.compute.spectral import graph
 from attnlake.ingest.capture.pooling import Pooling
 from attnlake.ingest.capture.scores import LogProbabilities, node_scores
+from attnlake.ingest.capture.value_graph import ValueGraph
 from attnlake.ingest.model.attention import Heads
 from attnlake.ingest.model.network import Network, Output, OutputRequest, StopPass
 from attnlake.ingest.model.transfer import LayerTransfer
 from attnlake.ingest.tokens.prompt import Prompt
-from attnlake.store.definitions.arrays import HIDDEN, Layer, LayerArray, required_arrays
+from attnlake.store.definitions.arrays import (
+    ATTENTION,
+    FINAL_HIDDEN,
+    HIDDEN,
+    VALUE_ATTENTION,
+    Layer,
+    LayerArray,
+    required_arrays,
+)
 from attnlake.store.definitions.settings import Pool
+
+Watch = Callable[[int, Tensor, Heads | None], None]
+"""An observer of each attention layer. It also sees the last block's output, as a layer with no heads."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +42,7 @@ class CaptureRequest:
     scores: bool = False
     output_request: OutputRequest | None = None
     """The output to return as well. This is possible only for a single prompt, and without scores."""
+    watchers: Sequence[Watch] = ()
 
 
 @dataclass(frozen=True)
@@ -49,6 +63,9 @@ def capture(
     causal model cannot see.
     """
     pooling = Pooling(prompts, request.pool, request.arrays)
+    value_pooling = (
+        Pooling(prompts, request.pool, required_arrays()) if VALUE_ATTENTION in request.arrays else None
+    )
     tokens = max(len(prompt.ids) for prompt in prompts)
     batch = [prompt.ids + prompt.ids[-1:] * (tokens - len(prompt.ids)) for prompt in prompts]
     waiting: list[list[Layer]] = [[] for _ in prompts]
@@ -66,24 +83,45 @@ def capture(
                 waiting[place].append(Layer(number, own).prefix(prompt.n))
             write(waiting[0].pop())
 
+    keeps_final = FINAL_HIDDEN in request.arrays
+    runs_to_end = request.scores or request.output_request or request.watchers
+    last_arrays: dict[LayerArray, Tensor] = {}
+
     def observe(number: int, states: Tensor, heads: Heads) -> None:
-        if number in request.layers:
-            transfers.append(
-                LayerTransfer(number, {**pooling.attention(heads), HIDDEN: pooling.hidden(states)})
-            )
-            underflowed.add_(heads.underflowed)
-            write_arrived(at_most_left=1)
-        if not (request.scores or request.output_request) and number == request.layers[-1]:
+        for watch in request.watchers:
+            watch(number, states, heads)
+        if number not in request.layers:
+            return
+        arrays = {**pooling.attention(heads), HIDDEN: pooling.hidden(states)}
+        if value_pooling:
+            arrays[VALUE_ATTENTION] = value_pooling.attention(ValueGraph(network, number, heads))[ATTENTION]
+        underflowed.add_(heads.underflowed)
+        if keeps_final and number == request.layers[-1]:
+            last_arrays.update(arrays)
+            return
+        transfers.append(LayerTransfer(number, arrays))
+        write_arrived(at_most_left=1)
+        if number == request.layers[-1] and not runs_to_end:
             raise StopPass
 
-    scores: Sequence[LogProbabilities | None] = [None] * len(prompts)
-    output = None
-    if request.output_request:
-        output = network.observe_with_output(batch[0], observe, request.output_request)
-    elif request.scores:
-        scores = node_scores(network, prompts, network.observe_to_the_head(batch, observe))
-    else:
-        network.observe(batch, observe)
+    def observe_final(_: object, __: object, output: Any) -> None:
+        states = output if isinstance(output, Tensor) else output[0]
+        for watch in request.watchers:
+            watch(len(network.blocks) + 1, states, None)
+        if last_arrays:
+            transfers.append(
+                LayerTransfer(request.layers[-1], last_arrays | {FINAL_HIDDEN: pooling.hidden(states)})
+            )
+
+    output = entering_head = None
+    with network.blocks[-1].register_forward_hook(observe_final):
+        if request.output_request:
+            output = network.observe_with_output(batch[0], observe, request.output_request)
+        elif request.scores:
+            entering_head = network.observe_to_the_head(batch, observe)
+        else:
+            network.observe(batch, observe)
+    scores = [None] * len(prompts) if entering_head is None else node_scores(network, prompts, entering_head)
     write_arrived(at_most_left=0)
     for layers in waiting:
         for layer in layers:

@@ -3,21 +3,24 @@
 import logging
 from dataclasses import replace
 
+from attnlake.ingest.capture.recipe import CaptureRecipe, capture_bytes, capture_id, spans_part
 from attnlake.ingest.capture.task import CaptureTask, KeysToCommit, choose_layers
+from attnlake.ingest.inputs.exchange import Exchange
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.model.chosen import ChosenModel
 from attnlake.ingest.study.options import CaptureOptions
 from attnlake.ingest.study.ranges import lengths_up_to
-from attnlake.ingest.tokens.prompt import Prompt
+from attnlake.ingest.tokens.prompt import FieldSpan, Prompt
 from attnlake.ingest.tokens.stored import captures_serving, stored_prompts
 from attnlake.store.catalog.pending import pending
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import analyses, tables
-from attnlake.store.definitions.arrays import LayerArray
+from attnlake.store.definitions.arrays import FINAL_HIDDEN, LayerArray
+from attnlake.store.definitions.readout_tables import FIELD_ATTENTION, FIELD_SPANS
 from attnlake.store.definitions.records import Capture, Entry
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.parts import NewPart
-from attnlake.store.keys import Key, digest
+from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
 from attnlake.store.wording import abridge, counted
 
@@ -34,16 +37,17 @@ def plan_captures(
         {entry: sample for key, sample in keys.items() if (entry := catalog.keys.get(key))}
     )
     planner.add_scores()
+    planner.add_readings()
     return list(planner.tasks.values()), planner.without_pass
 
 
 class _CapturePlanner:
     def __init__(self, lake: Lake, catalog: Catalog, options: CaptureOptions, model: ChosenModel) -> None:
         self._lake, self._catalog, self._options, self._model = lake, catalog, options, model
-        self._tags, self._arrays, self._demanded = options.tags, options.arrays, options.demanded_arrays
+        self._recipe, self._demanded = CaptureRecipe.of(options), options.demanded_arrays
         self._samples: dict[Entry, Sample] = {}
         self.tasks: dict[str, CaptureTask] = {}
-        self.without_pass = KeysToCommit(self._tags)
+        self.without_pass = KeysToCommit(self._recipe.tags)
 
     def add_new_keys(self, missing: dict[Key, Sample]) -> None:
         """Give each key a capture whose tokens begin with the key's own, or else a new capture."""
@@ -62,11 +66,11 @@ class _CapturePlanner:
             if prompt_id not in serving:
                 prompt = prompts[key].prefix(key.n)
                 shares = prompt.positions(key.n) <= model.shared_positions
-                capture_id = self._capture_id(prompt_id)
-                self._add_task(capture_id, key, prompt, shares, self._arrays)
+                id_ = capture_id(model.record, prompt_id)
+                self._add_task(id_, key, prompt, shares, self._recipe.arrays)
                 for n in lengths:
                     if n == key.n or (n < key.n and shares):
-                        serving.setdefault(prompts[key].prefix_ids[n - 1], capture_id)
+                        serving.setdefault(prompts[key].prefix_ids[n - 1], id_)
             entry = Entry(key=key, capture=serving[prompt_id])
             self._samples[entry] = sample
             if task := self.tasks.get(entry.capture):
@@ -100,28 +104,81 @@ class _CapturePlanner:
         for capture, sample in self._captures_of(present):
             has_nodes = catalog.covered(tables.NODES.slot(capture.id))
             if not has_nodes and (prompt := self._encode_again(capture, sample)):
-                self.without_pass.restored_nodes.append(NewPart(tables.NODES, capture.id, prompt.nodes()))
+                self.without_pass.parts.append(NewPart(tables.NODES, capture.id, prompt.nodes()))
 
     def add_scores(self) -> None:
-        """Have the planned passes score their prompts, and add a pass for each unscored stored capture."""
-        asked, model = self._options.score, self._model
-        lacking = {
-            entry: sample
-            for entry, sample in self._samples.items()
-            if (sample.family.kind.is_whole if asked is None else asked)
-            and not self._catalog.covered(tables.NODE_SCORES.slot(entry.capture))
+        """Have the planned passes score their prompts, and add a pass for each unscored stored capture.
+
+        A scored capture also keeps the last block's output. If `--score` is given, a stored capture that
+        lacks that output is made again.
+        """
+        catalog, model = self._catalog, self._model
+        wanted = {
+            entry: each for entry, each in self._samples.items() if self._recipe.scores(each.family.kind)
         }
-        if lacking and not model.has_head:
-            cause = f"{model.name} has no language-model head to score with."
-            if asked:
-                raise AttnlakeError(f"{cause} Load it with AutoModelForCausalLM, or leave the scores out.")
-            log.warning("%s Load it with AutoModelForCausalLM to get scores.", cause)
+        unscored = {
+            entry: each
+            for entry, each in wanted.items()
+            if not catalog.covered(tables.NODE_SCORES.slot(entry.capture))
+        }
+        if unscored and not model.has_head:
+            if self._recipe.score:
+                model.require_head("score with", "the scores")
+            log.warning(
+                "%s has no language-model head to score with. Load it with AutoModelForCausalLM to get scores.",
+                model.name,
+            )
             return
-        stored = {entry: sample for entry, sample in lacking.items() if entry.capture not in self.tasks}
-        for capture, prompt in self._unplanned_prompts(self._captures_of(stored)):
+        stored = self._without_task(wanted if self._recipe.score else unscored)
+        lacking = [(capture, each) for capture, each in stored if capture.tensors and not capture.final_layer]
+        for capture, prompt in self._unplanned_prompts(lacking):
+            self._add_task(capture.id, capture.first_key, prompt, capture.serves_prefixes, capture.arrays)
+        self._add_passes_without_tensors(unscored)
+        unscored_ids = {entry.capture for entry in unscored}
+        for id_ in {entry.capture for entry in wanted} & self.tasks.keys():
+            task = self.tasks[id_]
+            arrays = task.arrays | {FINAL_HIDDEN} if task.arrays else task.arrays
+            size = capture_bytes(model.record, model.architecture, task.prompt.n, arrays)
+            self.tasks[id_] = replace(task, arrays=arrays, size=size, scored=id_ in unscored_ids)
+
+    def add_readings(self) -> None:
+        """Add the rows of the fields' nodes, and have passes make the readouts and lenses that keys lack."""
+        catalog, readings = self._catalog, {}
+        for entry, sample in self._samples.items():
+            fields = self._fields_to_store(entry, sample)
+            if fields and not catalog.covered(FIELD_SPANS.slot(entry.run)):
+                self._committed_with(entry).add(sample)
+                self._committed_with(entry).parts.append(spans_part(entry.run, fields))
+            if reading := self._recipe.reading(entry, sample.family.kind, fields).lacking(catalog):
+                readings[entry] = reading
+        if any(reading.lens for reading in readings.values()):
+            self._model.require_head("put the states through", "--lens")
+        self._add_passes_without_tensors({entry: self._samples[entry] for entry in readings})
+        for entry, reading in readings.items():
+            if task := self.tasks.get(entry.capture):
+                self.tasks[task.id] = replace(task, readings=(*task.readings, reading))
+
+    def _fields_to_store(self, entry: Entry, sample: Sample) -> tuple[FieldSpan, ...]:
+        """Return the nodes of a key's fields only if some table lacks them, since it takes the tokenizer."""
+        if not (isinstance(sample.data, Exchange) and sample.data.field_places):
+            return ()
+        wanted = (
+            [FIELD_SPANS, FIELD_ATTENTION] if self._recipe.reads_heads(sample.family.kind) else [FIELD_SPANS]
+        )
+        if all(self._catalog.covered(table.slot(entry.run)) for table in wanted):
+            return ()
+        prompt = self._model.prompt(sample, entry.key.n)
+        return prompt.prefix(min(prompt.n, entry.key.n)).fields
+
+    def _add_passes_without_tensors(self, entries: dict[Entry, Sample]) -> None:
+        """Plan a pass that stores no array for each of the keys' captures that has no pass yet."""
+        for capture, prompt in self._unplanned_prompts(self._without_task(entries)):
             self._add_task(capture.id, capture.first_key, prompt, capture.serves_prefixes, frozenset())
-        for id_ in {entry.capture for entry in lacking} & self.tasks.keys():
-            self.tasks[id_] = replace(self.tasks[id_], scored=True)
+
+    def _without_task(self, entries: dict[Entry, Sample]) -> list[tuple[Capture, Sample]]:
+        return self._captures_of(
+            {entry: each for entry, each in entries.items() if entry.capture not in self.tasks}
+        )
 
     def _remake_incomplete(self, entries: dict[Entry, Sample]) -> None:
         """Plan a pass for each of the keys' stored captures that lacks a demanded array."""
@@ -153,26 +210,22 @@ class _CapturePlanner:
     def _encode_again(self, capture: Capture, sample: Sample) -> Prompt | None:
         """Return the capture's prompt, made from the sample; or None if the sample gives another prompt."""
         prompt = self._model.prompt(sample, capture.n)
-        is_same = prompt.n >= capture.n and self._capture_id(prompt.prefix_ids[capture.n - 1]) == capture.id
+        is_same = (
+            prompt.n >= capture.n
+            and capture_id(self._model.record, prompt.prefix_ids[capture.n - 1]) == capture.id
+        )
         return prompt.prefix(capture.n) if is_same else None
-
-    def _capture_id(self, prompt_id: str) -> str:
-        return digest(self._model.name, self._model.record.settings, prompt_id)
 
     def _committed_with(self, entry: Entry) -> KeysToCommit:
         return self.tasks[entry.capture].keys if entry.capture in self.tasks else self.without_pass
 
     def _add_task(
-        self, capture_id: str, key: Key, prompt: Prompt, serves_prefixes: bool, arrays: frozenset[LayerArray]
+        self, id_: str, key: Key, prompt: Prompt, serves_prefixes: bool, arrays: frozenset[LayerArray]
     ) -> None:
-        record, shape = self._model.record, self._model.architecture
-        size = sum(
-            array.bytes_in_layer(prompt.n, shape.width, shape.heads[layer - 1], record.precision)
-            for layer in record.layers or shape.attention_layers
-            for array in arrays
+        size = capture_bytes(self._model.record, self._model.architecture, prompt.n, arrays)
+        self.tasks[id_] = CaptureTask(
+            id_, key, prompt, serves_prefixes, arrays, size, KeysToCommit(self._recipe.tags)
         )
-        keys = KeysToCommit(self._tags)
-        self.tasks[capture_id] = CaptureTask(capture_id, key, prompt, serves_prefixes, arrays, size, keys)
 
 
 def _check_fit(model: ChosenModel, prompts: dict[Key, Prompt]) -> None:

@@ -9,7 +9,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from attnlake.ingest.capture.head_rows import RowStatistics, gini
 from attnlake.ingest.model import cpu
-from attnlake.ingest.model.attention import HeadGroup, Heads
+from attnlake.ingest.model.attention import HeadGroup, Rows
 from attnlake.ingest.model.transfer import to_device
 from attnlake.ingest.tokens.prompt import Prompt
 from attnlake.store.definitions.arrays import (
@@ -42,7 +42,7 @@ class Pooling:
     def hidden(self, states: Tensor) -> Tensor:
         return self._pool_rows(states[:, to_device(self._rows, states.device)].float(), 0, self._n)
 
-    def attention(self, heads: Heads) -> dict[LayerArray, Tensor]:
+    def attention(self, heads: Rows) -> dict[LayerArray, Tensor]:
         """Return all the requested arrays that are made from the heads' weights."""
         n, prompts = self._n, len(self._likeness)
         shapes = {
@@ -61,7 +61,7 @@ class Pooling:
         cpu.in_blocks(partial(self._fill_rows, made, heads), n, step, heads.side_by_side)
         return made
 
-    def _fill_rows(self, made: dict[LayerArray, Tensor], heads: Heads, first: int, last: int) -> None:
+    def _fill_rows(self, made: dict[LayerArray, Tensor], heads: Rows, first: int, last: int) -> None:
         device, nodes, done = heads.device, slice(first, last), 0
         total, sink = torch.zeros((), device=device), torch.zeros((), device=device)
         statistics = (

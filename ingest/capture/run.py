@@ -9,13 +9,16 @@ import numpy as np
 import polars as pl
 
 from attnlake.ingest.capture.forward_pass import CaptureRequest, CaptureResult, capture
+from attnlake.ingest.capture.lens import LensReader
+from attnlake.ingest.capture.readouts import HeadReader
 from attnlake.ingest.capture.shortcuts import can_batch, check_scores
-from attnlake.ingest.capture.task import CaptureTask, choose_layers
+from attnlake.ingest.capture.task import CaptureTask, KeyInBatch, choose_layers
+from attnlake.ingest.capture.value_graph import check_value_graph
 from attnlake.ingest.model.loader import ModelLoader
 from attnlake.ingest.model.loading import library_versions
 from attnlake.ingest.model.network import Network
 from attnlake.store.definitions import kinds, tables
-from attnlake.store.definitions.arrays import Layer
+from attnlake.store.definitions.arrays import FINAL_HIDDEN, VALUE_ATTENTION, Layer
 from attnlake.store.definitions.records import Capture, Provenance, Tensors
 from attnlake.store.draft import Draft, drafting
 from attnlake.store.errors import AttnlakeError
@@ -52,20 +55,21 @@ def run_captures(
 ) -> int:
     """Capture and commit one Zarr group's prompts. Return the number of attention rows that underflowed."""
     catalog = lake.catalog()
-    to_store, to_score = [], []
+    to_store, to_read = [], []
     for task in tasks:  # Another process may have made some since this one planned.
         stored = catalog.captures.get(task.id)
+        is_unscored = task.scored and not catalog.covered(tables.NODE_SCORES.slot(task.id))
         if task.arrays and not (stored and stored.holds(task.arrays)):
             to_store.append(task)
-        elif task.scored and not catalog.covered(tables.NODE_SCORES.slot(task.id)):
-            to_score.append(task)
+        elif is_unscored or any(reading.lacking(catalog) for reading in task.readings):
+            to_read.append(task)
         else:
             advance()
     with drafting(lake) as draft:
         passes = _Passes(loader, tasks, advance)
         captures = passes.store(lake, draft, to_store) if to_store else []
-        if to_score:
-            passes.score(to_score)
+        if to_read:
+            passes.read(to_read)
         catalog = lake.catalog()
         records = [record for task in tasks for record in task.keys.records(loader.record)]
         parts = [part for task in tasks for part in task.keys.lacking_parts(catalog)]
@@ -87,14 +91,18 @@ class _Passes:
         with self._loader.running() as network:
             layers = choose_layers(self._loader.record, network.layers)
             _check_heads(network, tasks[0], layers)
+            if VALUE_ATTENTION in tasks[0].arrays:
+                network.once(check_value_graph, layers)
+            final_layer = len(network.blocks) + 1 if FINAL_HIDDEN in tasks[0].arrays else None
             threads = 1 if network.device.type == "cpu" else _WRITERS_FOR_A_GPU
             with GroupWriter(lake.storage, folder, layers, lengths, threads) as writer:
                 write = partial(writer.write, precision=self._loader.record.precision)
                 provenances = list(self._run(network, tasks, layers, write))
                 placed = writer.finish([node_values(self._nodes[task.id]) for task in tasks])
-        return [_record(layers, *each) for each in zip(tasks, placed, provenances, strict=True)]
+        return [_record(layers, final_layer, *each) for each in zip(tasks, placed, provenances, strict=True)]
 
-    def score(self, tasks: list[CaptureTask]) -> None:
+    def read(self, tasks: list[CaptureTask]) -> None:
+        """Make passes that give only table rows."""
         with self._loader.running() as network:
             list(self._run(network, tasks, (), lambda _: None))
 
@@ -110,15 +118,32 @@ class _Passes:
             network.once(check_scores)
         for batch in _batches(network, tasks, scored):
             first = batch[0]
-            request = CaptureRequest(layers, pool, first.arrays, scores=any(task.scored for task in batch))
+            readers = self._readers(network, batch)
+            scores, watchers = any(task.scored for task in batch), [reader.see for reader in readers]
+            request = CaptureRequest(layers, pool, first.arrays, scores, watchers=watchers)
             # If the last layer is not captured, stopping the pass early is quicker than sharing it.
-            if first.sharer and not request.scores and layers[-1] == network.layers[-1]:
+            if first.sharer and not request.scores and layers[-1:] == network.layers[-1:]:
                 request = replace(
                     request, output_request=first.sharer.output_request(network, first.prompt.ids)
                 )
             found = capture(network, [task.prompt for task in batch], request, write)
+            self.parts += (part for reader in readers for part in reader.parts())
             for task in batch:  # Each result is let go in turn, since it may hold the model's cache.
                 yield self._conclude(network, task, found.pop(0))
+
+    def _readers(self, network: Network, batch: list[CaptureTask]) -> list[HeadReader | LensReader]:
+        layers = choose_layers(self._loader.record, network.layers)
+        keys = [
+            KeyInBatch(place, task.prompt.prefix(reading.entry.key.n), reading)
+            for place, task in enumerate(batch)
+            for reading in task.readings
+        ]
+        readers: list[HeadReader | LensReader] = []
+        if of_heads := [key for key in keys if key.reading.readouts or key.reading.fields]:
+            readers.append(HeadReader(of_heads, layers))
+        if of_lens := [key for key in keys if key.reading.lens]:
+            readers.append(LensReader(of_lens, layers, network, self._loader.tokenizer(network)))
+        return readers
 
     def _conclude(self, network: Network, task: CaptureTask, captured: CaptureResult) -> Provenance:
         if task.scored:
@@ -160,7 +185,13 @@ def _batches(network: Network, tasks: list[CaptureTask], scored: bool) -> Iterat
         start += size
 
 
-def _record(layers: tuple[int, ...], task: CaptureTask, tensors: Tensors, provenance: Provenance) -> Capture:
+def _record(
+    layers: tuple[int, ...],
+    final_layer: int | None,
+    task: CaptureTask,
+    tensors: Tensors,
+    provenance: Provenance,
+) -> Capture:
     prompt = task.prompt
     return Capture(
         id=task.id,
@@ -174,4 +205,5 @@ def _record(layers: tuple[int, ...], task: CaptureTask, tensors: Tensors, proven
         tensors=tensors,
         provenance=provenance,
         response=(prompt.response.start + 1, prompt.response.stop) if prompt.response else None,
+        final_layer=final_layer,
     )

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from attnlake.ingest.inputs.sample import Sample
-from attnlake.ingest.tokens.prompt import Prompt
+from attnlake.ingest.tokens.prompt import FieldSpan, Prompt
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.arrays import LayerArray
-from attnlake.store.definitions.records import Entry, Model, Record, Tag
+from attnlake.store.definitions.readout_tables import FIELD_ATTENTION, HEAD_READOUTS, LENS
+from attnlake.store.definitions.records import Entry, Model, OwnerId, Record, Tag
+from attnlake.store.definitions.table import Table
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.parts import NewPart
 from attnlake.store.keys import Key, SourceId
@@ -27,8 +29,8 @@ class KeysToCommit:
     new: list[Entry] = field(default_factory=list)
     kept: list[Entry] = field(default_factory=list)
     """The keys that the lake already has. They are committed again if another job has removed them."""
-    restored_nodes: list[NewPart] = field(default_factory=list)
-    """The nodes of stored captures, where a repair has set them aside."""
+    parts: list[NewPart] = field(default_factory=list)
+    """Rows that need no pass: answers, the nodes of fields, and nodes that a repair has set aside."""
 
     def add(self, sample: Sample, *new: Entry) -> None:
         self.samples[sample.source.id] = sample
@@ -48,9 +50,9 @@ class KeysToCommit:
         return [*self.names(model), *self.new, *self.kept]
 
     def lacking_parts(self, catalog: Catalog) -> list[NewPart]:
-        """Return the rows of the samples that the lake lacks, and the nodes that are being restored."""
+        """Return the rows of the samples that the lake lacks, and the other rows that need no pass."""
         of_samples = [part for sample in self.samples.values() for part in sample.lacking_parts(catalog)]
-        return of_samples + self.restored_nodes
+        return of_samples + self.parts
 
 
 class PassSharer(Protocol):
@@ -64,6 +66,42 @@ class PassSharer(Protocol):
 
 
 @dataclass(frozen=True)
+class KeyReading:
+    """What a pass is to read off for one key, straight into tables."""
+
+    entry: Entry
+    readouts: bool
+    lens: bool
+    fields: tuple[FieldSpan, ...]
+    """The fields whose attention is wanted."""
+
+    def lacking(self, catalog: Catalog) -> "KeyReading":
+        """Return the part of this reading that the lake has no rows for."""
+        entry = self.entry
+
+        def lacks(table: Table, owner: OwnerId) -> bool:
+            return entry.key.n not in catalog.covered(table.slot(owner))
+
+        return KeyReading(
+            entry,
+            self.readouts and lacks(HEAD_READOUTS, entry.capture),
+            self.lens and lacks(LENS, entry.capture),
+            self.fields if self.fields and lacks(FIELD_ATTENTION, entry.run) else (),
+        )
+
+    def __bool__(self) -> bool:
+        return self.readouts or self.lens or bool(self.fields)
+
+
+class KeyInBatch(NamedTuple):
+    place: int
+    """The place in the batch of the capture that serves the key."""
+    prompt: Prompt
+    """The key's own prompt, which may be shorter than its capture's."""
+    reading: KeyReading
+
+
+@dataclass(frozen=True)
 class CaptureTask:
     """One forward pass to make, with the keys that it will serve."""
 
@@ -72,11 +110,12 @@ class CaptureTask:
     prompt: Prompt
     serves_prefixes: bool
     arrays: frozenset[LayerArray]
-    """The arrays to store. A pass that only scores a stored capture has none."""
+    """The arrays to store. A pass that only scores or reads a stored capture has none."""
     size: int
     """The approximate size of the tensors, in bytes."""
     keys: KeysToCommit
     scored: bool = False
+    readings: tuple[KeyReading, ...] = ()
     sharer: PassSharer | None = None
 
 

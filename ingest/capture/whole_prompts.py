@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Mapping
 
 import polars as pl
 
@@ -12,6 +13,7 @@ from attnlake.ingest.model.chosen import ChosenModel
 from attnlake.ingest.study.options import PromptOptions
 from attnlake.ingest.study.ranges import LARGEST_N
 from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions.records import Decoding
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key
 from attnlake.store.wording import counted
@@ -20,9 +22,16 @@ log = logging.getLogger("attnlake")
 
 
 def whole_keys(
-    catalog: Catalog, model: ChosenModel, samples: list[Sample], options: PromptOptions
+    catalog: Catalog,
+    model: ChosenModel,
+    samples: list[Sample],
+    options: PromptOptions,
+    decodings: Mapping[str, Decoding],
 ) -> dict[Key, Sample]:
-    """Return the keys, longest first. A prompt in the lake keeps its n, so a second run tokenizes nothing."""
+    """Return the keys, longest first. A prompt in the lake keeps its n, so a second run tokenizes nothing.
+
+    `decodings` says how the model answers some of the families. A new key of those has only its prompt's n.
+    """
     families = list({sample.family.name for sample in samples})
     stored = catalog.keys.frame.filter(pl.col("family").is_in(families), model=model.name)
     known = {
@@ -34,6 +43,8 @@ def whole_keys(
     for sample in samples:
         try:
             n = known.get(sample.source.id) or _length(model, sample, options)
+            if sample.source.id not in known and (decoding := decodings.get(sample.family.name)):
+                _check_answerable(model, sample, n, decoding)
             if sample.source.id not in known and n > (most := _most(model)):
                 count = f"{n:,}" if n <= LARGEST_N else f"over {LARGEST_N:,}"  # The rest is not tokenized.
                 reason = f"has {count} tokens, and {model.name} can take {most:,}"
@@ -51,7 +62,7 @@ def whole_keys(
             f"{len(cut):,}",
             listing(cut),
         )
-    _note_lengths(keys)
+    _note_lengths([key for key in keys if key.family not in decodings])
     return dict(sorted(keys.items(), key=lambda item: -item[0].n))
 
 
@@ -74,6 +85,17 @@ def _length(model: ChosenModel, sample: Sample, options: PromptOptions) -> int:
     return n
 
 
+def _check_answerable(model: ChosenModel, sample: Sample, n: int, decoding: Decoding) -> None:
+    assert isinstance(sample.data, Exchange)
+    if sample.data.messages[-1]["role"] == "assistant":
+        raise UnfitError("already ends with a response, so --generate has nothing to answer")
+    if (room := _most(model) - n) < decoding.max_tokens:
+        raise UnfitError(
+            f"has {n:,} tokens, which leaves {model.name} room for {max(room, 0):,} more, and --generate "
+            f"asks for {decoding.max_tokens:,}"
+        )
+
+
 def _most(model: ChosenModel) -> int:
     return min(LARGEST_N, model.architecture.positions - len(model.lead.tokens))
 
@@ -82,7 +104,7 @@ def _place(sample: Sample) -> str:
     return sample.origin if sample.fields is not None else str(sample)
 
 
-def _note_lengths(keys: dict[Key, Sample]) -> None:
+def _note_lengths(keys: list[Key]) -> None:
     lengths = defaultdict(list)
     for key in keys:
         lengths[key.family].append(key.n)

@@ -43,11 +43,8 @@ def plan_forecasts(
         if lacking := tuple(t for t in times if t not in done and _can_be_scored(sample, t)):
             alike = sample.content, sample.observed_digest, family.kind.is_generated, family.scale
             missing[alike, lacking].append(sample)
-    if missing and not model.has_head:
-        raise AttnlakeError(
-            f"{model.name} has no language-model head to forecast with. Load it with AutoModelForCausalLM, "
-            "or leave the forecasts out."
-        )
+    if missing:
+        model.require_head("forecast with", "the forecasts")
     numbers = model.encoder.number_tokens() if missing else ()
     return [
         _task(model, group, context, numbers)

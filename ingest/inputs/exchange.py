@@ -3,11 +3,20 @@
 import json
 import re
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 Message = dict[str, Any]
 """A message has a `role` and a `content`, and whatever else a chat template may use."""
 REASONING_FIELDS = ("reasoning_content", "reasoning", "thinking")
+
+
+class FieldPlace(NamedTuple):
+    """Where a template put a field's text: the message, from 0, and the characters of its content."""
+
+    field: str
+    turn: int
+    start: int
+    end: int
 
 
 @dataclass(frozen=True)
@@ -21,13 +30,17 @@ class Exchange:
     template_options: dict[str, Any] = field(default_factory=dict)
     has_special_tokens: bool = False
     """The spellings of special tokens in the messages are those tokens, and not text."""
+    field_places: tuple[FieldPlace, ...] = ()
 
     @classmethod
     def from_json(cls, stored: str, is_chat: bool) -> "Exchange":
         found = json.loads(stored)
         settings = found if isinstance(found, dict) else {"messages": found}
         joiner, options = settings.get("joiner"), settings.get("template_options", {})
-        return cls(tuple(settings["messages"]), is_chat, joiner, options, "special_tokens" in settings)
+        places = tuple(map(FieldPlace._make, settings.get("field_places", ())))
+        return cls(
+            tuple(settings["messages"]), is_chat, joiner, options, "special_tokens" in settings, places
+        )
 
     def to_json(self) -> str:
         stored = {"messages": self.messages, **self.settings} if self.settings else self.messages
@@ -35,12 +48,14 @@ class Exchange:
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Return what, besides the messages, decides the tokens and the response."""
+        """Return what, besides the messages, decides the tokens, the response and the fields' nodes."""
         settings: dict[str, Any] = (
             {"template_options": self.template_options} if self.template_options else {}
         )
         if self.has_special_tokens:
             settings["special_tokens"] = True
+        if self.field_places:
+            settings["field_places"] = self.field_places
         turn = self.response_turn
         if turn is not None and self.messages[turn].keys() & {*REASONING_FIELDS, "tool_calls"}:
             settings["whole_response"] = True  # In lakes of format 2, these are no part of the response.

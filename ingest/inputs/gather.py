@@ -12,6 +12,7 @@ from typing import Any
 from attnlake.ingest.inputs import families
 from attnlake.ingest.inputs.prompt_table import read_prompts, typed_prompts
 from attnlake.ingest.inputs.replacement import Replacement, refuse_differences, stored_realizations
+from attnlake.ingest.inputs.right_answers import with_right_answers
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.inputs.series import read_series
 from attnlake.ingest.inputs.text import read_texts
@@ -42,8 +43,10 @@ def gather(lake: Lake, catalog: Catalog, options: IngestOptions) -> tuple[list[S
     if not samples + own:
         raise AttnlakeError("There is nothing to ingest. Give --family, --series, --text or --prompts.")
 
+    samples, own = (with_right_answers(lake, catalog, each, options) for each in (samples, own))
     fresh = [*own, *(sample for sample in samples if sample.family.kind.is_exact)]
-    others = _left_out(catalog, fresh, options)
+    with _without_notes():
+        others = with_right_answers(lake, catalog, _left_out(catalog, fresh, options), options)
     if options.replace:  # All that the lake had of a family, it is to have again.
         return [*samples, *own, *others], Replacement.of(catalog, [*fresh, *others])
     refuse_differences(catalog, fresh, others)
@@ -88,10 +91,7 @@ def _left_out(catalog: Catalog, taken: list[Sample], options: IngestOptions) -> 
     exact = {sample.family.name: sample.family for sample in taken if sample.family.kind.is_exact}
     found = [families.generate(exact[name], realization) for name, realization in wanted if name in exact]
     if in_files := [id_.realization for id_ in wanted if id_.family not in exact]:
-        with _without_notes():
-            found += _read_files(
-                options.model_copy(update={"realizations": max(in_files) + 1, "unfit": "skip"})
-            )
+        found += _read_files(options.model_copy(update={"realizations": max(in_files) + 1, "unfit": "skip"}))
     return [families.with_parameter(sample) for sample in found if sample.source.id in wanted]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from attnlake.ingest.files import stem_of
 from attnlake.ingest.inputs import columns, templates
-from attnlake.ingest.inputs.exchange import Exchange, Message
+from attnlake.ingest.inputs.exchange import Exchange, FieldPlace, Message
 from attnlake.ingest.inputs.fields import Field, as_text, fields_of
 from attnlake.ingest.inputs.messages import (
     conversation,
@@ -166,14 +166,28 @@ class _Records:
         if options.reasoning == "drop":
             messages = list(map(without_reasoning, messages))
         template_options = self._template_options(row) if is_chat else {}
+        places = self._field_places(row, messages)
         exchange = Exchange(
-            tuple(messages), is_chat, options.joiner, template_options, bool(options.special_tokens)
+            tuple(messages), is_chat, options.joiner, template_options, bool(options.special_tokens), places
         )
         try:
             exchange.to_json().encode()
         except UnicodeEncodeError as error:
             raise UnfitError(f"holds half of a character, {error.object[error.start]!a}") from error
         return exchange
+
+    def _field_places(self, row: int, messages: list[Message]) -> tuple[FieldPlace, ...]:
+        value_of, found = partial(self._field_text, row), []
+        for role, template in (("system", self._options.system), ("user", self._options.template)):
+            filled = _message(role, templates.fill(template or "", value_of))
+            if template and filled in messages:
+                found += [
+                    FieldPlace(
+                        self._table.names[self._in_templates[name]], messages.index(filled), start, end
+                    )
+                    for name, start, end in templates.places(template, value_of)
+                ]
+        return tuple(found)
 
     def _messages(self, row: int, column: int, role: str) -> tuple[list[Message], bool]:
         """Return what a cell holds as messages, and whether it held messages and not plain text."""

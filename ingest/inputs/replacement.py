@@ -1,20 +1,21 @@
 """Bringing a family in the lake into line with its file, after the file has been edited."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import polars as pl
 
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.store.catalog.dependents import records_of_sources, unused_captures
 from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions.answer_tables import RECORD_LABELS
 from attnlake.store.definitions.records import Change, Entry, Part, Record, Source, Tag
 from attnlake.store.draft import drafting
 from attnlake.store.errors import NameTakenError, OvertakenError
-from attnlake.store.files.parts import NewPart
-from attnlake.store.keys import SourceId
+from attnlake.store.files.parts import NewPart, read_parts
+from attnlake.store.keys import RunId, SourceId
 from attnlake.store.lake import Lake
 from attnlake.store.wording import abridge
 
@@ -59,6 +60,8 @@ class Replacement:
         for sample in self._successors():
             for part in sample.lacking_parts(after):
                 tables[part.table.name].append(part)
+        for part in self._moved_parts(lake, before):
+            tables[part.table.name].append(part)
         with drafting(lake) as draft:
             parts = [part for new in tables.values() for part in draft.write(new)]
             change = draft.conclude(lambda catalog: self._change(catalog, parts))
@@ -72,6 +75,35 @@ class Replacement:
         digests = {source.digest for source in self.stale}
         return [*self.changed, *(sample for sample in self.added if sample.source.digest in digests)]
 
+    def _new_places(self) -> dict[SourceId, SourceId]:
+        """Return where the data of stale sources now are. Records with equal data are paired in order."""
+        predecessors: dict[str, deque[SourceId]] = defaultdict(deque)
+        for source in self.stale:
+            predecessors[source.digest].append(source.id)
+        return {
+            predecessors[sample.source.digest].popleft(): sample.source.id
+            for sample in sorted(self._successors(), key=lambda sample: sample.source.id)
+            if predecessors[sample.source.digest]
+        }
+
+    def _moved_parts(self, lake: Lake, catalog: Catalog) -> Iterator[NewPart]:
+        """Yield, under their new numbers, the moved prompts' labels and each model's rows for them."""
+        places = {
+            old: new for old, new in self._new_places().items() if catalog.families[old.family].kind.is_whole
+        }
+        owned = records_of_sources(catalog, [catalog.sources[old] for old in places])
+        parts = [
+            part
+            for part in owned
+            if isinstance(part, Part) and (part.slot.model or part.slot.table == RECORD_LABELS.name)
+        ]
+        for part, frame in read_parts(lake.storage, parts):
+            model, place = (
+                part.slot.model,
+                places[SourceId(str(part.slot.family), part.slot.realization or 0)],
+            )
+            yield replace(NewPart.copy_of(part, frame), owner=RunId(model, *place) if model else place)
+
     def _change(self, catalog: Catalog, parts: list[Part]) -> Change:
         if any(catalog.sources.get(source.id) != source for source in self.stale):
             raise OvertakenError("Another job has replaced this family meanwhile. Run the command again.")
@@ -80,12 +112,9 @@ class Replacement:
         for record in dropped:
             if isinstance(record, Entry | Tag):
                 of_source[record.run.source].append(record)
-        predecessors = {source.digest: source.id for source in self.stale}
         put: list[Record] = [*{sample.family.name: sample.family for sample in self.changed}.values()]
-        for sample in self._successors():
-            put.append(sample.source)
-            if old := predecessors.get(sample.source.digest):
-                put += [_moved(record, sample.source.id) for record in of_source[old]]
+        put += [sample.source for sample in self._successors()]
+        put += [_moved(record, new) for old, new in self._new_places().items() for record in of_source[old]]
         change = Change(drop=tuple(dropped), put=(*put, *parts))
         return Change(drop=(*dropped, *unused_captures(catalog.after([change]))), put=change.put)
 

@@ -1,7 +1,7 @@
 """The texts of `--template` and `--system`, in which `{name}` stands for a record's field."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from attnlake.store.errors import AttnlakeError
 
@@ -25,3 +25,15 @@ def fill(template: str, value_of: Callable[[str], str]) -> str:
     '{{x}}'
     """
     return _PIECE.sub(lambda piece: value_of(piece[1]) if piece[1] else piece[0][0], template)
+
+
+def places(template: str, value_of: Callable[[str], str]) -> Iterator[tuple[str, int, int]]:
+    """Yield each field that has text, with where that text starts and ends in the filled template.
+
+    >>> list(places("{{{name}}} {name}", {"name": " Ann"}.__getitem__))
+    [('name', 2, 5), ('name', 8, 11)]
+    """
+    for piece in _PIECE.finditer(template):
+        if piece[1] and (value := value_of(piece[1])).strip():
+            end = len(fill(template[: piece.start()], value_of)) + len(value.rstrip())
+            yield piece[1], end - len(value.strip()), end

@@ -3,10 +3,12 @@
 import torch
 
 from attnlake.ingest.capture.run import BATCH_TOKENS
+from attnlake.ingest.generate.plan import lots_of
 from attnlake.ingest.job.plan import Plan
 from attnlake.ingest.model.attention import block_rows
 from attnlake.ingest.model.cpu import rows_to_widen
 from attnlake.ingest.model.network import LOGITS_AT_ONCE
+from attnlake.ingest.tokens.prompt import Prompt
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.arrays import HEAD_ATTENTION
 
@@ -24,6 +26,8 @@ _LIVE_HEADS = 4
 def peak_memory(plan: Plan) -> int:
     """Return roughly how many bytes one worker needs for the longest pass of a plan, weights included."""
     prompts = [task.prompt for task in plan.captures] + [task.prompt for task in plan.forecasts]
+    lots = list(lots_of(plan.answers))
+    prompts += [Prompt.of_tokens([0] * lot[0].longest_n, lot[0].prompt.lead) for lot in lots]
     model, prompt = plan.model, max(prompts, key=lambda prompt: len(prompt.tokens))
     shape = model.architecture
     is_narrow = model.record.dtype != "float32"
@@ -31,10 +35,15 @@ def peak_memory(plan: Plan) -> int:
     value_bytes = 2 if is_narrow and not plan.forecasts else 4
     is_text = any(task.prompt.channels == kinds.NO_CHANNELS for task in plan.captures)
     batch = min(BATCH_TOKENS, sum(len(task.prompt.ids) for task in plan.captures)) if is_text else 0
-    states = max(batch, len(prompt.ids)) * shape.width * value_bytes
+    answered = max((len(lot) * lot[0].longest_n for lot in lots), default=0)
+    batch = max(batch, min(BATCH_TOKENS, answered))
+    states = max(batch, answered, len(prompt.ids)) * shape.width * value_bytes
     waiting = 4 * batch * shape.width * shape.blocks
-    logits = 3 * 4 * LOGITS_AT_ONCE if plan.forecasts or any(task.scored for task in plan.captures) else 0
+    logits = (
+        3 * 4 * LOGITS_AT_ONCE if plan.forecasts or lots or any(task.scored for task in plan.captures) else 0
+    )
     cache = 2 * shape.blocks * states if plan.forecasts else 0
+    cache += 2 * shape.blocks * answered * shape.width // shape.heads_per_key * value_bytes
     tokens, heads = len(prompt.ids), shape.heads_per_key
     on_cpu = model.device == "cpu"
     rows_at_once = block_rows(heads, tokens, on_cpu) * (torch.get_num_threads() if on_cpu else 1)

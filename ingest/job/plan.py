@@ -9,6 +9,8 @@ from attnlake.ingest.capture.whole_prompts import whole_keys
 from attnlake.ingest.checks.replay import check_replay
 from attnlake.ingest.forecast.plan import note_missing_forecasts, plan_forecasts, share_passes
 from attnlake.ingest.forecast.task import ForecastTask
+from attnlake.ingest.generate.plan import choose_decodings, plan_answers
+from attnlake.ingest.generate.task import AnswerTask
 from attnlake.ingest.inputs.exchange import Exchange
 from attnlake.ingest.inputs.gather import gather
 from attnlake.ingest.inputs.sample import Sample
@@ -30,7 +32,8 @@ class Plan:
     """What one step asks for, and the work that this leaves to do. Planning writes nothing."""
 
     keys: dict[Key, Sample]
-    """All the keys that were asked for, new or not, longest first."""
+    """The keys that were asked for, new or not, longest first, apart from those still to be answered."""
+    answers: list[AnswerTask]
     captures: list[CaptureTask]
     without_pass: KeysToCommit
     """The keys that stored captures serve."""
@@ -60,8 +63,12 @@ class Plan:
         self.keys = {
             Key(model.name, *each.source.id, n): each for n in options.n_values[::-1] for each in cut
         }
+        decodings = choose_decodings(self.catalog, model.name, self.samples, options)
         if whole := [sample for sample in self.samples if sample.family.kind.is_whole]:
-            self.keys |= whole_keys(self.catalog, model, whole, options)
+            self.keys |= whole_keys(self.catalog, model, whole, options, decodings)
+        unanswered = plan_answers(self.catalog, model, self.keys, decodings)
+        self.answers = list(unanswered.values())
+        self.keys = {key: sample for key, sample in self.keys.items() if key not in unanswered}
         captures, self.without_pass = plan_captures(self._lake, self.catalog, options, model, self.keys)
         self.forecasts = plan_forecasts(self.catalog, model, self.samples, options.forecast_times)
         self.captures = share_passes(captures, self.forecasts)
@@ -77,9 +84,13 @@ class Plan:
         return [*self.without_pass.new, *(entry for task in self.captures for entry in task.keys.new)]
 
     @property
+    def has_passes(self) -> bool:
+        return bool(self.captures or self.forecasts or self.answers)
+
+    @property
     def needs_trial(self) -> bool:
         """Return whether the model is to run, or is the user's own object and is to get new keys."""
-        return bool(self.captures or self.forecasts or (self.model.is_users_object and self.without_pass.new))
+        return self.has_passes or bool(self.model.is_users_object and self.without_pass.new)
 
 
 def _share_of(samples: list[Sample], runner: Runner) -> list[Sample]:

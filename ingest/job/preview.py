@@ -1,27 +1,28 @@
 """Showing the first prompts of a plan exactly as the model will read them, for a dry run."""
 
-from collections import defaultdict
+from collections import Counter
 
 from attnlake.ingest.job.plan import Plan
 from attnlake.ingest.model.chosen import ChosenModel
 from attnlake.ingest.tokens.chat import shared_start
 from attnlake.ingest.tokens.prompt import Prompt
-from attnlake.store.keys import Key
 
 _SHOWN_OF_EACH_FAMILY = 2
 _MOST_CHARACTERS = 2000
 
 
 def first_prompts(plan: Plan) -> list[str]:
-    """Return a few prompts of each family, with the lead, and with the response between ⟦ and ⟧."""
-    by_family: dict[str, list[Key]] = defaultdict(list)
-    for key in sorted(key for key, sample in plan.keys.items() if sample.family.kind.is_whole):
-        by_family[key.family].append(key)
-    keys = [key for own in by_family.values() for key in own[:_SHOWN_OF_EACH_FAMILY]]
-    return [
-        f"{key.source}: {_marked(plan.model, plan.model.prompt(plan.keys[key], key.n).prefix(key.n))}"
-        for key in keys
-    ]
+    """Return a few prompts of each family, with the lead, and with any given response between ⟦ and ⟧."""
+    chosen = {key.source: (sample, key.n) for key, sample in plan.keys.items() if sample.family.kind.is_whole}
+    chosen |= {task.sample.source.id: (task.sample, task.prompt.n) for task in plan.answers}
+    shown, counts = [], Counter[str]()
+    for source in sorted(chosen):
+        counts[source.family] += 1
+        if counts[source.family] <= _SHOWN_OF_EACH_FAMILY:
+            sample, n = chosen[source]
+            prompt = plan.model.prompt(sample, n)
+            shown.append(f"{source}: {_marked(plan.model, prompt.prefix(min(n, prompt.n)))}")
+    return shown
 
 
 def _marked(model: ChosenModel, prompt: Prompt) -> str:

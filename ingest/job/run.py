@@ -1,10 +1,14 @@
 """An ingest from start to end: plan every step, and then do what is missing."""
 
 import logging
+from collections import Counter
 from dataclasses import replace
 from functools import partial
 
+from attnlake.ingest.capture.recipe import CaptureRecipe
 from attnlake.ingest.forecast.task import run_forecast
+from attnlake.ingest.generate.plan import lots_of
+from attnlake.ingest.generate.task import run_answers
 from attnlake.ingest.job.estimate import Estimate, check_room, estimate
 from attnlake.ingest.job.plan import Plan
 from attnlake.ingest.job.preview import first_prompts
@@ -51,7 +55,7 @@ def _plan_all(lake: Lake, catalog: Catalog, steps: list[IngestOptions], runner: 
     """Plan every step before any runs, so that a mistake in the last costs no time and changes nothing."""
     plans: list[Plan] = []
     for step in steps:
-        if plans and plans[-1].keys:
+        if plans and (plans[-1].keys or plans[-1].answers):
             catalog = plans[-1].catalog.after([Change(put=tuple(plans[-1].names))])
         earlier = {sample.source.id for plan in plans for sample in plan.samples}
         plans.append(Plan(lake, catalog, step, runner))
@@ -83,6 +87,7 @@ def _carry_out(lake: Lake, plan: Plan, runner: Runner) -> Plan:
                 lake, plan.without_pass.records(model.record), plan.without_pass.lacking_parts(lake.catalog())
             )
         _capture(lake, plan, runner)
+        _answer(lake, plan, runner)
         _forecast(lake, plan, runner)
     except NameTakenError:
         # Another process bound a name first. Planning again adopts its states and lead, or refuses.
@@ -104,6 +109,20 @@ def _capture(lake: Lake, plan: Plan, runner: Runner) -> None:
         )
 
 
+def _answer(lake: Lake, plan: Plan, runner: Runner) -> None:
+    if not plan.answers:
+        return
+    run_lot = partial(run_answers, lake, plan.model.loader, CaptureRecipe.of(plan.options))
+    lots = runner.run_lots("answer", run_lot, list(lots_of(plan.answers)))
+    endings = Counter(ending for lot in lots for ending in lot)
+    if endings["limit"]:
+        log.warning(
+            "The limit of --generate cut off %s of %s. The view `answers` marks them with ended = 'limit'.",
+            f"{endings['limit']:,}",
+            counted(endings.total(), "new answer"),
+        )
+
+
 def _forecast(lake: Lake, plan: Plan, runner: Runner) -> None:
     """Make the forecasts that could not share a capture's pass."""
     catalog = lake.catalog()
@@ -117,7 +136,7 @@ def _forecast(lake: Lake, plan: Plan, runner: Runner) -> None:
 
 def _note_open_leads(plans: list[Plan]) -> None:
     for plan in plans:
-        if plan.captures and plan.model.record.lead is None:
+        if (plan.captures or plan.answers) and plan.model.record.lead is None:
             log.info(
                 "Planned %s with the lead %r. The real run tries that lead, and may add a newline.",
                 plan.model.name,

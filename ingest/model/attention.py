@@ -40,8 +40,17 @@ class HeadGroup(NamedTuple):
     """True for a row with no weight left to renormalise, which gets the mean of the other heads' rows."""
 
 
-class Heads(Protocol):
-    """One layer's attention, for each prompt of a batch."""
+class OwnWeights(NamedTuple):
+    """Some rows of all the heads' attention as the model has it, with the lead and with no rescaling."""
+
+    weights: Tensor
+    """The weights, as (prompt, head, row, key), on the keys up to the last row's own."""
+    log_self: Tensor
+    """The logarithm of each row's weight on itself, as (prompt, head, row)."""
+
+
+class Rows(Protocol):
+    """Rows of weights that can be pooled into a graph, for each prompt of a batch."""
 
     device: torch.device
     """The device of the weights. In a model spread over GPUs, the layer's input may be on another."""
@@ -50,11 +59,19 @@ class Heads(Protocol):
     """The best number of rows to ask for at once."""
     side_by_side: bool
     """True if several threads should call `groups`, each for rows of its own."""
-    underflowed: Tensor
-    """The number of heads that put all their weight on the lead, as (prompt, token)."""
 
     def groups(self, rows: Tensor, lead: int) -> Iterator[HeadGroup]:
         """Yield the given ascending rows of all the heads, in order, a few heads at a time."""
+
+
+class Heads(Rows, Protocol):
+    """One layer's attention, for each prompt of a batch."""
+
+    underflowed: Tensor
+    """The number of heads that put all their weight on the lead, as (prompt, token)."""
+
+    def own_weights(self, rows: Tensor) -> OwnWeights:
+        """Return the given ascending rows of all the heads, in a pass that continues no cache."""
 
 
 def block_rows(heads: int, keys: int, on_cpu: bool) -> int:
@@ -102,6 +119,18 @@ class FastPathHeads:
             safe = weights.is_cpu and mass.min() > _SAFE_MASS
             renormalised = weights[..., lead:].div_(mass) if safe else logits[..., lead:].softmax(-1)
             yield HeadGroup(renormalised, mass[..., 0], weights[..., :lead].sum(-1))
+
+    def own_weights(self, rows: Tensor) -> OwnWeights:
+        blocks, logs = [], []
+        for logits, weights in self._softmax(rows):
+            # From the logits, since a row's weight on itself may be too small for a float.
+            logs.append(_on_self(logits, rows) - logits.amax(-1) + weights.amax(-1).log())
+            blocks.append(weights)
+        return OwnWeights(torch.cat(blocks, 1), torch.cat(logs, 1))
+
+    def values(self) -> Tensor:
+        """Return each head's values, as (prompt, head, token, feature)."""
+        return self._value.repeat_interleave(self._group, 1)
 
     def output(self) -> Tensor:
         """Return the result of the attention call, as (prompt, row, head, feature)."""
@@ -180,6 +209,15 @@ class GeneralPathHeads:
             others[:, torch.arange(len(rows)), rows - lead] += lost.all(1)[..., 0]
             weights = torch.where(lost, others[:, None], weights)
         yield HeadGroup(weights, mass[..., 0], block[..., :lead].sum(-1), lost[..., 0])
+
+    def own_weights(self, rows: Tensor) -> OwnWeights:
+        block = self._values[:, :, to_device(rows, self.device), : int(rows[-1]) + 1].float()
+        return OwnWeights(block, _on_self(block, rows).log())
+
+
+def _on_self(values: Tensor, rows: Tensor) -> Tensor:
+    """Return each row's value at its own key. `rows` gives the rows' places among the keys."""
+    return values[..., torch.arange(len(rows), device=values.device), to_device(rows, values.device)]
 
 
 observer: ContextVar[Callable[[Heads], None] | None] = ContextVar("observer", default=None)

@@ -71,6 +71,13 @@ class ChosenModel:
         """Return whether the model gives logits, which a loaded `AutoModel` does not."""
         return not self.is_users_object or self.checkpoint.model.get_output_embeddings() is not None
 
+    def require_head(self, purpose: str, option: str) -> None:
+        if not self.has_head:
+            raise AttnlakeError(
+                f"{self.name} has no language-model head to {purpose}. Load it with AutoModelForCausalLM, "
+                f"or leave {option} out."
+            )
+
     @property
     def loader(self) -> ModelLoader:
         return ModelLoader(self.record, self.checkpoint, self.device)

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from attnlake.ingest.model.checkpoint import Checkpoint
 from attnlake.store.definitions.records import Model
@@ -40,6 +40,16 @@ class ModelLoader:
                     _loaded[identity] = probe.probe(network.Network.of(model, name))
             with memory.reporting_full_memory(name, dtype, self.device, has_prompts=True):
                 yield _loaded[identity]
+
+    def tokenizer(self, network: "Network") -> Any:
+        """Return the running model's tokenizer, which a worker loads only once."""
+        return network.once(_load_tokenizer, self.checkpoint)
+
+
+def _load_tokenizer(_: "Network", checkpoint: Checkpoint) -> Any:
+    from attnlake.ingest.model.loading import load_tokenizer
+
+    return load_tokenizer(checkpoint)
 
 
 def unload() -> None:

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from transformers import GenerationConfig
 
 from attnlake.ingest.model import architecture, attention, cpu, hub_kernels, precision
 from attnlake.ingest.model.architecture import Architecture
@@ -191,6 +192,33 @@ class Network:
             logits: Tensor = self._call([[0]]).logits[0]
         return logits.float()
 
+    def logits_after_blocks(self, states: Tensor) -> Tensor:
+        """Return the logits for states, as (position, feature), that stand for the last block's output."""
+
+        def replace_output(_: nn.Module, __: Any, output: Any) -> Any:
+            if isinstance(output, Tensor):
+                return states[None].to(output)
+            return type(output)([states[None].to(output[0]), *output[1:]])
+
+        with self.blocks[-1].register_forward_hook(replace_output):
+            logits: Tensor = self._call([[0]]).logits
+        return logits.reshape(len(states), -1).float()
+
+    def generate(self, batch: list[list[int]], config: GenerationConfig, **arguments: Any) -> None:
+        """Run the decoding loop of transformers on some prompts, with none of the checkpoint's settings."""
+        longest, inner = max(map(len, batch)), self._inner_model
+        tokens = [ids[:1] * (longest - len(ids)) + ids for ids in batch]
+        mask = [[0] * (longest - len(ids)) + [1] * len(ids) for ids in batch]
+        with self._running(), ExitStack() as undo:
+            undo.callback(setattr, inner, "generation_config", inner.generation_config)
+            inner.generation_config = config
+            inner.generate(
+                input_ids=torch.tensor(tokens, device=self.device),
+                attention_mask=torch.tensor(mask, device=self.device),
+                generation_config=config,
+                **arguments,
+            )
+
     @contextmanager
     def refusing_failures(self) -> Iterator[None]:
         """Refuse the model if it raises anything here. Use this around a first, plain pass."""
@@ -278,11 +306,14 @@ class Network:
             undo.callback(attention.observer.reset, attention.observer.set(see))
             yield
 
+    @property
+    def _inner_model(self) -> Any:
+        """Return the model without PEFT's wrapper, which passes on whatever it is given."""
+        return self.model.get_base_model() if hasattr(self.model, "get_base_model") else self.model
+
     @functools.cached_property
     def _parameters(self) -> set[str]:
-        # PEFT's wrapper passes on whatever it is given.
-        inner = self.model.get_base_model() if hasattr(self.model, "get_base_model") else self.model
-        return set(inspect.signature(inner.forward).parameters)
+        return set(inspect.signature(self._inner_model.forward).parameters)
 
     @property
     def cache_keyword(self) -> str:

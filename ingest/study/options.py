@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
+from attnlake.ingest.study.answer_options import AnswerOptions
 from attnlake.ingest.study.option import Count, Option, Options, Text, listed, parse_texts
 from attnlake.ingest.study.ranges import (
     MOST_REALIZATIONS,
@@ -446,8 +447,17 @@ class CaptureOptions(Options):
         Option("Keep each head's statistics, or its whole attention too.", otherwise="none"),
     ] = None
     score: Annotated[
-        bool | None, Option("Keep each node's log-probability.", otherwise="for prompts only")
+        bool | None,
+        Option(
+            "Keep each node's log-probability, and the last block's output.", otherwise="for prompts only"
+        ),
     ] = None
+    lens: Annotated[bool, Option("Keep what each layer's state would predict, which is the logit lens.")] = (
+        False
+    )
+    value_graph: Annotated[
+        bool, Option("Keep the value graph, as `graph` does if it names `value`.", has_flag=False)
+    ] = False
     forecast: Annotated[
         Numbers,
         Option(
@@ -487,7 +497,7 @@ class CaptureOptions(Options):
         return self.demanded_arrays | usual
 
 
-class IngestOptions(CaptureOptions, TextOptions, SeriesOptions, PromptOptions, ModelOptions):
+class IngestOptions(CaptureOptions, TextOptions, SeriesOptions, AnswerOptions, PromptOptions, ModelOptions):
     """All the options of one ingest, which is one step of a study."""
 
 
@@ -501,6 +511,9 @@ Graphs = Annotated[
     ),
 ]
 Svd = Annotated[bool, Option("Also compute the singular values of every layer's hidden states.")]
+Vectors = Annotated[
+    bool, Option("Also keep each key's pooled hidden states, in a table that outlasts pruning.")
+]
 Lookback = Annotated[
     Numbers | None,
     Option(
@@ -520,9 +533,11 @@ class ExtraTables(Options):
     graph: Graphs = None
     svd: Svd = False
     lookback: Lookback = None
+    vectors: Vectors = False
 
     def plus(self, other: "ExtraTables") -> "ExtraTables":
         """Return the tables that either of the two asks for."""
         graphs = [*listed(self.graph or ()), *listed(other.graph or ())]
         widths = [*parse_widths(self.lookback), *parse_widths(other.lookback)]
-        return ExtraTables.read({"graph": graphs, "svd": self.svd or other.svd, "lookback": widths or None})
+        switches = {"svd": self.svd or other.svd, "vectors": self.vectors or other.vectors}
+        return ExtraTables.read({"graph": graphs, "lookback": widths or None, **switches})

@@ -10,6 +10,7 @@ from typing import Any
 from attnlake.ingest.files import TOO_DEEP, read_text
 from attnlake.ingest.study.option import listed
 from attnlake.ingest.study.options import ExtraTables, IngestOptions
+from attnlake.store.definitions.variants import VALUE
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import suggest
 
@@ -25,16 +26,29 @@ class Study:
     extra_tables: ExtraTables
     edit_tables: list[TomlTable]
     """The `[[intervene]]` tables, which `ingest/edits/options.py` reads."""
+    detect_tables: list[TomlTable]
+    """The `[[detect]]` tables, whose keys are the options of `detect`."""
+    label_files: list[Path]
+    """The files of the key `labels`, each of which is given to `label`."""
     where: str
     """The words that open a message about a mistake in the file."""
 
 
-def read_study(study: str | Path | None, overrides: Mapping[str, Any]) -> Study:
-    """Read a study, and lay the overriding options over each of its ingests."""
+def read_study(
+    study: str | Path | None, overrides: Mapping[str, Any], more_tables: ExtraTables | None = None
+) -> Study:
+    """Read a study, lay the overriding options over each of its ingests, and add to its further tables."""
     top = _load(study) if study else {}
     where = f"In {study}: " if study else ""
     ingest_tables, edit_tables = _pop_tables(top, "ingest", where), _pop_tables(top, "intervene", where)
     extra_tables = ExtraTables.read({name: top.pop(name, None) for name in ExtraTables.model_fields}, where)
+    extra_tables = extra_tables.plus(more_tables or ExtraTables())
+    if VALUE.name in listed(extra_tables.graph):
+        top["value_graph"] = True
+    detect_tables = _pop_tables(top, "detect", where)
+    label_files = [
+        Path(study or "").parent / Path(str(name)).expanduser() for name in listed(top.pop("labels", ()))
+    ]
     if study in (None, *BUILT_IN) and _has_only_prompts(overrides):
         if "lengths" in overrides:
             raise AttnlakeError("A prompt is used whole, so --lengths has no effect on it. Leave it out.")
@@ -47,7 +61,7 @@ def read_study(study: str | Path | None, overrides: Mapping[str, Any]) -> Study:
         for model in listed(values.get("model")) or [None]:
             steps.append(IngestOptions.read(values | {"model": model}, where))
         steps[-1].refuse_ineffective()
-    return Study(steps, extra_tables, edit_tables, where)
+    return Study(steps, extra_tables, edit_tables, detect_tables, label_files, where)
 
 
 def _has_only_prompts(options: Mapping[str, Any]) -> bool:

@@ -38,6 +38,8 @@ class Rendered:
     """The text, with any spelling of a special token that is to stay text overwritten by plain letters."""
     response: range
     """The characters of the response."""
+    fields: Sequence[tuple[str, range]] = ()
+    """The characters of each field of `--template` and `--system`."""
     drops_earlier_reasoning: bool = False
 
 
@@ -59,16 +61,38 @@ def render(tokenizer: Any, exchange: Exchange, special: Collection[str], today: 
     if "tools" in options and apply(messages, options | {"tools": None}) == text:
         raise UnfitError("has tools, which the chat template leaves out. --chat-option tools=null allows it")
     drops_reasoning = _check_nothing_is_lost(messages, text, partial(apply, options=options))
+    fields = (
+        _field_characters(exchange, text, partial(apply, options=options)) if exchange.field_places else []
+    )
     turn = exchange.response_turn
     if turn is None:
-        return Rendered(text, masked, range(0), drops_reasoning)
+        return Rendered(text, masked, range(0), fields, drops_reasoning)
     # The response is all that the turn adds to the template's own words: its reasoning, text and tool calls.
     messages[turn] = _without_tool_calls(without_reasoning(messages[turn])) | {"content": _MARK}
     before, mark, after = apply(messages, options).rpartition(_MARK)
     if not mark:
         raise UnfitError("has a response that the chat template leaves out")
     start, end = shared_start(text, before), len(text) - shared_start(text[::-1], after[::-1])
-    return Rendered(text, masked, range(start, end), drops_reasoning)
+    return Rendered(text, masked, range(start, end), fields, drops_reasoning)
+
+
+def _field_characters(
+    exchange: Exchange, text: str, apply: Callable[[list[Message]], str]
+) -> list[tuple[str, range]]:
+    """Return where each field lies in a chat's rendered `text`, by rendering the chat again with marks."""
+    messages, places = list(exchange.messages), exchange.field_places
+    for number, (_, turn, start, end) in reversed(list(enumerate(places))):
+        content, mark = messages[turn]["content"], f"{_MARK}{number}{_MARK}"
+        messages[turn] = messages[turn] | {
+            "content": mark.join([content[:start], content[start:end], content[end:]])
+        }
+    pieces = re.split(f"{_MARK}([0-9]+){_MARK}", apply(messages))
+    numbers, edges = pieces[1::2], list(itertools.accumulate(map(len, pieces[::2])))
+    if "".join(pieces[::2]) != text or numbers[::2] != numbers[1::2] or len(set(numbers)) != len(places):
+        raise UnfitError("has fields whose text the chat template changes, so they cannot be found in it")
+    return [
+        (places[int(numbers[at])].field, range(edges[at], edges[at + 1])) for at in range(0, len(numbers), 2)
+    ]
 
 
 def _check_nothing_is_lost(messages: list[Message], text: str, apply: Callable[[list[Message]], str]) -> bool:

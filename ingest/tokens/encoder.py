@@ -4,6 +4,7 @@ import copy
 import functools
 import itertools
 import logging
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import date
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ from attnlake.ingest.inputs.exchange import Exchange
 from attnlake.ingest.inputs.sample import States
 from attnlake.ingest.tokens import chat
 from attnlake.ingest.tokens.excerpt import encode_start
-from attnlake.ingest.tokens.prompt import Prompt
+from attnlake.ingest.tokens.prompt import FieldSpan, Prompt
 from attnlake.store.errors import AttnlakeError
 
 NumberTokens = tuple[tuple[int, ...], ...]
@@ -41,7 +42,7 @@ class Encoder:
 
     def encode(self, data: States | str | Exchange) -> Prompt:
         if isinstance(data, str):
-            return self._plain(data)
+            return self._plain(chat.Rendered(data, data, range(0)))
         if not isinstance(data, Exchange):
             return self._numbers(data)
         if data.is_chat:
@@ -51,10 +52,11 @@ class Encoder:
                 log.warning(
                     "The chat template leaves out the reasoning of earlier turns, as the model expects."
                 )
-        elif data.has_special_tokens:
-            rendered = chat.Rendered(data.text, data.text, data.response_span)
         else:
-            return self._plain(data.text, data.response_span)
+            fields = [(field, range(start, end)) for field, _, start, end in data.field_places]
+            rendered = chat.Rendered(data.text, data.text, data.response_span, fields)
+            if not data.has_special_tokens:
+                return self._plain(rendered)
         return encode_start(functools.partial(self._chat, rendered), len(rendered.text))
 
     def opening_special_token(self, text: str) -> str | None:
@@ -122,19 +124,21 @@ class Encoder:
             tokens.append(Token(id_, shift + start, shift + end))
         return tokens
 
-    def _text(self, text: str, tokens: list[Token], response: range = range(0), done: int = 0) -> Prompt:
+    def _text(self, rendered: chat.Rendered, tokens: list[Token], done: int = 0) -> Prompt:
         """Label each token with its text. The first `done` characters belong to the lead, and to no node."""
-        labels = []
+        text, labels = rendered.text, []
         for _, start, end in tokens:
             # The tokens that share one character, such as the bytes of an emoji, each show all of it.
             labels.append(text[min(start, done) : end] or text[start : start + 1])
             done = end
-        inside = [node for node, token in enumerate(tokens) if token.end - 1 in response]
+        inside = [node for node, token in enumerate(tokens) if token.end - 1 in rendered.response]
         prompt = Prompt.of_tokens([token.id for token in tokens], self.lead, labels)
+        prompt = replace(prompt, fields=tuple(_field_spans(rendered, tokens)))
         return replace(prompt, response=range(inside[0], inside[-1] + 1)) if inside else prompt
 
-    def _plain(self, text: str, response: range = range(0)) -> Prompt:
-        return encode_start(lambda size: self._text(text, self._tokens(text[:size]), response), len(text))
+    def _plain(self, rendered: chat.Rendered) -> Prompt:
+        text = rendered.text
+        return encode_start(lambda size: self._text(rendered, self._tokens(text[:size])), len(text))
 
     def _chat(self, rendered: chat.Rendered, characters: int) -> Prompt:
         """Tokenize rendered text with its special tokens, except for the spellings that were masked."""
@@ -147,7 +151,17 @@ class Encoder:
             tokens += self._tokens(rendered.text[start:end], start) if is_masked else stretch
         doubled = chat.shared_start(self.lead, [token.id for token in tokens])
         done = tokens[doubled - 1].end if doubled else 0
-        return self._text(rendered.text, tokens[doubled:], rendered.response, done)
+        return self._text(rendered, tokens[doubled:], done)
+
+
+def _field_spans(rendered: chat.Rendered, tokens: list[Token]) -> Iterator[FieldSpan]:
+    """Yield the nodes of each field, which are all the tokens that hold any of its characters."""
+    for field, span in rendered.fields:
+        nodes = [
+            node for node, token in enumerate(tokens, 1) if token.start < span.stop and token.end > span.start
+        ]
+        if nodes:
+            yield FieldSpan(field, nodes[0], nodes[-1])
 
 
 def _tokenize(tokenizer: Any, text: str, as_text: bool = True, **options: bool) -> Any:

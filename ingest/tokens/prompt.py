@@ -4,8 +4,8 @@ import functools
 import hashlib
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -13,6 +13,14 @@ from numpy.typing import NDArray
 
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.records import Capture
+
+
+class FieldSpan(NamedTuple):
+    """The nodes that hold the text of a template's field, counted from 1."""
+
+    field: str
+    first_node: int
+    last_node: int
 
 
 @dataclass(frozen=True)
@@ -27,6 +35,8 @@ class Prompt:
     """The count of numbers in each state."""
     response: range = range(0)
     """The nodes of its response, from 0."""
+    fields: tuple[FieldSpan, ...] = ()
+    """The nodes of its template's fields. A prompt that is read back from a capture has none."""
 
     @classmethod
     def of_tokens(
@@ -62,7 +72,15 @@ class Prompt:
             return self
         response = range(self.response.start, min(n, self.response.stop))
         tokens = self.tokens[: self.ends[n - 1]]
-        return Prompt(self.lead, tokens, self.ends[:n], self.labels[:n], self.channels, response)
+        fields = tuple(
+            span._replace(last_node=min(n, span.last_node)) for span in self.fields if span.first_node <= n
+        )
+        return Prompt(self.lead, tokens, self.ends[:n], self.labels[:n], self.channels, response, fields)
+
+    def answered(self, tokens: Sequence[int], labels: Sequence[str]) -> "Prompt":
+        """Return this prompt of text with the model's own tokens after it, as its response."""
+        whole = Prompt.of_tokens([*self.tokens.tolist(), *tokens], self.lead, [*self.labels, *labels])
+        return replace(whole, response=range(self.n, whole.n), fields=self.fields)
 
     @functools.cached_property
     def prefix_ids(self) -> list[str]:

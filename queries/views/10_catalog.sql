@@ -7,7 +7,7 @@ from stored.models;
 -- Which families of inputs are here?
 -- One row for each family.
 create view families as
-select family, kind, complexity_rank, channels, scale, season
+select family, kind, complexity_rank, channels, scale, season, answer, grade
 from stored.families;
 
 -- Where did each input come from?

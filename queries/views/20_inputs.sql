@@ -32,7 +32,7 @@ from stored.records;
 -- How large is each input, apart from its n?
 -- One row for each key.
 --   distinct_states: How many different states its nodes hold; null for text.
---   response_n: How many of its nodes are the response; null if it has none.
+--   response_n: How many of its nodes are the response; 0 for an empty answer, and null with no response.
 create view input_sizes as
 with states_seen as (
     select capture_id, list(state order by channel) as state, max(node) as last_node
@@ -47,12 +47,14 @@ first_seen as (
     group by capture_id, state
 )
 select
-    keys.model, family, realization, keys.n, nullif(count(node), 0) as distinct_states,
-    response[2] - response[1] + 1 as response_n
+    keys.model, keys.family, keys.realization, keys.n, nullif(count(node), 0) as distinct_states,
+    -- The capture may be of a longer prompt, whose response goes on.
+    coalesce(tokens, case when response[1] <= keys.n then least(response[2], keys.n) - response[1] + 1 end) as response_n
 from stored.keys
+left join stored.answers using (model, family, realization)
 join stored.captures using (capture_id)
 left join first_seen on first_seen.capture_id = keys.capture_id and node <= keys.n
-group by keys.model, family, realization, keys.n, response;
+group by keys.model, keys.family, keys.realization, keys.n, response, tokens;
 
 -- How varied are the first t states of a one-channel input?
 -- One row for each (family, realization, t), at every 50th t and the last.

@@ -153,8 +153,8 @@ group by model, family, realization, complexity_rank, diagnostic
 union all
 select model, family, realization, complexity_rank, variant, diagnostic, 0, avg(value)
 from (from at_longest join variant_diagnostics using (model, family, realization, n))
-unpivot (value for diagnostic in (hfer, effective_support))
-where variant in ('centered', 'uniform')
+unpivot (value for diagnostic in (fiedler, hfer, effective_support))
+where variant = 'value' or variant in ('centered', 'uniform') and diagnostic <> 'fiedler'
 group by model, family, realization, complexity_rank, variant, diagnostic
 union all
 select model, family, realization, complexity_rank, 'shuffled', diagnostic, 0, value

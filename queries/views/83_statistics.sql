@@ -31,7 +31,10 @@ direct (claim, profile, diagnostic, measure, sign) as (values
     ('ordering-survives-centering', 'centered', 'hfer', 'rho', 1),
     ('ordering-survives-centering', 'centered', 'effective_support', 'rho', 1),
     ('ordering-survives-uniform-graph', 'uniform', 'hfer', 'rho', 1),
-    ('ordering-survives-uniform-graph', 'uniform', 'effective_support', 'rho', 1)
+    ('ordering-survives-uniform-graph', 'uniform', 'effective_support', 'rho', 1),
+    ('ordering-survives-value-graph', 'value', 'fiedler', 'chaos_gap', -1),
+    ('ordering-survives-value-graph', 'value', 'hfer', 'rho', 1),
+    ('ordering-survives-value-graph', 'value', 'effective_support', 'rho', 1)
 ),
 baseline_pairs (diagnostic, baseline) as (values
     ('fiedler', 'gini'), ('hfer', 'positional_hfer'), ('effective_support', 'positional_support')

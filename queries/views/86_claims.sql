@@ -43,7 +43,11 @@ from (values
     (13, 'ordering-survives-uniform-graph', ['hfer', 'effective_support'], 'rank correlation', 0.7, 'uniform',
         'The ordering remains when attention is made uniform, so it does not need the attention.'),
     (14, 'ordering-survives-distinct-states', ['fiedler', 'hfer', 'effective_support'], 'gap', 0, 'shuffled',
-        'With the number of distinct states held equal, a less predictable input still lies towards chaos.')
+        'With the number of distinct states held equal, a less predictable input still lies towards chaos.'),
+    (15, 'ordering-survives-value-graph', ['fiedler'], 'gap', 0, 'value',
+        'The ordering remains when each edge is weighted by what it carries.'),
+    (15, 'ordering-survives-value-graph', ['hfer', 'effective_support'], 'rank correlation', 0.7, 'value',
+        'The ordering remains when each edge is weighted by what it carries.')
 ) as claims (number, claim, diagnostics, rule, threshold, needs, statement);
 
 -- What a claim is judged on: its scope of `internal.panel`, in words, and as options of `attnlake run`.
@@ -57,5 +61,6 @@ from (values
     ('turns', 'main', 'both periods at n = 300, 400 and one shorter, and to be judged at 500 or more', '--family main'),
     ('shuffled', 'shuffled', 'the main families and their shuffled controls', '--family main,shuffled'),
     ('centered', 'main', 'the centred variant of the main families', '--family main --graph centered'),
-    ('uniform', 'main', 'the uniform variant of the main families', '--family main --graph uniform')
+    ('uniform', 'main', 'the uniform variant of the main families', '--family main --graph uniform'),
+    ('value', 'main', 'the value graph of the main families', '--family main --graph value')
 ) as needs (needs, scope, in_words, options);

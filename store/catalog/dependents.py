@@ -11,6 +11,7 @@ from attnlake.store.definitions.records import Entry, Part, Record, Source
 from attnlake.store.keys import RunId, SourceId
 
 _RUN, _SOURCE = RunId._fields, SourceId._fields
+_OWNER_COLUMNS = "capture_id", "model", "family"
 
 
 def with_dependents(catalog: Catalog, keys: Iterable[Entry]) -> list[Record]:
@@ -65,11 +66,12 @@ def dangling(catalog: Catalog) -> list[Record]:
 def _parts_without_owner(catalog: Catalog, runs: pl.DataFrame) -> list[Part]:
     found = []
     for index in catalog.tables.values():
-        of_capture, of_run = pl.col("capture_id").is_not_null(), pl.col("model").is_not_null()
+        has_capture, has_model, has_family = (pl.col(name).is_not_null() for name in _OWNER_COLUMNS)
         for owned, owners, names in (
-            (of_capture, catalog.captures.frame, "capture_id"),
-            (of_run, runs, _RUN),
-            (~of_capture & ~of_run, catalog.sources.frame, _SOURCE),
+            (has_capture, catalog.captures.frame, "capture_id"),
+            (has_model & has_family, runs, _RUN),
+            (has_model & ~has_family, runs, "model"),
+            (~has_capture & ~has_model, catalog.sources.frame, _SOURCE),
         ):
             found += index.records(index.frame.filter(owned).join(owners, on=names, how="anti"))
     return found

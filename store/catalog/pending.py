@@ -18,11 +18,17 @@ def due(catalog: Catalog) -> list[Analysis]:
     """Return the standard analyses, and every other one that the lake has some rows of."""
     details = catalog.parts(tables.LOOKBACK.name).frame["detail"].unique()
     widths = sorted(int(detail) for detail in details if detail.isdecimal())
-    optional = [analyses.LAYER_SVD, *map(lookback_analysis, widths), *map(variant_analysis, VARIANTS)]
+    optional = [
+        analyses.LAYER_SVD,
+        analyses.VECTORS,
+        *map(lookback_analysis, widths),
+        *map(variant_analysis, VARIANTS),
+    ]
     begun = [
         replace(analysis, worth_a_pass=False)
         for analysis in optional
-        if any(analysis.detail in catalog.parts(table.name).frame["detail"] for table in analysis.tables)
+        if analysis not in analyses.STANDARD
+        and any(analysis.detail in catalog.parts(table.name).frame["detail"] for table in analysis.tables)
     ]
     return [*analyses.STANDARD, *begun]
 

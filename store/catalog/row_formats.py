@@ -9,7 +9,17 @@ from typing import Any, Generic, TypeVar
 import polars as pl
 
 from attnlake.store.definitions.columns import BOOLEAN, INTEGER, INTEGERS, LONG, TEXT
-from attnlake.store.definitions.records import Capture, Entry, Part, Provenance, Slot, Source, Tag, Tensors
+from attnlake.store.definitions.records import (
+    Capture,
+    Decoding,
+    Entry,
+    Part,
+    Provenance,
+    Slot,
+    Source,
+    Tag,
+    Tensors,
+)
 from attnlake.store.keys import Key
 
 IndexedRecord = TypeVar("IndexedRecord", Source, Capture, Entry, Tag, Part)
@@ -35,6 +45,21 @@ class RowFormat(Generic[IndexedRecord]):
 
 def _key(row: dict[str, Any], n: int) -> Key:
     return Key(row["model"], row["family"], row["realization"], n)
+
+
+def _entry_row(entry: Entry) -> dict[str, Any]:
+    decoding = entry.decoding.model_dump_json() if entry.decoding else None
+    return {**entry.key._asdict(), **vars(entry), "capture_id": entry.capture, "decoding": decoding}
+
+
+def _entry(row: dict[str, Any]) -> Entry:
+    return Entry(
+        key=_key(row, row["n"]),
+        capture=row["capture_id"],
+        pruned=row["pruned"],
+        decoding=Decoding.model_validate_json(row["decoding"]) if row["decoding"] else None,
+        answer_id=row["answer_id"],
+    )
 
 
 def _capture_row(capture: Capture) -> dict[str, Any]:
@@ -67,9 +92,9 @@ _SOURCE_FIELDS = {"digest": TEXT, "length": INTEGER, "origin": TEXT, "record": T
 SOURCES = RowFormat[Source]({**_SOURCE, **_SOURCE_FIELDS}, vars, Source.model_validate)
 TAGS = RowFormat[Tag]({**_RUN, "name": TEXT, "value": TEXT}, vars, Tag.model_validate)
 KEYS = RowFormat[Entry](
-    {**_RUN, "n": INTEGER, "capture_id": TEXT, "pruned": BOOLEAN},
-    lambda entry: {**entry.key._asdict(), "capture_id": entry.capture, "pruned": entry.pruned},
-    lambda row: Entry(key=_key(row, row["n"]), capture=row["capture_id"], pruned=row["pruned"]),
+    {**_RUN, "n": INTEGER, "capture_id": TEXT, "pruned": BOOLEAN, "decoding": TEXT, "answer_id": TEXT},
+    _entry_row,
+    _entry,
 )
 CAPTURES = RowFormat[Capture](
     {
@@ -83,6 +108,7 @@ CAPTURES = RowFormat[Capture](
         "layers": INTEGERS,
         "optional": pl.List(TEXT),
         "response": INTEGERS,
+        "final_layer": INTEGER,
         "time": TEXT,
         "device": TEXT,
         "attention_path": TEXT,

@@ -1,6 +1,6 @@
 """The class `Catalog` holds what a lake's commits add up to, and applies further commits."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,7 +8,9 @@ from typing import Any
 import polars as pl
 
 from attnlake.store.catalog import row_formats
+from attnlake.store.catalog.decodings import check_answers
 from attnlake.store.catalog.record_index import RecordIndex
+from attnlake.store.definitions.answer_tables import ANSWERS
 from attnlake.store.definitions.records import (
     Capture,
     Change,
@@ -28,7 +30,7 @@ from attnlake.store.definitions.records import (
 from attnlake.store.definitions.table import Table
 from attnlake.store.definitions.tables import table_of
 from attnlake.store.errors import NameTakenError
-from attnlake.store.keys import RunId, SourceId
+from attnlake.store.keys import ModelId, RunId, SourceId
 from attnlake.store.wording import counted
 
 
@@ -114,6 +116,8 @@ class Catalog:
         return {n for part in self.parts_of(slot) if version in (None, part.version) for n in part.covers}
 
     def has(self, owner: OwnerId) -> bool:
+        if isinstance(owner, ModelId):
+            return owner.model in self.models
         if isinstance(owner, RunId):
             return owner.model in self.models and owner.source in self.sources
         return owner in (self.sources if isinstance(owner, SourceId) else self.captures)
@@ -123,11 +127,14 @@ class Catalog:
         old = self.stored(record)
         return old is not None and not _conflict(old, record)
 
-    def check_names(self, records: Iterable[Record]) -> None:
+    def check_names(self, records: Sequence[Record]) -> None:
         """Refuse any record that would give a name a second meaning."""
         for record in records:
             if (old := self.stored(record)) and (reason := _conflict(old, record)):
                 raise NameTakenError(reason)
+        entries = [record for record in records if isinstance(record, Entry)]
+        if entries and (ANSWERS.name in self.tables or any(entry.decoding for entry in entries)):
+            check_answers(self.keys.frame, entries)
 
     def function_of(self, table: Table) -> str | None:
         """Return the version of the function that filled a user's table, or None if the table is empty."""

@@ -6,9 +6,10 @@ To correct an algorithm, change it and raise its `version` here: its rows become
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from attnlake.store.definitions import tables
+from attnlake.store.definitions import readout_tables, tables
 from attnlake.store.definitions.arrays import (
     ATTENTION,
+    FINAL_HIDDEN,
     GINI,
     HEAD_ATTENTION,
     HEAD_ROWS,
@@ -18,7 +19,7 @@ from attnlake.store.definitions.arrays import (
 )
 from attnlake.store.definitions.records import Capture
 from attnlake.store.definitions.table import Table
-from attnlake.store.definitions.variants import Variant
+from attnlake.store.definitions.variants import VALUE, Variant
 
 PROPORTIONAL_CUTOFF = "2"
 """The first version in which the middle mode of an odd count is half a high frequency."""
@@ -54,6 +55,27 @@ def _layers_with(array: LayerArray) -> Callable[[Capture], tuple[int, ...]]:
     return lambda capture: capture.layers if array in capture.arrays else ()
 
 
+def variant_analysis(variant: Variant) -> Analysis:
+    def layers(capture: Capture) -> tuple[int, ...]:
+        lacks_numbers = variant.needs_numbers and capture.is_text
+        lacks_response = variant.needs_response and not capture.response
+        return (
+            () if lacks_numbers or lacks_response or variant.graph not in capture.arrays else capture.layers
+        )
+
+    analysis = Analysis(
+        (tables.VARIANT_DIAGNOSTICS,),
+        (variant.graph, HIDDEN),
+        PROPORTIONAL_CUTOFF,
+        layers,
+        detail=variant.name,
+    )
+    if variant.has_own_views:
+        own = tables.variant_table(tables.DIAGNOSTICS, variant), tables.variant_table(tables.MODES, variant)
+        return replace(analysis, tables=own, detail="")
+    return analysis
+
+
 STANDARD = (
     SPECTRAL := Analysis((tables.DIAGNOSTICS, tables.MODES), (ATTENTION, HIDDEN), PROPORTIONAL_CUTOFF),
     BASELINES := Analysis((tables.BASELINES,), (HIDDEN, GINI, SINK_MASS), PROPORTIONAL_CUTOFF),
@@ -66,25 +88,13 @@ STANDARD = (
         PROPORTIONAL_CUTOFF,
         _layers_with(HEAD_ATTENTION),
     ),
+    variant_analysis(VALUE),
 )
 """The analyses that every key gets. The others below are computed once they have been asked for."""
 
 LAYER_SVD = Analysis((tables.LAYER_SVD,), (HIDDEN,))
+VECTORS = Analysis((readout_tables.VECTORS,), (HIDDEN, FINAL_HIDDEN))
 
 
 def lookback_analysis(width: int) -> Analysis:
     return Analysis((tables.LOOKBACK,), (ATTENTION,), detail=str(width))
-
-
-def variant_analysis(variant: Variant) -> Analysis:
-    def layers(capture: Capture) -> tuple[int, ...]:
-        lacks_numbers = variant.needs_numbers and capture.is_text
-        return () if lacks_numbers or (variant.needs_response and not capture.response) else capture.layers
-
-    analysis = Analysis(
-        (tables.VARIANT_DIAGNOSTICS,), (ATTENTION, HIDDEN), PROPORTIONAL_CUTOFF, layers, detail=variant.name
-    )
-    if variant.has_own_views:
-        own = tables.variant_table(tables.DIAGNOSTICS, variant), tables.variant_table(tables.MODES, variant)
-        return replace(analysis, tables=own, detail="")
-    return analysis

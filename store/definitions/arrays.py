@@ -34,6 +34,8 @@ class LayerArray:
     """The values of that option that ask for the array."""
     by_default: bool = False
     """If true, a new capture gets the array when the option is not given."""
+    with_last_layer: bool = False
+    """If true, a capture has only one slice of the array, which goes with its last layer."""
 
     def __hash__(self) -> int:
         return hash(self.name)  # Hashing every field would slow down jobs of many short prompts.
@@ -54,7 +56,7 @@ class LayerArray:
 
     @cached_property
     def scale(self) -> "LayerArray":
-        return LayerArray(f"{self.name}_scale", ("node",))
+        return LayerArray(f"{self.name}_scale", ("node",), with_last_layer=self.with_last_layer)
 
     @property
     def as_stored(self) -> tuple["LayerArray", ...]:
@@ -98,6 +100,11 @@ LAYER_ARRAYS = (
     HEAD_ATTENTION := LayerArray(
         "head_attention", ("head", "node", "node"), option="heads", choices=("full",)
     ),
+    VALUE_ATTENTION := LayerArray("value_attention", ("node", "node"), option="value_graph"),
+    # No value of --score demands it, since that would bring back the tensors of pruned keys.
+    FINAL_HIDDEN := LayerArray(
+        "final_hidden", ("node", "feature"), is_scaled=True, option="score", choices=(), with_last_layer=True
+    ),
 )
 NODE_ARRAYS = (
     NodeArray("node_text", "text", np.dtypes.StringDType()),
@@ -122,6 +129,8 @@ class Layer:
     arrays: Mapping[LayerArray, Array]
     response: slice = field(default_factory=lambda: slice(0))
     """The nodes that make up the prompt's response."""
+    final_layer: int | None = None
+    """The number of the layer that `FINAL_HIDDEN` stands for."""
 
     @property
     def attention(self) -> Array:
@@ -135,8 +144,8 @@ class Layer:
 
     def prefix(self, n: int) -> "Layer":
         arrays = {array: array.prefix(values, n) for array, values in self.arrays.items()}
-        return Layer(self.number, arrays, self.response)
+        return Layer(self.number, arrays, self.response, self.final_layer)
 
     def only(self, wanted: frozenset[LayerArray]) -> "Layer":
         arrays = {array: values for array, values in self.arrays.items() if array in wanted}
-        return Layer(self.number, arrays, self.response)
+        return Layer(self.number, arrays, self.response, self.final_layer)

@@ -17,7 +17,7 @@ class Column:
 Columns = Mapping[str, Column]
 
 INTEGER, LONG, REAL, TEXT, BOOLEAN = pl.Int32(), pl.Int64(), pl.Float64(), pl.String(), pl.Boolean()
-INTEGERS, REALS = pl.List(INTEGER), pl.List(pl.Float32)
+INTEGERS, REALS, DOUBLES, TEXTS = pl.List(INTEGER), pl.List(pl.Float32), pl.List(REAL), pl.List(TEXT)
 
 MODEL = {"model": Column(TEXT, "The model's name in the lake.")}
 FAMILY = {"family": Column(TEXT, "The family of inputs.")}

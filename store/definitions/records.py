@@ -8,8 +8,8 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidat
 
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.arrays import LayerArray, optional_arrays, required_arrays
-from attnlake.store.definitions.settings import AttentionPath, Bos, Dtype, Pool, Precision
-from attnlake.store.keys import Key, RunId, SourceId
+from attnlake.store.definitions.settings import AttentionPath, Bos, Dtype, Grade, Pool, Precision
+from attnlake.store.keys import Key, ModelId, RunId, SourceId
 
 OTHER_BEHAVIOUR = "the same weights give other outputs, as they do under a hook or with an adapter switched"
 
@@ -113,6 +113,10 @@ class Family(Frozen):
     """The period of a user's series, for the seasonal forecast that the model is compared with."""
     folder: str | None = None
     """The name of the folder that a family of text was read from, so that no output overwrites its files."""
+    answer: str | None = None
+    """The field of its records that holds the right answer."""
+    grade: Grade | None = None
+    """The rule by which every model's answers are graded."""
 
     @property
     def id(self) -> str:
@@ -120,7 +124,7 @@ class Family(Frozen):
 
     def updated_by(self, other: "Family") -> "Family":
         """Return this record with whichever of its optional fields a later ingest has given."""
-        given = other.model_dump(include={"scale", "season", "folder"}, exclude_none=True)
+        given = other.model_dump(include={"scale", "season", "folder", "answer", "grade"}, exclude_none=True)
         return self.model_copy(update=given)
 
     @property
@@ -195,6 +199,8 @@ class Capture(Frozen):
     tensors: Tensors | None
     response: tuple[int, int] | None = None
     """The first and the last node of the prompt's response, from 1."""
+    final_layer: int | None = None
+    """The count of blocks plus 1, if the capture has the last block's output, which is read as that layer."""
 
     @model_validator(mode="before")
     @classmethod
@@ -234,6 +240,20 @@ class Capture(Frozen):
         return f"capture {self.id} ({self.first_key})"
 
 
+class Decoding(Frozen):
+    """How a model chooses the tokens of its own answers. As a string, it is the options that ask for it."""
+
+    max_tokens: int
+    stop: tuple[str, ...] = ()
+    temperature: float = 0.0
+    """At 0, decoding is greedy."""
+    seed: int = 0
+
+    def __str__(self) -> str:
+        sampling = f" --temperature {self.temperature} --seed {self.seed}" if self.temperature else ""
+        return f"--generate {self.max_tokens}{sampling}" + "".join(f" --stop {text!r}" for text in self.stop)
+
+
 class Entry(Frozen):
     """The record of a key, which names the capture that serves it."""
 
@@ -242,6 +262,10 @@ class Entry(Frozen):
     capture: str
     pruned: bool = False
     """The key has given up its claim on the capture's tensors."""
+    decoding: Decoding | None = None
+    """How the model wrote the key's response, if the response is its own answer."""
+    answer_id: str | None = None
+    """A hash of the tokens of such a key, which does not depend on the model's name."""
 
     @property
     def id(self) -> Key:
@@ -271,12 +295,12 @@ class Tag(Frozen):
         return self.run, self.name
 
 
-OwnerId = str | RunId | SourceId
-"""The owner of some rows: a capture (by its id), a run or a source."""
+OwnerId = str | RunId | SourceId | ModelId
+"""The owner of some rows: a capture (by its id), a run, a source or a model."""
 
 
 class Slot(Frozen):
-    """The address of one owner's rows in a table. An owner is a capture, a run or a source."""
+    """The address of one owner's rows in a table. An owner is a capture, a run, a source or a model."""
 
     table: str
     capture: str | None = None
@@ -296,8 +320,8 @@ class Slot(Frozen):
     def owner(self) -> OwnerId:
         if self.capture is not None:
             return self.capture
-        assert self.family is not None
-        assert self.realization is not None
+        if self.family is None or self.realization is None:
+            return ModelId(str(self.model))
         if self.model is None:
             return SourceId(self.family, self.realization)
         return RunId(self.model, self.family, self.realization)

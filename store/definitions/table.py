@@ -19,6 +19,7 @@ class Owner(Enum):
     SOURCE = columns.SOURCE
     RUN = columns.RUN
     CAPTURE = columns.CAPTURE
+    MODEL = columns.MODEL
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class Table:
     has_long_lists: bool = False
     """The rows hold long lists of floats, which are stored so that a query can skip other lengths."""
     is_user_data: bool = False
-    """The rows come from a user's file, which may be corrected. A part's version is a hash of its rows."""
+    """The user gives the rows, and may correct them. A part's version is a hash of its rows."""
     user_name: str | None = None
     """The name given to `map_layers`, if this is a user's table. All its rows come from one function."""
     has_extra_columns: bool = False

@@ -5,7 +5,7 @@ A released table keeps its columns. New ones go in a new table.
 
 from dataclasses import replace
 
-from attnlake.store.definitions import columns, edit_tables
+from attnlake.store.definitions import answer_tables, columns, edit_tables, readout_tables
 from attnlake.store.definitions.columns import (
     BOOLEAN,
     GRAPH,
@@ -19,7 +19,7 @@ from attnlake.store.definitions.columns import (
 from attnlake.store.definitions.records import Family, Slot
 from attnlake.store.definitions.table import Owner, Table
 from attnlake.store.definitions.variants import VARIANTS, WITH_OWN_VIEWS, Variant
-from attnlake.store.keys import RunId, SourceId
+from attnlake.store.keys import ModelId, RunId, SourceId
 
 _USER_PREFIX = "user_"
 
@@ -38,7 +38,8 @@ def table_named(name: str) -> Table | None:
 
 def table_of(slot: Slot) -> Table:
     """Return the definition of the table that a slot names: for a later release's, just enough to copy it."""
-    owner = {str: Owner.CAPTURE, RunId: Owner.RUN, SourceId: Owner.SOURCE}[type(slot.owner)]
+    owners = {str: Owner.CAPTURE, RunId: Owner.RUN, SourceId: Owner.SOURCE, ModelId: Owner.MODEL}
+    owner = owners[type(slot.owner)]
     return table_named(slot.table) or Table(slot.table, owner, {}, covers=None, has_extra_columns=True)
 
 
@@ -286,6 +287,8 @@ _TABLES = (
         },
         covers="t",
     ),
+    *answer_tables.TABLES,
+    *readout_tables.TABLES,
     *edit_tables.TABLES,
     GRAPH_NODES := Table(
         "graph_nodes",

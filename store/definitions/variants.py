@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from attnlake.store.definitions.arrays import Array, Layer
+from attnlake.store.definitions.arrays import ATTENTION, VALUE_ATTENTION, Array, Layer, LayerArray
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import suggest
 
@@ -21,6 +21,8 @@ class Variant:
     meaning: str
     apply: Callable[[Layer], tuple[Array, Array]]
     """The function that returns the attention and hidden states to measure. A lambda would not pickle."""
+    graph: LayerArray = ATTENTION
+    """The array that the graph is made from. Only an ingest can add an optional one."""
     is_normalized: bool = False
     """True if the modes are those of the normalized Laplacian, and not of the combinatorial Laplacian."""
     needs_numbers: bool = False
@@ -62,6 +64,10 @@ def _numeric(layer: Layer) -> tuple[Array, Array]:
     return layer.attention[::2, ::2], layer.hidden[::2]
 
 
+def _value(layer: Layer) -> tuple[Array, Array]:
+    return layer.arrays[VALUE_ATTENTION], layer.hidden
+
+
 VARIANTS = (
     Variant("centered", "the hidden states minus their mean over nodes", _centered),
     Variant("unit", "each hidden state scaled to length 1", _unit),
@@ -69,13 +75,18 @@ VARIANTS = (
     Variant("normalized", "the modes of the normalized Laplacian", _unchanged, is_normalized=True),
     Variant("response", "the graph of the response alone", _response, needs_response=True),
     Variant("numeric", "the graph of the numbers alone", _numeric, needs_numbers=True, has_own_views=True),
+    VALUE := Variant("value", "each edge weighted by the length of what it carries", _value, VALUE_ATTENTION),
 )
 WITH_OWN_VIEWS = tuple(variant for variant in VARIANTS if variant.has_own_views)
 
 
 def variants_named(names: Iterable[str]) -> list[Variant]:
-    """Return the named variants, each once. A name may be `all`, or several names with commas between."""
-    known = {variant.name: [variant] for variant in VARIANTS} | {"all": list(VARIANTS)}
+    """Return the named variants, each once. A name may be several names with commas between.
+
+    The name `all` stands for all that need no pass of their own.
+    """
+    known = {variant.name: [variant] for variant in VARIANTS}
+    known["all"] = [variant for variant in VARIANTS if not variant.graph.is_optional]
     chosen = []
     for name in (name.strip() for several in names for name in str(several).split(",")):
         if name not in known:

@@ -35,6 +35,12 @@ class CaptureLayer(NamedTuple):
             raise AttnlakeError(f"Layer {self.layer} was not captured. Choose from: {abridge(layers, 40)}.")
         return _tensors(self.capture).place * len(layers) + layers.index(self.layer)
 
+    def index_in(self, array: LayerArray) -> int | None:
+        """Return this layer's index along an array's first axis, or None if it has no slice of the array."""
+        if not array.with_last_layer:
+            return self.slab
+        return _tensors(self.capture).place if self.layer == self.capture.layers[-1] else None
+
 
 def layers_of(captures: Iterable[Capture]) -> list[CaptureLayer]:
     return [CaptureLayer(capture, layer) for capture in captures for layer in capture.layers]
@@ -105,18 +111,22 @@ class GroupReader:
 
     def slabs(self, stretch: Sequence[CaptureLayer], wanted: frozenset[LayerArray]) -> list[Slab]:
         """Read several layers' arrays as they are stored, before their scales are applied."""
-        capture, places = stretch[0].capture, [each.slab for each in stretch]
-        span = slice(min(places), max(places) + 1)
+        capture = stretch[0].capture
         slabs: list[Slab] = [{} for _ in stretch]
         for array in (stored for asked in wanted & capture.arrays for stored in asked.as_stored):
+            places = [each.index_in(array) for each in stretch]
+            if not (known := [place for place in places if place is not None]):
+                continue
+            span = slice(min(known), max(known) + 1)
             if array.is_matrix:
                 block = self._read(capture, array.name, span)
             else:
                 block = self._read_all(capture, array.name)[span]
             for slab, each, place in zip(slabs, stretch, places, strict=True):
-                slab[array] = array.prefix(block[place - span.start], each.capture.n)
-                if np.isnan(slab[array].flat[0]):
-                    raise _damage(each.capture, f"a chunk of {array.name} is missing")
+                if place is not None:
+                    slab[array] = array.prefix(block[place - span.start], each.capture.n)
+                    if np.isnan(slab[array].flat[0]):
+                        raise _damage(each.capture, f"a chunk of {array.name} is missing")
         return slabs
 
     def node_values(self, capture: Capture) -> NodeValues:
@@ -203,7 +213,7 @@ def _layer_of(place: CaptureLayer, slab: Slab, wanted: frozenset[LayerArray]) ->
         if array.is_scaled:
             found[array] = found[array] * slab[array.scale][:, None]
     response = place.capture.response_nodes
-    return Layer(place.layer, found, slice(response.start, response.stop))
+    return Layer(place.layer, found, slice(response.start, response.stop), place.capture.final_layer)
 
 
 def _tensors(capture: Capture) -> Tensors:

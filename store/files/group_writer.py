@@ -89,10 +89,11 @@ class GroupWriter:
                     sizes = zip(array.axes, values.shape, strict=True)
                     shape = [self._n if axis == "node" else size for axis, size in sizes]
                     self._writers[array] = self._start_array(array, shape, values.dtype)
-            self._writers[array].put(place, values)
+            self._writers[array].put(place // len(self._layers) if array.with_last_layer else place, values)
 
     def _start_array(self, array: LayerArray, slab: list[int], dtype: Any) -> "_ArrayWriter":
-        slabs, folder = self._places * len(self._layers), f"{self._folder}/{array.name}"
+        slabs = self._places * (1 if array.with_last_layer else len(self._layers))
+        folder = f"{self._folder}/{array.name}"
         if not array.is_matrix:
             created = _create(self._group, array.name, (slabs, *slab), dtype)
             return _ArrayWriter(created, self._storage, folder)

@@ -19,7 +19,7 @@ from attnlake.store.errors import AttnlakeError, DamageError, NameTakenError
 from attnlake.store.files import paths
 from attnlake.store.files.parts import NewPart, read_parts
 from attnlake.store.files.sizes import GROUP_BYTES, GROUP_CAPTURES
-from attnlake.store.keys import RunId, SourceId
+from attnlake.store.keys import ModelId, RunId, SourceId
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.compact import copy_captures
@@ -124,22 +124,26 @@ class _Merge:
     def check(self, sources: list[Source], entries: list[Entry]) -> None:
         ours, captures = self.lake.catalog(), {entry.capture for entry in entries}
         try:
-            ours.check_names(self._naming_records(sources, entries))
+            ours.check_names([*self._naming_records(sources, entries), *entries])
             for table, version in self.theirs.functions.items():
                 if parts := _owned_by(self.theirs.parts(table), captures):
                     ours.check_function(table_of(parts[0].slot), version)
-            self._check_user_data({source.id for source in sources})
+            for owners in ({source.id for source in sources}, *_runs_and_models(entries)):
+                self._check_user_data(owners)
         except NameTakenError as error:
             raise NameTakenError(f"Nothing was merged. {error}") from error
 
-    def _check_user_data(self, sources: set[SourceId]) -> None:
+    def _check_user_data(self, owners: Collection[OwnerId]) -> None:
         ours = self.lake.catalog()
         for table in (table for table in BUILT_IN.values() if table.is_user_data):
-            for part in _owned_by(self.theirs.parts(table.name), sources):
+            for part in _owned_by(self.theirs.parts(table.name), owners):
                 if any(old.version != part.version for old in ours.parts_of(part.slot)):
+                    which = f" {part.slot.detail!r}" if part.slot.detail else ""
+                    fix = "Ingest the right file into the other lake too, which needs no pass of the model."
+                    if which:
+                        fix = "Give one of the lakes the other's, with --replace."
                     raise NameTakenError(
-                        f"The lakes have different `{table.name}` for {part.slot.owner}. Ingest the right "
-                        "file into the other lake too, which needs no pass of the model."
+                        f"The lakes have different `{table.name}`{which} for {part.slot.owner}. {fix}"
                     )
 
     def copy_sources(self, sources: list[Source]) -> None:
@@ -153,11 +157,17 @@ class _Merge:
         lengths: dict[OwnerId, set[int]] = defaultdict(set)
         for entry in entries:
             lengths[entry.capture].add(entry.key.n)
+            lengths[entry.run].add(entry.key.n)
         served = {entry.capture for entry in new}
-        captures = [theirs.captures[id_] for id_ in lengths if id_ in served or id_ in ours.captures]
+        captures = [
+            theirs.captures[id_]
+            for id_ in dict.fromkeys(entry.capture for entry in entries)
+            if id_ in served or id_ in ours.captures
+        ]
         sources = [theirs.sources[id_] for id_ in dict.fromkeys(entry.key.source for entry in entries)]
         parts = self._missing_rows({capture.id for capture in captures}, lengths)
-        parts += self._missing_rows({entry.run for entry in entries}, {})
+        for owners in _runs_and_models(entries):
+            parts += self._missing_rows(owners, lengths)
         parts += self._rows_for_our_captures(entries)
         with drafting(self.lake) as draft:
             copies = self._copy_captures(draft, captures, new)
@@ -168,6 +178,8 @@ class _Merge:
         theirs = self.theirs
         models = [theirs.models[name] for name in dict.fromkeys(entry.key.model for entry in entries)]
         families = [theirs.families[name] for name in dict.fromkeys(source.family for source in sources)]
+        ours = self.lake.catalog().families  # This lake keeps its own season and its own rule of grading.
+        families = [family.updated_by(ours.get(family.name, family)) for family in families]
         return [*models, *families, *sources, *_owned_by(theirs.tags, {entry.run for entry in entries})]
 
     def _missing_rows(
@@ -237,6 +249,10 @@ class _Merge:
         return [old.with_tensors(tensors.model_copy(update={"folder": folder})) for old, tensors in placed]
 
 
+def _runs_and_models(entries: list[Entry]) -> tuple[set[RunId], set[ModelId]]:
+    return {entry.run for entry in entries}, {ModelId(entry.key.model) for entry in entries}
+
+
 def _owned_by(index: RecordIndex[IndexedRecord], owners: Collection[OwnerId]) -> list[IndexedRecord]:
     """Return the parts or tags of the given owners, which must all be of one type."""
     if not owners:
@@ -244,6 +260,8 @@ def _owned_by(index: RecordIndex[IndexedRecord], owners: Collection[OwnerId]) ->
     first = next(iter(owners))
     if isinstance(first, str):
         return index.where(pl.col("capture_id").is_in(list(owners)))
-    rows = index.frame if isinstance(first, RunId) else index.frame.filter(pl.col("model").is_null())
+    rows = index.frame.filter(
+        True, *(pl.col(name).is_null() for name in RunId._fields if name not in first._fields)
+    )
     named = pl.DataFrame(list(owners), schema=rows.select(first._fields).schema, orient="row")
     return index.records(rows.join(named, on=first._fields, how="semi", maintain_order="left"))

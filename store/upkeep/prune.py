@@ -9,7 +9,6 @@ from attnlake.store.catalog.dependents import with_dependents
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.records import Change, Entry
-from attnlake.store.definitions.table import Owner
 from attnlake.store.errors import is_full_disk
 from attnlake.store.files import paths
 from attnlake.store.keys import Key, SourceId
@@ -134,8 +133,7 @@ def prune(lake: Lake, pruning: Pruning, runner: Runner) -> Pruning:
 
 
 def _has_rows(catalog: Catalog, entry: Entry) -> bool:
-    of_captures = [table for table in tables.BUILT_IN.values() if table.owner is Owner.CAPTURE]
-    return any(entry.key.n in catalog.covered(table.slot(entry.capture)) for table in of_captures)
+    return entry.key.n in catalog.covered(tables.DIAGNOSTICS.slot(entry.capture))
 
 
 def _alive_bytes(catalog: Catalog) -> int:

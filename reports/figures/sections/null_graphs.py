@@ -64,6 +64,18 @@ FIGURES = (
         claims=("ordering-survives-centering", "ordering-survives-uniform-graph"),
     ),
     QueryFigure(
+        "value-graph",
+        Section.NULL_GRAPHS,
+        "With each edge weighted by what it carries",
+        "Attention says where a head looks, and not how much it brings back. In the value graph, an edge's "
+        "weight is the length of what one token adds to the other. A gap between families that goes was in "
+        "edges that carry little." + _OPEN_BAND,
+        _beside_variants("value"),
+        _BY_DIAGNOSTIC,
+        "attnlake run --graph value",
+        claims=("ordering-survives-value-graph",),
+    ),
+    QueryFigure(
         "other-scalings",
         Section.NULL_GRAPHS,
         "With unit states, and with the normalized Laplacian",
