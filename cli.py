@@ -237,6 +237,11 @@ def run(lake: str, **given: Any) -> None:
         click.echo(result.ingested)
         return
     _print_frame(result.summary.drop("n") if result.summary["n"].is_null().all() else result.summary)
+    if result.accuracy.height:
+        click.echo()
+        _print_frame(result.accuracy)
+    for detected in result.detected:
+        click.echo(f"\n{detected}")
     program = "attnlake" if shutil.which("attnlake") else sys.argv[0] if __package__ else "python cli.py"
     place = "" if lake == "lake" else f" --lake {shlex.quote(lake)}"
     click.echo(f"\nReport: {result.report}")
@@ -245,6 +250,8 @@ def run(lake: str, **given: Any) -> None:
         query = (
             "select family, realization, n, fiedler, hfer, logprob from diagnostics natural left join scores"
         )
+    if result.accuracy.height:
+        query = "select realization, text, right_answer, correct, ended from answers order by all limit 20"
     if result.intervened:
         query = (
             "from effect_summary select family, edit, layer, control, kl_mean order by kl_mean desc limit 20"
@@ -262,6 +269,8 @@ def ingest(**given: Any) -> None:
     with _progress() as progress:
         cost = api.ingest(progress=progress, **_with_piped_prompt(given))
     done = f"Made {counted(cost.captures, 'capture')}"
+    if cost.answers:
+        done = f"Wrote {counted(cost.answers, 'answer')}, and made {counted(cost.captures, 'capture')}"
     if cost.forecast_passes:
         done += f", and the forecasts of {counted(cost.forecast_passes, 'prompt')}"
     click.echo(cost if given.get("dry_run") else f"{done}. New keys: {cost.new_keys:,} of {cost.keys:,}.")
@@ -356,6 +365,33 @@ def compare(lake: str, output: Sequence[str] = (), **given: Any) -> None:
         result = api.compare(lake, output=output or table, progress=progress, **given)
     click.echo(table.getvalue(), nl=False)  # Only now that the progress bars are done.
     click.echo(f"\n{result}" if is_on_screen else result, err=not (is_on_screen or output))
+
+
+@main.command()
+@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@_LAKE
+def label(**given: Any) -> None:
+    """Add labels that were made elsewhere.
+
+    FILE is a table with family, realization, perhaps model, and a column for each label.
+    """
+    from attnlake import api
+
+    click.echo(api.label(**given))
+
+
+@main.command()
+@_LAKE
+def detect(lake: str, output: Sequence[str] = (), **given: Any) -> None:
+    """Find how well a label, such as correct, can be predicted; or use a saved detector."""
+    from attnlake import api
+
+    _refuse_parquet_on_screen(given.get("format"), output)
+    table, is_on_screen = io.BytesIO(), not output and given.get("format", "table") == "table"
+    with _reading(lake), _progress() as progress:
+        result = api.detect(lake, output=output or table, progress=progress, **given)
+    click.echo(f"{result}\n" if is_on_screen else result, err=not (is_on_screen or output))
+    click.echo(table.getvalue(), nl=False)
 
 
 @main.command(cls=_ListingCharts, calls=["report", "chart"])

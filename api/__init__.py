@@ -5,6 +5,7 @@ inside the calls that need them, so that a query does not wait for them.
 """
 
 from attnlake.api.analysis import compare, compute, map_layers
+from attnlake.api.detection import detect, label, vectors
 from attnlake.api.drawing import chart, graph, inspect, plot, report, save_chart
 from attnlake.api.querying import export, schema, snapshot, sql
 from attnlake.api.running import check, ingest, intervene, run
@@ -16,11 +17,13 @@ __all__ = [
     "compact",
     "compare",
     "compute",
+    "detect",
     "export",
     "graph",
     "ingest",
     "inspect",
     "intervene",
+    "label",
     "map_layers",
     "merge",
     "plot",
@@ -32,5 +35,6 @@ __all__ = [
     "snapshot",
     "sql",
     "status",
+    "vectors",
     "verify",
 ]

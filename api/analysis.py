@@ -1,18 +1,21 @@
 """The public calls that compute tables and statistics from what a lake holds. They run no model."""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import IO, TYPE_CHECKING, Annotated, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any
 
 from attnlake.api.arguments import (
     AnyLake,
-    File,
+    Between,
     Format,
     OneShard,
     OnProgress,
     Partial,
     Raw,
+    ResultFiles,
     Scheduler,
+    Seed,
+    UnitField,
     Workers,
     public,
 )
@@ -120,13 +123,13 @@ def compare(
     lake: AnyLake,
     by: Annotated[
         str,
-        Option("model, family, chaotic, complexity_rank, a tag, or a field of the records.", metavar="LABEL"),
+        Option(
+            "model, family, chaotic, complexity_rank, correct, f1, a label, a tag or a field.",
+            metavar="LABEL",
+        ),
     ],
     *,
-    between: Annotated[
-        Sequence[object] | str | None,
-        Option("Only these values of the label.", metavar="A,B", repeats="as a list"),
-    ] = None,
+    between: Between = None,
     control: Annotated[
         Names,
         Option(
@@ -136,12 +139,7 @@ def compare(
             repeats="as a list",
         ),
     ] = None,
-    group: Annotated[
-        str | None,
-        Option(
-            "Keys that share this field count as one unit. With none, each record is a unit.", metavar="FIELD"
-        ),
-    ] = None,
+    group: UnitField = None,
     feature: Annotated[
         Names,
         Option(
@@ -152,15 +150,8 @@ def compare(
     family: Families = None,
     realization: Realizations = None,
     lengths: Lengths = None,
-    seed: Annotated[int, Option("The seed of the resamples, permutations and folds.")] = 0,
-    output: Annotated[
-        File | IO[bytes] | Sequence[File],
-        Option(
-            "A table, an .html page, or an .svg, .png or .pdf figure; or several.",
-            metavar="FILE",
-            repeats="as a list",
-        ),
-    ] = (),
+    seed: Seed = 0,
+    output: ResultFiles = (),
     format: Format = None,
     top: Annotated[
         int | None, Option("Only this many of the strongest rows.", otherwise="15 on screen, else all")
@@ -177,7 +168,7 @@ def compare(
     from attnlake.compute.comparison import job
     from attnlake.compute.comparison.question import Question
     from attnlake.queries.measurements import Measurements
-    from attnlake.reports.pages.comparison import Outputs
+    from attnlake.reports.pages.outputs import Outputs
 
     question = Question(
         by=by,

@@ -8,10 +8,10 @@ import functools
 import inspect
 import os
 import textwrap
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from pathlib import Path
-from typing import Annotated, Any, ParamSpec, Protocol, TypeVar, cast, get_args
+from typing import IO, Annotated, Any, ParamSpec, Protocol, TypeVar, cast, get_args
 
 from attnlake.compute.runners import Progress
 from attnlake.ingest.study.option import Option, Options
@@ -41,6 +41,25 @@ Format = Annotated[
     Option("The format of a table.", otherwise="by the suffix of --output, or table", choices=FORMATS),
 ]
 Raw = Annotated[bool, Option("In CSV, do not escape text that looks like a formula.")]
+Between = Annotated[
+    Sequence[object] | str | None,
+    Option("Only these values of the label.", metavar="A,B", repeats="as a list"),
+]
+UnitField = Annotated[
+    str | None,
+    Option(
+        "Keys that share this field count as one unit. With none, each record is a unit.", metavar="FIELD"
+    ),
+]
+Seed = Annotated[int, Option("The seed of the resamples, permutations and folds.")]
+ResultFiles = Annotated[
+    File | IO[bytes] | Sequence[File],
+    Option(
+        "A table, an .html page, or an .svg, .png or .pdf figure; or several.",
+        metavar="FILE",
+        repeats="as a list",
+    ),
+]
 
 P = ParamSpec("P")
 Call = TypeVar("Call", bound=Callable[..., Any])

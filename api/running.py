@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -20,6 +20,7 @@ from attnlake.api.arguments import (
     taking,
     taking_study_and,
 )
+from attnlake.api.detection import check_detect_tables, detect, label
 from attnlake.api.drawing import report
 from attnlake.api.lakes import cluster_or_cores, open_lake, writing
 from attnlake.api.querying import sql
@@ -34,6 +35,7 @@ from attnlake.store.lake import Lake
 from attnlake.store.runner import Result, Runner
 
 if TYPE_CHECKING:
+    from attnlake.compute.detection.result import Detected, Detection
     from attnlake.compute.job import Computed
     from attnlake.ingest.checks.report import Checked
     from attnlake.ingest.edits.run import Intervened
@@ -84,6 +86,10 @@ class Run:
     """The place of the report."""
     intervened: "Intervened | None" = None
     """The work of the study's edits, or None if it has none."""
+    accuracy: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """The rows of the view `accuracy`."""
+    detected: "tuple[Detection | Detected, ...]" = ()
+    """The result of each of the study's `[[detect]]` tables."""
 
 
 @taking_study_and(RunJob)
@@ -99,6 +105,7 @@ def run(lake: AnyLake, study: AnyStudy = "quick", *, options: RunJob) -> Run:
 
     lake, read = open_lake(lake, must_exist=False), read_study(study, options.given(IngestOptions), options)
     edits, tables = edits_of_study(read, {}), read.extra_tables
+    check_detect_tables(read)
     ingested = _run_job(lake, options, partial(ingest, lake, read.steps))
     if options.dry_run:
         if edits:
@@ -111,8 +118,15 @@ def run(lake: AnyLake, study: AnyStudy = "quick", *, options: RunJob) -> Run:
     intervened = (
         _run_job(lake, options, partial(intervene_on_study, lake, read.steps, edits)) if edits else None
     )
+    for path in read.label_files:
+        label(lake, path)
+    detected = tuple(
+        detect(lake, **table, workers=workers, progress=progress) for table in read.detect_tables
+    )
     summary = sql(lake, "from internal.run_summary", partial=True)  # Other jobs may be writing.
-    return Run(ingested, computed, summary, report(lake, workers=workers, progress=progress), intervened)
+    accuracy = sql(lake, "from accuracy order by model, family")
+    place = report(lake, workers=workers, progress=progress)
+    return Run(ingested, computed, summary, place, intervened, accuracy, detected)
 
 
 @taking_study_and(IngestJob)

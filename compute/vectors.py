@@ -12,11 +12,12 @@ from attnlake.store.definitions import analyses
 from attnlake.store.definitions.arrays import FINAL_HIDDEN, HIDDEN, Array, Layer
 from attnlake.store.definitions.readout_tables import VECTORS
 from attnlake.store.definitions.records import Capture, Entry
-from attnlake.store.errors import DamageError
+from attnlake.store.errors import AttnlakeError, DamageError
 from attnlake.store.files.group_reader import CaptureLayer
 from attnlake.store.files.parts import PART_COLUMN, scan
 from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
+from attnlake.store.wording import abridge
 
 POOLS = ("last", "mean", "before")
 
@@ -46,6 +47,26 @@ def layers_with_vectors(catalog: Catalog, entry: Entry) -> set[int]:
     if not (capture.tensors or _is_in_table(catalog, capture, entry.key.n)):
         return set()
     return {*capture.layers, *([capture.final_layer] if capture.final_layer else [])}
+
+
+def chosen_layers(catalog: Catalog, entries: Sequence[Entry], asked: Collection[int] | None) -> set[int]:
+    """Return the layers that were asked for, or else all, and refuse a key that lacks one of them."""
+    if not entries:
+        raise AttnlakeError("No key matches. `attnlake status` shows what the lake has.")
+    chosen = set(asked or ())
+    for entry in entries:
+        if not (own := layers_with_vectors(catalog, entry)):
+            raise AttnlakeError(
+                f"The tensors of ({entry.key}) were pruned, and it has no vectors. Repeat its ingest with "
+                "--restore, and with --vectors to keep them through the next prune."
+            )
+        if lacking := sorted(set(asked or ()) - own):
+            raise AttnlakeError(
+                f"({entry.key}) has no layer {lacking[0]}. Choose from: {abridge(sorted(own), 40)}. An "
+                "ingest with --score adds the last block's output."
+            )
+        chosen |= own if asked is None else set()
+    return chosen
 
 
 def read_vectors(

@@ -1,6 +1,6 @@
-"""Reading a lake for `compare`: its keys, their labels, and all their measurements as one matrix."""
+"""Reading a lake for `compare` and `detect`: its keys, their labels, and their measurements as a matrix."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 import polars as pl
@@ -19,6 +19,7 @@ _KEY_LABELS = {
     "chaotic": "complexity_rank = 7",
     "complexity_rank": "complexity_rank",
 }
+_ANSWER_LABELS = ("correct", "f1", "ended")
 _FEATURE_VIEWS = (
     "layer_diagnostics",
     "layer_baselines",
@@ -28,6 +29,8 @@ _FEATURE_VIEWS = (
     "head_diagnostics",
     "scores",
     "input_sizes",
+    "internal.answer_measures",
+    "internal.readout_measures",
 )
 _FEATURE_TABLES = ("diagnostics", "baselines", "numeric_diagnostics", *_FEATURE_VIEWS)
 """The stored tables behind `_FEATURE_VIEWS`. Most have their views' names."""
@@ -60,9 +63,11 @@ class Measurements:
             select
                 model, family, realization, n, prompt_id, is_whole, is_text, is_control,
                 family || ' ' || realization as source, record, {_SIBLING} as sibling, series,
-                (capture_id, n) in (select (capture_id, n) from stored.diagnostics) as is_computed
+                (capture_id, n) in (select (capture_id, n) from stored.diagnostics) as is_computed,
+                response_n
             from chosen
             natural join internal.prompts
+            natural join input_sizes
             join stored.families using (family)
             join stored.sources using (family, realization)
             left join internal.windows using (family, realization)
@@ -89,8 +94,10 @@ class Measurements:
         )
 
     def label_names(self) -> list[str]:
-        names = self._snapshot.sql("select tag from tags union select field from records order by all")
-        return [*_KEY_LABELS, *names.to_series()]
+        names = self._snapshot.sql(
+            "select tag from tags union select field from records union select label from labels order by all"
+        )
+        return [*_KEY_LABELS, *_ANSWER_LABELS, *names.to_series()]
 
     def label(self, name: str, keys: pl.DataFrame) -> pl.DataFrame | None:
         """Return each key's `value` of the label, as text, and its `number`, or None if no key has one."""
@@ -99,10 +106,30 @@ class Measurements:
             for source, query in _label_queries(name).items()
             if (values := self._query(keys, f'{query} order by "{_ROW}"'))["value"].count()
         }
-        if len(found) > 1:
+        if len({tuple(values["value"]) for values in found.values()}) > 1:
             spellings = " or ".join(f"{source}.{name}" for source in found)
             raise AttnlakeError(f"{name!r} has several meanings for these keys. Write {spellings}.")
         return next(iter(found.values()), None)
+
+    def all_labels(self, keys: pl.DataFrame, taken: Collection[str]) -> pl.DataFrame:
+        """Return a column for each grade, label, tag and field that some key has, typed by its values.
+
+        A name that is `taken`, or that several of them have, starts with its place, as in `records.layer`.
+        """
+        found = {
+            (source, name): values
+            for name in dict.fromkeys(self.label_names())
+            for source, query in _label_queries(name).items()
+            if source != "keys"
+            and (values := self._query(keys, f'{query} order by "{_ROW}"'))["value"].count()
+        }
+        names = [*taken, *(name for _, name in found)]
+        return pl.DataFrame(
+            {
+                name if names.count(name) == 1 else f"{source}.{name}": _typed(values)
+                for (source, name), values in found.items()
+            }
+        )
 
     def features(self, keys: pl.DataFrame) -> _Block:
         """Return the `feature, layer, head` of each column, and a (key, column) matrix with NaN for gaps."""
@@ -119,20 +146,37 @@ class Measurements:
         names, values = zip(*blocks, strict=True)
         return pl.concat(names), np.hstack(values)
 
+    def measures(self, view: str, columns: str, keys: pl.DataFrame) -> _Block:
+        """Return some columns of one view in the form of `features`. `columns` is a select list in SQL."""
+        rows = self._query(keys, f'select "{_ROW}", {columns} from chosen natural join {view}')
+        names, values = zip(*_blocks(rows, "", keys.height), strict=True)
+        return pl.concat(names), np.hstack(values)
+
     def _query(self, keys: pl.DataFrame, query: str) -> pl.DataFrame:
         """Run a query that sees the keys as the table `chosen`, each with its row in the matrix."""
         self._snapshot.connection.register("chosen", keys.select(_KEY).with_row_index(_ROW).to_arrow())
         return self._snapshot.sql(query)
 
 
+def _typed(label: pl.DataFrame) -> pl.Series:
+    if set(label["value"].drop_nulls()) <= {"true", "false"}:
+        return label["value"] == "true"
+    return label["number" if label["number"].count() == label["value"].count() else "value"]
+
+
 def _label_queries(name: str) -> dict[str, str]:
-    """Return a query for each place where a label could be: `keys`, `tags` or `records`."""
+    """Return a query for each place where a label could be: `keys`, `tags`, `records` and so on."""
     as_number = "case when isfinite(try_cast(value as double)) then value::double end as number"
-    tag, field = quote(name.removeprefix("tags.")), quote(name.removeprefix("records."))
+    tag, field, label = (quote(name.removeprefix(prefix)) for prefix in ("tags.", "records.", "labels."))
     queries = {
         "tags": f"select value, {as_number} from chosen natural left join (from tags where tag = {tag})",
         "records": f"select value, number from chosen natural left join (from records where field = {field})",
+        "labels": f"select value, number from chosen natural left join (from labels where label = {label})",
     }
+    if (column := name.removeprefix("answers.")) in _ANSWER_LABELS:
+        queries["answers"] = (
+            f"select {column}::varchar as value, {as_number} from chosen natural left join answers"
+        )
     if (own_name := name.removeprefix("keys.")) not in _KEY_LABELS:
         return queries
     value = f"({_KEY_LABELS[own_name]})::varchar as value"

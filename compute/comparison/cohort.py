@@ -64,7 +64,7 @@ def read_label(tables: MeasurementTables, name: str, keys: pl.DataFrame) -> pl.D
         return values
     if name in (known := tables.label_names()):
         raise AttnlakeError(f"None of these keys has a {name!r}. Choose other keys, or another name.")
-    raise AttnlakeError(f"The lake has no tag or field {name!r}. {suggest(name, known)}")
+    raise AttnlakeError(f"The lake has no label, tag or field {name!r}. {suggest(name, known)}")
 
 
 def _filter_with_note(keys: pl.DataFrame, test: pl.Expr, reason: str) -> pl.DataFrame:

@@ -30,7 +30,7 @@ class Controls:
         fitted across pairs would invent a difference within a pair.
         """
         keys, count = self.numbers.shape
-        curved = [curves(keys).fit_transform(centred_ranks(self.numbers))] if count else []
+        curved = [_curves(keys).fit_transform(centred_ranks(self.numbers))] if count else []
         columns = np.hstack([np.ones((keys, 1)), *curved, self.indicators])
         units, values = labels.units, labels.values[:, None]
         is_mixed = set_means(units, np.abs(values - set_means(units, values)[units]))[units] > 1e-9
@@ -38,10 +38,15 @@ class Controls:
         return np.asarray(linalg.orth(np.hstack([columns, within]), rcond=1e-9))
 
 
-def curves(keys: int) -> FeatureUnion:
-    """Return a transformer to splines and products of the controls. More keys get more flexible curves."""
-    degree, knots = 3 if keys >= 100 else 2, min(max(round(keys ** (1 / 3)), 2), 12)
-    return make_union(SplineTransformer(knots, degree), PolynomialFeatures(degree))
+def knots(keys: int) -> int:
+    """Return how many knots a control's curve has. More keys get more flexible curves."""
+    return min(max(round(float(keys ** (1 / 3))), 2), 12)
+
+
+def _curves(keys: int) -> FeatureUnion:
+    """Return a transformer to splines and products of the controls."""
+    degree = 3 if keys >= 100 else 2
+    return make_union(SplineTransformer(knots(keys), degree), PolynomialFeatures(degree))
 
 
 def residuals(ranks: Doubles, basis: Doubles) -> Doubles:

@@ -5,11 +5,11 @@ import polars as pl
 from numpy.typing import NDArray
 
 from attnlake.compute.comparison.cohort import Cohort, choose_cohort, read_label
-from attnlake.compute.comparison.controls import Controls, residuals
-from attnlake.compute.comparison.labels import centred_ranks
-from attnlake.compute.comparison.probe import probe
+from attnlake.compute.comparison.controls import Controls, knots, residuals
+from attnlake.compute.comparison.labels import Labels, centred_ranks
+from attnlake.compute.comparison.probe import FOLDS, Fold, Inputs, Probe, folds_of, held_out_aurocs
 from attnlake.compute.comparison.question import MeasurementTables, Question, split
-from attnlake.compute.comparison.result import LENGTHS, Comparison
+from attnlake.compute.comparison.result import LENGTHS, Comparison, ProbeAurocs
 from attnlake.compute.comparison.search import is_testable, search
 from attnlake.compute.spectral.graph import Doubles
 from attnlake.store.errors import AttnlakeError
@@ -19,6 +19,7 @@ from attnlake.store.wording import counted, suggest
 _HOW_TO_GET = {
     "mean_logprob": "Repeat their ingest with --score",
     "response_n": "Compare only keys that have a response",
+    "cut_off": "Compare only keys that the model has answered",
     "distinct_states": "Compare only number sequences",
 }
 
@@ -54,10 +55,34 @@ def compare(tables: MeasurementTables, question: Question, runner: Runner) -> Co
             for name in LENGTHS
             if _varies(key_features.get(name))
         },
-        probe=probe(values, labels, controls, question.seed, runner),
+        probe=_probe(values, labels, controls, question.seed, runner),
         fewest_units=labels.fewest_units,
         group=question.group,
         joins=cohort.joins,
+    )
+
+
+def _probe(
+    values: Doubles, labels: Labels, controls: Controls, seed: int, runner: Runner
+) -> ProbeAurocs | None:
+    """Cross-validate the probe, at a fixed penalty. Return None unless two groups have units to hold out."""
+    folds = folds_of(labels, np.arange(len(values)), FOLDS, seed) if labels.is_two_groups else []
+    if sum(bool(np.ptp(labels.values[fold.test])) for fold in folds) < 2:
+        return None
+
+    def auroc(stage: str, inputs: list[Inputs]) -> float:
+        scores = np.zeros(len(values))
+
+        def score(fold: Fold) -> None:
+            scores[fold.test] = Probe.fit(inputs, labels, fold.train).log_odds(fold.test)
+
+        list(runner.run(stage, score, folds, len(folds)))
+        return float(held_out_aurocs(scores, labels, folds).item())
+
+    alone = [Inputs(controls.numbers, pieces=knots(len(values))), Inputs(controls.indicators)]
+    has_controls = controls.numbers.size or controls.indicators.size
+    return ProbeAurocs(
+        auroc("probe", [*alone, Inputs(values)]), auroc("controls", alone) if has_controls else None
     )
 
 
@@ -87,7 +112,7 @@ def _chosen_controls(
             raise AttnlakeError(f"{name!r} is what is compared, so it cannot be a control too. Leave it out.")
         if name in key_features:
             control = pl.Series(key_features[name]).fill_nan(None)
-        elif name in known or name.startswith(("keys.", "tags.", "records.")):
+        elif name in known or name.startswith(("keys.", "tags.", "records.", "labels.", "answers.")):
             label = read_label(tables, name, cohort.keys)
             control = label["number" if label["number"].count() == label["value"].count() else "value"]
         else:
@@ -105,7 +130,7 @@ def _chosen_controls(
 def _usual_controls(keys: pl.DataFrame, key_features: dict[str, Doubles]) -> list[str]:
     needed = ["mean_logprob"] if keys["is_whole"].any() else []
     needed += [] if keys["is_text"].all() else ["distinct_states"]
-    needed += ["response_n"] if "response_n" in key_features else []
+    needed += [name for name in ("response_n", "cut_off") if name in key_features]
     usual = [name for name in dict.fromkeys([*LENGTHS, *needed]) if _varies(key_features.get(name))]
     for name in needed:
         if lacking := int(np.isnan(key_features[name]).sum()) if name in key_features else keys.height:

@@ -1,71 +1,148 @@
-"""The probe: a logistic regression that tells two groups apart, scored on units that it has not seen."""
+"""The probe: a logistic regression that tells two groups apart, scored on units that it has not seen.
 
-from dataclasses import dataclass
-from functools import partial
+Whatever a function here fits or chooses, it does from the rows that it is given as `train` alone.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
-from sklearn.compose import make_column_transformer
-from sklearn.impute import SimpleImputer
+from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import QuantileTransformer, StandardScaler
 
-from attnlake.compute.comparison.controls import Controls, curves
-from attnlake.compute.comparison.labels import Integers, Labels
+from attnlake.compute.comparison.bootstrap import Bootstrap
+from attnlake.compute.comparison.labels import Integers, Labels, safe_ratio
 from attnlake.compute.spectral.graph import Doubles
-from attnlake.store.runner import Runner
 
-_FOLDS = 5
-_INVERSE_PENALTY = 0.1
-"""The penalty is fixed, so that nothing is chosen by how it does on the data."""
+FOLDS, _INNER_FOLDS = 5, 3
+_STRENGTHS, _USUAL_STRENGTH = (0.03, 0.3, 3, 30, 300), 3
+"""The inverse penalties to try, each times the number of terms. Inputs are chosen at the usual one."""
+
+
+class Fold(NamedTuple):
+    train: Integers
+    test: Integers
 
 
 @dataclass(frozen=True)
-class ProbeAurocs:
-    """The probe's mean AUROCs over the held-out folds."""
+class Inputs:
+    """Some measurements that a probe reads, and how it may use them."""
 
-    features: float
-    """The AUROC from all the features together with the controls."""
-    controls: float | None
-    """The AUROC from the controls alone, or None if there are no controls."""
+    values: NDArray[np.floating[Any]]
+    """The measurements, as (key, measurement), with NaN for gaps."""
+    names: Sequence[str] = ()
+    setting: str = ""
+    """The words that tell these inputs from the others of their readout."""
+    pieces: int = 1
+    """Each measurement's effect is a line of this many straight pieces, which bends at its quantiles."""
+    inverse_penalty: float = 0.1
+    is_of_response: bool = False
+    """True if a key without a response has none of these measurements."""
 
 
-def probe(
-    values: Doubles, labels: Labels, controls: Controls, seed: int, runner: Runner
-) -> ProbeAurocs | None:
-    """Cross-validate the probe. Return None unless there are two groups, each with units to hold out."""
-    if not labels.is_two_groups:
-        return None
-    splitter = StratifiedGroupKFold(min(_FOLDS, labels.fewest_units), shuffle=True, random_state=seed)
-    folds = [
-        fold
-        for fold in splitter.split(values, labels.values, labels.units)
-        if all(set(labels.values[side]) == {0, 1} for side in fold)
+@dataclass(frozen=True)
+class Terms:
+    """The terms of a regression. Each is one measurement, with its gaps filled, clipped to a range."""
+
+    columns: Integers
+    fills: Doubles
+    lows: Doubles
+    highs: Doubles
+
+    @classmethod
+    def of(cls, inputs: Inputs, train: Integers) -> "Terms":
+        values = inputs.values[train].astype(np.float64)
+        is_known = ~np.isnan(values)
+        means = np.where(is_known, values, 0).sum(axis=0) / is_known.sum(axis=0).clip(min=1)
+        filled = np.where(is_known, values, means)
+        inner = np.linspace(0, 1, inputs.pieces + 1)[1:-1]
+        bends = np.quantile(filled, inner, axis=0) if len(inner) else filled[:0]
+        edges = np.vstack([filled.min(axis=0), *bends, filled.max(axis=0)])
+        pieces, columns = np.nonzero(np.diff(edges, axis=0) > 1e-9 * np.abs(edges).max(axis=0))
+        return cls(columns, means[columns], edges[pieces, columns], edges[pieces + 1, columns])
+
+    def __call__(self, values: NDArray[np.floating[Any]]) -> Doubles:
+        chosen = values[:, self.columns]
+        return np.where(np.isnan(chosen), self.fills, chosen).clip(self.lows, self.highs)
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A fitted regression on one set of inputs, or on several together."""
+
+    inputs: Sequence[Inputs]
+    terms: Sequence[Terms]
+    weights: Doubles
+    intercept: float
+
+    @classmethod
+    def fit(cls, inputs: Sequence[Inputs], labels: Labels, train: Integers) -> "Probe":
+        terms = [Terms.of(each, train) for each in inputs]
+        columns = np.hstack([own(each.values[train]) for own, each in zip(terms, inputs, strict=True)])
+        if not columns.size:
+            share = labels.values[train].mean()
+            return cls(inputs, terms, np.empty(0), float(np.log(share / (1 - share))))
+        # Each set has its own penalty, so that thousands of weak measurements do not drown a few strong ones.
+        freedom = np.repeat([each.inverse_penalty for each in inputs], [len(own.columns) for own in terms])
+        means, scales = columns.mean(axis=0), np.sqrt(freedom) / columns.std(axis=0)
+        fitted = LogisticRegression(max_iter=5000).fit((columns - means) * scales, labels.values[train])
+        weights = fitted.coef_[0] * scales
+        return cls(inputs, terms, weights, float(fitted.intercept_[0] - means @ weights))
+
+    def log_odds(self, rows: Integers) -> Doubles:
+        columns = np.hstack(
+            [own(each.values[rows]) for own, each in zip(self.terms, self.inputs, strict=True)]
+        )
+        # Rounded, so that equal rows tie however the product is summed.
+        return np.asarray(columns @ self.weights + self.intercept).round(10)
+
+
+def folds_of(labels: Labels, rows: Integers, count: int, seed: int) -> list[Fold]:
+    """Divide the rows into folds of whole units, leaving out any whose training rows have only one label."""
+    own = labels.subset(np.isin(np.arange(len(labels.values)), rows))
+    if (count := min(count, own.fewest_units)) < 2:
+        return []
+    splits = StratifiedGroupKFold(count, shuffle=True, random_state=seed).split(rows, own.values, own.units)
+    return [
+        Fold(rows[train], rows[test]) for train, test in splits if len(test) and np.ptp(own.values[train])
     ]
-    if len(folds) < 2:
-        return None
-
-    def mean_auroc(stage: str, inputs: Doubles) -> float:
-        score = partial(_held_out_auroc, inputs, controls.numbers.shape[1], labels.values)
-        return float(np.mean(sorted(runner.run(stage, score, folds, len(folds)))))
-
-    alone = np.hstack([controls.numbers, controls.indicators])
-    with_features = mean_auroc("probe", np.hstack([alone, values]))
-    return ProbeAurocs(with_features, mean_auroc("controls", alone) if alone.size else None)
 
 
-def _held_out_auroc(inputs: Doubles, numbers: int, labels: Doubles, fold: tuple[Integers, Integers]) -> float:
-    """Fit and score one fold. The first `numbers` columns are controls, which get the regression's curves."""
-    train, test = fold
-    curved = make_pipeline(
-        QuantileTransformer(n_quantiles=min(len(train), 1000), subsample=None), curves(len(train))
-    )
-    imputer = SimpleImputer(keep_empty_features=True)
-    model = make_pipeline(
-        make_column_transformer((curved, list(range(numbers))), remainder=imputer),
-        StandardScaler(),
-        LogisticRegression(C=_INVERSE_PENALTY, max_iter=5000),
-    ).fit(inputs[train], labels[train])
-    return float(roc_auc_score(labels[test], model.decision_function(inputs[test])))
+def choose_inputs(
+    candidates: Sequence[Inputs], beside: Sequence[Inputs], labels: Labels, train: Integers, seed: int
+) -> Inputs:
+    """Return the candidate, with the penalty, that best predicts inner folds when fitted with `beside`."""
+    folds = folds_of(labels, train, _INNER_FOLDS, seed)
+
+    def at_strength(inputs: Inputs, strength: float) -> Inputs:
+        return replace(inputs, inverse_penalty=strength / (inputs.pieces * inputs.values.shape[1]))
+
+    def loss(inputs: Inputs) -> float:
+        total = 0.0
+        for fold in folds:
+            log_odds = Probe.fit([*beside, inputs], labels, fold.train).log_odds(fold.test)
+            total += np.logaddexp(0, (1 - 2 * labels.values[fold.test]) * log_odds).sum()
+        return total
+
+    usual = [at_strength(each, _USUAL_STRENGTH) for each in candidates]
+    best = min(usual, key=loss) if len(usual) > 1 else usual[0]
+    return min((at_strength(best, strength) for strength in _STRENGTHS), key=loss)
+
+
+def held_out_aurocs(
+    scores: Doubles, labels: Labels, folds: Sequence[Fold], weights: NDArray[np.float32] | None = None
+) -> Doubles:
+    """Return the AUROC of held-out scores, under each resample of `weights` or else as they are.
+
+    Only keys of one fold are ranked against each other, since each fold has a probe of its own.
+    """
+    weights = np.ones((len(scores), 1), np.float32) if weights is None else weights
+    in_order, pairs = np.zeros(weights.shape[1]), np.zeros(weights.shape[1])
+    for _, test in folds:
+        own, drawn = Labels(labels.values[test], labels.units[test], is_two_groups=True), weights[test]
+        count = (own.values @ drawn) * ((1 - own.values) @ drawn)
+        in_order += count * (Bootstrap(own, drawn).statistics(scores[test]) - 0.5)
+        pairs += count
+    return (0.5 + safe_ratio(in_order, pairs)).round(6)

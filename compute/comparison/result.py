@@ -6,13 +6,22 @@ from typing import Any
 
 import polars as pl
 
-from attnlake.compute.comparison.probe import ProbeAurocs
 from attnlake.store.wording import counted
 
 LEVEL = 0.05
 LENGTHS = {"n": "the whole input", "response_n": "the response"}
 
-_FEW_UNITS = 15
+FEW_UNITS = 15
+
+
+@dataclass(frozen=True)
+class ProbeAurocs:
+    """The probe's AUROCs on held-out units."""
+
+    features: float
+    """The AUROC from all the features together with the controls."""
+    controls: float | None
+    """The AUROC from the controls alone, or None if there are no controls."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,10 @@ class Comparison:
     lengths: dict[str, float]
     """The statistic of each length that varies."""
     probe: ProbeAurocs | None
+
+    @property
+    def title(self) -> str:
+        return f"Comparison by {self.by}"
 
     @property
     def measure(self) -> str:
@@ -124,7 +137,7 @@ class Comparison:
                 f"The controls account for {self.explained:.0%} of the variation in {self.by}, so regressing "
                 "them out weakens a real effect too."
             )
-        if self.fewest_units < _FEW_UNITS:
+        if self.fewest_units < FEW_UNITS:
             caution = (
                 f"With only {self.fewest_units} units{' in the smaller group' if self.groups else ''}, the "
                 f"intervals are too narrow, and a real effect can easily miss p < {LEVEL}."

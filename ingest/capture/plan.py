@@ -125,7 +125,8 @@ class _CapturePlanner:
             if self._recipe.score:
                 model.require_head("score with", "the scores")
             log.warning(
-                "%s has no language-model head to score with. Load it with AutoModelForCausalLM to get scores.",
+                "%s has no language-model head to score with. Load it with AutoModelForCausalLM to get "
+                "scores.",
                 model.name,
             )
             return

@@ -68,7 +68,7 @@ def _output_weights(projection: nn.Module, values: Tensor) -> Tensor:
     size = values.shape[1] * values.shape[-1]
     inputs = _UNIT * torch.eye(size + 1, size, dtype=values.dtype, device=values.device)
     outputs: Tensor = projection(inputs[None])[0].float().to(values.device)
-    return ((outputs[:-1] - outputs[-1]) / _UNIT).unflatten(0, (values.shape[1], -1))
+    return ((outputs[:-1] - outputs[-1]) / _UNIT).reshape(values.shape[1], values.shape[-1], -1)
 
 
 def check_value_graph(network: Network, layers: tuple[int, ...]) -> None:

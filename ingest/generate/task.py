@@ -98,6 +98,7 @@ def _entry(task: AnswerTask, prompt: Prompt, model: Model) -> Entry:
     if task.stored.answer_id != answer_id:
         raise AttnlakeError(
             f"A repair set aside the answer of ({key.run}), and this machine gives another. Remove that key "
-            "with `attnlake prune --remove`, naming its --model, --family and --realization, and ingest again."
+            "with `attnlake prune --remove`, naming its --model, --family and --realization. Then ingest "
+            "again."
         )
     return task.stored

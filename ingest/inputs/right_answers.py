@@ -15,6 +15,7 @@ from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.keys import SourceId
 from attnlake.store.lake import Lake
 from attnlake.store.wording import abridge, counted
 
@@ -29,7 +30,7 @@ def with_right_answers(
     for sample in samples:
         if sample.family.kind.is_whole:
             by_family[sample.family].append(sample)
-    graded = {}
+    graded: dict[SourceId, Sample] = {}
     for family, own in by_family.items():
         stored = catalog.families.get(family.name, family)
         name, rule = options.answer or stored.answer, options.grade or stored.grade or "contains"

@@ -35,3 +35,10 @@ create view lens as
 select model, family, realization, n, layer, top_token, logprob, rank, top_token_id, top_logprob
 from stored.keys
 join stored.lens using (capture_id, n);
+
+-- The readouts that `compare` searches: one number of each kind for a head.
+create view internal.readout_measures as
+select
+    model, family, realization, n, layer, head,
+    sink_scores[1] as top_sink_score, lap_eigvals[1] as top_lap_eigval, log_self, lookback_ratio
+from head_readouts;

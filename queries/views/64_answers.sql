@@ -84,7 +84,7 @@ qualify rank = min(rank) over (partition by model, family, realization, n, label
 -- One row for each detector.
 create view detectors as
 select
-    detector, model, label, value, other_value, readout, setting, auroc, training_keys,
+    detector, model, label, value, other_value, readout, setting, auroc, training_keys, training_n, needs_response,
     intercept, features, fills, lows, highs, weights
 from stored.detectors;
 
@@ -95,3 +95,29 @@ select detector, model, family, realization, n, probability, in_training
 from stored.keys
 join stored.detections using (model, family, realization, n)
 semi join stored.detectors using (model, detector, detector_id);
+
+-- What can be told of a key without looking inside the model. These are the readouts `length` and `logprob`.
+create view internal.length_measures as
+select
+    model, family, realization, n, n as whole_n, n - coalesce(response_n, 0) as prompt_n,
+    coalesce(response_n, 0) as response_n, (ended is not distinct from 'limit')::integer as cut_off
+from input_sizes
+left join stored.answers using (model, family, realization);
+
+create view internal.logprob_measures as
+select
+    keys.model, family, realization, keys.n, sum(logprob) as logprob, avg(logprob) as mean_logprob,
+    sum(logprob) filter (node between response[1] and response[2]) as response_logprob,
+    avg(logprob) filter (node between response[1] and response[2]) as response_mean_logprob,
+    min(logprob) filter (node between response[1] and response[2]) as response_least_logprob
+from stored.keys
+join stored.node_scores using (capture_id)
+join stored.captures using (capture_id)
+where node <= keys.n
+group by keys.model, family, realization, keys.n;
+
+-- The one measurement that `compare` takes from an answer. Its grade is a label.
+create view internal.answer_measures as
+select model, family, realization, n, (ended = 'limit')::integer as cut_off
+from stored.keys
+join stored.answers using (model, family, realization);

@@ -22,6 +22,7 @@ from attnlake.store.files import paths
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 
+_ANSWERS_SHOWN = 100
 _TABLES = {
     "findings": "from findings",
     "warnings": "select model, warning from lead_warnings",
@@ -54,6 +55,12 @@ _TABLES = {
         left join fields using (family)
         where {PROMPTS}
         group by model, family""",
+    "accuracy": "from accuracy",
+    "answers": f"""
+        select model, family, realization, texts.text as prompt, answers.text, right_answer, correct, ended
+        from answers
+        left join texts using (family, realization)
+        qualify row_number() over (partition by model, family order by realization) <= {_ANSWERS_SHOWN}""",
     "families": """
         select
             family, kind, entropy_bits_mean, entropy_bits_std,

@@ -11,7 +11,7 @@ _LABEL = {
 }
 _DETECTOR = {
     "detector": Column(TEXT, "The name under which the detector was saved."),
-    "detector_id": Column(TEXT, "A hash of the detector's numbers."),
+    "detector_id": Column(TEXT, "A hash of what the detector was fitted to, and how."),
 }
 
 TABLES = (
@@ -42,9 +42,13 @@ TABLES = (
             "other_value": Column(TEXT, "The label's value that sorts first."),
             "value": Column(TEXT, "The label's value that sorts last, whose probability it gives."),
             "readout": Column(TEXT, "The measurements that it reads."),
-            "setting": Column(TEXT, "The layer, pool or count of values that was chosen, and the penalty."),
+            "setting": Column(TEXT, "The layer, pool or count of values that was chosen."),
             "auroc": Column(REAL, "The readout's AUROC on held-out units."),
             "training_keys": Column(INTEGER, "How many keys it was fitted to."),
+            "training_n": Column(INTEGER, "The n of those keys, if they are windows; null for prompts."),
+            "needs_response": Column(
+                BOOLEAN, "All those keys have a response, so it takes no key without one."
+            ),
             "intercept": Column(REAL, "The log-odds, before the terms are added."),
             "features": Column(TEXTS, "The measurement that each term reads."),
             "fills": Column(DOUBLES, "The value that each term takes for a measurement that is null."),

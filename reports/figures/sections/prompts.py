@@ -36,6 +36,10 @@ from stacked
 order by prompts, count(distinct split) over (partition by prompts, field) = 1,
     count(distinct split) over (partition by prompts, field), field, split"""
 
+_LENS = """select model, family, layer, avg(logprob) as logprob_mean, stddev_samp(logprob) as logprob_std,
+    avg(log10(rank)) as rank_mean, stddev_samp(log10(rank)) as rank_std
+from lens group by all"""
+
 FIGURES = (
     QueryFigure(
         "prompts",
@@ -48,5 +52,20 @@ FIGURES = (
         Curves("layer", "layer", ("model", "prompts", "field"), by="split", colours_follow_menus=True),
         "attnlake run --prompts FILE",
         unquoted_sql=f"from (\n{_PROMPTS_BY_FIELD}\n)\nwhere field = '(none)'",
+    ),
+    QueryFigure(
+        "lens",
+        Section.PROMPTS,
+        "The logit lens",
+        "What the model would make of the response's first token, were each layer's state put straight "
+        "through its output head. The last layer is the model's real output. These are means over prompts, "
+        "with a band of one standard deviation.",
+        panels(
+            "model, family, layer",
+            _LENS,
+            {"Log-probability": "logprob", "Logarithm of the rank, to base 10": "rank"},
+        ),
+        Curves("layer", "layer"),
+        "attnlake ingest --prompts FILE --generate 20 --lens",
     ),
 )

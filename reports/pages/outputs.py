@@ -1,4 +1,4 @@
-"""Saving the result of `compare` as tables, a page or a picture."""
+"""Saving the result of `compare` or `detect` as tables, a page or a picture."""
 
 import os
 from collections.abc import Sequence
@@ -8,8 +8,10 @@ from pathlib import Path
 import polars as pl
 
 from attnlake.compute.comparison.result import Comparison
+from attnlake.compute.detection.result import Detected, Detection
 from attnlake.queries import formats
 from attnlake.reports.charts.comparison import comparison_charts
+from attnlake.reports.charts.detection import detection_charts
 from attnlake.reports.charts.local_paths import chart_without_paths, without_paths
 from attnlake.reports.charts.saving import save_chart, save_page
 from attnlake.reports.charts.suffixes import CHART_SUFFIXES
@@ -17,12 +19,14 @@ from attnlake.reports.charts.templates import render
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.errors import AttnlakeError
 
-_STRONGEST = 15
+_FIRST_ROWS = 15
+
+Result = Comparison | Detection | Detected
 
 
 @dataclass(frozen=True)
 class Outputs:
-    """The files to write a comparison to. Their names are checked first, so a typing error wastes no work."""
+    """The files to write a result to. Their names are checked first, so a typing error wastes no work."""
 
     destinations: Sequence[formats.Destination]
     format: str | None
@@ -36,28 +40,35 @@ class Outputs:
             if _suffix(destination) not in CHART_SUFFIXES:
                 formats.format_of(destination, self.format)
 
-    def write(self, result: Comparison, catalog: Catalog) -> None:
+    def write(self, result: Result, catalog: Catalog) -> None:
         """Write the result to each destination, in the format that its suffix names."""
-        top = self.top or _STRONGEST
+        top = self.top or _FIRST_ROWS
         for destination in self.destinations:
             if not isinstance(destination, str | os.PathLike) or _suffix(destination) not in CHART_SUFFIXES:
                 self._write_table(result.rows, destination)
-            elif _suffix(destination) == ".html":
-                charts, table = comparison_charts(result, top), _for_people(result.rows.head(top))
-                page = render("pages/assets/comparison.html", result=result, charts=charts, table=table)
+                continue
+            charts = (
+                comparison_charts(result, top) if isinstance(result, Comparison) else detection_charts(result)
+            )
+            if _suffix(destination) == ".html":
+                table = _for_people(result.rows.head(top))
+                page = render("pages/assets/result.html", result=result, charts=charts, table=table)
                 save_page(without_paths(page, catalog), destination)
+            elif charts:
+                save_chart(chart_without_paths(charts[0][0], catalog), destination)
             else:
-                main_chart, _ = comparison_charts(result, top)[0]
-                save_chart(chart_without_paths(main_chart, catalog), destination)
+                raise AttnlakeError(
+                    "There is nothing to draw without --by, and keys that were not in training."
+                )
 
     def _write_table(self, rows: pl.DataFrame, destination: formats.Destination) -> None:
         form = formats.format_of(destination, self.format)
         is_on_screen = form == "table" and not isinstance(destination, str | os.PathLike)
-        rows = rows.head(self.top or (_STRONGEST if is_on_screen else rows.height))
+        rows = rows.head(self.top or (_FIRST_ROWS if is_on_screen else rows.height))
         if form in formats.FOR_PEOPLE:
             rows = _for_people(rows)
         if form == "latex":  # These columns would make the table wider than a page.
-            rows = rows.drop("adjusted_low", "adjusted_high", "keys")
+            rows = rows.drop("adjusted_low", "adjusted_high", "keys", strict=False)
         formats.save(rows.to_arrow().to_reader(), destination, form, self.raw)
 
 
@@ -67,8 +78,8 @@ def _suffix(destination: formats.Destination) -> str:
 
 def _for_people(rows: pl.DataFrame) -> pl.DataFrame:
     """Round the rows to the digits that resampling supports, and drop an empty column of layers or heads."""
-    p = pl.selectors.by_name("p", "adjusted_p")
+    p = pl.selectors.by_name("p", "adjusted_p", require_all=False)
     rounded = rows.with_columns(
         p.round(4).cast(pl.Decimal(scale=4)), (pl.selectors.float() - p).round(3).cast(pl.Decimal(scale=3))
     )
-    return rounded.drop(name for name in ("layer", "head") if not rows[name].count())
+    return rounded.drop(name for name in ("layer", "head") if name in rows and not rows[name].count())
