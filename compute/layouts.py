@@ -84,7 +84,7 @@ def lay_out(
     drawings = {}
     for each in wanted:
         drawing = made[replace(each, kappa=kappa)] if each in missing else _read(lake, each)
-        labels = stored_nodes(lake, each.key).select("node", "text", "kind", "state")
+        labels = lake.nodes(each.key).select("node", "text", "kind", "state")
         nodes = drawing.nodes.join(labels, on="node").sort("node")
         drawings[each] = _with_edges_above(each.kappa, drawing._replace(nodes=nodes))
     return drawings
@@ -147,15 +147,6 @@ def _store(lake: Lake, catalog: Catalog, made: dict[TokenGraph, Drawing]) -> Non
 
 def _with_edges_above(kappa: float, drawing: Drawing) -> Drawing:
     return drawing._replace(edges=drawing.edges.filter(pl.col("weight") > kappa / drawing.nodes.height))
-
-
-def stored_nodes(lake: Lake, key: Key) -> pl.DataFrame:
-    """Return all the nodes of the key's capture, which may be more than n."""
-    slot = tables.NODES.slot(lake.capture(key).id)
-    seen = lake.rows(lake.catalog(), [slot])
-    if not seen:
-        raise AttnlakeError(f"The nodes of ({key}) were set aside by a repair. Repeat their ingest.")
-    return seen[slot]
 
 
 def _nodes(weights: Array, hidden: Array, layout: Layout) -> pl.DataFrame:

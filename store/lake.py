@@ -17,12 +17,14 @@ from attnlake.store.catalog.log import CommitLog
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, Array, LayerArray
 from attnlake.store.definitions.records import Capture, Change, Slot
+from attnlake.store.definitions.tables import NODES
 from attnlake.store.errors import AttnlakeError, DamageError, OvertakenError
 from attnlake.store.files import paths
 from attnlake.store.files.local import LocalStorage
 from attnlake.store.files.parts import read_parts
+from attnlake.store.files.raw_attention import raw_attention
 from attnlake.store.files.storage import Storage
-from attnlake.store.keys import Key
+from attnlake.store.keys import Key, RunId
 from attnlake.store.runner import Result
 from attnlake.store.wording import abridge, suggest
 
@@ -77,23 +79,41 @@ class Lake:
         return self._format == paths.FORMAT_VERSION
 
     def attention(
-        self, model: str, family: str, realization: int, n: int, layer: int, head: int | None = None
+        self,
+        model: str,
+        family: str,
+        realization: int,
+        n: int | None = None,
+        layer: int | None = None,
+        head: int | None = None,
+        *,
+        raw: bool = False,
     ) -> Array:
-        """Return one layer's attention between a prompt's nodes: (n, n), causal, each row summing to 1.
+        """Return one layer's attention between a prompt's nodes, as a causal (n, n) array.
 
         `model` is the model's name in the lake, `family` the kind of input, `realization` which input of that
-        family (from 0), and `n` the prompt's length in nodes. `layer` and `head` count from 1. The result is
-        the mean over heads unless `head` is given, which needs an ingest with `--heads full`.
-        """
-        return self._read_array(ATTENTION, Key(model, family, realization, n), layer, head)
+        family (from 0), and `n` the prompt's length in nodes, which can be left out if the realization has
+        only one. `layer` must be given. It and `head` count from 1. The result is the mean over heads unless
+        `head` is given, which needs an ingest with `--heads full`.
 
-    def hidden(self, model: str, family: str, realization: int, n: int, layer: int) -> Array:
+        Each head's rows leave out the lead and are rescaled to sum to 1. With `raw`, which also needs
+        `--heads full`, they are the model's own weights, and sum to 1 minus the lead's share.
+        """
+        key, layer = self._key(RunId(model, family, realization), n), _given_layer(layer)
+        if raw:
+            return self.retry_if_changed(functools.partial(self._read_raw_attention, key, layer, head))
+        return self._read_array(ATTENTION, key, layer, head)
+
+    def hidden(
+        self, model: str, family: str, realization: int, n: int | None = None, layer: int | None = None
+    ) -> Array:
         """Return the hidden states of a prompt's nodes as they enter a layer: (n, the model's width).
 
         `model` is the model's name in the lake, `family` the kind of input, `realization` which input of that
-        family (from 0), and `n` the prompt's length in nodes. `layer` counts from 1.
+        family (from 0), and `n` the prompt's length in nodes, which can be left out if the realization has
+        only one. `layer` must be given, and counts from 1.
         """
-        return self._read_array(HIDDEN, Key(model, family, realization, n), layer)
+        return self._read_array(HIDDEN, self._key(RunId(model, family, realization), n), _given_layer(layer))
 
     def catalog(self) -> Catalog:
         return self.log.read()
@@ -104,6 +124,14 @@ class Lake:
             return catalog.captures[entry.capture]
         reason = _why_missing(key, [entry.key for entry in catalog.keys])
         raise AttnlakeError(f"The lake has no key ({key}): {reason}")
+
+    def nodes(self, key: Key) -> pl.DataFrame:
+        """Return all the nodes of the key's capture, which may be more than n."""
+        slot = NODES.slot(self.capture(key).id)
+        seen = self.rows(self.catalog(), [slot])
+        if not seen:
+            raise AttnlakeError(f"The nodes of ({key}) were set aside by a repair. Repeat their ingest.")
+        return seen[slot]
 
     def tensors(self, capture: Capture) -> "GroupReader":
         # Zarr is slow to import, and SQL does not need it.
@@ -166,6 +194,28 @@ class Lake:
         """Return whether the catalog has let go of a path, so that a missing file there is no damage."""
         catalog = self.catalog()
         return path not in catalog.sizes and (path in catalog.abandoned or path in catalog.retired)
+
+    def _key(self, run: RunId, n: int | None) -> Key:
+        """Return the run's key of length `n`, or its only key if `n` is None."""
+        if n is not None:
+            return Key(*run, n)
+        catalog = self.catalog()
+        keys = sorted(entry.key for entry in catalog.keys.where(**run._asdict()))
+        if not keys:
+            reason = _why_missing(run, [entry.key for entry in catalog.keys])
+            raise AttnlakeError(f"The lake has no key ({run}): {reason}")
+        if len(keys) > 1:
+            choices = abridge([key.n for key in keys], 20)
+            raise AttnlakeError(f"The lake has ({run}) at several lengths. Choose n from: {choices}.")
+        return keys[0]
+
+    def _read_raw_attention(self, key: Key, layer: int, head: int | None) -> Array:
+        capture = self.capture(key)
+        averaged = []
+        if self.catalog().models[key.model].pool == "mean" and not capture.is_text:
+            nodes = self.nodes(key).filter(pl.col("node") <= key.n, pl.col("tokens").list.len() > 1)
+            averaged = (nodes["node"] - 1).to_list()
+        return raw_attention(self.tensors(capture), capture, key.n, layer, head, averaged)
 
     def _read_array(self, array: LayerArray, key: Key, layer: int, head: int | None = None) -> Array:
         def read() -> Array:
@@ -251,7 +301,14 @@ def _open_storage(location: Location) -> Storage:
     return LocalStorage(Path(text))
 
 
-def _why_missing(key: Key, keys: list[Key]) -> str:
+def _given_layer(layer: int | None) -> int:
+    """Refuse a call without a layer. The parameter has a default only because it follows `n`."""
+    if layer is None:
+        raise TypeError("The layer is missing. Where n is left out, give the layer by name, as in layer=12.")
+    return layer
+
+
+def _why_missing(key: Key | RunId, keys: list[Key]) -> str:
     """Say which is the first field of the key that matches no stored key, and what it could be."""
     for field, value in key._asdict().items():
         choices = sorted({getattr(other, field) for other in keys})

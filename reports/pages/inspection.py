@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from attnlake.compute.inspection import LayerView, Spans, view_layer
-from attnlake.compute.layouts import KAPPA, stored_nodes
+from attnlake.compute.layouts import KAPPA
 from attnlake.compute.spectral.graph import Doubles
 from attnlake.queries.snapshot import Snapshot
 from attnlake.queries.stored import quote
@@ -20,6 +20,7 @@ from attnlake.reports.charts.characters import visible
 from attnlake.reports.charts.local_paths import without_paths
 from attnlake.reports.charts.notebook import in_frame
 from attnlake.reports.charts.templates import render
+from attnlake.store.definitions.arrays import HEAD_ROWS
 from attnlake.store.definitions.records import Capture
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key
@@ -31,6 +32,8 @@ _ARRAY_BYTES = 10_400_000
 """The room for a page's arrays. In base64 they grow by a third, which leaves the page under 15 MB."""
 _GRAPH_NODES = 250
 """The most dots in the page's token graph. A larger graph takes too long to lay out at every layer."""
+_ROUNDING = 0.01
+"""How far from 1 a row of 16-bit weights may sum in a model that has neither a lead nor a learned sink."""
 
 
 @dataclass(frozen=True)
@@ -55,12 +58,13 @@ def inspect_key(lake: Lake, key: Key, layers: Sequence[int], first: int | None, 
     heads = lake.tensors(capture).heads(capture)
     spans = _spans(key.n, len(held), heads)
     tokens, warnings = _tokens_and_warnings(lake, key, capture)
-    views = runner.run("layers", partial(view_layer, lake, key, heads, spans), held, len(held))
+    views = list(runner.run("layers", partial(view_layer, lake, key, heads, spans), held, len(held)))
     data = {
         "tokens": tokens,
         "layers": {view.layer: _arrays(view) for view in views},
         "spans": asdict(spans),
         "threshold": KAPPA / key.n,
+        "lead": _name_of_lead(capture, views),
     }
     page = render(
         "pages/assets/inspect.html",
@@ -69,12 +73,21 @@ def inspect_key(lake: Lake, key: Key, layers: Sequence[int], first: int | None, 
         capture=capture,
         first=first or held[-1],
         heads=heads,
+        counts_learned_sink=HEAD_ROWS in capture.arrays,
         spans=spans,
         kappa=KAPPA,
         warnings=warnings,
         data=data,
     )
     return Inspection(key, without_paths(page, lake.catalog()))
+
+
+def _name_of_lead(capture: Capture, views: Sequence[LayerView]) -> str | None:
+    """Return the page's word for what takes the weight that goes to no node, or None if nothing does."""
+    if capture.lead:
+        return "lead"
+    has_learned_sink = any(shares.max() > _ROUNDING for view in views for shares in view.lead_shares)
+    return "sink" if has_learned_sink else None
 
 
 def _spans(n: int, layers: int, heads: int) -> Spans:
@@ -86,7 +99,7 @@ def _spans(n: int, layers: int, heads: int) -> Spans:
         return next((span for span in range(1, n) if size(math.ceil(n / span)) <= room), n)
 
     def triangle(side: int) -> int:
-        return side * (side + 1) // 2
+        return side * (side + 1) // 2 + side  # Each row also has the lead's share.
 
     return Spans(
         attention=finest(cells * (0.45 if heads else 0.9), triangle),
@@ -98,7 +111,7 @@ def _spans(n: int, layers: int, heads: int) -> Spans:
 
 def _tokens_and_warnings(lake: Lake, key: Key, capture: Capture) -> tuple[dict[str, Any], list[str]]:
     # The labels go on past n, since the key may end in the middle of a character.
-    labels = stored_nodes(lake, key).sort("node")["text"].to_list()
+    labels = lake.nodes(key).sort("node")["text"].to_list()
     source = f"family = {quote(key.family)} and realization = {key.realization}"
     model = f"model = {quote(key.model)}"
     with Snapshot(lake, lake.catalog()) as snapshot:
@@ -138,6 +151,7 @@ def _parts_of_characters(labels: Sequence[str], text: str) -> set[int]:
 def _arrays(view: LayerView) -> dict[str, Any]:
     return {
         "attention": [_encoded(weights, "<f2") for weights in view.attention],
+        "leadShares": [_encoded(shares, "<f2") for shares in view.lead_shares],
         "modes": _encoded(view.modes, "<f2"),
         "positions": _encoded(view.positions, "<f2"),
         "eigenvalues": _encoded(view.eigenvalues, "<f4"),

@@ -1,6 +1,6 @@
 // Decoding the inspect page's numbers. Nodes and modes count from 0 here, and head 0 is the mean over heads.
 
-const { tokens, layers, spans, threshold } = JSON.parse(document.getElementById("data").textContent);
+const { tokens, layers, spans, threshold, lead } = JSON.parse(document.getElementById("data").textContent);
 const n = tokens.labels.length;
 
 const range = (count) => Array.from({ length: count }, (_, index) => index);
@@ -16,12 +16,13 @@ function halves(base64) {
   });
 }
 
-// A causal matrix in blocks of `span` nodes. `at` takes nodes, and `block` takes blocks.
-function matrixOf(base64, span) {
-  const values = halves(base64);
+// A causal matrix in blocks of `span` nodes. `at` and `onLead` take nodes, and `block` takes blocks.
+function matrixOf(base64, leadShares, span) {
+  const [values, shares] = [halves(base64), halves(leadShares)];
+  const onLead = (query) => (lead ? shares[Math.floor(query / span)] : 0);
   const block = (row, column) => (column > row ? 0 : values[(row * (row + 1)) / 2 + column]);
   const at = (query, key) => (key > query ? 0 : block(Math.floor(query / span), Math.floor(key / span)));
-  return { span, side: Math.ceil(n / span), block, at };
+  return { span, side: Math.ceil(n / span), block, at, onLead };
 }
 
 function layerOf(number) {
@@ -29,7 +30,7 @@ function layerOf(number) {
   const [modes, side] = [halves(stored.modes), Math.ceil(n / spans.modes)];
   const floats = (name) => [...new Float32Array(bufferOf(stored[name]))];
   return {
-    matrices: stored.attention.map((each, head) => matrixOf(each, head ? spans.heads : spans.attention)),
+    matrices: stored.attention.map((each, head) => matrixOf(each, stored.leadShares[head], head ? spans.heads : spans.attention)),
     eigenvalues: floats("eigenvalues"),
     energies: floats("energies"),
     shares: floats("shares"),

@@ -1,6 +1,6 @@
 // The inspect page's panels. Each draws on its canvas, and returns a function from a point to the node, key or mode there.
 
-const [INK, MUTED, BLUE, ORANGE] = ["#1f2933", "#9aa5b1", "#33638d", "#d55e00"];
+const [INK, MUTED, BLUE, ORANGE, RED] = ["#1f2933", "#9aa5b1", "#33638d", "#d55e00", "#a61b3c"];
 const VIRIDIS = [[68, 1, 84], [59, 82, 139], [33, 145, 140], [94, 201, 98], [253, 231, 37]];
 const FAINTEST = Number(`1e-${Math.ceil(Math.log10(n)) + 1}`);
 const LINE = 12; // The room that a label takes, in pixels.
@@ -50,18 +50,27 @@ function pictureOf({ side, block }) {
   return canvas;
 }
 
-function drawMatrix(pen, matrix, corner, size) {
+// Draw a square of the given size, with a strip `strip` wide on its left, where a bar shows each row's share on the lead.
+function drawMatrix(pen, matrix, corner, size, strip) {
   matrix.picture ??= pictureOf(matrix);
   Object.assign(pen, { imageSmoothingEnabled: matrix.side > size * devicePixelRatio, imageSmoothingQuality: "high" });
   const part = n / matrix.span; // The last block may hold fewer nodes.
   pen.drawImage(matrix.picture, 0, 0, part, part, corner, 0, size, size);
+  if (!strip) return;
+  const [left, full] = [corner - strip, strip - 2];
+  Object.assign(pen, { fillStyle: "#eef2f6" }).fillRect(left, 0, full, size);
+  Object.assign(pen, { fillStyle: RED }).beginPath();
+  for (const node of range(n)) pen.rect(left, (node * size) / n, full * matrix.onLead(node), size / n);
+  pen.fill();
 }
 
 function drawMap(canvas, { matrix, node, key }) {
   const { pen, width } = prepare(canvas);
-  const margin = 72;
+  const strip = lead ? 30 : 0;
+  const margin = 72 + strip;
   const [size, cell] = [width - margin, (width - margin) / n];
-  drawMatrix(pen, matrix, margin, size);
+  drawMatrix(pen, matrix, margin, size, strip);
+  if (lead) write(pen, lead, margin - strip / 2 - 1, size + 10, "center", RED);
   // As many tokens as fit, and always the chosen one. An odd step meets both numbers and separators.
   const label = (chosen, draw) => {
     const regular = range(n).filter((index) => index % (Math.ceil(LINE / cell) | 1) === 0);
@@ -70,13 +79,13 @@ function drawMap(canvas, { matrix, node, key }) {
       draw(clipped(tokens.labels[index]), Math.max(5, Math.min(size - 5, (index + 0.5) * cell)), index === chosen ? ORANGE : INK);
     }
   };
-  label(node, (text, y, colour) => write(pen, text, margin - 4, y, "right", colour));
+  label(node, (text, y, colour) => write(pen, text, margin - strip - 4, y, "right", colour));
   pen.save();
   pen.rotate(-Math.PI / 2);
   label(key ?? node, (text, x, colour) => write(pen, text, -size - 4, margin + x, "right", colour));
   pen.restore();
   Object.assign(pen, { strokeStyle: "#ff8c1a", lineWidth: 1.5 });
-  if (node !== undefined) pen.strokeRect(margin, node * cell - 1, (node + 1) * cell, cell + 2);
+  if (node !== undefined) pen.strokeRect(margin - strip, node * cell - 1, strip + (node + 1) * cell, cell + 2);
   if (key !== undefined) pen.strokeRect(margin + key * cell - 1, key * cell, cell + 2, size - key * cell);
   return (x, y) => {
     const [row, column] = [indexAt(y / size), indexAt((x - margin) / size)];

@@ -19,6 +19,8 @@ const tokenElements = tokens.labels.map((label, node) => {
 
 // Half precision holds three digits, down to about 0.0001.
 const weightText = (weight) => (weight < 1e-4 ? "under 0.0001" : weight.toPrecision(3));
+const percent = (share) => (share < 0.005 ? "<1%" : share >= 0.995 ? ">99%" : `${Math.round(100 * share)}%`);
+const paperName = (head) => `L${byId("layer").value - 1}H${head - 1}`; // Papers count from 0.
 const named = (node) => [make("code", { textContent: tokens.labels[node] }), ` (${node + 1})`];
 
 // Describe the five heaviest nodes, or the five heaviest blocks of `span` nodes.
@@ -38,8 +40,23 @@ function describe({ matrix, node, key, mode }, weights) {
   const surprise = tokens.surprise[node] == null ? "" : `surprise ${tokens.surprise[node].toPrecision(3)} nats, `;
   const part = tokens.parts.includes(node) ? ", part of a character" : "";
   const start = [...named(node), `${part}: ${surprise}high-frequency share ${layer.shares[node].toPrecision(3)}. `];
-  if (key === undefined) return [...start, matrix.span > 1 ? "Its block attends most to " : "It attends most to ", ...heaviest(weights, matrix.span), "."];
-  return [...start, "Its attention to ", ...named(key), ` is ${weightText(weights[key])}${matrix.span > 1 ? ", as the mean of a block" : ""}.`];
+  const [it, its] = matrix.span > 1 ? ["its block", "its block's"] : ["it", "its"];
+  const onLead = make("strong", { className: "on-lead", textContent: `The ${lead} takes ${percent(matrix.onLead(node))} of ${its} attention.` });
+  const opening = (words) => (lead ? [onLead, ` With the rest rescaled to 1, ${words}`] : [words[0].toUpperCase() + words.slice(1)]);
+  if (key === undefined) return [...start, ...opening(`${it} attends most to `), ...heaviest(weights, matrix.span), "."];
+  return [...start, ...opening("its attention to "), ...named(key), ` is ${weightText(weights[key])}${matrix.span > 1 ? ", as the mean of a block" : ""}.`];
+}
+
+// Give each head's share on the lead: that of the chosen token, or else the mean over the tokens.
+function showLeadShares(node) {
+  const inBlocks = layer.matrices.some((matrix) => matrix.span > 1) ? ", or for its block" : "";
+  byId("whose").textContent = node === undefined ? "as the mean over all tokens" : `for token ${node + 1}${inBlocks}`;
+  layer.matrices.forEach((matrix, head) => {
+    matrix.meanOnLead ??= sum(range(n).map(matrix.onLead)) / n;
+    const text = `${lead} ${percent(node === undefined ? matrix.meanOnLead : matrix.onLead(node))}`;
+    byId("heads").children[head].querySelector(".on-lead").textContent = text;
+    if (head === Number(byId("head").value)) byId("lead").textContent = text;
+  });
 }
 
 function show() {
@@ -50,9 +67,16 @@ function show() {
   if (node !== undefined) weights = range(node + 1).map((key) => matrix.at(node, key));
   if (mode !== undefined) weights = range(n).map((index) => layer.inMode(index, mode));
   const shown = { ...chosen, layer, matrix, lit: strengths(weights) };
+  // The tokens are lit on one scale with the lead, so they stay pale where the lead takes nearly everything.
+  const onLead = node === undefined ? 0 : matrix.onLead(node);
+  const [leadLit, ...tokensLit] = strengths([onLead, ...weights.map((weight) => weight * (1 - onLead))]);
+  if (lead) {
+    byId("lead").style.backgroundColor = orange(leadLit);
+    showLeadShares(node);
+  }
   tokenElements.forEach((element, index) => {
     element.weight = weights[index] ?? 0; // The browser tests read it.
-    element.style.backgroundColor = orange(shown.lit[index] ?? 0);
+    element.style.backgroundColor = orange(tokensLit[index] ?? 0);
     element.classList.toggle("chosen", index === node);
   });
   byId("readout").replaceChildren(...describe(shown, weights));
@@ -74,9 +98,11 @@ function showLayer() {
   byId("heads").replaceChildren();
   layer.matrices.forEach((matrix, head) => {
     const button = byId("heads").appendChild(make("button"));
-    button.append(make("canvas"), head ? `head ${head}` : "mean");
-    const { pen, width } = prepare(button.firstChild);
-    drawMatrix(pen, matrix, 0, width);
+    const name = head ? `${head} (${paperName(head)})` : "mean";
+    byId("head").options[head].text = name;
+    button.append(make("canvas"), head ? `head ${name}` : name, make("span", { className: "on-lead" }));
+    const { pen, width, height } = prepare(button.firstChild);
+    drawMatrix(pen, matrix, width - height, height, width - height);
     button.onclick = () => {
       byId("head").value = head;
       showHead();

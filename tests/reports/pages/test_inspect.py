@@ -1,5 +1,7 @@
 """The inspect page of one prompt. The slow tests open it in a browser."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ import tiny
 from attnlake import api
 from attnlake.reports.pages import inspection
 from attnlake.store import AttnlakeError, Lake
+from attnlake.store.definitions.arrays import SINK_MASS
 from pages import HOSTILE
 
 TEXT = f"a b\n{HOSTILE[0]}猫\t{HOSTILE[1]}!"
@@ -58,7 +61,60 @@ def test_a_token_lights_those_it_attends_to_in_every_layer_and_head(inspected, l
                 tokens.nth(node).hover()
                 np.testing.assert_allclose(weights(page), row, rtol=2**-11, atol=2**-25)  # Half precision.
     opacity = "all => all.map(token => +(getComputedStyle(token).backgroundColor.match(/[\\d.]+/g)[3] ?? 1))"
-    np.testing.assert_allclose(tokens.evaluate_all(opacity), np.sqrt(row / row.max()), atol=0.01)
+    raw = lake.attention(*key, layer, head, raw=True)[-1]
+    with_lead = np.array([1 - raw.sum(), *raw])
+    lit = page.locator("#lead, #tokens .token").evaluate_all(opacity)
+    np.testing.assert_allclose(lit, np.sqrt(with_lead / with_lead.max()), atol=0.01)
+
+
+def percents(locator):
+    texts = (text.replace("<1%", "0%").replace(">99%", "100%") for text in locator.all_inner_texts())
+    return [float(re.search(r"\d+(?=%)", text)[0]) for text in texts]
+
+
+@pytest.mark.slow
+def test_the_leads_share_is_shown_for_each_head_and_for_the_chosen_token(inspected, lake):
+    key, page = inspected(layer=1)
+    heads = page.locator("#heads .on-lead")
+    shares = np.array([1 - lake.attention(*key, 1, head, raw=True).sum(1) for head in (None, 1, 2, 3, 4)])
+    np.testing.assert_allclose(percents(heads), 100 * shares.mean(axis=1), atol=0.55)
+    page.select_option("#head", "3")
+    page.locator("#tokens .token").nth(1).click()
+    np.testing.assert_allclose(percents(heads), 100 * shares[:, 1], atol=0.55)
+    np.testing.assert_allclose(percents(page.locator("#lead, #readout")), 100 * shares[3, 1], atol=0.55)
+    assert "for token 2" in page.inner_text("#lead-legend")
+
+
+@pytest.mark.slow
+def test_without_single_heads_the_leads_share_is_that_of_their_mean(inspected, lake):
+    _, page = inspected("lorenz", n=20, layer=1)
+    query = "select sink_mass from layer_baselines where family = 'lorenz' and n = 20 and layer = 1"
+    assert percents(page.locator("#lead")) == [round(100 * api.sql(lake, query).item())]
+
+
+@pytest.mark.slow
+def test_a_head_has_the_papers_name_beside_its_number(inspected):
+    _, page = inspected(layer=1)
+    page.select_option("#layer", "2")
+    assert page.locator("#head option").all_inner_texts()[:3] == ["mean", "1 (L1H0)", "2 (L1H1)"]
+    assert "head 4 (L1H3)" in page.locator("#heads button").nth(4).inner_text()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("kind", "bos", "shown"),
+    [("gpt2", "always", "lead >99%"), ("gpt2", "none", ""), ("gpt_oss", "none", "sink")],
+)
+def test_the_page_names_what_takes_the_weight_that_no_token_gets(visit, tmp_path, kind, bos, shown):
+    model = tiny.sinking(kind) if kind == "gpt2" else tiny.model(kind)
+    options = {"model": model, "tokenizer": tiny.tokenizer(), "label": "m", "bos": bos, "heads": "full"}
+    api.ingest(tmp_path / "lake", prompts=["abc abc"], name="twice", **options)
+    api.inspect(tmp_path / "lake", tmp_path / "page.html", layer=1)
+    page = visit(tmp_path / "page.html")
+    page.locator("#heads button").nth(1).click()
+    page.locator("#tokens .token").nth(5).hover()
+    assert page.locator("#heads .on-lead").nth(1).inner_text().startswith(shown)
+    assert ("%" in page.inner_text("main")) == bool(shown)
 
 
 @pytest.mark.slow
@@ -99,10 +155,10 @@ def test_the_pages_numbers_are_those_of_the_views(inspected, lake):
 def test_a_choice_in_one_panel_shows_in_the_others(inspected, lake):
     key, page = inspected()
     blank, box = pictures(page), page.locator("#map").bounding_box()
-    cell = (box["width"] - 72) / key.n
-    page.locator("#map").hover(position={"x": 72 + 2.5 * cell, "y": 8.5 * cell})
+    cell = (box["width"] - 102) / key.n
+    page.locator("#map").hover(position={"x": 102 + 2.5 * cell, "y": 8.5 * cell})
     assert chosen(page) == [8]
-    assert f"Its attention to b (3) is {np.float16(lake.attention(*key, 2)[8, 2]):#.3g}" in page.inner_text(
+    assert f"its attention to b (3) is {np.float16(lake.attention(*key, 2)[8, 2]):#.3g}" in page.inner_text(
         "#readout"
     )
     assert all(now != before for now, before in zip(pictures(page), blank, strict=True))
@@ -133,7 +189,9 @@ def test_a_prompt_that_does_not_fit_is_averaged_in_blocks_and_the_page_says_so(i
     page.locator("#tokens .token").nth(10).hover()
     means = lake.attention(*key, 2)[9:12, :9].reshape(3, 3, 3).mean(axis=(0, 2))
     np.testing.assert_allclose(weights(page)[:9], means.repeat(3), rtol=2**-11)
-    assert "Its block attends most to" in page.inner_text("#readout")
+    assert "its block attends most to" in page.inner_text("#readout")
+    on_lead = lake.tensors(capture := lake.capture(key)).layer(capture, 2, frozenset([SINK_MASS])).arrays
+    assert percents(page.locator("#lead")) == [round(100 * on_lead[SINK_MASS][9:12].mean())]
     _, page = inspected("lorenz", layers="2")
     assert "blocks of 2 × 2 nodes" in page.inner_text("#blocks")
 
