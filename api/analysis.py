@@ -80,8 +80,11 @@ def map_layers(
     lake: AnyLake,
     name: Annotated[str, Option("The name of the new view.")],
     function: Annotated[
-        Callable[[Any, Any], Any],
-        Option("A function of (attention, hidden) that returns a dict of numbers, or one number, `value`."),
+        Callable[..., Any],
+        Option(
+            "A function of (attention, hidden), and of `nodes` and `fields` if it names them. It returns a "
+            "number, a text or a list, which is `value`; a dict of those; or a list of dicts, each a row."
+        ),
     ],
     *,
     model: Models = None,

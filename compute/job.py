@@ -5,8 +5,10 @@ A task is one layer of a large capture, or many layers of small captures. On a G
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+
+import polars as pl
 
 from attnlake.compute.measures import Measure, ResultRow
 from attnlake.compute.methods import Method
@@ -16,6 +18,7 @@ from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.arrays import Layer, LayerArray
 from attnlake.store.definitions.records import Capture
+from attnlake.store.definitions.table import Table
 from attnlake.store.errors import DamageError
 from attnlake.store.files.group_reader import CaptureLayer, GroupReader
 from attnlake.store.files.parts import NewPart
@@ -91,21 +94,37 @@ class _LayersTask:
     """The calculations for each layer of the stretch, under their methods' places in the capture's work."""
 
 
+Todo = Mapping[str, dict[Method, tuple[int, ...]]]
+"""The lengths at which each method has yet to run, under each capture's id."""
+_BuildFrame = Callable[[Table, Sequence[ResultRow]], pl.DataFrame]
 _RowsOrDamage = dict[int, list[ResultRow]] | DamageError
 
 
 def compute(
-    lake: Lake,
-    chosen: list[Method],
-    runner: Runner,
-    selection: Selection,
-    recompute: bool = False,
-    all_or_nothing: bool = False,
+    lake: Lake, chosen: list[Method], runner: Runner, selection: Selection, recompute: bool = False
 ) -> Computed:
-    """Add the chosen methods' missing rows. Skip a damaged capture, and report it once the rest are done."""
+    """Add the chosen methods' missing rows."""
     reclaim(lake)
     catalog = lake.catalog()
-    works = {work.capture.id: work for work in _plan(catalog, chosen, runner, selection, recompute)}
+    todo: Todo = defaultdict(dict)
+    analyses = [method.analysis for method in chosen]
+    rows = pending(catalog, analyses, selection.rows(catalog), recompute).sort("place", "n")
+    for id_, place, ns in rows.group_by("capture_id", "place", maintain_order=True).agg("n").iter_rows():
+        todo[id_][chosen[place]] = tuple(ns)
+    return carry_out(lake, catalog, todo, runner, replace=recompute)
+
+
+def carry_out(
+    lake: Lake,
+    catalog: Catalog,
+    todo: Todo,
+    runner: Runner,
+    replace: bool,
+    all_or_nothing: bool = False,
+    build_frame: _BuildFrame = Table.frame,
+) -> Computed:
+    """Compute and commit the rows. Skip a damaged capture, and report it once the rest are done."""
+    works = {work.capture.id: work for work in _plan(catalog, todo, runner)}
     if works:
         lake.prepare_to_write()
     done: list[_CaptureWork] = []
@@ -117,7 +136,8 @@ def compute(
                 if isinstance(found, DamageError):
                     broken[work.capture.id] = found
                 else:
-                    batch.add(_parts(work, found, recompute), [catalog.models[work.capture.first_key.model]])
+                    model = catalog.models[work.capture.first_key.model]
+                    batch.add(_parts(work, found, replace, build_frame), [model])
                     done.append(work)
             # Another process may have pruned a capture that failed, or moved it. Try a moved one again.
             now = {id_: lake.catalog().captures.get(id_) for id_ in broken}
@@ -135,16 +155,9 @@ def compute(
     return Computed(captures=len(done), graphs=sum(work.graphs for work in done))
 
 
-def _plan(
-    catalog: Catalog, chosen: list[Method], runner: Runner, selection: Selection, recompute: bool
-) -> list[_CaptureWork]:
-    lengths: dict[str, dict[Method, tuple[int, ...]]] = defaultdict(dict)
-    analyses = [method.analysis for method in chosen]
-    todo = pending(catalog, analyses, selection.rows(catalog), recompute).sort("place", "n")
-    for id_, place, ns in todo.group_by("capture_id", "place", maintain_order=True).agg("n").iter_rows():
-        lengths[id_][chosen[place]] = tuple(ns)
-    ours = [id_ for id_ in runner.share(catalog.captures.frame["capture_id"].to_list()) if id_ in lengths]
-    works = [_CaptureWork(catalog.captures[id_], lengths[id_]) for id_ in ours]
+def _plan(catalog: Catalog, todo: Todo, runner: Runner) -> list[_CaptureWork]:
+    ours = [id_ for id_ in runner.share(catalog.captures.frame["capture_id"].to_list()) if id_ in todo]
+    works = [_CaptureWork(catalog.captures[id_], todo[id_]) for id_ in ours]
     if pruned := [work.capture.first_key.family for work in works if not work.capture.tensors]:
         log.warning(
             "Skipped %s (%s) with pending rows but no tensors. Repeat the ingest with --restore.",
@@ -217,12 +230,14 @@ def _run(task: _LayersTask) -> list[tuple[str, _RowsOrDamage]]:
     return found
 
 
-def _parts(work: _CaptureWork, results: dict[int, list[ResultRow]], replace: bool) -> Iterator[NewPart]:
+def _parts(
+    work: _CaptureWork, results: dict[int, list[ResultRow]], replace: bool, build_frame: _BuildFrame
+) -> Iterator[NewPart]:
     for index, (method, lengths) in enumerate(work.lengths.items()):
         analysis = method.analysis
         version = analysis.version_for(work.capture)
         rows = sorted(results.get(index, []), key=lambda row: (row["n"], row["layer"]))
         for table in analysis.tables:
             yield NewPart(
-                table, work.capture.id, table.frame(rows), lengths, version, analysis.detail, replace
+                table, work.capture.id, build_frame(table, rows), lengths, version, analysis.detail, replace
             )

@@ -7,6 +7,7 @@ from typing import Any
 
 import polars as pl
 
+from attnlake.store.catalog.field_hashes import with_field_hashes
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import columns
 from attnlake.store.definitions.columns import BOOLEAN, INTEGER, INTEGERS, LONG, REAL, TEXT, Column, Columns
@@ -114,6 +115,10 @@ CATALOG_TABLES = {
         lambda catalog: catalog.sources.frame,
     ),
     "keys": CatalogTable({**columns.RUN, **columns.N, **columns.CAPTURE}, lambda catalog: catalog.keys.frame),
+    "keys_with_fields": CatalogTable(
+        {**columns.RUN, **columns.N, **columns.CAPTURE, columns.FIELDS_HASH: Column(TEXT)},
+        lambda catalog: with_field_hashes(catalog, catalog.keys.frame),
+    ),
     "tags": CatalogTable(
         {
             **columns.RUN,

@@ -4,10 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
+import polars.selectors as cs
 from numpy.typing import NDArray
 
 from attnlake.queries.snapshot import Snapshot
 from attnlake.queries.stored import quote
+from attnlake.store.definitions.columns import INTEGER, ITEM
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key
 
@@ -114,8 +116,8 @@ class Measurements:
             if view == "variant_diagnostics":
                 for (variant,), part in rows.sort("variant").group_by("variant", maintain_order=True):
                     blocks += _blocks(part.drop("variant"), f"{variant}_", keys.height)
-            else:
-                blocks += _blocks(rows, prefix, keys.height)
+            elif rows.schema.get(ITEM) != INTEGER:  # Several rows for one layer are no single measurement.
+                blocks += _blocks(rows.drop(cs.string() | cs.list()), prefix, keys.height)
         names, values = zip(*blocks, strict=True)
         return pl.concat(names), np.hstack(values)
 

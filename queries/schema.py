@@ -14,7 +14,7 @@ from string import Template
 from attnlake.queries.catalog_tables import CATALOG_TABLES
 from attnlake.queries.stored import identifier
 from attnlake.store.definitions import tables
-from attnlake.store.definitions.columns import GRAPH, RUN, Columns
+from attnlake.store.definitions.columns import FIELDS_HASH, GRAPH, RUN, Columns
 from attnlake.store.definitions.variants import WITH_OWN_VIEWS
 
 CREATE_SCHEMAS = "create schema stored; create schema internal; create schema user_tables"
@@ -99,8 +99,9 @@ def statements() -> dict[str, str]:
 def user_view_statements(user_tables: list[str]) -> dict[str, str]:
     found = {}
     for name in user_tables:
-        rows = f"stored.keys join stored.{tables.user_table(name).name} using (capture_id, n)"
-        body = f"select * exclude (capture_id) from {rows}"
+        # The join is on the capture and n, and on the fields' hash if the rows were made from fields.
+        rows = f"stored.keys_with_fields natural join stored.{tables.user_table(name).name}"
+        body = f"select * exclude (capture_id, {FIELDS_HASH}) from {rows}"
         # Always under `user_tables` too, in case a later release takes the name for a view of its own.
         found[f"user_tables.{name}"] = f"create view user_tables.{identifier(name)} as {body}"
         if name not in statements():

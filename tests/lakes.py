@@ -193,6 +193,10 @@ def die(attention, hidden):
     os._exit(1)
 
 
+def letter_of(attention, hidden, nodes, fields):
+    return {"text": "".join(nodes), "letter": fields["letter"]}
+
+
 def process_pool():
     from concurrent.futures import ProcessPoolExecutor
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import polars as pl
 
+from attnlake.store.catalog.field_hashes import parts_of_other_fields
 from attnlake.store.catalog.record_index import RecordIndex
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Entry, Part, Record, Source
@@ -29,7 +30,7 @@ def with_dependents(catalog: Catalog, keys: Iterable[Entry]) -> list[Record]:
     families, models = set(rest.sources.frame["family"].unique()), set(left["model"].unique())
     unused += [family for family in rest.families.values() if family.name not in families]
     unused += [model for model in rest.models.values() if model.name not in models]
-    return [*gone, *unused, *_parts_without_owner(rest, runs=left)]
+    return [*gone, *unused, *_parts_without_owner(rest, runs=left), *parts_of_other_fields(rest, left)]
 
 
 def records_of_sources(catalog: Catalog, sources: Sequence[Source]) -> list[Record]:

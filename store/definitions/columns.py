@@ -27,6 +27,10 @@ CAPTURE = {"capture_id": Column(TEXT, "The forward pass, named by a hash of its 
 N = {"n": Column(INTEGER, "The number of nodes in the prompt.")}
 GRAPH = N | {"layer": Column(INTEGER, "The layer, from 1.")}
 HEAD = {"head": Column(INTEGER, "The head, from 1.")}
+ITEM = "item"
+"""The column of a user's table that numbers the rows, where the function returned a list of them."""
+FIELDS_HASH = "_fields_hash"
+"""The column of a user's table that holds a hash of the fields from which the function made each row."""
 
 
 def frame_of(columns: Columns, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:

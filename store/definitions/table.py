@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from attnlake.store.definitions import columns
-from attnlake.store.definitions.columns import REAL, Column, Columns
+from attnlake.store.definitions.columns import Columns
 from attnlake.store.definitions.records import OwnerId, Slot
 
 
@@ -48,11 +48,7 @@ class Table:
 
     def frame(self, rows: Sequence[Mapping[str, Any]]) -> pl.DataFrame:
         """Build a frame of `columns` from rows that may also hold the columns of other tables."""
-        if not self.has_extra_columns:
-            return columns.frame_of(self.columns, rows)
-        returned = {name: Column(REAL) for row in rows for name in row if name not in self.columns}
-        blank = dict.fromkeys(returned)  # A user's function need not return the same names each time.
-        return columns.frame_of({**self.columns, **returned}, [{**blank, **row} for row in rows])
+        return columns.frame_of(self.columns, rows)
 
     def conform(self, owners: Sequence[OwnerId], frames: Sequence[pl.DataFrame]) -> pl.DataFrame:
         """Join the owners' frames into the stored form, with the owner's columns first."""

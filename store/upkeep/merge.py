@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import polars as pl
 
 from attnlake.store.catalog import sharing
+from attnlake.store.catalog.field_hashes import parts_of_other_fields
 from attnlake.store.catalog.record_index import RecordIndex
 from attnlake.store.catalog.row_formats import IndexedRecord
 from attnlake.store.catalog.selection import Selection, split_names
@@ -79,6 +80,7 @@ def merge(lake: Lake, other: Lake, piece: Piece, runner: Runner) -> Merged:
     skipped = {source.id for source in sources if _was_generated_differently(source, ours, theirs)}
     sources = [source for source in sources if source.id not in skipped]
     entries = [] if piece.inputs_only else [entry for entry in entries if entry.key.source not in skipped]
+    theirs = theirs.without(parts_of_other_fields(theirs, piece.selection.rows(theirs)))
     job = _Merge(lake, other, theirs, piece)
     job.check(sources, entries)
     lake.prepare_to_write()

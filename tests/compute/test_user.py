@@ -82,7 +82,7 @@ def test_a_replacement_that_fails_leaves_the_table(lake):
     [
         ("modes", 1, "built-in view"),
         ("a b", 1, "cannot name"),
-        ("ok", "text", "returned str"),
+        ("ok", {1, 2}, "returned set"),
         ("ok", {"N": 1}, "taken"),
     ],
 )
