@@ -58,6 +58,7 @@ def strongest(attention, hidden):
     return [{"node": node + 1, "weight": attention[-1, node]} for node in range(20, len(attention) - 1)]
 
 
+@pytest.mark.slow
 def test_a_list_of_dicts_gives_numbered_rows_and_an_empty_one_is_not_made_again(lake):
     assert api.map_layers(lake, "mine", strongest, lengths=10).graphs == 10
     assert [api.map_layers(lake, "mine", strongest).graphs for _ in range(2)] == [10, 0]

@@ -42,7 +42,8 @@ function describe({ matrix, node, key, mode }, weights) {
   const start = [...named(node), `${part}: ${surprise}high-frequency share ${layer.shares[node].toPrecision(3)}. `];
   const [it, its] = matrix.span > 1 ? ["its block", "its block's"] : ["it", "its"];
   const onLead = make("strong", { className: "on-lead", textContent: `The ${lead} takes ${percent(matrix.onLead(node))} of ${its} attention.` });
-  const opening = (words) => (lead ? [onLead, ` With the rest rescaled to 1, ${words}`] : [words[0].toUpperCase() + words.slice(1)]);
+  const rest = matrix === layer.matrices[0] ? "the rest of each head" : "the rest"; // Heads are rescaled before they are averaged.
+  const opening = (words) => (lead ? [onLead, ` With ${rest} rescaled to 1, ${words}`] : [words[0].toUpperCase() + words.slice(1)]);
   if (key === undefined) return [...start, ...opening(`${it} attends most to `), ...heaviest(weights, matrix.span), "."];
   return [...start, ...opening("its attention to "), ...named(key), ` is ${weightText(weights[key])}${matrix.span > 1 ? ", as the mean of a block" : ""}.`];
 }
