@@ -15,7 +15,7 @@ import polars as pl
 
 from attnlake.store.catalog.log import CommitLog
 from attnlake.store.catalog.state import Catalog
-from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, Array, LayerArray
+from attnlake.store.definitions.arrays import ATTENTION, FINAL_HIDDEN, HIDDEN, Array, LayerArray
 from attnlake.store.definitions.records import Capture, Change, Slot
 from attnlake.store.definitions.tables import NODES
 from attnlake.store.errors import AttnlakeError, DamageError, OvertakenError
@@ -111,7 +111,8 @@ class Lake:
 
         `model` is the model's name in the lake, `family` the kind of input, `realization` which input of that
         family (from 0), and `n` the prompt's length in nodes, which can be left out if the realization has
-        only one. `layer` must be given, and counts from 1.
+        only one. `layer` must be given, and counts from 1. In a model of L blocks, a key that was scored also
+        has layer L + 1, which is the last block's output before the final norm.
         """
         return self._read_array(HIDDEN, self._key(RunId(model, family, realization), n), _given_layer(layer))
 
@@ -223,7 +224,9 @@ class Lake:
             reader = self.tensors(capture)
             if head is not None:
                 return reader.head(capture, layer, head)[: key.n, : key.n]
-            return reader.layer(capture, layer, frozenset([array])).prefix(key.n).arrays[array]
+            is_final = array is HIDDEN and layer == capture.final_layer
+            wanted, number = (FINAL_HIDDEN, capture.layers[-1]) if is_final else (array, layer)
+            return reader.layer(capture, number, frozenset([wanted])).prefix(key.n).arrays[wanted]
 
         return self.retry_if_changed(read).copy()
 

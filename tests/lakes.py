@@ -119,6 +119,7 @@ def in_small_pieces(patch=setattr):
     """Make a lake of a few captures behave as a large one: many groups, shards, batches and checkpoints."""
     for name, value in {
         "ingest.capture.run.GROUP_CAPTURES": 2,
+        "ingest.generate.plan.LOT_PROMPTS": 3,
         "store.files.group_writer._CHUNK_BYTES": 1,
         "store.files.group_writer._SHARD_BYTES": 8000,
         "store.batch._PARTS": 10,

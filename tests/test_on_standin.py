@@ -75,6 +75,19 @@ def batches_and_scores(lake, model):
     api.compute(lake)
 
 
+@feature(
+    ["answers", "head_readouts", "field_attention", "lens", "vectors", "variant_diagnostics"],
+    ["gemma2", "gpt2"],
+)
+def answers_and_readouts(lake, model):
+    records = [{"x": text} for text in ("a b " * 5, "the cat sat " * 2, "x y z " * 3)]
+    kept = {"heads": "stats", "lens": True, "graph": "value"}
+    api.ingest(
+        lake, model=model, label="m", prompts=records, template="So {x}?", generate=3, temperature=1, **kept
+    )
+    api.compute(lake, vectors=True)
+
+
 @feature(["extrapolation"], ["llama", "gpt_neo"])
 @feature(["extrapolation"], tokenizer="three")
 def forecasts(lake, model):

@@ -189,3 +189,22 @@ def slow_diagnostics(attention, hidden):
         "hfer": (shares[len(shares) // 2 :].sum() + shares[(len(shares) + 1) // 2 :].sum()) / 2,
         "effective_support": np.exp(-(shares * np.log(shares)).sum()),
     }
+
+
+def writer(kind="llama", **settings):
+    """A model whose every token has a spelling, and that has enough end tokens for some answers to end."""
+    made = model(kind, vocab_size=len(chat_tokenizer()), **settings)
+    made.generation_config.eos_token_id = list(range(9, 260, 14))
+    return made
+
+
+def slow_answer(model, ids, most):
+    """The greedy tokens, each from a whole stock pass, up to an end token."""
+    answer = []
+    while len(answer) < most:
+        with torch.no_grad():
+            token = int(model(input_ids=torch.tensor([ids + answer]), use_cache=False).logits[0, -1].argmax())
+        if token in (1, *model.generation_config.eos_token_id):
+            break
+        answer.append(token)
+    return answer

@@ -74,7 +74,7 @@ class Detector:
             draft.conclude(decide)
 
     def own_keys(self, selected: pl.DataFrame, names_models: bool) -> pl.DataFrame:
-        """Return the selected keys of the detector's model, and refuse another model's that were asked for."""
+        """Return the selected keys of the detector's model, and refuse a request for another model's."""
         own, others = selected.filter(model=self.model), selected.filter(pl.col("model") != self.model)
         if others.height and (names_models or own.is_empty()):
             raise AttnlakeError(

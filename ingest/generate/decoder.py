@@ -53,18 +53,29 @@ class Decoder:
         error = cls(probe.in_float32(network), uses_cache=True)._error(prompts=1)
         return cls(network, uses_cache=error < probe.COARSE_ROUNDING)
 
-    def write(self, answers: Sequence[Answer], decoding: Decoding, seeds: Sequence[int]) -> None:
-        """Write the answers to their ends. `seeds` has the seed of each answer's own random stream."""
+    def write(
+        self,
+        answers: Sequence[Answer],
+        decoding: Decoding,
+        seeds: Sequence[int],
+        on_end: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Write the answers, and call `on_end` as each ends. `seeds` seeds each one's own random stream."""
         longest = self.network.shared_positions - decoding.max_tokens if self.margin else 0
         together = [place for place, answer in enumerate(answers) if len(answer.prompt) <= longest]
         alone = [[place] for place in range(len(answers)) if place not in together]
         for places in filter(None, [together, *alone]):
             streams = [np.random.default_rng(seeds[place]) for place in places]
             margin = self.margin if places is together else 0.0
-            self._write_batch([answers[place] for place in places], decoding, streams, margin)
+            self._write_batch([answers[place] for place in places], decoding, streams, margin, on_end)
 
     def _write_batch(
-        self, answers: list[Answer], decoding: Decoding, streams: list[np.random.Generator], margin: float
+        self,
+        answers: list[Answer],
+        decoding: Decoding,
+        streams: list[np.random.Generator],
+        margin: float,
+        on_end: Callable[[], None],
     ) -> None:
         def choose(logits: Tensor) -> list[int]:
             rows = [row for row, answer in enumerate(answers) if not answer.ended]
@@ -82,6 +93,8 @@ class Decoder:
                     )
                 chosen[row] = token
                 answers[row].add(token)
+                if answers[row].ended:
+                    on_end()
             return chosen
 
         prompts = [answer.prompt for answer in answers]

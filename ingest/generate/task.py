@@ -1,5 +1,6 @@
 """A lot of prompts that a worker answers, captures and commits together."""
 
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -53,11 +54,18 @@ def run_answers(
     from attnlake.ingest.generate.decoder import Decoder, end_tokens
 
     decoding, model, scored = tasks[0].decoding, loader.record, recipe.scores(PROMPTS)
+    halves = itertools.count(1)
+
+    def advance_by_half() -> None:
+        """Count writing an answer as one half of its work, and capturing it as the other."""
+        if next(halves) % 2 == 0:
+            advance()
+
     with loader.running() as network:
         tokenizer = loader.tokenizer(network)
         ends = end_tokens(network, tokenizer)
         answers = [Answer(task.prompt.ids, decoding, tokenizer, ends) for task in tasks]
-        network.once(Decoder.of).write(answers, decoding, [task.seed for task in tasks])
+        network.once(Decoder.of).write(answers, decoding, [task.seed for task in tasks], advance_by_half)
         prompts = [
             task.prompt.answered(each.tokens, each.labels())
             for task, each in zip(tasks, answers, strict=True)
@@ -67,7 +75,7 @@ def run_answers(
     for task, answer, prompt in zip(tasks, answers, prompts, strict=True):
         entry = _entry(task, prompt, model)
         if capture := captures.get(entry.capture):
-            advance()
+            advance_by_half()
         else:
             arrays = recipe.arrays | {FINAL_HIDDEN} if scored else recipe.arrays
             arrays |= stored.arrays if (stored := catalog.captures.get(entry.capture)) else set()
@@ -85,7 +93,7 @@ def run_answers(
             capture, readings=(*capture.readings, recipe.reading(entry, PROMPTS, prompt.fields))
         )
     for group in group_captures(captures.values()):
-        run_captures(lake, loader, group, advance)
+        run_captures(lake, loader, group, advance_by_half)
     return [str(answer.ended) for answer in answers]
 
 

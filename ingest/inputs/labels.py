@@ -36,7 +36,9 @@ class Labelled:
     for_every_model: bool
 
     def __str__(self) -> str:
-        text = f"Read {counted(self.values, 'value')} of {abridge(self.labels)}, of which {self.changed:,} were new."
+        text = (
+            f"Read {counted(self.values, 'value')} of {abridge(self.labels)}, {self.changed:,} of them new."
+        )
         if self.for_every_model:
             text += (
                 " They hold for every model. To label one model's answers, add a column `model`, or --model."

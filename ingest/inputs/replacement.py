@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
@@ -11,7 +11,7 @@ from attnlake.ingest.inputs.sample import Sample
 from attnlake.store.catalog.dependents import records_of_sources, unused_captures
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.answer_tables import RECORD_LABELS
-from attnlake.store.definitions.records import Change, Entry, Part, Record, Source, Tag
+from attnlake.store.definitions.records import Change, Entry, OwnerId, Part, Record, Slot, Source, Tag
 from attnlake.store.draft import drafting
 from attnlake.store.errors import NameTakenError, OvertakenError
 from attnlake.store.files.parts import NewPart, read_parts
@@ -50,7 +50,13 @@ class Replacement:
 
     def applied_to(self, catalog: Catalog) -> Catalog:
         """Return the catalog as it will be, apart from the new rows. Nothing is written."""
-        return catalog.after([self._change(catalog, [])]) if self else catalog
+        if not self:
+            return catalog
+        moved = [
+            part.model_copy(update={"slot": Slot.of(part.slot.table, owner, part.slot.detail)})
+            for part, owner in self._moved_parts(catalog).items()
+        ]
+        return catalog.after([self._change(catalog, moved)])
 
     def commit(self, lake: Lake) -> None:
         """Make the change in one commit. Every model keeps its keys for data that have only moved."""
@@ -60,8 +66,9 @@ class Replacement:
         for sample in self._successors():
             for part in sample.lacking_parts(after):
                 tables[part.table.name].append(part)
-        for part in self._moved_parts(lake, before):
-            tables[part.table.name].append(part)
+        moved = self._moved_parts(before)
+        for old, frame in read_parts(lake.storage, moved):
+            tables[old.slot.table].append(replace(NewPart.copy_of(old, frame), owner=moved[old]))
         with drafting(lake) as draft:
             parts = [part for new in tables.values() for part in draft.write(new)]
             change = draft.conclude(lambda catalog: self._change(catalog, parts))
@@ -86,23 +93,22 @@ class Replacement:
             if predecessors[sample.source.digest]
         }
 
-    def _moved_parts(self, lake: Lake, catalog: Catalog) -> Iterator[NewPart]:
-        """Yield, under their new numbers, the moved prompts' labels and each model's rows for them."""
+    def _moved_parts(self, catalog: Catalog) -> dict[Part, OwnerId]:
+        """Return the new owner of each moved prompt's labels, and of each model's rows for that prompt."""
         places = {
             old: new for old, new in self._new_places().items() if catalog.families[old.family].kind.is_whole
         }
-        owned = records_of_sources(catalog, [catalog.sources[old] for old in places])
-        parts = [
-            part
-            for part in owned
-            if isinstance(part, Part) and (part.slot.model or part.slot.table == RECORD_LABELS.name)
-        ]
-        for part, frame in read_parts(lake.storage, parts):
-            model, place = (
-                part.slot.model,
-                places[SourceId(str(part.slot.family), part.slot.realization or 0)],
-            )
-            yield replace(NewPart.copy_of(part, frame), owner=RunId(model, *place) if model else place)
+        moved: dict[Part, OwnerId] = {}
+        for part in records_of_sources(catalog, [catalog.sources[old] for old in places]):
+            if isinstance(part, Part) and isinstance(owner := part.slot.owner, RunId):
+                moved[part] = RunId(owner.model, *places[owner.source])
+            elif (
+                isinstance(part, Part)
+                and isinstance(owner, SourceId)
+                and part.slot.table == RECORD_LABELS.name
+            ):
+                moved[part] = places[owner]
+        return moved
 
     def _change(self, catalog: Catalog, parts: list[Part]) -> Change:
         if any(catalog.sources.get(source.id) != source for source in self.stale):

@@ -268,7 +268,11 @@ class TableOptions(InputOptions):
         int, Field(strict=True, ge=0), Option("Lines to pass over at the top.", needs=_FILES)
     ] = 0
     sheet: Annotated[
-        Text | None, Option("The sheet of a workbook, or the array of an npz or mat file.", needs=_FILES)
+        Text | None,
+        Option(
+            "The sheet of a workbook, the array of an npz or mat file, or the list of a JSON object.",
+            needs=_FILES,
+        ),
     ] = None
 
 

@@ -32,7 +32,16 @@ class CaptureLayer(NamedTuple):
         """The index of this layer along the first axis of the group's arrays."""
         layers = self.capture.layers
         if self.layer not in layers:
-            raise AttnlakeError(f"Layer {self.layer} was not captured. Choose from: {abridge(layers, 40)}.")
+            final = self.capture.final_layer
+            raise AttnlakeError(
+                f"Layer {self.layer} was not captured. Choose from: {abridge(layers, 40)}. The last block's "
+                "output "
+                + (
+                    f"is the hidden states of layer {final}."
+                    if final
+                    else "is kept by an ingest with --score."
+                )
+            )
         return _tensors(self.capture).place * len(layers) + layers.index(self.layer)
 
     def index_in(self, array: LayerArray) -> int | None:

@@ -181,3 +181,69 @@ def test_the_lookback_is_lowest_where_a_gaussian_switches(tmp_path):
     api.compute(tmp_path, lookback=40)
     node = api.sql(tmp_path, "select node from lookback group by node order by avg(share) limit 1").item()
     assert abs((node + 1) / 2 - 251) <= 2
+
+
+CAPITALS = {"France": "Paris", "Peru": "Lima", "Burkina Faso": "Ouagadougou", "New Zealand": "Wellington"}
+QUESTIONS = {
+    "prompts": [{"country": country, "capital": city} for country, city in CAPITALS.items()],
+    "device": "cpu",
+}
+PLAIN_QUESTION = "Q: What is the capital of {country}?\nA:"
+
+
+def beside_reference(lake, query, name, on):
+    """The reference's rows, and the query's rows with the same values in the columns `on`."""
+    reference = pl.read_csv(REFERENCE / name)
+    return reference.select(on).join(
+        api.sql(lake, query), on=on, how="left", maintain_order="left"
+    ), reference
+
+
+def test_greedy_answers_match_the_reference(tmp_path):
+    api.ingest(tmp_path, template=PLAIN_QUESTION, generate=10, stop="\n", **QUESTIONS)
+    chat = {"template": "What is the capital of {country}?", "system": "Answer in a few words."}
+    api.ingest(tmp_path, model=f"{SMOL}-Instruct", name="chat", generate=10, **chat, **QUESTIONS)
+    found, reference = beside_reference(
+        tmp_path, "from answers natural join scores", "answers.csv", ["model", "realization"]
+    )
+    assert found["text", "tokens", "ended"].rows() == reference["text", "tokens", "ended"].rows()
+    np.testing.assert_allclose(found["response_logprob"], reference["logprob"], rtol=0, atol=2e-3)
+
+
+def test_readouts_vectors_and_the_lens_match_the_reference(tmp_path):
+    api.ingest(
+        tmp_path,
+        template=PLAIN_QUESTION,
+        response="capital",
+        heads="stats",
+        lens=True,
+        vectors=True,
+        **QUESTIONS,
+    )
+    firsts = ", ".join(f"lap_eigvals[{k}] as lap_{k}, sink_scores[{k}] as sink_{k}" for k in (1, 2, 3))
+    found, reference = beside_reference(
+        tmp_path,
+        f"select *, {firsts} from head_readouts",
+        "head_readouts.csv",
+        ["realization", "layer", "head"],
+    )
+    for column in reference.columns[4:]:
+        np.testing.assert_allclose(
+            found[column], reference[column], rtol=0, atol=2e-3 if column == "log_self" else 1e-4
+        )
+    query = """from (pivot vectors on pool using first(sqrt(list_dot_product(vector, vector))) as norm)
+        natural join lens"""
+    found, reference = beside_reference(tmp_path, query, "vectors.csv", ["realization", "layer"])
+    for column in ("before_norm", "last_norm", "mean_norm"):
+        np.testing.assert_allclose(found[column], reference[column], rtol=1e-4)
+    np.testing.assert_allclose(found["logprob"], reference["lens_logprob"], rtol=0, atol=2e-3)
+
+
+def test_the_value_graph_matches_the_reference(tmp_path):
+    api.ingest(tmp_path, family="period-8", realizations=1, lengths=100, graph="value", device="cpu")
+    api.compute(tmp_path)
+    found, reference = beside_reference(
+        tmp_path, "from variant_diagnostics", "value_graph.csv", ["variant", "layer"]
+    )
+    np.testing.assert_allclose(found["fiedler", "hfer"], reference["fiedler", "hfer"], rtol=0, atol=1e-4)
+    np.testing.assert_allclose(found["effective_support"], reference["effective_support"], rtol=0.005)
