@@ -21,6 +21,7 @@ from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import abridge
 
 _LABEL = re.compile(r"(?<![a-z])(id|year|label|class|index|total)$", re.IGNORECASE)
+_HEADER = "the header"
 
 log = logging.getLogger("attnlake")
 
@@ -100,29 +101,28 @@ class SeriesInRows(SeriesLayout):
         is_year = years.is_between(YEARS[0], YEARS[-1]).fill_null(False)
         are_years = 2 * is_year.sum() > len(times)
         clocks = [Clock("", years.set(~is_year, None), is_sure=True)] if are_years else read_dates(times, "")
-        return [replace(clock, name="the header", times=self._in_each_row(clock.times)) for clock in clocks]
+        return list(map(self._in_each_row, clocks))
 
     def _unused_columns(self, places: Indices) -> Iterator[tuple[str, pl.Series]]:
         row = int(self.series[places[0]])
         length = len(self.table.column(self.columns[0])[row])
         if self._times is not None:
-            yield "the header", pl.Series(self._times[:: -1 if places[0] > places[-1] else 1][:1000])
+            yield _HEADER, pl.Series(self._times[:: -1 if places[0] > places[-1] else 1][:1000])
         for index, name in enumerate(self.table.names):
             cells = self.table.column(index)[row] if index not in self.columns else None
             if isinstance(cells, pl.Series) and len(cells) == length and not cells.dtype.is_nested():
                 yield name, cells.reverse() if places[0] > places[-1] else cells
 
-    def _whole_column(self, name: str) -> pl.Series:
+    def _unused_clock(self, name: str) -> Clock:
         if self._times is not None:
-            return self._in_each_row(number_clock(pl.Series(self._times), name).times)
-        return pl.concat(self.pieces(self.table.names.index(name)))
+            return self._in_each_row(number_clock(pl.Series(self._times), name))
+        return number_clock(pl.concat(self.pieces(self.table.names.index(name))), name)
 
-    def _in_each_row(self, times: pl.Series) -> pl.Series:
-        return pl.concat(
-            times.slice(start, count)
-            for start, count in zip(self._starts, self._counts, strict=True)
-            if count
-        )
+    def _in_each_row(self, header: Clock) -> Clock:
+        """Repeat the header's times for each row, so that every value has its time."""
+        spans = zip(self._starts, self._counts, strict=True)
+        times = pl.concat(header.times.slice(start, count) for start, count in spans if count)
+        return replace(header, name=_HEADER, times=times, is_header=True)
 
 
 def in_rows(table: InputTable, options: SeriesOptions) -> SeriesInRows:

@@ -62,6 +62,8 @@ class Clock:
     """How far `times` rises in a day, if it counts from the start of 1970."""
     is_guessed: bool = False
     """The column only looks like a time, so it never changes the order."""
+    is_header: bool = False
+    """The times are the names of columns, so a value that lacks a time is no fault of its row."""
 
     @property
     def is_spaced(self) -> bool:

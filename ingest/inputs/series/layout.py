@@ -95,12 +95,13 @@ class SeriesLayout(ABC):
         used = {name for clock in known for name in clock.name.split(", ")}
         unused = self._unused_columns(order.first_places(self.series, places))
         names = likely_times(((name, cells) for name, cells in unused if name not in used), has_clock)
-        columns = [] if has_clock and known else [(name, self._whole_column(name)) for name in names[:3]]
-        return [replace(number_clock(cells, name), is_guessed=True) for name, cells in columns]
+        if has_clock and known:
+            return []
+        return [replace(self._unused_clock(name), is_guessed=True) for name in names[:3]]
 
     @abstractmethod
-    def _whole_column(self, name: str) -> pl.Series:
-        """Return one of the unused columns, with a cell for each value."""
+    def _unused_clock(self, name: str) -> Clock:
+        """Read one of the unused columns as the time of each value."""
 
     def _record(self, values: Iterable[tuple[int, object]]) -> tuple[Field, ...]:
         found: list[Field] = []
@@ -171,8 +172,8 @@ class SeriesInColumns(SeriesLayout):
             if index not in (*self.columns, *self._group):
                 yield name, series_of([row[index] for row in rows])
 
-    def _whole_column(self, name: str) -> pl.Series:
-        return self.table.column(self.table.names.index(name))
+    def _unused_clock(self, name: str) -> Clock:
+        return number_clock(self.table.column(self.table.names.index(name)), name)
 
     def _ids(self) -> Iterator[tuple[str, pl.Series]]:
         """Yield the columns that might hold ids. Without a header, numbers are as likely to be months."""

@@ -132,7 +132,7 @@ def in_time_order(
 
 def _refuse_rows_without_time(clock: Clock, rows: Indices) -> None:
     """Refuse a few rows that lack a time, since they are often totals. Some tables date only a few rows."""
-    if 0 < clock.times.null_count() <= max(1, len(rows) / 5) and clock.name != "the header":
+    if 0 < clock.times.null_count() <= max(1, len(rows) / 5) and not clock.is_header:
         row = rows[clock.times.is_null().arg_true()[0]]
         raise AttnlakeError(
             f"Row {row} has no time that can be read under {clock.name!r}. Delete the row if it is a total. "

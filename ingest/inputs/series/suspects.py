@@ -33,7 +33,7 @@ def likely_times(columns: Iterable[tuple[str, pl.Series]], has_clock: bool) -> l
     for clock in clocks:
         refuse_if_falling(clock, has_clock=is_vouched or (bool(rising) and not _counts(clock)))
     for name, spellings in [] if is_vouched else texts:
-        if _is_like_dates(spellings) and not _rises(spellings):
+        if _is_like_months(spellings) or (_is_like_dates(spellings) and not _rises(spellings)):
             raise unreadable(name)
     telling = [clock for clock in counts if not _numbers_the_rows(clock)]
     return [clock.name for clock in telling or counts]
@@ -87,6 +87,13 @@ def _is_like_dates(cells: list[str]) -> bool:
     shapes = pl.Series(re.sub(r"[^\W\d]+\.?", "a", re.sub(r"\d+", "0", cell)) for cell in cells)
     usual = shapes.mode()[0] if len(set(cells)) > 2 else ""
     return "0" in usual and len(usual) < 20 and (shapes == usual).sum() > 0.8 * len(cells)
+
+
+def _is_like_months(cells: list[str]) -> bool:
+    """Return whether the cells go round twelve different words, as the months do in any language."""
+    year = cells[:12]
+    are_words = all(re.fullmatch(r"[^\d\s]{2,}", cell) for cell in year)
+    return are_words and len(set(year)) == 12 and cells[12:] == cells[:-12]
 
 
 def _rises(cells: list[str]) -> bool:

@@ -69,6 +69,21 @@ def test_dates_that_are_not_understood_are_refused_unless_they_rise(read):
     assert read({"cuando": dates[::-1], "v": VALUES[::-1]}, order="reverse") == VALUES
 
 
+@pytest.mark.parametrize("count", [12, COUNT])
+def test_months_in_an_unknown_language_need_an_order(read, count):
+    names = "январь февраль март апрель май июнь июль август сентябрь октябрь ноябрь декабрь".split()
+    backwards = {"месяц": (names * 4)[:count][::-1], "v": VALUES[:count][::-1]}
+    with pytest.raises(AttnlakeError, match=r"'месяц' was not recognised as a time.*--order reverse"):
+        read(backwards)
+    assert read(backwards, order="reverse") == VALUES[:count]
+    assert read({"день": DAYS[:count], "месяц": (names * 4)[:count], "v": VALUES[:count]}) == VALUES[:count]
+
+
+def test_a_column_that_is_named_the_header_must_have_its_times_like_any_other(read):
+    with pytest.raises(AttnlakeError, match="Row 41 has no time"):
+        read({"the header": [*DAYS[:-1], None], "v": VALUES})
+
+
 @pytest.mark.parametrize(
     ("columns", "options", "note"),
     [
