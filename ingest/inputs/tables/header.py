@@ -93,7 +93,7 @@ def _header_of_records(top: list[GridRow], request: TableRequest) -> GridRow | N
     columns = ([row.cell(index)[:60] for row in top[1:]] for index in range(len(first.cells)))
     are_names = all(re.fullmatch(_LIKE_A_NAME, cell.strip()[:60]) for cell in first.cells)
     is_over_numbers = any(
-        cell and is_numeric(below) for cell, below in zip(first.cells, columns, strict=True)
+        is_word(cell) and is_numeric(below) for cell, below in zip(first.cells, columns, strict=True)
     )
     if asked or (are_names and is_over_numbers and not named):
         return first

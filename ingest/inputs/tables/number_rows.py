@@ -117,6 +117,10 @@ class NumberRows:
                 break
             is_header = self._could_name(row) and (self._holds_years(row) or not self._is_data(row))
             if is_header and row.line > last.line + 1:
+                if any(row.cells == above.cells for above in top[:count]):
+                    raise AttnlakeError(
+                        f"Line {row.line} repeats the header. Delete it, or pass --skip-rows {row.line - 1}."
+                    )
                 return top[count:]
         return top
 

@@ -10,6 +10,7 @@ import polars as pl
 from attnlake.ingest.files import check_cells, plain
 from attnlake.ingest.inputs.tables.table import InputTable, TableRequest, as_python, series_of
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.wording import abridge
 
 TEMPLATE_OPTIONS = "chat_template_kwargs"
 """The one field whose inner fields do not become columns of their own."""
@@ -97,16 +98,22 @@ def _unwrapped(data: dict[str, Any], request: TableRequest) -> list[Any] | dict[
         data = flat  # The columns lie in an inner object.
     wanted = [value for name, value in data.items() if request.count_in([name])]
     lists = {name: value for name, value in data.items() if isinstance(value, list) and value}
+    if request.options.sheet in lists:
+        return lists[request.options.sheet]
     if any(isinstance(value, str) or _are_records(value) for value in wanted):
         return [data]
-    if {"columns", "data"} <= lists.keys():  # This is the form that pandas calls `split`.
-        return [dict(zip(data["columns"], row, strict=False)) for row in data["data"]]
+    names, rows = dict.fromkeys(map(str, lists.get("columns", []))), lists.get("data", [])
+    if names and rows and all(isinstance(row, list | tuple) and len(row) <= len(names) for row in rows):
+        return [dict(zip(names, row, strict=False)) for row in rows]  # pandas calls this form `split`.
     if lists:
         longest = max(map(len, lists.values()))
         nested = {name: value for name, value in lists.items() if isinstance(value[0], dict | list)}
-        for rows in [] if wanted else nested.values():  # The other entries are then facts about the file.
-            if (len(nested) == 1 and len(rows) == longest) or request.count_in([*map(str, rows[0])]):
-                return rows
+        tables = [name for name, value in nested.items() if request.count_in([*map(str, value[0])])]
+        if len(tables) > 1 and not wanted:
+            raise AttnlakeError(f"Several of its lists would do. Pick one with --sheet: {abridge(tables)}.")
+        for name in [] if wanted else nested:  # The other entries are then facts about the file.
+            if name in tables or (len(nested) == 1 and len(nested[name]) == longest):
+                return nested[name]
         return {name: value for name, value in lists.items() if name not in nested or len(value) == longest}
     if any(hasattr(value, "column_names") for value in data.values()):
         raise AttnlakeError(f"It holds several splits. Give one of them, as data[{next(iter(data))!r}].")

@@ -100,8 +100,11 @@ def test_every_other_format_gives_the_same_records(tmp_path):
         ("p.csv", "text,medium\nOne,text\nTwo,film\n", {}, ["One", "Two"]),
         ("p.csv", "text\nOne\ntext\nTwo\n", {}, ["One", "text", "Two"]),
         ("p.csv", "text\n" + "long " * 40_000, {}, ["long " * 40_000]),
+        ("p.csv", "id, text\n1, One\n2, Two\n", {}, ["One", "Two"]),
+        ("p.csv", "text\nHello, you\nYes, sir\nNo, thanks\n", {}, ["Hello, you", "Yes, sir", "No, thanks"]),
+        ("p.csv", "sep=:\ntext:label\na, b:1\n", {}, ["a, b"]),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_files_that_are_not_quite_csv_keep_their_text(tmp_path, name, content, options, expected):
     assert texts(read(saved(tmp_path, content, name), **options)) == expected
@@ -131,6 +134,35 @@ def test_files_that_are_not_quite_csv_keep_their_text(tmp_path, name, content, o
 def test_a_table_that_cannot_be_read_names_the_row_and_the_fix(tmp_path, name, content, options, message):
     with pytest.raises(AttnlakeError, match=message):
         read(saved(tmp_path, content, name), **options)
+
+
+def test_a_first_record_with_a_missing_label_is_not_taken_for_the_header(tmp_path):
+    file = saved(tmp_path, "Nice film,NA\nBad one,1\nFine,0\n")
+    with pytest.raises(AttnlakeError, match="--no-header"):
+        read(file, column=1)
+    assert texts(read(file, column=1, header=False)) == ["Nice film", "Bad one", "Fine"]
+
+
+def test_one_of_several_lists_of_records_must_be_chosen(tmp_path):
+    file = saved(tmp_path, json.dumps({"train": ROWS[:3], "test": ROWS[3:]}), "p.json")
+    with pytest.raises(AttnlakeError, match="--sheet: train, test"):
+        read(file)
+    assert texts(read(file, sheet="train")) == TEXTS[:3]
+    assert texts(read(file, sheet="test")) == TEXTS[3:]
+
+
+@pytest.mark.parametrize("data", [ROWS, [list(row.values()) for row in ROWS]], ids=["records", "lists"])
+def test_rows_may_stand_beside_a_list_of_their_columns(tmp_path, data):
+    document = {"columns": list(ROWS[0]), "data": data}
+    assert_read_rightly(read(saved(tmp_path, json.dumps(document), "p.json")))
+
+
+@pytest.mark.parametrize("names", [["text", "text"], ["text"]])
+def test_a_list_of_columns_that_does_not_fit_its_rows_names_nothing(tmp_path, names):
+    file = saved(tmp_path, json.dumps({"columns": names, "data": [["a", "b"], ["c", "d"]]}), "p.json")
+    with pytest.raises(AttnlakeError, match="--column"):
+        read(file)
+    assert texts(read(file, column=2)) == ["b", "d"]
 
 
 def test_stray_quotation_marks_that_join_tab_separated_rows_are_refused(tmp_path):

@@ -263,6 +263,13 @@ def test_real_totals_and_rows_that_are_commented_out_are_left_out(read):
     assert_holds(read(words, column="v", header=True), V)
 
 
+def test_the_rows_above_a_repeated_header_are_no_preamble(read):
+    content = "site,v\n" + lines("ab", W[:2]) + "\nsite,v\n" + lines("cdefghij", V)
+    with pytest.raises(AttnlakeError, match=r"Line 5 repeats the header.*--skip-rows 4"):
+        read(content)
+    assert_holds(read(content, skip_rows=4), V)
+
+
 def saved(write):
     write(file := io.BytesIO())
     return file.getvalue()
