@@ -19,7 +19,7 @@ from attnlake.reports.charts.templates import render
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.errors import AttnlakeError
 
-_FIRST_ROWS = 15
+_STRONGEST, _MOST_ROWS = 15, 1000
 
 Result = Comparison | Detection | Detected
 
@@ -42,10 +42,10 @@ class Outputs:
 
     def write(self, result: Result, catalog: Catalog) -> None:
         """Write the result to each destination, in the format that its suffix names."""
-        top = self.top or _FIRST_ROWS
+        top = self.top or (_STRONGEST if isinstance(result, Comparison) else _MOST_ROWS)
         for destination in self.destinations:
             if not isinstance(destination, str | os.PathLike) or _suffix(destination) not in CHART_SUFFIXES:
-                self._write_table(result.rows, destination)
+                self._write_table(result, destination)
                 continue
             charts = (
                 comparison_charts(result, top) if isinstance(result, Comparison) else detection_charts(result)
@@ -61,10 +61,11 @@ class Outputs:
                     "There is nothing to draw without --by, and keys that were not in training."
                 )
 
-    def _write_table(self, rows: pl.DataFrame, destination: formats.Destination) -> None:
+    def _write_table(self, result: Result, destination: formats.Destination) -> None:
         form = formats.format_of(destination, self.format)
         is_on_screen = form == "table" and not isinstance(destination, str | os.PathLike)
-        rows = rows.head(self.top or (_FIRST_ROWS if is_on_screen else rows.height))
+        is_cut = is_on_screen and isinstance(result, Comparison)
+        rows = result.rows.head(self.top or (_STRONGEST if is_cut else result.rows.height))
         if form in formats.FOR_PEOPLE:
             rows = _for_people(rows)
         if form == "latex":  # These columns would make the table wider than a page.

@@ -173,7 +173,7 @@ def test_compare_controls_for_answers_that_were_cut_off_and_takes_labels_and_rea
 @pytest.mark.slow
 def test_the_command_opens_with_the_verdict_and_writes_a_page_a_chart_and_a_table(copy, cli, tmp_path):
     verdict, table = cli("detect", "--lake", copy, "--use", "d", "--by", "kind").stdout.split("\n\n")
-    assert (verdict.startswith("Scored 62 keys with 'd'"), len(table.splitlines())) == (True, 17)
+    assert (verdict.startswith("Scored 62 keys with 'd'"), len(table.splitlines())) == (True, 64)
     before = lakes.contents(copy / "catalog")
     outputs = [word for name in ("a.html", "a.svg", "a.csv") for word in ("--output", tmp_path / name)]
     assert (
@@ -195,8 +195,8 @@ def test_a_study_file_answers_labels_and_detects(tmp_path, writer, cli):
     pl.DataFrame({"family": "p", "realization": range(14), "judge": np.arange(14) % 2}).write_csv(
         tmp_path / "j.csv"
     )
-    top = f"model = '{writer}'\nprompts = 'p.csv'\ngenerate = 4\nstop = ['Z']\nanswer = 'kind'\ngrade = 'exact'\n"
-    top += "lens = true\nvectors = true\nlabels = 'j.csv'\n"
+    top = f"model = '{writer}'\nprompts = 'p.csv'\ngenerate = 4\nstop = ['Z']\nanswer = 'kind'\n"
+    top += "grade = 'exact'\nlens = true\nvectors = true\nlabels = 'j.csv'\n"
     for mistake, message in (
         ("sav = 'x'", "no key 'sav'"),
         ("seed = 'x'", "seed cannot be"),
