@@ -235,6 +235,8 @@ def run(lake: str, **given: Any) -> None:
         result = api.run(lake, progress=progress, **_with_piped_prompt(given))
     if given.get("dry_run"):
         click.echo(result.ingested)
+        if result.intervened:
+            click.echo(f"Edits: {result.intervened}")
         return
     _print_frame(result.summary.drop("n") if result.summary["n"].is_null().all() else result.summary)
     program = "attnlake" if shutil.which("attnlake") else sys.argv[0] if __package__ else "python cli.py"

@@ -31,6 +31,7 @@ def flags_of(call: Callable[..., Any]) -> Iterator[tuple[str, click.Option]]:
             continue
         names, types = [flag(parameter.name)], list(_types_in(parameter.annotation))
         names += ["--colour"] if parameter.name == "color" else []
+        names = ["--from"] if parameter.name == "donor" else names  # Python reserves the word.
         default = None if parameter.default in (parameter.empty, ()) else parameter.default
         shown = option.otherwise or ("on" if default is True else None if default is False else default)
         text = option.help if shown is None else f"{option.help}  [default: {shown}]"

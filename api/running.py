@@ -1,6 +1,5 @@
 """The public calls that run a model."""
 
-import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -36,8 +35,6 @@ if TYPE_CHECKING:
     from attnlake.ingest.checks.report import Checked
     from attnlake.ingest.edits.run import Intervened
     from attnlake.ingest.job.estimate import Estimate
-
-log = logging.getLogger("attnlake")
 
 
 class JobOptions(Options):
@@ -82,7 +79,7 @@ def run(lake: AnyLake, study: AnyStudy = "quick", *, options: RunJob) -> Run:
     """Ingest, compute, edit and report a study.
 
     The options of `ingest` override the study, and `graph`, `svd` and `lookback` add to it. After a dry run,
-    only the result's `ingested` says anything.
+    only the result's `ingested` and `intervened` say anything.
     """
     from attnlake.compute.job import Computed
     from attnlake.ingest.edits.run import intervene_on_study
@@ -92,11 +89,10 @@ def run(lake: AnyLake, study: AnyStudy = "quick", *, options: RunJob) -> Run:
     edits, tables = edits_of_study(read, {}), read.extra_tables.plus(options)
     ingested = _run_job(lake, options, partial(ingest, lake, read.steps))
     if options.dry_run:
-        if edits:
-            log.info(
-                "The edits are not counted. After the ingest, `intervene --dry-run` on the study counts them."
-            )
-        return Run(ingested, Computed(captures=0, graphs=0), summary=pl.DataFrame(), report="")
+        work = (
+            _run_job(lake, options, partial(intervene_on_study, lake, read.steps, edits)) if edits else None
+        )
+        return Run(ingested, Computed(captures=0, graphs=0), pl.DataFrame(), report="", intervened=work)
     workers, progress = options.workers, options.progress
     computed = compute(lake, **dict(tables), scheduler=options.scheduler, workers=workers, progress=progress)
     intervened = (

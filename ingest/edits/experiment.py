@@ -1,9 +1,11 @@
 """Measuring how edits change a model's predictions of one prompt's scored nodes."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +14,10 @@ from torch import Tensor
 from attnlake.compute.spectral import fourier, graph
 from attnlake.compute.spectral.graph import Doubles, Floats
 from attnlake.ingest.capture.forward_pass import CaptureRequest, layers_of
-from attnlake.ingest.edits.kinds import Edit, Layers
+from attnlake.ingest.edits import hooks
+from attnlake.ingest.edits.activation import Activation
+from attnlake.ingest.edits.hooks import LayerHooks
+from attnlake.ingest.edits.passes import EditedPass
 from attnlake.ingest.edits.scored_prompt import ScoredPrompt
 from attnlake.ingest.edits.shortcuts import EditShortcuts
 from attnlake.ingest.edits.site import Site
@@ -23,107 +28,178 @@ from attnlake.ingest.model.network import Network
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.settings import Pool
 
+_Sizes = dict[int, list[Tensor]]
+"""The sizes of the changes that an edit made in each layer."""
+
 
 @dataclass(frozen=True)
 class Effect:
-    """The measures of one edited pass, as the table `effects` defines them."""
+    """The measures of one edited pass, as the tables of edits define them."""
 
     logprob_change: float | None
     kl: float
     size: float | None
     error_change: float | None
+    logit_diff: float | None
+    logit_diff_change: float | None
+    donor_logit_diff: float | None
 
 
 class Experiment:
     """The edited and unedited passes over one prompt. All run the same way, so a null edit has no effect."""
 
     def __init__(
-        self, network: Network, scored_prompt: ScoredPrompt, pool: Pool, edits: Sequence[tuple[Edit, Layers]]
+        self, network: Network, scored_prompt: ScoredPrompt, pool: Pool, passes: Sequence[EditedPass]
     ) -> None:
-        """Run the unedited prompt. `edits` lists every edit that is to come, with its layers."""
         self._scored_prompt, self._prompt, self._pool = scored_prompt, scored_prompt.prompt, pool
-        self._ids, self._first_scored = self._prompt.ids, scored_prompt.first_scored
+        self._ids, self._passes = self._prompt.ids, sorted(passes, key=lambda edited: edited.layers)
         self._forecaster = network.once(Forecaster, scored_prompt.numbers) if scored_prompt.numbers else None
         self._context_graph = lru_cache(1)(self._graph_of)
-        graphs = sorted({layer for edit, layers in edits if edit.edits_context for layer in layers})
+        graphs = sorted({layer for edited in passes if edited.edit.edits_context for layer in edited.layers})
         # A graph that held the scored nodes would leak them into the context.
         captured = (
             layers_of(network, scored_prompt.context, CaptureRequest(tuple(graphs), pool)) if graphs else []
         )
         self._context = {layer.number: layer for layer in captured}
-        shortcuts = network.once(EditShortcuts)
-        self._network = shortcuts.network_for(self._ids, scored_prompt.first_edited)
-        with surgery.recording(self._network) as outputs:
-            self._unedited = self._log_probabilities()
-        self._outputs = outputs if shortcuts.can_replay else []
+        self._shortcuts, self._plain_network = network.once(EditShortcuts), network
+        start = min(edited.first_needed(scored_prompt) for edited in passes)
+        self._network = self._shortcuts.network_for(self._ids, start)
+        self._donated: dict[Activation, Tensor] = {}
+        self._donor_logit_diff: float | None = None
         self._unedited_error = self._error() if self._forecaster else 0.0
 
-    def effect(self, edit: Edit, layers: Layers) -> Effect:
-        # With several layers a control changes what later layers would cut, so it is told the edit's sizes.
-        copies_sizes = edit.cuts_edges and edit.control and len(layers) > 1
-        to_match = self._edited(replace(edit, control=None), layers, {})[1] if copies_sizes else {}
-        logs, sizes = self._edited(edit, layers, to_match)
-        error_change = None
-        if self._forecaster and not edit.cuts_edges:
-            with self._editing(edit, layers, {}):
-                error_change = self._error() - self._unedited_error
-        by_layer = [torch.cat([each.flatten() for each in own]) for own in sizes.values() if own]
-        mean_sizes = [float(layer_sizes.cpu().double().mean()) for layer_sizes in by_layer]
-        divergences = (self._unedited.exp() * (self._unedited - logs)).nan_to_num(posinf=torch.inf).sum(-1)
-        return Effect(
-            logprob_change=self._mean_change(logs),
-            kl=max(0.0, float(divergences.double().mean())),
-            size=float(np.mean(mean_sizes)) if mean_sizes else None,
-            error_change=error_change,
-        )
+    def effects(self) -> Iterator[tuple[EditedPass, Effect]]:
+        """Run the passes, as many at once as the prompt and the model allow, and yield each one's effect."""
+        joinable = [edited for edited in self._passes if not edited.edit.has_size]
+        batches = self._shortcuts.batches(self._network, self._scored_prompt, joinable)
+        for batch in [*batches, *([edited] for edited in self._passes if edited.edit.has_size)]:
+            self._run_donor(batch)
+            yield from self._together(batch) if len(batch) > 1 else [(batch[0], self._alone(batch[0]))]
 
-    def _edited(
-        self, edit: Edit, layers: Layers, to_match: dict[int, list[Tensor]]
-    ) -> tuple[Tensor, dict[int, list[Tensor]]]:
+    def _together(self, batch: list[EditedPass]) -> list[tuple[EditedPass, Effect]]:
+        """Run a batch whose first row is unedited. Each edit's row forks from it at the edit's layer."""
+        with ExitStack() as undo:
+            replaying = self._replaying(batch[0].layers[0] - 1)
+            undo.enter_context(surgery.forking(self._network, Counter(each.layers[0] for each in batch)))
+            undo.enter_context(self._editing(dict(enumerate(batch, 1)), {}))
+            undo.enter_context(replaying)
+            unedited, *rows = self._log_probabilities(self._network, self._ids, batch)
+        pairs = zip(batch, rows, strict=True)
+        return [(edited, self._effect(edited, logs, unedited, {})) for edited, logs in pairs]
+
+    def _alone(self, edited: EditedPass) -> Effect:
+        edit = edited.edit
+        to_match: _Sizes = {}
+        unedited, _ = self._unedited
+        # With several layers a control changes what later layers would cut, so it is told the edit's sizes.
+        if edit.cuts_edges and edit.control and len(edited.layers) > 1:
+            _, to_match = self._edited(replace(edited, edit=replace(edit, control=None)), {})
+        logs, sizes = self._edited(edited, to_match)
+        return self._effect(edited, logs, unedited, sizes)
+
+    def _edited(self, edited: EditedPass, to_match: _Sizes) -> tuple[Tensor, _Sizes]:
         """Run an edited pass, and return its log-probabilities and the sizes of the change in each layer."""
-        is_unused = edit.replaces_output and self._scored_prompt.first_edited == 0
-        below = self._outputs[: layers[0] if is_unused else layers[0] - 1]
-        with self._editing(edit, layers, to_match) as sites, surgery.replaying(self._network, below):
-            return self._log_probabilities(f" after {edit.text}"), {site.layer: site.sizes for site in sites}
+        is_whole = not edited.nodes.numbers and edited.first_edited(self._scored_prompt) == 0
+        is_unused = edited.edit.replaces_output and is_whole
+        replaying = self._replaying(edited.layers[0] if is_unused else edited.layers[0] - 1)
+        with self._editing({None: edited}, to_match) as sites, replaying:
+            [logs] = self._log_probabilities(self._network, self._ids, [edited])
+        return logs, {site.layer: site.sizes for site in sites}
+
+    @cached_property
+    def _unedited(self) -> tuple[Tensor, list[Any]]:
+        """Return the unedited log-probabilities, and the output of each block."""
+        with surgery.recording(self._network) as outputs:
+            [logs] = self._log_probabilities(self._network, self._ids)
+        return logs, outputs
+
+    def _replaying(self, layers: int) -> surgery.Surgery:
+        """Return a context in which the first layers are not run again. Call this before any edit is made."""
+        outputs = self._unedited[1][:layers] if layers and self._shortcuts.can_replay else []
+        return surgery.replaying(self._network, outputs)
+
+    def _run_donor(self, batch: list[EditedPass]) -> None:
+        """Record what the batch needs of the donor. Only patterns are too large to keep for all passes."""
+        donor = self._scored_prompt.donor
+        if donor is None or _donated(batch).keys() <= self._donated.keys():
+            return
+        small = {each: text for each, text in _donated(self._passes).items() if each.kind != "pattern"}
+        with hooks.recording(self._plain_network, small | _donated(batch), donor) as self._donated:
+            [logs] = self._log_probabilities(self._plain_network, donor.ids)
+        self._donor_logit_diff = self._logit_diff(logs)
 
     @contextmanager
-    def _editing(self, edit: Edit, layers: Layers, to_match: dict[int, list[Tensor]]) -> Iterator[list[Site]]:
+    def _editing(self, rows: dict[int | None, EditedPass], to_match: _Sizes) -> Iterator[list[Site]]:
+        """Make each edit in its row of a batch, or under the row None in a pass of its own."""
         with ExitStack() as undo:
             cached = undo.enter_context(surgery.counting_cached(self._network))
             sites = []
-            for layer in layers:
-                matched = iter(to_match[layer]) if to_match else None
-                site = Site(
-                    self._network,
-                    layer,
-                    edit.text,
-                    self._scored_prompt,
-                    self._pool,
-                    cached,
-                    self._context_graph,
-                    matched,
-                )
-                if edit.needs_attention and layer not in self._network.heads:
-                    raise site.refusal(f"layer {layer} shows no attention")
-                undo.enter_context(edit.apply(site))
-                sites.append(site)
+            for row, edited in rows.items():
+                for layer in edited.layers:
+                    site = Site(
+                        LayerHooks(self._network, layer, edited.edit.text),
+                        self._scored_prompt,
+                        edited.first_edited(self._scored_prompt),
+                        edited.nodes.numbers,
+                        self._pool,
+                        cached,
+                        self._context_graph,
+                        self._donated,
+                        row,
+                        iter(to_match[layer]) if to_match else None,
+                    )
+                    if edited.edit.needs_attention and layer not in self._network.heads:
+                        raise site.hooks.refusal(f"layer {layer} shows no attention")
+                    undo.enter_context(edited.edit.apply(site))
+                    sites.append(site)
             yield sites
 
-    def _log_probabilities(self, when: str = "") -> Tensor:
-        """Run a pass, and return the whole vocabulary's log-probabilities in each scored token's place."""
-        logits = self._network.run(self._ids, list(range(self._first_scored - 1, len(self._ids) - 1))).logits
-        logs = logits.log_softmax(-1)
-        if logs.isnan().any():
-            raise self._network.not_finite(f"its logits{when}")
+    def _log_probabilities(
+        self, network: Network, ids: list[int], edits: Sequence[EditedPass] = ()
+    ) -> Tensor:
+        """Run a pass, and return its log-probabilities as (row, scored token, vocabulary)."""
+        places = self._scored_prompt.predicting
+        logits = network.run(ids, places).logits
+        logs = logits.log_softmax(-1).view(-1, len(places), logits.shape[-1])
+        if is_broken := logs[..., 0].isnan().any(-1).nonzero().flatten().tolist():
+            row = is_broken[0] - (len(logs) - len(edits))
+            raise network.not_finite("its logits" + (f" after {edits[row].edit.text}" if row >= 0 else ""))
         return logs
 
-    def _mean_change(self, logs: Tensor) -> float | None:
+    def _effect(self, edited: EditedPass, logs: Tensor, unedited: Tensor, sizes: _Sizes) -> Effect:
+        error_change = None
+        if self._forecaster and not edited.edit.cuts_edges:
+            with self._editing({None: edited}, {}):
+                error_change = self._error() - self._unedited_error
+        by_layer = [torch.cat([each.flatten() for each in own]) for own in sizes.values() if own]
+        mean_sizes = [float(layer_sizes.cpu().double().mean()) for layer_sizes in by_layer]
+        divergences = (unedited.exp() * (unedited - logs)).nan_to_num(posinf=torch.inf).sum(-1)
+        after, before = self._logit_diff(logs), self._logit_diff(unedited)
+        # A donor that is the same prompt must not differ from it by rounding, which `restored` divides by.
+        is_own_donor = self._scored_prompt.donor and self._scored_prompt.donor.ids == self._ids
+        return Effect(
+            logprob_change=self._mean_change(logs, unedited),
+            kl=max(0.0, float(divergences.double().mean())),
+            size=float(np.mean(mean_sizes)) if mean_sizes else None,
+            error_change=error_change,
+            logit_diff=after,
+            logit_diff_change=None if after is None or before is None else after - before,
+            donor_logit_diff=before if is_own_donor else self._donor_logit_diff,
+        )
+
+    def _logit_diff(self, logs: Tensor) -> float | None:
+        answers = self._scored_prompt.answers
+        return float(logs[0, answers.right]) - float(logs[0, answers.wrong]) if answers else None
+
+    def _mean_change(self, logs: Tensor, unedited: Tensor) -> float | None:
         """Return the mean change in log-probability over the scored nodes, apart from separators."""
-        prompt, tokens = self._prompt, self._ids[self._first_scored :]
+        prompt, tokens = self._prompt, self._scored_prompt.targets
         places = range(len(tokens))
-        changes = (logs[places, tokens].double() - self._unedited[places, tokens]).numpy()
-        nodes = prompt.node_of_tokens[self._first_scored :]
-        counts = np.full(len(nodes), True) if prompt.channels == kinds.NO_CHANNELS else nodes % 2 == 0
+        changes = (logs[places, tokens].double() - unedited[places, tokens]).numpy()
+        if prompt.channels == kinds.NO_CHANNELS:
+            return float(changes.mean())
+        nodes = prompt.node_of_tokens[self._scored_prompt.first_scored :]
+        counts = nodes % 2 == 0
         return float(changes[counts].sum() / len(set(nodes[counts]))) if counts.any() else None
 
     def _error(self) -> float:
@@ -139,3 +215,13 @@ class Experiment:
     def _graph_of(self, layer: int) -> tuple[Doubles, Floats]:
         captured = self._context[layer]
         return fourier.fourier_basis(graph.symmetrize(captured.attention))[1], captured.hidden
+
+
+def _donated(passes: Sequence[EditedPass]) -> dict[Activation, str]:
+    """Return what the passes need of the donor, each with the text of an edit that needs it."""
+    return {
+        activation: edited.edit.text
+        for edited in passes
+        for layer in edited.layers
+        for activation in edited.edit.donated(layer)
+    }

@@ -6,20 +6,30 @@ They work through the methods of `Site`, so that reading this file for `--help` 
 import re
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 
+from attnlake.ingest.edits.activation import Activation, ActivationKind
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import suggest
 
 if TYPE_CHECKING:
-    from torch import Tensor
-
     from attnlake.ingest.edits.site import Site
     from attnlake.ingest.model.surgery import Surgery
 
 Layers = tuple[int, ...]
+DonorUse = Literal["patch", "mean"]
+
+_PAPER_HEAD = re.compile(r"L(0|[1-9][0-9]{0,8})H(0|[1-9][0-9]{0,8})", re.IGNORECASE)
+
+
+class Head(NamedTuple):
+    """A head as an edit names it, with both numbers counted from 1."""
+
+    layer: int | None
+    """The head's layer, or None for whichever layer is edited."""
+    number: int
 
 
 @dataclass(frozen=True)
@@ -42,6 +52,17 @@ class Edit(ABC):
     """True if the edit is made from the context's own graph, and changes only the context."""
     cuts_edges: ClassVar[bool] = False
     """True if the edit cuts attention between nodes. A forecast's tokens have no nodes to cut."""
+    donor_use: ClassVar[DonorUse | None] = None
+    """Whether the edit takes one donor's activations, or their mean over a family's keys."""
+
+    @property
+    def own_layers(self) -> Layers:
+        """Return the layers that the edit itself names, all of which it edits in one pass."""
+        return ()
+
+    @property
+    def has_size(self) -> bool:
+        return self.edits_context or self.cuts_edges
 
     @classmethod
     def parse(cls, text: str, value: str | None) -> Self:
@@ -61,6 +82,10 @@ class Edit(ABC):
     def with_controls(self) -> list["Edit"]:
         return [self, *(replace(self, control=control) for control in self.controls)]
 
+    def donated(self, layer: int) -> list[Activation]:
+        """Return what the edit needs of its donor, to edit this layer."""
+        return []
+
 
 @dataclass(frozen=True)
 class SkipLayer(Edit):
@@ -75,35 +100,61 @@ class SkipLayer(Edit):
 
 
 @dataclass(frozen=True)
-class ZeroHead(Edit):
-    """One head's output is set to zero."""
+class HeadEdit(Edit):
+    """An edit of one head, or of several at once."""
 
-    head: int | None
-    """The head's number, or None for each head in turn."""
+    heads: tuple[Head, ...]
+    """The edited heads. None are named if the edit stands for each head in turn."""
 
-    form = "head=H"
-    rule = ", with H from 1, or head=all"
+    rule = ", with H a number from 1, all, a name such as L9H9, or a set such as 7+10 or L9H9+L10H0"
 
     @classmethod
     def parse(cls, text: str, value: str | None) -> Self:
-        return cls(text, None if value == "all" else _whole_number(value, least=1))
+        if value == "all":
+            return cls(text, ())
+        names = [name.strip().upper() for name in (value or "").split("+")]
+        heads = tuple(map(_head, names))
+        if len(set(heads)) < len(heads) or len({head.layer is None for head in heads}) > 1:
+            raise ValueError(text)
+        return cls(cls._text("+".join(names)), heads)
+
+    @classmethod
+    def _text(cls, heads: object) -> str:
+        return f"{cls.form.partition('=')[0]}={heads}"
+
+    @property
+    def own_layers(self) -> Layers:
+        return tuple(sorted({head.layer for head in self.heads if head.layer}))
+
+    def heads_in(self, layer: int) -> list[int]:
+        return [head.number for head in self.heads if head.layer in (None, layer)]
 
     def spelled_out(self, heads: dict[int, int], model: str) -> dict[Edit, Layers]:
         most = max(heads.values())
-        if self.head and self.head > most:
+        if not self.heads:
+            each = (self._alone(number).spelled_out(heads, model) for number in range(1, most + 1))
+            return {edit: layers for spelled in each for edit, layers in spelled.items()}
+        layers = tuple(layer for layer, count in heads.items() if max(self.heads_in(layer)) <= count)
+        if self.own_layers and layers != self.own_layers:
+            last = min(heads.values()) - 1
+            raise AttnlakeError(f"{model} has no {self.text}. In that spelling its heads are H0 to H{last}.")
+        if not layers:
             raise AttnlakeError(f"{model} has no {self.text}. Choose a head from 1 to {most}.")
-        return {
-            ZeroHead(f"head={head}", head): tuple(layer for layer, count in heads.items() if head <= count)
-            for head in ([self.head] if self.head else range(1, most + 1))
-        }
+        # One head has the same rows however it was spelled.
+        return {self._alone(self.heads[0].number) if len(self.heads) == 1 else self: layers}
+
+    def _alone(self, number: int) -> Self:
+        return replace(self, text=self._text(number), heads=(Head(None, number),))
+
+
+@dataclass(frozen=True)
+class ZeroHead(HeadEdit):
+    """The heads' outputs are set to zero."""
+
+    form = "head=H"
 
     def apply(self, site: "Site") -> "Surgery":
-        def zero(by_head: "Tensor") -> "Tensor":
-            assert self.head
-            by_head[:, :, self.head - 1] = 0
-            return by_head
-
-        return site.changing_heads(zero)
+        return site.replacing_heads(self.heads_in(site.layer), None)
 
 
 @dataclass(frozen=True)
@@ -171,7 +222,96 @@ class CutNear(_CutEdges):
         return site.cutting_edges(lambda back: (back >= 1) & (back <= self.width), self.control)
 
 
-EDITS: tuple[type[Edit], ...] = (SkipLayer, ZeroHead, RemoveBand, KeepNear, CutNear)
+@dataclass(frozen=True)
+class _PatchLayer(Edit):
+    donor_use = "patch"
+    patched: ClassVar[ActivationKind]
+
+    def donated(self, layer: int) -> list[Activation]:
+        return [Activation(self.patched, layer)]
+
+    def apply(self, site: "Site") -> "Surgery":
+        return site.patching(self.patched)
+
+
+@dataclass(frozen=True)
+class PatchResidual(_PatchLayer):
+    """The hidden states that enter the layer are the donor's."""
+
+    form = "patch-residual"
+    needs_attention = False
+    patched = "residual"
+
+
+@dataclass(frozen=True)
+class PatchAttention(_PatchLayer):
+    """The output of the layer's attention, after its projection, is the donor's."""
+
+    form = "patch-attention"
+    patched = "attention"
+
+
+@dataclass(frozen=True)
+class PatchMlp(_PatchLayer):
+    """The output of the layer's MLP is the donor's."""
+
+    form = "patch-mlp"
+    needs_attention = False
+    patched = "mlp"
+
+
+@dataclass(frozen=True)
+class PatchHead(HeadEdit):
+    """The heads' outputs, before the output projection, are the donor's."""
+
+    form = "patch-head=H"
+    donor_use = "patch"
+
+    def donated(self, layer: int) -> list[Activation]:
+        return [Activation("heads", layer)]
+
+    def apply(self, site: "Site") -> "Surgery":
+        return site.replacing_heads(self.heads_in(site.layer), lambda: site.from_donor("heads"))
+
+
+@dataclass(frozen=True)
+class PatchPattern(HeadEdit):
+    """The heads' attention weights are the donor's, and their values stay their own."""
+
+    form = "patch-pattern=H"
+    donor_use = "patch"
+
+    def donated(self, layer: int) -> list[Activation]:
+        return [Activation("pattern", layer, head) for head in self.heads_in(layer)]
+
+    def apply(self, site: "Site") -> "Surgery":
+        return site.patching_patterns(self.heads_in(site.layer))
+
+
+@dataclass(frozen=True)
+class MeanHead(HeadEdit):
+    """The heads' outputs are their means over the donor family's keys. This is mean ablation."""
+
+    form = "mean-head=H"
+    donor_use = "mean"
+
+    def apply(self, site: "Site") -> "Surgery":
+        return site.replacing_heads(self.heads_in(site.layer), site.mean_of_heads)
+
+
+EDITS: tuple[type[Edit], ...] = (
+    SkipLayer,
+    ZeroHead,
+    RemoveBand,
+    KeepNear,
+    CutNear,
+    PatchResidual,
+    PatchAttention,
+    PatchMlp,
+    PatchHead,
+    PatchPattern,
+    MeanHead,
+)
 
 
 def parse_edit(text: str) -> Edit:
@@ -189,6 +329,17 @@ def parse_edit(text: str) -> Edit:
         return kind.parse(name + equals + value, value if equals else None)
     except ValueError as error:
         raise AttnlakeError(f"--edit {text!r} is malformed. Write {kind.form}{kind.rule}.") from error
+
+
+def _head(text: str) -> Head:
+    """Return the head that is written as its number from 1, or as papers write it, from 0.
+
+    >>> _head("7"), _head("L9H6")
+    (Head(layer=None, number=7), Head(layer=10, number=7))
+    """
+    if found := _PAPER_HEAD.fullmatch(text):
+        return Head(int(found[1]) + 1, int(found[2]) + 1)
+    return Head(None, _whole_number(text, least=1))
 
 
 def _whole_number(text: str | None, least: int) -> int:

@@ -1,11 +1,12 @@
 """The options of `intervene`, which are also the keys of a study's `[[intervene]]` tables."""
 
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from attnlake.ingest.edits.kinds import EDITS, Edit, parse_edit
+from attnlake.ingest.edits.kinds import EDITS, Edit, HeadEdit, parse_edit
 from attnlake.ingest.edits.scored_prompt import Scope
 from attnlake.ingest.study.filters import Families, Lengths, Realizations, select_keys
 from attnlake.ingest.study.option import Count, Option, Options, Text, listed, parse_texts
@@ -16,6 +17,7 @@ from attnlake.store.catalog.selection import Selection
 from attnlake.store.errors import AttnlakeError
 
 USUAL_HORIZON = 20
+_NODE_WORDS = ("all", "last", "each")
 
 
 def _layers(value: Any) -> tuple[int, ...] | slice:
@@ -29,13 +31,30 @@ def _layers(value: Any) -> tuple[int, ...] | slice:
     return parse_numbers(value, "--at", least=1)
 
 
+def _nodes(value: Any) -> tuple[int, ...] | str:
+    if isinstance(value, str) and value.isalpha():
+        if value not in _NODE_WORDS:
+            raise ValueError(f"Give {', '.join(_NODE_WORDS)} or the nodes' numbers")
+        return value
+    return parse_numbers(value, "--nodes", least=1)
+
+
+def _answers(value: Any) -> tuple[str, ...]:
+    texts = parse_texts(value)
+    fields = tuple(field.strip() for field in (texts[0].split(",") if len(texts) == 1 else texts))
+    if len(fields) != 2 or fields[0] == fields[1] or not all(fields):
+        raise ValueError("Name two different fields, as RIGHT,WRONG")
+    return fields
+
+
 class _WhatIsEdited(Options):
     heading = "The edit"
 
     edit: Annotated[
         str | Sequence[str] | None,
         Option(
-            f"{', '.join(kind.form for kind in EDITS)}; several as a,b. H may be all.",
+            f"{', '.join(kind.form for kind in EDITS)}; several as a,b. H is a head from 1, all, "
+            "a paper's name such as L9H9, or a set such as L9H9+L10H0.",
             metavar="EDIT",
             parse=parse_texts,
             repeats="as a list",
@@ -51,6 +70,18 @@ class _WhatIsEdited(Options):
         ),
     ] = "all"
     together: Annotated[bool, Option("Edit all those layers in one pass, and not each in turn.")] = False
+    nodes: Annotated[
+        Numbers,
+        Option(
+            "The edited nodes: all, last (before those that are scored), numbers from 1, or each in turn.",
+            metavar="NODES",
+            parse=_nodes,
+            repeats="with commas",
+        ),
+    ] = "all"
+    donor: Annotated[
+        Text | None, Option("The family that patches are taken from: the donor.", metavar="FAMILY")
+    ] = None
     scope: Annotated[Scope, Option("Edit all tokens, or only those that predict the scored nodes.")] = "all"
     controls: Annotated[bool, Option("Also run each edit's controls.")] = True
 
@@ -63,6 +94,10 @@ class _WhatIsEdited(Options):
     def layers(self) -> tuple[int, ...] | slice:
         return _layers(self.at)
 
+    @property
+    def edited_nodes(self) -> tuple[int, ...] | str:
+        return _nodes(self.nodes)
+
 
 class _WhatIsMeasured(Options):
     heading = "What is measured"
@@ -73,6 +108,14 @@ class _WhatIsMeasured(Options):
     forecast: Annotated[bool, Option("Also measure the change in the error of the first scored state.")] = (
         False
     )
+    answers: Annotated[
+        str | Sequence[str] | None,
+        Option(
+            "Two fields of the prompts' records. Measure the difference of their logits after the prompt.",
+            metavar="RIGHT,WRONG",
+            parse=_answers,
+        ),
+    ] = None
 
 
 class _WhichKeys(Options):
@@ -91,6 +134,13 @@ class EditOptions(RunningOptions, _WhichKeys, _WhatIsMeasured, _WhatIsEdited):
         Text | None, Option("The name in the lake, if --model is its folder in a new place.")
     ] = None
 
+    @classmethod
+    def read(cls, values: Mapping[str, Any], where: str = "") -> Self:
+        """Check the values. `donor` may also be given under its flag's name, as `from` or `from_`."""
+        given = {name: value for name, value in values.items() if value is not None}
+        named = {"donor" if name in ("from", "from_") else name: value for name, value in given.items()}
+        return super().read(named, where)
+
     @property
     def selection(self) -> Selection:
         return select_keys(self.label or self.model, self.family, self.realization, self.lengths)
@@ -106,12 +156,8 @@ def read_edit_options(values: dict[str, Any], where: str = "") -> EditOptions:
     options = EditOptions.read(values, where)
     if not options.edits:
         raise AttnlakeError(f"{where}Say what to edit, as with --edit skip.")
-    for edit in options.edits:
-        if edit.edits_context and options.scope != "all":
-            raise AttnlakeError(
-                f"{where}{edit.text} changes the context, so it has no --scope {options.scope}. "
-                "Run it in a command of its own."
-            )
+    if contradiction := next(_contradictions(options), None):
+        raise AttnlakeError(where + contradiction)
     models = options.model or ()
     if options.trust_remote_code and not models:
         raise AttnlakeError(
@@ -122,6 +168,35 @@ def read_edit_options(values: dict[str, Any], where: str = "") -> EditOptions:
     if not (options.label or all(isinstance(model, str) for model in models)):
         raise AttnlakeError(f"{where}A loaded model needs its name in the lake. Give that name as label=.")
     return options
+
+
+def _contradictions(options: EditOptions) -> Iterator[str]:
+    """Yield a message for each way in which the edits and what is measured do not go together."""
+    edits, has_nodes = options.edits, options.nodes != "all"
+    for edit in edits:
+        if edit.edits_context and (has_nodes or options.scope != "all"):
+            option = "--nodes" if has_nodes else f"--scope {options.scope}"
+            yield f"{edit.text} changes the context, so it has no {option}. Run it in a command of its own."
+        if edit.donor_use == "patch" and not options.donor:
+            yield f"{edit.text} needs a donor. Name the donor's family with --from."
+    if options.donor and not any(edit.donor_use for edit in edits):
+        yield "--from has no effect without a patch or mean-head. Add one to --edit, or leave --from out."
+    if has_nodes and options.scope != "all":
+        yield "--nodes and --scope both say which tokens are edited. Give one of them."
+    if options.answers and (options.horizon or options.forecast):
+        option = "--horizon" if options.horizon else "--forecast"
+        yield f"--answers measures the one token after the prompt, so it has no {option}. Leave one out."
+    heads_of_kind = defaultdict(list)
+    for edit in edits:
+        if isinstance(edit, HeadEdit) and edit.heads:
+            name, _, heads = edit.text.partition("=")
+            heads_of_kind[name].append(heads)
+    for name, several in heads_of_kind.items():
+        if options.together and len(several) > 1:
+            yield (
+                "--together joins layers, and would edit each of these heads alone. For one edit of them "
+                f"all, write {name}={'+'.join(several)}. Or give each its own command."
+            )
 
 
 def edits_of_study(study: Study, overrides: dict[str, Any]) -> list[EditOptions]:

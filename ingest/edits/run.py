@@ -2,20 +2,24 @@
 
 import logging
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from attnlake.ingest.checks.replay import check_replay
+from attnlake.ingest.edits.donors import DonorKeys
+from attnlake.ingest.edits.means import head_means
 from attnlake.ingest.edits.options import USUAL_HORIZON, EditOptions
+from attnlake.ingest.edits.passes import EditedPass, in_nodes, passes_of, scored_nodes
 from attnlake.ingest.edits.plan import EditPlanner
 from attnlake.ingest.edits.task import EditTask, run_edits
 from attnlake.ingest.job.plan import Plan
 from attnlake.ingest.model.chosen import ChosenModel
 from attnlake.ingest.model.loader import unload
 from attnlake.ingest.study.options import IngestOptions
+from attnlake.ingest.tokens.prompt import Prompt
 from attnlake.store.batch import Batch
 from attnlake.store.catalog.state import Catalog
-from attnlake.store.definitions.records import Entry
+from attnlake.store.definitions.records import Change, Entry
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
@@ -33,12 +37,15 @@ class Intervened:
     prompts: int
     """The number of prompts that lack some row. Keys with equal prompts count once."""
     passes: int
-    """The number of edited passes: one for each prompt, edit, control and layer."""
+    """The number of edited passes: one for each prompt, edit, control, layer and choice of nodes."""
     tokens: int
     """Plain passes over this many tokens would be about as much work."""
+    is_upper_bound: bool = False
+    """The keys are not all in the lake yet, so no pass was left out as done, shared or shortened."""
 
     def __str__(self) -> str:
         return (
+            f"{'At most ' if self.is_upper_bound else ''}"
             f"{counted(self.passes, 'edited pass', 'edited passes')} on {counted(self.prompts, 'prompt')}, "
             f"for {counted(self.keys, 'key')}: about the work of reading {counted(self.tokens, 'token')}."
         )
@@ -81,6 +88,8 @@ def intervene_on_study(
         # Edits need only the keys, and the study may have been ingested without its forecasts.
         plans = [Plan(lake, catalog, step.model_copy(update={"forecast": "none"}), runner) for step in steps]
         if any(plan.replacement or plan.new_entries for plan in plans):
+            if dry_run:
+                return _upper_bound(plans, edits)
             raise AttnlakeError("The lake lacks some of the study's keys. Run or ingest the study first.")
         for place, options in enumerate(edits, 1):
             entries = options.selection.entries(catalog)
@@ -113,6 +122,7 @@ def _carry_out(
         lake.prepare_to_write()
         reclaim(lake)
         lots.sort(key=lambda lot: lot[0].loader.record.name)  # Each model is then loaded only once.
+        lots = _with_means(lots, planner.prompts_of_means, runner)
         with Batch(lake) as batch:
             for parts, record in runner.run_lots("edit", run_edits, lots):
                 batch.add(parts, [record])
@@ -120,13 +130,61 @@ def _carry_out(
     return Intervened(len(entries - planner.too_short), len(prompts), sum(map(len, lots)), round(tokens))
 
 
+def _with_means(
+    lots: list[list[EditTask]], prompts: dict[DonorKeys, list[Prompt]], runner: Runner
+) -> list[list[EditTask]]:
+    """Find the means that `mean-head` needs, each once, and return the lots with them."""
+    needing = defaultdict(list)
+    for place, (first, *_) in enumerate(lots):
+        inputs = first.owners[0]
+        if inputs and inputs.donors and first.edited.edit.donor_use == "mean":
+            needing[inputs.key.model, inputs.donors].append(place)
+    lots = list(lots)
+    for (_, donors), places in needing.items():
+        tasks = [task for place in places for task in lots[place]]
+        layers = {layer: task.edited.edit.text for task in tasks for layer in task.edited.layers}
+        means = head_means(tasks[0].loader, prompts[donors], layers, runner)
+        for place in places:
+            scored_prompt = replace(lots[place][0].scored_prompt, head_means=means)
+            lots[place] = [replace(task, scored_prompt=scored_prompt) for task in lots[place]]
+    return lots
+
+
+def _upper_bound(plans: list[Plan], edits: list[EditOptions]) -> Intervened:
+    """Count the passes of a study whose keys are still to be ingested."""
+    planned = [Entry(key=key, capture="") for plan in plans for key in plan.keys]
+    names = [record for plan in plans for record in plan.names]
+    catalog = plans[-1].catalog.after([Change(put=(*names, *planned))])
+    keys, prompts, passes, tokens = set(), set(), 0, 0.0
+    for options in edits:
+        entries = options.selection.entries(catalog)
+        for plan in plans:
+            own = [entry for entry in entries if entry.key in plan.keys]
+            asked = passes_of(options, plan.model) if own else []
+            for entry in own:
+                prompt = plan.model.prompt(plan.keys[entry.key], entry.key.n).prefix(entry.key.n)
+                if options.answers or scored_nodes(options, entry, prompt.response):
+                    todo = in_nodes(asked, options, entry.key, prompt.n, prompt.n)
+                    keys.add(entry.key)
+                    prompts.add((entry.key.model, prompt.prefix_ids[-1]))
+                    passes += len(todo)
+                    tokens += len(prompt.ids) * _share_of_layers(todo, plan.model.architecture.blocks)
+    return Intervened(len(keys), len(prompts), passes, round(tokens), is_upper_bound=True)
+
+
+def _share_of_layers(passes: list[EditedPass], blocks: int) -> float:
+    """Return how many whole passes the edited ones add up to, without the layers below each edit."""
+    return sum(1 - (edited.layers[0] - 1) / blocks for edited in passes)
+
+
 def _work_in_tokens(lot: list[EditTask], blocks: int) -> float:
     """Return how many tokens, run through the whole model, would take as long as the lot."""
-    scored_prompt = lot[0].scored_prompt
+    scored_prompt, passes = lot[0].scored_prompt, [task.edited for task in lot]
     tokens = len(scored_prompt.prompt.ids)
-    edited = tokens - scored_prompt.first_edited
+    edited = tokens - min(edited.first_needed(scored_prompt) for edited in passes)
     forecasts = len(lot) * edited if scored_prompt.numbers else 0
-    return tokens + forecasts + sum(edited * (1 - (task.edited.layers[0] - 1) / blocks) for task in lot)
+    unedited = 2 * tokens if scored_prompt.donor else tokens
+    return unedited + forecasts + edited * _share_of_layers(passes, blocks)
 
 
 def _note_too_short(short: set[Entry], entries: set[Entry]) -> None:
@@ -135,7 +193,7 @@ def _note_too_short(short: set[Entry], entries: set[Entry]) -> None:
         message = (
             f"No rows are made for {counted(len(short), 'key')} ({families}) with no context before the "
             f"scored nodes. Give a --horizon under {min(entry.key.n for entry in short)}, the smallest such "
-            f"n; it is {USUAL_HORIZON} by default."
+            f"n; it is {USUAL_HORIZON} by default. Or, for prompts, give --answers."
         )
         if short == entries:
             raise AttnlakeError(message)

@@ -1,8 +1,10 @@
 """A prompt as edits see it: a context, and then the nodes whose predictions are scored."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
+from attnlake.compute.spectral.graph import Doubles
 from attnlake.ingest.tokens.encoder import NumberTokens
 from attnlake.ingest.tokens.prompt import Prompt
 
@@ -11,7 +13,7 @@ Scope = Literal["all", "scored"]
 
 @dataclass(frozen=True)
 class ScoredNodes:
-    """The nodes of a capture that are scored. Keys with equal prompts share them, and so share their rows."""
+    """The nodes of a capture that are scored. Keys with equal prompts share them, and so their passes."""
 
     capture: str
     n: int
@@ -23,15 +25,27 @@ class ScoredNodes:
     scope: Scope
 
 
+class AnswerTokens(NamedTuple):
+    """The first token of each of two answers to a prompt."""
+
+    right: int
+    wrong: int
+
+
 @dataclass(frozen=True)
 class ScoredPrompt:
-    """The tokens that edited passes read, and the nodes among them that are scored."""
+    """The tokens that edited passes read, the nodes among them that are scored, and what is patched in."""
 
     prompt: Prompt
-    """The prompt up to its last scored node."""
+    """The prompt up to its last scored node. With `answers` it is only the context."""
     scored: ScoredNodes
-    numbers: NumberTokens | None
+    numbers: NumberTokens | None = None
     """The tokens of 000…999, if the first scored state is to be forecast."""
+    answers: AnswerTokens | None = None
+    donor: Prompt | None = None
+    """The donor's prompt, whose tokens line up with those of `prompt`."""
+    head_means: Mapping[int, Doubles] = field(default_factory=dict)
+    """Each layer's mean output of its heads, side by side, for `mean-head`."""
 
     @property
     def context(self) -> Prompt:
@@ -43,6 +57,11 @@ class ScoredPrompt:
         return self.prompt.positions(self.scored.context)
 
     @property
-    def first_edited(self) -> int:
-        """Return the place of the first token that an edit may change, counted from 0."""
-        return self.first_scored - 1 if self.scored.scope == "scored" else 0
+    def targets(self) -> list[int]:
+        """Return the scored tokens."""
+        return [self.answers.right] if self.answers else self.prompt.ids[self.first_scored :]
+
+    @property
+    def predicting(self) -> list[int]:
+        """Return the places of the tokens whose logits predict the scored ones."""
+        return list(range(self.first_scored - 1, self.first_scored - 1 + len(self.targets)))

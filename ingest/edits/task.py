@@ -1,45 +1,61 @@
-"""The edited passes over one prompt, and how a worker turns them into rows of the table `effects`."""
+"""The edited passes over one prompt, and how a worker turns them into rows of the tables of edits."""
 
 import json
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import cached_property
 
-from attnlake.ingest.edits.kinds import Edit, Layers
+from attnlake.ingest.edits.answers import AnswerFields
+from attnlake.ingest.edits.donors import DonorKeys
+from attnlake.ingest.edits.passes import EditedPass
 from attnlake.ingest.edits.scored_prompt import ScoredNodes, ScoredPrompt
 from attnlake.ingest.model.loader import ModelLoader
 from attnlake.store.definitions import edit_tables
 from attnlake.store.definitions.records import Model, Slot
+from attnlake.store.definitions.tables import table_of
 from attnlake.store.files.parts import NewPart
+from attnlake.store.keys import Key, digest
 
 VERSION, WITH_FORECAST = "1", "1-forecast"
 
 
 @dataclass(frozen=True)
-class EditedPass:
-    """One edit or control, in one layer or in several together."""
+class KeyInputs:
+    """A key that has rows of its own, with all that those rows are made from."""
 
-    edit: Edit
-    layers: Layers
-    is_together: bool
+    key: Key
+    prompt_id: str
+    donors: DonorKeys | None
+    answers: AnswerFields | None
 
-    @property
-    def control(self) -> str:
-        return self.edit.control or "none"
+    @cached_property
+    def columns(self) -> dict[str, object]:
+        described = (vars(each) for each in (self.donors, self.answers) if each)
+        return {"prompt_id": self.prompt_id} | {name: each[name] for each in described for name in each}
 
-    @property
-    def place(self) -> int:
-        """Return the `layer` of this pass's row: the edited layer, or 0 for several layers together."""
-        return 0 if self.is_together else self.layers[0]
+    @cached_property
+    def names(self) -> tuple[str | None, ...]:
+        """Return what tells the key's rows apart in the catalog. The last is a hash of all the inputs."""
+        donors, answers = self.donors, self.answers
+        of_donors = (donors.donor, donors.donor_realizations, donors.donor_lengths) if donors else None
+        return digest(of_donors, answers.answers if answers else None), digest(self.columns)
 
-    def slot(self, scored: ScoredNodes) -> Slot:
-        together = self.layers if self.is_together else None
-        nodes = scored.n, scored.horizon, scored.is_response, scored.scope
-        detail = *nodes, self.edit.text, self.control, together
+
+def slot_of(edited: EditedPass, scored: ScoredNodes, inputs: KeyInputs | None) -> Slot:
+    """Return where a pass's row goes: to the key, or without `inputs` to its capture."""
+    together = edited.layers if edited.is_together else None
+    nodes = scored.n, scored.horizon, scored.is_response, scored.scope
+    detail = *nodes, edited.edit.text, edited.control, together
+    if inputs is None:
         return edit_tables.EFFECTS.slot(scored.capture, json.dumps(detail))
+    return edit_tables.RUN_EFFECTS.slot(
+        inputs.key.run, json.dumps([*detail, edited.nodes.name, *inputs.names])
+    )
 
-    def version(self, has_forecast: bool) -> str:
-        return WITH_FORECAST if has_forecast and not self.edit.cuts_edges else VERSION
+
+def version_of(edited: EditedPass, has_forecast: bool) -> str:
+    return WITH_FORECAST if has_forecast and not edited.edit.cuts_edges else VERSION
 
 
 @dataclass(frozen=True)
@@ -49,27 +65,41 @@ class EditTask:
     loader: ModelLoader
     scored_prompt: ScoredPrompt
     edited: EditedPass
+    owners: tuple[KeyInputs | None, ...]
+    """The keys that each get the pass's row, or only None if the capture gets it."""
 
 
 def run_edits(tasks: list[EditTask], advance: Callable[[], None]) -> tuple[list[NewPart], Model]:
     """Return the tasks' rows, and the record of the model that made them."""
     from attnlake.ingest.edits.experiment import Experiment
 
-    loader, scored_prompt, passes = tasks[0].loader, tasks[0].scored_prompt, [task.edited for task in tasks]
-    scored = scored_prompt.scored
+    loader, scored_prompt = tasks[0].loader, tasks[0].scored_prompt
+    scored, owners = scored_prompt.scored, {task.edited: task.owners for task in tasks}
     rows: dict[tuple[Slot, str], list[dict[str, object]]] = defaultdict(list)
-    edits = [(each.edit, each.layers) for each in passes]
+    blank = dict.fromkeys(edit_tables.RUN_EFFECTS.columns) | asdict(scored)
     with loader.running() as network:
-        experiment = Experiment(network, scored_prompt, loader.record.pool, edits)
-        for each in passes:
-            row = asdict(scored) | asdict(experiment.effect(each.edit, each.layers))
-            row.update(edit=each.edit.text, control=each.control, place=each.place, layers=each.layers)
-            version = each.version(has_forecast=scored_prompt.numbers is not None)
-            rows[each.slot(scored), version].append(row)
+        for edited, effect in Experiment(network, scored_prompt, loader.record.pool, list(owners)).effects():
+            row = blank | vars(effect) | _columns_of(edited)
+            version = version_of(edited, has_forecast=scored_prompt.numbers is not None)
+            for inputs in owners[edited]:
+                rows[slot_of(edited, scored, inputs), version].append(row | inputs.columns if inputs else row)
             advance()
     parts = []
     for (slot, version), found in rows.items():
-        frame = edit_tables.EFFECTS.frame(found)
-        places = tuple(frame["place"])
-        parts.append(NewPart(edit_tables.EFFECTS, scored.capture, frame, places, version, slot.detail))
+        table = table_of(slot)
+        frame = table.frame(found)
+        parts.append(NewPart(table, slot.owner, frame, tuple(frame["place"]), version, slot.detail))
     return parts, loader.record
+
+
+def _columns_of(edited: EditedPass) -> dict[str, object]:
+    nodes = edited.nodes
+    return {
+        "edit": edited.edit.text,
+        "control": edited.control,
+        "place": edited.place,
+        "layers": edited.layers,
+        "nodes": nodes.name,
+        "node": nodes.numbers[0] if len(nodes.numbers) == 1 else None,
+        "is_mean": edited.edit.donor_use == "mean",
+    }

@@ -22,9 +22,9 @@ _SAFE_MASS = 1e-20
 _HARMLESS_INPUTS = {"position_ids", "cache_position"}
 
 
-Reweigh = Callable[[Tensor, Tensor, Tensor, int], Tensor]
+Reweigh = Callable[[Tensor, Tensor, Tensor, int, slice], Tensor]
 """A function that returns new weights for some heads' rows. It takes their logits and weights as
-(prompt, head, row, key), the rows' places in the pass, and the number of keys that come from a cache."""
+(prompt, head, row, key), the rows' places in the pass, the number of cached keys, and the heads' places."""
 
 
 class HeadGroup(NamedTuple):
@@ -151,7 +151,7 @@ class FastPathHeads:
                 sinks = self._sinks[heads, None, None].float().expand(*logits.shape[:-1], 1)
                 weights = torch.cat([logits, sinks], -1).softmax(-1)[..., :-1]
             if self._reweigh:
-                weights = self._reweigh(logits, weights, rows, cached)
+                weights = self._reweigh(logits, weights, rows, cached, heads)
             if self._fills_output:
                 output = cpu.linear(weights, self._value[:, index, :keys].float().mT)
                 self._output[:, rows, heads] = output.transpose(1, 2).to(self._output.dtype)

@@ -141,10 +141,11 @@ class Network:
             # A list: accelerate would move a tensor to the first GPU, away from the states that it indexes.
             arguments["logits_to_keep"] = logits_at
         output = self._call([ids], use_cache, **arguments)
-        logits = output.get("logits", output[0])[0]
-        if len(logits) != len(logits_at):
-            logits = logits[logits_at]
-        return Output(logits.float().cpu(), output.get(self.cache_keyword))
+        logits = output.get("logits", output[0])
+        if logits.shape[1] != len(logits_at):
+            logits = logits[:, logits_at]
+        # A pass that `surgery.forking` has made a batch gives one row's positions after another's.
+        return Output(logits.flatten(0, 1).float().cpu(), output.get(self.cache_keyword))
 
     def read(self, ids: list[int], cache: object = None) -> Output:
         """Run one pass, and return the logits after the last token and the cache to continue from."""

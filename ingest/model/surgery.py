@@ -1,6 +1,6 @@
 """The ways to change what a network's blocks do. Each is a context manager that undoes its change."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import partial
@@ -36,23 +36,63 @@ def changing_output(block: nn.Module, change: Callable[[Tensor, Tensor], Tensor]
         entered[:] = [states.clone()]
         return states
 
+    with changing_input(block, note), changing_result(block, lambda left: change(entered[0].to(left), left)):
+        yield
+
+
+def changing_result(module: nn.Module, change: Change) -> Surgery:
+    """Replace what a module returns, or the first of several things that it returns."""
+
     def hook(_: nn.Module, __: Any, output: Any) -> Any:
         if isinstance(output, Tensor):
-            return change(entered[0].to(output), output)
-        return type(output)([change(entered[0].to(output[0]), output[0]), *output[1:]])
+            return change(output)
+        return type(output)([change(output[0]), *output[1:]])
 
-    with changing_input(block, note), block.register_forward_hook(hook):
-        yield
+    return module.register_forward_hook(hook)
 
 
 def reweighing(block: nn.Module, reweigh: Reweigh) -> Surgery:
     """Replace a block's attention weights. This works only on the fast path."""
-    return _setting(block, attention.reweighing, reweigh)
+
+    def after(earlier: Reweigh | None) -> Reweigh:
+        if earlier is None:
+            return reweigh
+        return lambda logits, weights, *place: reweigh(logits, earlier(logits, weights, *place), *place)
+
+    return _setting(block, attention.reweighing, after)
 
 
 def changing_heads(block: nn.Module, change: Change) -> Surgery:
     """Replace the concatenated outputs of a block's heads. This works only on the fast path."""
-    return _setting(block, attention.changing_heads, lambda heads: change(heads.flatten(-2)).view_as(heads))
+
+    def after(earlier: Change | None) -> Change:
+        return lambda heads: change((earlier(heads) if earlier else heads).flatten(-2)).view_as(heads)
+
+    return _setting(block, attention.changing_heads, after)
+
+
+@contextmanager
+def forking(network: Network, forks: Mapping[int, int]) -> Iterator[None]:
+    """Make a pass over one prompt a batch, which gains `forks[layer]` copies of its first row at each layer.
+
+    So the layers below a row's own run only once for all rows. Enter this before any change to those rows.
+    """
+    caches: list[Any] = []
+
+    def note_cache(_: nn.Module, __: Any, kwargs: dict[str, Any]) -> None:
+        caches[:] = [kwargs.get(network.cache_keyword)]
+
+    def fork(layer: int, states: Tensor) -> Tensor:
+        states = torch.cat([states, states[:1].expand(forks.get(layer, 0), -1, -1)])
+        if caches[0] is not None:
+            caches[0].layers[layer - 1].batch_repeat_interleave(len(states))
+        return states
+
+    with ExitStack() as undo:
+        undo.enter_context(network.model.register_forward_pre_hook(note_cache, with_kwargs=True))
+        for layer in range(min(forks), len(network.blocks) + 1):
+            undo.enter_context(changing_input(network.blocks[layer - 1], partial(fork, layer)))
+        yield
 
 
 @contextmanager
@@ -106,12 +146,12 @@ def _copied(output: Any) -> Any:
     return output
 
 
-def _setting(block: nn.Module, variable: ContextVar[Any], value: object) -> Surgery:
-    """Set a context variable whenever the block runs."""
+def _setting(block: nn.Module, variable: ContextVar[Any], after: Callable[[Any], object]) -> Surgery:
+    """Whenever the block runs, set a context variable to what `after` makes of its value."""
     stock = block.forward
 
     def forward(*args: Any, **kwargs: Any) -> Any:
-        token = variable.set(value)
+        token = variable.set(after(variable.get()))
         try:
             return stock(*args, **kwargs)
         finally:

@@ -11,6 +11,11 @@ from attnlake.reports.charts.palette import Palette
 from attnlake.reports.charts.style import PANEL_WIDTH, Chart
 
 _CELL = ["layer", "head", "mean"]
+LAYER_AXIS = alt.X(
+    "layer:O",
+    axis=alt.Axis(labelAngle=0, labelOverlap=True, labelExpr="[datum.label, 'L' + (datum.value - 1)]"),
+)
+"""An axis that has each layer's number, and below it the layer as papers write it, counted from 0."""
 
 
 @dataclass(frozen=True)
@@ -23,8 +28,18 @@ class HeadMap:
     def __call__(self, frame: pl.DataFrame, _: Palette, title: str) -> Chart:
         groups = [column for column in self.menus if column != "minus"]
         is_difference = "minus" in self.menus
+        head_label = "datum.label + ' (H' + (datum.value - 1) + ')'"
+        cells = (
+            alt.Chart()
+            .transform_calculate(name="'L' + (datum.layer - 1) + 'H' + (datum.head - 1)")
+            .encode(
+                x=LAYER_AXIS,
+                y=alt.Y("head:O", axis=alt.Axis(labelOverlap=True, labelExpr=head_label)),
+                tooltip=["layer:O", "head:O", "name:N", *number_tooltips("mean")],
+            )
+        )
         chart = alt.layer(
-            *_layers(self.is_signed or is_difference),
+            *heat_map(cells, self.is_signed or is_difference),
             data=grouped_data(frame, groups, _CELL, exact=["mean"] if is_difference else []),
             width=2 * PANEL_WIDTH,
             height=min(20 * frame["head"].n_unique(), 2 * PANEL_WIDTH),
@@ -44,19 +59,11 @@ class HeadMap:
         return with_menus(chart, pairs, self.menus, title, unfiltered=("family", "minus"))
 
 
-def _layers(is_signed: bool) -> list[Chart]:
+def heat_map(cells: Chart, is_signed: bool) -> list[Chart]:
+    """Return the layers of a chart that colours some cells by their `mean`."""
     scale = alt.Scale(scheme="redblue", reverse=True) if is_signed else alt.Scale(scheme="viridis")
     legend = alt.Legend(title=None, format=".3~g", gradientLength=220)
-    cells = (
-        alt.Chart()
-        .mark_rect()
-        .encode(
-            x=alt.X("layer:O", axis=alt.Axis(labelAngle=0, labelOverlap=True)),
-            y=alt.Y("head:O", axis=alt.Axis(labelOverlap=True)),
-            color=alt.Color("mean:Q", scale=scale, legend=legend),
-            tooltip=["layer:O", "head:O", *number_tooltips("mean")],
-        )
-    )
+    cells = cells.mark_rect().encode(color=alt.Color("mean:Q", scale=scale, legend=legend))
     if not is_signed:
         return [cells]
     # An invisible mirror image puts zero in the middle of the colours.

@@ -6,6 +6,7 @@ from attnlake.reports.figures.sections import (
     edits,
     heads,
     null_graphs,
+    patches,
     prompts,
     robustness,
     sequences,
@@ -14,7 +15,18 @@ from attnlake.reports.figures.sections import (
 )
 from attnlake.reports.figures.sql import DIAGNOSTICS
 
-_TOPICS = (prompts, diagnostics, robustness, sequences, token_graphs, null_graphs, heads, edits, series)
+_TOPICS = (
+    prompts,
+    diagnostics,
+    robustness,
+    sequences,
+    token_graphs,
+    null_graphs,
+    heads,
+    edits,
+    patches,
+    series,
+)
 FIGURES: list[Figure] = [figure for topic in _TOPICS for figure in topic.FIGURES]
 
 PANEL_ORDER = (*robustness.BASELINES, *robustness.CUTOFFS, "Mean over layers", *DIAGNOSTICS.values())

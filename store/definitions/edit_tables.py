@@ -36,4 +36,38 @@ TABLES = (
         },
         covers="place",
     ),
+    # Keys with equal prompts may have other donors and answers, so these rows belong to one run. Each says
+    # what it was made from, and the view `effects` shows it only while the lake still has the same.
+    RUN_EFFECTS := Table(
+        "run_effects",
+        Owner.RUN,
+        {
+            **{name: column for name, column in EFFECTS.columns.items() if name != "error_change"},
+            "prompt_id": Column(TEXT, "The `prompt_id` of the key's last node."),
+            "nodes": Column(TEXT, "The edited nodes: `all`, `last`, or their numbers, as in `3:5,8`."),
+            "node": Column(INTEGER, "The edited node, from 1, where one alone was edited."),
+            "donor": Column(TEXT, "The family that a patch, or the mean of `mean-head`, was taken from."),
+            "donor_realizations": Column(TEXT, "The realizations of the donor's keys, as in `0:7,9`."),
+            "donor_lengths": Column(TEXT, "The n of the donor's keys, in the same form."),
+            "donor_hash": Column(
+                TEXT, "The SHA-256 of those keys' `prompt_id`, by realization and n, with commas between."
+            ),
+            "is_mean": Column(BOOLEAN, "The edit is a mean over the donor's keys, and not a patch from one."),
+            "answers": Column(TEXT, "The two fields that `--answers` named, as `RIGHT,WRONG`."),
+            "right_field": Column(TEXT, "The field of `records` that holds the right answer."),
+            "right_value": Column(TEXT, "That field's value."),
+            "wrong_field": Column(TEXT, "The field of `records` that holds the wrong answer."),
+            "wrong_value": Column(TEXT, "That field's value."),
+            "logit_diff": Column(
+                REAL,
+                "With `--answers`, the edited logit of the right answer's first token minus that of the "
+                "wrong answer's.",
+            ),
+            "logit_diff_change": Column(REAL, "Edited minus unedited `logit_diff`."),
+            "donor_logit_diff": Column(
+                REAL, "For a patch, the `logit_diff` of the same two tokens after the donor's prompt."
+            ),
+        },
+        covers="place",
+    ),
 )

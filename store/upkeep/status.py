@@ -6,8 +6,9 @@ import polars as pl
 
 from attnlake.store.catalog.pending import due, pending
 from attnlake.store.catalog.state import Catalog
-from attnlake.store.definitions import tables
+from attnlake.store.definitions import edit_tables, tables
 from attnlake.store.files import paths
+from attnlake.store.keys import Key, RunId
 from attnlake.store.lake import Lake
 from attnlake.store.upkeep.leftovers import find_leftovers
 from attnlake.store.wording import counted, format_bytes
@@ -19,7 +20,10 @@ class Status:
 
     location: str
     families: pl.DataFrame
-    """One row for each (model, family). A capture that several share counts in the `bytes` of each."""
+    """One row for each (model, family). A capture that several share counts in the `bytes` of each.
+
+    `edits` counts the edited passes that are stored for its keys, even from a donor that has since changed.
+    """
     keys: int
     pending_keys: int
     captures: int
@@ -80,9 +84,29 @@ def _families(catalog: Catalog) -> pl.DataFrame:
         pending=pl.col("is_pending").count(),
         no_tensors=pl.col("bytes").null_count(),
         forecasts=0,
+        edits=0,
         bytes=pl.col("bytes").filter(pl.col("capture_id").is_first_distinct()).sum(),
     )
     parts = pl.concat(catalog.parts(each.name).frame for each in (tables.FORECASTS, tables.SERIES_FORECASTS))
     forecasts = parts.group_by("model", "family").agg(forecasts=pl.col("covers").list.len().sum())
     counts = counts.with_columns(pl.exclude("model", "family").cast(pl.Int64))
-    return counts.update(forecasts, on=["model", "family"]).sort("model", maintain_order=True)
+    counts = counts.update(forecasts, on=["model", "family"]).update(_edits(catalog), on=["model", "family"])
+    return counts.sort("model", maintain_order=True)
+
+
+def _edits(catalog: Catalog) -> pl.DataFrame:
+    """Count the edited passes of each model and family, from the catalog alone.
+
+    A part's detail is a JSON list that opens with n. In `run_effects` it ends with a hash of the inputs, so a
+    pass that was made again from new inputs counts once.
+    """
+    keys, n = catalog.keys.frame, pl.col("detail").str.extract(r"^\[(\d+)").cast(pl.Int32).alias("n")
+    shared = catalog.parts(edit_tables.EFFECTS.name).frame.select("capture_id", n, "detail", "covers")
+    own = catalog.parts(edit_tables.RUN_EFFECTS.name).frame.select(
+        *RunId._fields, n, pl.col("detail").str.replace(r', "\w+"\]$', ""), "covers"
+    )
+    parts = pl.concat(
+        [keys.join(shared, on=["capture_id", "n"]), keys.join(own, on=Key._fields)], how="diagonal"
+    )
+    places = parts.group_by(*Key._fields, "detail").agg(pl.col("covers").explode().n_unique())
+    return places.group_by("model", "family").agg(edits=pl.sum("covers").cast(pl.Int64))
