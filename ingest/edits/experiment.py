@@ -19,7 +19,7 @@ from attnlake.ingest.edits.activation import Activation
 from attnlake.ingest.edits.hooks import LayerHooks
 from attnlake.ingest.edits.passes import EditedPass
 from attnlake.ingest.edits.scored_prompt import ScoredPrompt
-from attnlake.ingest.edits.shortcuts import EditShortcuts
+from attnlake.ingest.edits.shortcuts import EditShortcuts, ResumingNetwork, batching
 from attnlake.ingest.edits.site import Site
 from attnlake.ingest.forecast.forecaster import Forecaster
 from attnlake.ingest.inputs.sample import STATE_RANGE
@@ -63,7 +63,10 @@ class Experiment:
         self._context = {layer.number: layer for layer in captured}
         self._shortcuts, self._plain_network = network.once(EditShortcuts), network
         start = min(edited.first_needed(scored_prompt) for edited in passes)
-        self._network = self._shortcuts.network_for(self._ids, start)
+        donor = scored_prompt.donor
+        has_donors_start = donor is not None and donor.ids[:start] == self._ids[:start]
+        self._reading = self._shortcuts.reading(self._ids, start, is_cut=has_donors_start)
+        self._donor_cache: Any = None
         self._donated: dict[Activation, Tensor] = {}
         self._donor_logit_diff: float | None = None
         self._unedited_error = self._error() if self._forecaster else 0.0
@@ -71,19 +74,29 @@ class Experiment:
     def effects(self) -> Iterator[tuple[EditedPass, Effect]]:
         """Run the passes, as many at once as the prompt and the model allow, and yield each one's effect."""
         joinable = [edited for edited in self._passes if not edited.edit.has_size]
-        batches = self._shortcuts.batches(self._network, self._scored_prompt, joinable)
+        batches = self._shortcuts.batches(self._reading, self._scored_prompt, joinable)
         for batch in [*batches, *([edited] for edited in self._passes if edited.edit.has_size)]:
             self._run_donor(batch)
             yield from self._together(batch) if len(batch) > 1 else [(batch[0], self._alone(batch[0]))]
 
+    @cached_property
+    def _network(self) -> Network:
+        """Return the network of the edited passes. With a donor, it is first asked for after the donor's."""
+        if not self._reading.start:
+            return self._plain_network
+        return ResumingNetwork.after(self._plain_network, self._ids[: self._reading.start], self._donor_cache)
+
     def _together(self, batch: list[EditedPass]) -> list[tuple[EditedPass, Effect]]:
         """Run a batch whose first row is unedited. Each edit's row forks from it at the edit's layer."""
-        with ExitStack() as undo:
-            replaying = self._replaying(batch[0].layers[0] - 1)
-            undo.enter_context(surgery.forking(self._network, Counter(each.layers[0] for each in batch)))
-            undo.enter_context(self._editing(dict(enumerate(batch, 1)), {}))
-            undo.enter_context(replaying)
-            unedited, *rows = self._log_probabilities(self._network, self._ids, batch)
+        replaying, places = self._replaying(batch[0].layers[0] - 1), self._scored_prompt.predicting
+        forks = Counter(edited.layers[0] for edited in batch)
+        with (
+            batching(self._network, forks, last_tokens=len(self._ids) - places[0]),
+            self._editing(dict(enumerate(batch, 1)), {}),
+            replaying,
+        ):
+            logits = self._network.run(self._ids, places).logits
+        unedited, *rows = map(self._log_probabilities, logits.split(len(places)), [None, *batch])
         pairs = zip(batch, rows, strict=True)
         return [(edited, self._effect(edited, logs, unedited, {})) for edited, logs in pairs]
 
@@ -103,30 +116,31 @@ class Experiment:
         is_unused = edited.edit.replaces_output and is_whole
         replaying = self._replaying(edited.layers[0] if is_unused else edited.layers[0] - 1)
         with self._editing({None: edited}, to_match) as sites, replaying:
-            [logs] = self._log_probabilities(self._network, self._ids, [edited])
-        return logs, {site.layer: site.sizes for site in sites}
+            logits = self._network.run(self._ids, self._scored_prompt.predicting).logits
+        return self._log_probabilities(logits, edited), {site.layer: site.sizes for site in sites}
 
     @cached_property
     def _unedited(self) -> tuple[Tensor, list[Any]]:
         """Return the unedited log-probabilities, and the output of each block."""
         with surgery.recording(self._network) as outputs:
-            [logs] = self._log_probabilities(self._network, self._ids)
-        return logs, outputs
+            logits = self._network.run(self._ids, self._scored_prompt.predicting).logits
+        return self._log_probabilities(logits), outputs
 
     def _replaying(self, layers: int) -> surgery.Surgery:
         """Return a context in which the first layers are not run again. Call this before any edit is made."""
-        outputs = self._unedited[1][:layers] if layers and self._shortcuts.can_replay else []
+        outputs = self._unedited[1][:layers] if layers and self._shortcuts.can_replay(self._reading) else []
         return surgery.replaying(self._network, outputs)
 
     def _run_donor(self, batch: list[EditedPass]) -> None:
         """Record what the batch needs of the donor. Only patterns are too large to keep for all passes."""
-        donor = self._scored_prompt.donor
+        donor, places = self._scored_prompt.donor, self._scored_prompt.predicting
         if donor is None or _donated(batch).keys() <= self._donated.keys():
             return
         small = {each: text for each, text in _donated(self._passes).items() if each.kind != "pattern"}
         with hooks.recording(self._plain_network, small | _donated(batch), donor) as self._donated:
-            [logs] = self._log_probabilities(self._plain_network, donor.ids)
-        self._donor_logit_diff = self._logit_diff(logs)
+            output = self._plain_network.run(donor.ids, places, use_cache=self._reading.is_cut)
+        self._donor_cache = output.cache if self._reading.is_cut else None
+        self._donor_logit_diff = self._logit_diff(self._log_probabilities(output.logits))
 
     @contextmanager
     def _editing(self, rows: dict[int | None, EditedPass], to_match: _Sizes) -> Iterator[list[Site]]:
@@ -154,16 +168,11 @@ class Experiment:
                     sites.append(site)
             yield sites
 
-    def _log_probabilities(
-        self, network: Network, ids: list[int], edits: Sequence[EditedPass] = ()
-    ) -> Tensor:
-        """Run a pass, and return its log-probabilities as (row, scored token, vocabulary)."""
-        places = self._scored_prompt.predicting
-        logits = network.run(ids, places).logits
-        logs = logits.log_softmax(-1).view(-1, len(places), logits.shape[-1])
-        if is_broken := logs[..., 0].isnan().any(-1).nonzero().flatten().tolist():
-            row = is_broken[0] - (len(logs) - len(edits))
-            raise network.not_finite("its logits" + (f" after {edits[row].edit.text}" if row >= 0 else ""))
+    def _log_probabilities(self, logits: Tensor, edited: EditedPass | None = None) -> Tensor:
+        """Return the whole vocabulary's log-probabilities in each scored token's place."""
+        logs = logits.log_softmax(-1)
+        if logs.isnan().any():
+            raise self._network.not_finite(f"its logits after {edited.edit.text}" if edited else "its logits")
         return logs
 
     def _effect(self, edited: EditedPass, logs: Tensor, unedited: Tensor, sizes: _Sizes) -> Effect:

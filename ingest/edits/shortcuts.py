@@ -1,16 +1,18 @@
-"""Sparing edited passes the work that no edit changes: the layers below it and the tokens before it.
+"""Sparing edited passes the work that no edit changes, and running many edits of a short prompt at once.
 
-Many edits of a short prompt also share one batch. Each shortcut is compared with a plain pass, in float32,
-before it is used.
+The shortcuts are to resume from a cache of the tokens before an edit, to replay the layers below it, and to
+make a batch. Each is compared with a plain pass, in float32, before it is used.
 """
 
 import copy
 import logging
 import math
-from contextlib import ExitStack
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, fields
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -37,8 +39,13 @@ class ResumingNetwork(Network):
     cache: Any = None
 
     @classmethod
-    def after(cls, network: Network, ids: list[int]) -> "ResumingNetwork":
-        cache = network.read(ids).cache
+    def after(cls, network: Network, ids: list[int], longer_cache: Any = None) -> "ResumingNetwork":
+        """Read the tokens, unless they can be cut from the cache of a longer prompt that starts with them."""
+        cache, layers = longer_cache, getattr(longer_cache, "layers", ())
+        if layers and all(type(layer) is DynamicLayer for layer in layers):
+            cache.crop(len(ids) - cache.get_seq_length())
+        else:
+            cache = network.read(ids).cache
         return cls(
             **{field.name: getattr(network, field.name) for field in fields(Network) if field.init},
             prefix=tuple(ids),
@@ -63,118 +70,136 @@ class ResumingNetwork(Network):
         return super().run(ids[start:], places, copy.deepcopy(self.cache, shared), use_cache=True)
 
 
+@contextmanager
+def batching(network: Network, forks: Mapping[int, int], last_tokens: int) -> Iterator[None]:
+    """Make a pass a batch that gains `forks[layer]` rows at each layer, and has logits only near its end."""
+    with (
+        surgery.forking(network, forks),
+        surgery.fusing_gelu(network),
+        surgery.narrowing_last_mlp(network, last_tokens),
+    ):
+        yield
+
+
+class Reading(NamedTuple):
+    """The way in which edited passes read a prompt."""
+
+    ids: tuple[int, ...]
+    start: int
+    """The number of tokens that come from a cache."""
+    is_cut: bool = False
+    """True if that cache is cut from the one of a whole pass, which the donor makes anyway."""
+
+
 class EditShortcuts:
     """The shortcuts that a model has been seen to allow."""
 
     def __init__(self, network: Network) -> None:
-        self._network = network
-        self._resumes_up_to = 0
-        self._never_resumes = network.is_hooked  # A hook may count positions.
-        # These are kept apart for passes that resume from a cache (True) and for those that do not.
-        self._forks_up_to = {False: 0, True: 0}
-        self._never_forks = dict.fromkeys([False, True], network.is_hooked)  # A hook may count rows too.
+        self._network, self._is_hooked = network, network.is_hooked
+        self._trial = lru_cache(1)(lambda reading: _Trial(probe.in_float32(network), reading))
+        self._agrees_up_to: dict[object, int] = {}
+        self._failed: set[object] = set()
 
-    @cached_property
-    def can_replay(self) -> bool:
+    def reading(self, ids: list[int], start: int, is_cut: bool) -> Reading:
+        """Return the quickest way to read `ids` in passes whose edits and logits begin at `start`."""
+        resuming = Reading(tuple(ids), start, is_cut)
+        note = "reads the context again for each edit, since its cache gives other numbers"
+        if start and self._is_plain(ids) and self._allows(_Trial.resumes, resuming, note):
+            return resuming
+        return Reading(tuple(ids), 0)
+
+    def can_replay(self, reading: Reading) -> bool:
         """Return whether later blocks need only a block's output, so that a recording can replace it."""
-        ids = probe.probe_ids(self._network)
-        if not (right := self._agrees(ids, 0, replays=True)):
-            log.warning(
-                "%s is run whole for each edit, since its layers share more than their states.",
-                self._network.name,
-            )
-        return right
-
-    def network_for(self, ids: list[int], start: int) -> Network:
-        """Return the quickest network for passes over `ids` whose edits and logits begin at `start`."""
-        network = self._network
-        if start == 0 or len(ids) > network.shared_positions or self._never_resumes:
-            return network
-        if len(ids) > self._resumes_up_to:
-            if not self._agrees(ids, start, self.can_replay):
-                log.warning(
-                    "%s reads the context again for each edit, since its cache gives other numbers.",
-                    network.name,
-                )
-                self._never_resumes = True
-                return network
-            self._resumes_up_to = len(ids)
-        return ResumingNetwork.after(network, ids[:start])
+        if not reading.start:  # Without a cache, the length cannot matter.
+            reading = Reading(tuple(probe.probe_ids(self._network)), 0)
+        note = "is run whole for each edit, since its layers share more than their states"
+        return self._allows(_Trial.replays, reading, note)
 
     def batches(
-        self, network: Network, scored_prompt: ScoredPrompt, passes: list[EditedPass]
+        self, reading: Reading, scored_prompt: ScoredPrompt, passes: list[EditedPass]
     ) -> list[list[EditedPass]]:
-        """Divide passes, in their order, into the batches that a network from `network_for` may run."""
-        ids, start = (
-            scored_prompt.prompt.ids,
-            len(network.prefix) if isinstance(network, ResumingNetwork) else 0,
-        )
-        logits = len(scored_prompt.targets) * network.architecture.vocabulary
-        rows = min(
-            _NEW_TOKENS // (len(ids) - start), _ALL_TOKENS // len(ids), LOGITS_AT_ONCE // logits, _MOST_ROWS
-        )
-        if min(rows, len(passes)) < _FEWEST_ROWS or not self._can_fork(ids, start):
-            rows = 1
-        size = math.ceil(len(passes) / math.ceil(len(passes) / rows)) if passes else 1
+        """Divide passes, in their order, into batches of about one size. Each may be of one pass."""
+        tokens, logits = len(reading.ids), len(scored_prompt.targets) * self._network.architecture.vocabulary
+        fitting = _NEW_TOKENS // (tokens - reading.start), _ALL_TOKENS // tokens, LOGITS_AT_ONCE // logits
+        rows = min(*fitting, _MOST_ROWS, len(passes))
+        note = "runs one edit at a time, since a batch does not give it the same numbers"
+        is_worth_trying = rows >= _FEWEST_ROWS and self._is_plain(scored_prompt.prompt.ids)
+        if not (is_worth_trying and self._allows(_Trial.batches, reading, note, logging.INFO)):
+            return [[edited] for edited in passes]
+        size = math.ceil(len(passes) / math.ceil(len(passes) / rows))
         return [passes[first : first + size] for first in range(0, len(passes), size)]
 
-    def _can_fork(self, ids: list[int], start: int) -> bool:
-        resumes = start > 0
-        # Where a prefix depends on what follows it, a row may depend on its batch too.
-        if self._never_forks[resumes] or len(ids) > self._network.shared_positions:
+    def _is_plain(self, ids: list[int]) -> bool:
+        """Return whether a token depends only on those before it. A hook may count positions or rows."""
+        return len(ids) <= self._network.shared_positions and not self._is_hooked
+
+    def _allows(
+        self, agrees: Callable[["_Trial"], bool], reading: Reading, note: str, level: int = logging.WARNING
+    ) -> bool:
+        """Try a shortcut, unless it has failed or has agreed on as long a prompt, read in the same way."""
+        shortcut = agrees, reading.start > 0, reading.is_cut
+        if shortcut not in self._failed and len(reading.ids) > self._agrees_up_to.get(shortcut, 0):
+            self._failed.add(shortcut)
+            with probe.tolerating_failure("A shortcut", self._network):
+                if agrees(self._trial(reading)):
+                    self._failed.remove(shortcut)
+                    self._agrees_up_to[shortcut] = len(reading.ids)
+            if shortcut in self._failed:
+                log.log(level, "%s %s.", self._network.name, note)
+        return shortcut not in self._failed
+
+
+class _Trial:
+    """A plain pass over one prompt, with a method that compares each shortcut with it."""
+
+    def __init__(self, exact: Network, reading: Reading) -> None:
+        self._exact, self._ids, self._start = exact, list(reading.ids), reading.start
+        most = max(2, LOGITS_AT_ONCE // exact.architecture.vocabulary)
+        self._places = list(range(reading.start, len(self._ids)))[-most:]
+        plain = exact.run(self._ids, self._places, use_cache=reading.is_cut)
+        self._plain, self._cache = plain.logits, plain.cache if reading.is_cut else None
+
+    @cached_property
+    def _network(self) -> Network:
+        if not self._start:
+            return self._exact
+        return ResumingNetwork.after(self._exact, self._ids[: self._start], self._cache)
+
+    def resumes(self) -> bool:
+        network = self._network
+        with surgery.counting_cached(network):
+            return self._is_close(network.run(self._ids, self._places).logits, self._plain)
+
+    def replays(self) -> bool:
+        network = self._network
+        with surgery.recording(network) as outputs:
+            found = [network.run(self._ids, self._places).logits]
+        for depth in {len(outputs) // 2, len(outputs) - 1}:
+            with surgery.replaying(network, outputs[:depth]):
+                found.append(network.run(self._ids, self._places).logits)
+        return all(self._is_close(logits, self._plain) for logits in found)
+
+    def batches(self) -> bool:
+        """Fork rows at the first, middle and last layers. The middle one is changed, so that a leak shows."""
+        network, last, places = self._network, len(self._exact.blocks), self._places[-2:]
+        middle = (last + 1) // 2
+        with self._scrambling(middle, row=0):
+            scrambled = self._exact.run(self._ids, places).logits
+        with batching(network, Counter([1, middle, last]), len(places)), self._scrambling(middle, row=2):
+            found = network.run(self._ids, places).logits
+        plain = self._plain[-2:]
+        return self._is_close(found, torch.cat([plain, plain, scrambled, plain]))
+
+    def _scrambling(self, layer: int, row: int) -> surgery.Surgery:
+        def scramble(states: Tensor) -> Tensor:
+            states, tokens = states.clone(), slice(self._start - len(self._ids), None)
+            states[row, tokens] = states[row, tokens].flip(-1)
+            return states
+
+        return surgery.changing_input(self._exact.blocks[layer - 1], scramble)
+
+    def _is_close(self, logits: Tensor, plain: Tensor) -> bool:
+        if logits.shape != plain.shape:
             return False
-        if len(ids) > self._forks_up_to[resumes]:
-            if not self._forks_agree(ids, start):
-                log.info(
-                    "%s runs one edit at a time, since a batch may give other numbers.", self._network.name
-                )
-                self._never_forks[resumes] = True
-                return False
-            self._forks_up_to[resumes] = len(ids)
-        return True
-
-    def _agrees(self, ids: list[int], start: int, replays: bool) -> bool:
-        """Return whether passes that begin at `start`, and perhaps replay layers, equal a plain pass."""
-        exact, places = probe.in_float32(self._network), list(range(start, len(ids)))
-        plain = exact.run(ids, places).logits
-        with probe.tolerating_failure("A shortcut", exact):
-            network = ResumingNetwork.after(exact, ids[:start]) if start else exact
-            with surgery.counting_cached(network), surgery.recording(network) as outputs:
-                found = [network.run(ids, places).logits]
-            for depth in {len(outputs) // 2, len(outputs) - 1} if replays else ():
-                with surgery.replaying(network, outputs[:depth]):
-                    found.append(network.run(ids, places).logits)
-            return all(_is_close(logits, plain, exact) for logits in found)
-        return False
-
-    def _forks_agree(self, ids: list[int], start: int) -> bool:
-        """Return whether rows that fork and change at the first and last layers equal plain passes."""
-        exact, places = probe.in_float32(self._network), [len(ids) - 1]
-        layers = sorted({1, len(exact.blocks)})
-
-        def scrambling(layer: int, row: int) -> surgery.Surgery:
-            def scramble(states: Tensor) -> Tensor:
-                states, changed = states.clone(), slice(start - len(ids), None)
-                states[row, changed] = states[row, changed].flip(-1)
-                return states
-
-            return surgery.changing_input(exact.blocks[layer - 1], scramble)
-
-        plain = []
-        for layer in layers:
-            with scrambling(layer, 0):
-                plain.append(exact.run(ids, places).logits)
-        with probe.tolerating_failure("A batch of edits", exact), ExitStack() as undo:
-            network = ResumingNetwork.after(exact, ids[:start]) if start else exact
-            undo.enter_context(surgery.forking(network, dict.fromkeys(layers, 1)))
-            for row, layer in enumerate(layers, 1):
-                undo.enter_context(scrambling(layer, row))
-            return _is_close(network.run(ids, places).logits[1:], torch.cat(plain), exact)
-        return False
-
-
-def _is_close(logits: Tensor, plain: Tensor, network: Network) -> bool:
-    if logits.shape != plain.shape:
-        return False
-    total_variation = (logits.softmax(-1) - plain.softmax(-1)).abs().sum(-1).max() / 2
-    return bool(total_variation < probe.tolerance(network) / 4)
+        total_variation = (logits.softmax(-1) - plain.softmax(-1)).abs().sum(-1).max() / 2
+        return bool(total_variation < probe.tolerance(self._exact) / 4)

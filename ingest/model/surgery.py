@@ -1,13 +1,14 @@
 """The ways to change what a network's blocks do. Each is a context manager that undoes its change."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
 
 from attnlake.ingest.model import attention
 from attnlake.ingest.model.attention import Reweigh
@@ -42,13 +43,7 @@ def changing_output(block: nn.Module, change: Callable[[Tensor, Tensor], Tensor]
 
 def changing_result(module: nn.Module, change: Change) -> Surgery:
     """Replace what a module returns, or the first of several things that it returns."""
-
-    def hook(_: nn.Module, __: Any, output: Any) -> Any:
-        if isinstance(output, Tensor):
-            return change(output)
-        return type(output)([change(output[0]), *output[1:]])
-
-    return module.register_forward_hook(hook)
+    return module.register_forward_hook(lambda _, __, output: _with_first(output, change))
 
 
 def reweighing(block: nn.Module, reweigh: Reweigh) -> Surgery:
@@ -96,6 +91,32 @@ def forking(network: Network, forks: Mapping[int, int]) -> Iterator[None]:
 
 
 @contextmanager
+def fusing_gelu(network: Network) -> Iterator[None]:
+    """Compute GPT-2's GELU in one step. Its own eight steps are slow once a batch outgrows a CPU's cache."""
+    with ExitStack() as undo:
+        for module in network.model.modules():
+            if type(module) is NewGELUActivation:
+                undo.enter_context(_forwarding(module, partial(nn.functional.gelu, approximate="tanh")))
+        yield
+
+
+def narrowing_last_mlp(network: Network, tokens: int) -> Surgery:
+    """Run the last block's MLP only on a pass's last tokens. The logits of the others are then wrong."""
+    mlp = getattr(network.blocks[-1], "mlp", None)
+    if not isinstance(mlp, nn.Module):
+        return nullcontext()
+    stock = mlp.forward
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != 1 or args[0].dim() != 3:
+            return stock(*args, **kwargs)
+        output, before = stock(args[0][:, -tokens:].contiguous()), args[0].shape[1] - tokens
+        return _with_first(output, lambda states: nn.functional.pad(states, (0, 0, before, 0)))
+
+    return _forwarding(mlp, forward)
+
+
+@contextmanager
 def counting_cached(network: Network) -> Iterator[Callable[[], int]]:
     """Yield a function that returns, during a pass, how many tokens precede the pass in a cache."""
     count = [0]
@@ -135,6 +156,12 @@ def replaying(network: Network, outputs: Sequence[Any]) -> Iterator[None]:
         for block, output in zip(network.blocks, outputs, strict=False):
             undo.enter_context(_forwarding(block, partial(forward, output)))
         yield
+
+
+def _with_first(output: Any, change: Change) -> Any:
+    if isinstance(output, Tensor):
+        return change(output)
+    return type(output)([change(output[0]), *output[1:]])
 
 
 def _copied(output: Any) -> Any:
