@@ -1,7 +1,8 @@
 """The speed of patching each of GPT-2's 144 heads on eight prompts, against plain hooks and TransformerLens.
 
-Every side starts from a loaded model. attnlake's time also has its checks of the model, the KL divergences
-and the commit of the rows. The others run the eight prompts as one batch, with logits only for the last token.
+Every side starts from a loaded model, and makes logits only for the last token. The others run the eight
+prompts as one batch. attnlake's sweep also has its checks of the model and of each shortcut, and the KL
+divergences. Its whole call adds hashing the weights, planning, the commit and the refresh of lake.duckdb.
 """
 
 import csv
@@ -35,6 +36,8 @@ class Sweep(NamedTuple):
     cpu_seconds: float
     logit_diffs: list[list[float]]
     """One list for each layer and head in turn, with a value for each prompt."""
+    sweep_seconds: float | None = None
+    """The part of attnlake's call in which the model runs."""
 
 
 class Batch(NamedTuple):
@@ -70,14 +73,22 @@ def with_attnlake(model: Any, tokenizer: Any) -> Sweep:
 
     source = {"model": model, "tokenizer": tokenizer, "label": "benchmark"}
     patch = {"family": "ioi:corrupted", "donor": "ioi:clean", "answers": "right,wrong"}
+    times: list[float] = []
+
+    def note(stage: str, *_: int) -> None:
+        if stage == "edit":
+            times.append(time.perf_counter())
+
     with tempfile.TemporaryDirectory() as lake:
         api.ingest(lake, prompts=PROMPTS, column="clean,corrupted", name="ioi", **source)
-        sweep = timed(partial(api.intervene, lake, edit="patch-head=all", **patch | source))
+        sweep = timed(partial(api.intervene, lake, edit="patch-head=all", progress=note, **patch | source))
         query = (
             "select logit_diff from effects order by layer, split_part(edit, '=', 2)::integer, realization"
         )
         found = api.sql(lake, query)["logit_diff"].to_numpy()
-    return sweep._replace(logit_diffs=found.reshape(len(PLACES), -1).tolist())
+    return sweep._replace(
+        logit_diffs=found.reshape(len(PLACES), -1).tolist(), sweep_seconds=times[-1] - times[0]
+    )
 
 
 def with_plain_hooks(model: Any, batch: Batch) -> list[list[float]]:
@@ -150,13 +161,17 @@ def main(rounds: int, lens_python: str | None, lens_alone: bool) -> None:
         sides["TransformerLens"] = partial(in_other_process, lens_python or sys.executable)
     turns = [{name: run() for name, run in sides.items()} for _ in range(rounds)]
     seconds = {name: np.median([turn[name].seconds for turn in turns]) for name in sides}
-    errors = []
+    sweep, errors = np.median([turn["attnlake"].sweep_seconds for turn in turns]), []
     for name in sides:
         cpu_seconds = np.median([turn[name].cpu_seconds for turn in turns])
         errors.append(np.abs(np.subtract(turns[0][name].logit_diffs, turns[0]["attnlake"].logit_diffs)).max())
         line = f"{name}: {seconds[name]:.1f} s ({cpu_seconds:.1f} s of CPU)"
-        if name != "attnlake":
-            line += f", {seconds[name] / seconds['attnlake']:.2f} times; logit_diff within {errors[-1]:.0e}"
+        if name == "attnlake":
+            line += f" for the whole call, of which the sweep is {sweep:.1f} s"
+        else:
+            line += f", {seconds[name] / sweep:.2f} times the sweep"
+            line += f" and {seconds[name] / seconds['attnlake']:.2f} times the whole call"
+            line += f"; logit_diff within {errors[-1]:.0e}"
         click.echo(line)
     if not all(error < TOLERANCE for error in errors):
         raise click.ClickException("The answers disagree.")

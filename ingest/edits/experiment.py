@@ -171,7 +171,7 @@ class Experiment:
     def _log_probabilities(self, logits: Tensor, edited: EditedPass | None = None) -> Tensor:
         """Return the whole vocabulary's log-probabilities in each scored token's place."""
         logs = logits.log_softmax(-1)
-        if logs.isnan().any():
+        if logs[:, 0].isnan().any():  # One logit that is not a number spoils its whole row.
             raise self._network.not_finite(f"its logits after {edited.edit.text}" if edited else "its logits")
         return logs
 
@@ -204,7 +204,7 @@ class Experiment:
         """Return the mean change in log-probability over the scored nodes, apart from separators."""
         prompt, tokens = self._prompt, self._scored_prompt.targets
         places = range(len(tokens))
-        changes = (logs[places, tokens].double() - unedited[places, tokens]).numpy()
+        changes = logs.numpy()[places, tokens].astype(float) - unedited.numpy()[places, tokens]
         if prompt.channels == kinds.NO_CHANNELS:
             return float(changes.mean())
         nodes = prompt.node_of_tokens[self._scored_prompt.first_scored :]

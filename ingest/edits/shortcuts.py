@@ -76,6 +76,7 @@ def batching(network: Network, forks: Mapping[int, int], last_tokens: int) -> It
     with (
         surgery.forking(network, forks),
         surgery.fusing_gelu(network),
+        surgery.dividing_head(network),
         surgery.narrowing_last_mlp(network, last_tokens),
     ):
         yield

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from transformers.activations import NewGELUActivation
 
-from attnlake.ingest.model import attention
+from attnlake.ingest.model import attention, cpu
 from attnlake.ingest.model.attention import Reweigh
 from attnlake.ingest.model.network import Network
 
@@ -98,6 +98,16 @@ def fusing_gelu(network: Network) -> Iterator[None]:
             if type(module) is NewGELUActivation:
                 undo.enter_context(_forwarding(module, partial(nn.functional.gelu, approximate="tanh")))
         yield
+
+
+def dividing_head(network: Network) -> Surgery:
+    """On a CPU, apply a plain float32 head a piece of the vocabulary at a time, which stays in the cache."""
+    head = network.model.get_output_embeddings()
+    if type(head) is not nn.Linear or "forward" in vars(head) or type(head.weight) is not nn.Parameter:
+        return nullcontext()
+    if not head.weight.is_cpu or head.weight.dtype != torch.float32:
+        return nullcontext()
+    return _forwarding(head, partial(cpu.widened_linear, weight=head.weight, bias=head.bias))
 
 
 def narrowing_last_mlp(network: Network, tokens: int) -> Surgery:
