@@ -98,7 +98,7 @@ class AnswerReader:
         raise self._refusal(
             source,
             f"has no value in a field {name!r}. A column that was read as the prompt or the response is no "
-            f"field. {suggest(name, fields)}".removesuffix("."),
+            f"field, so the answer needs a column of its own. {suggest(name, fields)}".removesuffix("."),
         )
 
     def _first_token(self, source: SourceId, question: Prompt, answer: str, encoder: Encoder) -> int:

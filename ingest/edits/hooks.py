@@ -1,6 +1,7 @@
 """Finding a layer's activations in a model, to change them or to record a donor's."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -18,8 +19,8 @@ from attnlake.ingest.tokens.prompt import Prompt
 from attnlake.store.errors import AttnlakeError
 
 _MLPS = ("mlp", "feed_forward", "ffn", "block_sparse_moe", "fc2")
-_MLP_WORDS = ("mlp", "feed_forward", "ffn", "moe", "expert", "fc2")
-"""A child of a block that has one of these in its name is, unless it is a norm, some of the block's MLP."""
+_SOME_OF_MLP = "mlp|feed_forward|ffn|moe|expert|fc2"
+"""The words in the name of any child of a block that may compute some of its MLP, as a shared expert does."""
 _LAST_LINEAR_LAYERS = ("dense_4h_to_h", "down_proj")
 
 
@@ -98,7 +99,7 @@ class LayerHooks:
         found = {
             name: module
             for name, module in self.block.named_children()
-            if any(word in name for word in _MLP_WORDS) and "norm" not in type(module).__name__.lower()
+            if re.search(_SOME_OF_MLP, name) and not re.search("Norm|Dropout", type(module).__name__)
         }
         ends = list(found.values()) if found.keys() <= set(_MLPS) else []
         if len(ends) == 1 and "residual" in inspect.signature(ends[0].forward).parameters:

@@ -73,11 +73,13 @@ def forking(network: Network, forks: Mapping[int, int]) -> Iterator[None]:
     So the layers below a row's own run only once for all rows. Enter this before any change to those rows.
     """
     caches: list[Any] = []
+    waiting = set(range(min(forks), len(network.blocks) + 1))
 
     def note_cache(_: nn.Module, __: Any, kwargs: dict[str, Any]) -> None:
         caches[:] = [kwargs.get(network.cache_keyword)]
 
     def fork(layer: int, states: Tensor) -> Tensor:
+        waiting.remove(layer)
         states = torch.cat([states, states[:1].expand(forks.get(layer, 0), -1, -1)])
         if caches[0] is not None:
             caches[0].layers[layer - 1].batch_repeat_interleave(len(states))
@@ -85,9 +87,11 @@ def forking(network: Network, forks: Mapping[int, int]) -> Iterator[None]:
 
     with ExitStack() as undo:
         undo.enter_context(network.model.register_forward_pre_hook(note_cache, with_kwargs=True))
-        for layer in range(min(forks), len(network.blocks) + 1):
+        for layer in waiting:
             undo.enter_context(changing_input(network.blocks[layer - 1], partial(fork, layer)))
         yield
+    if waiting:
+        raise NotImplementedError("A block that the model does not call cannot add rows.")
 
 
 @contextmanager

@@ -35,6 +35,9 @@ def full_lake(tmp_path_factory, model):
     edits = {"model": HOSTILE[0], "family": ["period-4", "period-16", "lorenz", HOSTILE[0]], "lengths": 40}
     api.intervene(lake, edit="skip,head=all,band=0:0.5", **edits)
     api.intervene(lake, edit="cut-near=2", together=True, **edits)
+    patch = {"family": ["period-4", "period-16"], "donor": "lorenz", "realization": 0, "horizon": 4}
+    api.intervene(lake, edit="patch-head=all", **edits | patch)
+    api.intervene(lake, edit="patch-residual", nodes="each", **edits | patch)
     api.report(lake)
     return lake
 

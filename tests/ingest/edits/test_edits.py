@@ -12,7 +12,7 @@ from scipy.fft import dct
 
 import tiny
 from attnlake import api
-from attnlake.ingest.edits import experiment, kinds
+from attnlake.ingest.edits import experiment, kinds, shortcuts
 from attnlake.ingest.model import surgery
 from attnlake.ingest.model.network import Network
 from attnlake.store import AttnlakeError, Lake
@@ -277,8 +277,8 @@ def test_a_cut_is_judged_only_against_a_control_of_its_own_size(tmp_path, monkey
     moved, stock = [], surgery.reweighing
 
     def watched(block, reweigh):
-        def measured(logits, weights, rows, cached):
-            changed = reweigh(logits, weights, rows, cached)
+        def measured(logits, weights, *place):
+            changed = reweigh(logits, weights, *place)
             assert changed.min() > -1e-6
             torch.testing.assert_close(changed.sum(-1), weights.sum(-1))
             moved[-1].append((changed - weights).abs().sum(-1).flatten() / 2)
@@ -376,6 +376,7 @@ def test_a_prompts_response_is_scored_unless_a_horizon_is_given(tmp_path):
 
 
 def test_layers_below_an_edit_and_the_context_are_not_run_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(shortcuts, "_MOST_ROWS", 1)  # As for a long prompt.
     bench, tokens = Bench(tmp_path, tiny.model(num_hidden_layers=3)), {1: [], 2: [], 3: []}
     for layer, block in enumerate(bench.model.model.layers, 1):
         stock = block.mlp.forward  # Not a hook, under which nothing is cached.
@@ -392,8 +393,8 @@ def test_layers_below_an_edit_and_the_context_are_not_run_again(tmp_path, monkey
         }
 
     assert passes() == {1: (1 + 4, 0), 2: (1 + 8, 0), 3: (1 + 12, 0)}
-    # The cache is first checked: against one whole pass, with none, one and two layers replayed.
-    assert passes(scope="scored") == {1: (1, 1 + 1 + 4), 2: (1, 2 + 1 + 8), 3: (1, 3 + 1 + 12)}
+    # The cache is first checked against one whole pass: alone, and with none, one and two layers replayed.
+    assert passes(scope="scored") == {1: (1, 2 + 1 + 4), 2: (1, 3 + 1 + 8), 3: (1, 4 + 1 + 12)}
 
 
 def test_a_model_whose_layers_share_more_than_states_is_run_whole(tmp_path, caplog):

@@ -182,7 +182,7 @@ def test_a_studys_edits_run_on_its_own_keys_alone(lake, tmp_path, cli):
         """
     )
     assert "Run or ingest the study first" in cli("intervene", study, "--lake", lake).stderr
-    assert "The edits are not counted" in cli("run", study, "--dry-run", "--lake", lake).stderr
+    assert "At most 12 edited passes" in cli("run", study, "--dry-run", "--lake", lake).stdout
     assert api.run(lake, study, svd=True).intervened.passes == 4 * 2 + 2
     rows = api.sql(lake, "select family, edit, count(*) from effects group by all order by all").rows()
     # The lake's third realization of period-2 has the prompt of an earlier one, and so its rows.
