@@ -60,7 +60,8 @@ class LayerHooks:
         with self._hooking(kind, checked):
             yield
         if not calls:
-            raise self.refusal(f"it does not call its {'MLP' if kind == 'mlp' else 'output projection'}")
+            unused = {"residual": f"layer {self.layer}", "mlp": "MLP"}.get(kind, "output projection")
+            raise self.refusal(f"it does not call its {unused}")
 
     def reweighing(self, reweigh: Reweigh) -> Surgery:
         if self.network.attention_path != "fast":
