@@ -23,8 +23,9 @@ from attnlake.store import Lake
 from tiers import slow_except
 
 ONE = {"label": "m", "family": "logistic-3.9", "realizations": 1, "lengths": "10,24"}
-EDITS = "skip,head=1,band=0:0.5,keep-near=2,cut-near=2"
-EDITS += ",patch-residual,patch-attention,patch-mlp,patch-head=1,patch-pattern=1,mean-head=1"
+WITHOUT_DONOR = "skip,head=1,band=0:0.5,keep-near=2,cut-near=2"
+WITH_DONOR = "patch-residual,patch-attention,patch-mlp,patch-head=1,patch-pattern=1,mean-head=1"
+EDITS = f"{WITHOUT_DONOR},{WITH_DONOR}"
 
 
 @dataclass(frozen=True)
@@ -85,25 +86,23 @@ def forecasts(lake, model):
 
 @feature(["effects"], ["llama"], tokenizer="three")
 def edits(lake, model):
-    api.ingest(lake, model=model, **ONE | {"lengths": 16, "family": "logistic-3.9,lorenz"})
-    api.intervene(lake, edit=EDITS, horizon=4, forecast=True, donor="lorenz", family=ONE["family"])
-    api.intervene(lake, edit="keep-near=2,band=0:0.5", horizon=4, together=True, family=ONE["family"])
-    api.intervene(lake, edit="skip,head=1,cut-near=2", horizon=4, scope="scored", family=ONE["family"])
+    api.ingest(lake, model=model, **ONE | {"lengths": 16})
+    api.intervene(lake, edit=WITHOUT_DONOR, horizon=4, forecast=True)
+    api.intervene(lake, edit="keep-near=2,band=0:0.5", horizon=4, together=True)
+    api.intervene(lake, edit="skip,head=1,cut-near=2", horizon=4, scope="scored")
 
 
 @feature(["effects"], ["bloom"])
 def edits_on_the_general_path(lake, model):
     api.ingest(lake, model=model, **ONE | {"lengths": 16})
     api.intervene(lake, edit="skip,head=1,band=0:0.5", horizon=4)
-    api.intervene(lake, edit="patch-attention,patch-mlp,mean-head=1", horizon=4, donor=ONE["family"])
 
 
 @feature(["effects"], ["gpt2", "mistral"])
-def patches_with_answers(lake, model):
+def patches(lake, model):
     pair = {"a": "x=1;y=2;x=\n", "b": "x=1;y=2;y=\n", "right": "1", "wrong": "2"}
     api.ingest(lake, model=model, label="m", prompts=[pair], column="a,b", name="p")
-    patch = {"family": "p:b", "donor": "p:a", "answers": "right,wrong"}
-    api.intervene(lake, edit="patch-head=all,patch-pattern=all", nodes="9,11", **patch)
+    api.intervene(lake, edit=WITH_DONOR, nodes="9,11", family="p:b", donor="p:a", answers="right,wrong")
 
 
 QUICK_CASES = {case.run: case for case in reversed(CASES)}
