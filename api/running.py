@@ -1,6 +1,5 @@
 """The public calls that run a model."""
 
-import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -40,8 +39,6 @@ if TYPE_CHECKING:
     from attnlake.ingest.checks.report import Checked
     from attnlake.ingest.edits.run import Intervened
     from attnlake.ingest.job.estimate import Estimate
-
-log = logging.getLogger("attnlake")
 
 
 class JobOptions(Options):
@@ -97,7 +94,7 @@ def run(lake: AnyLake, study: AnyStudy = "quick", *, options: RunJob) -> Run:
     """Ingest, compute, edit and report a study.
 
     The options of `ingest` override the study, and `graph`, `svd`, `lookback` and `vectors` add to it. After
-    a dry run, only the result's `ingested` says anything.
+    a dry run, only the result's `ingested` and `intervened` say anything.
     """
     from attnlake.compute.job import Computed
     from attnlake.ingest.edits.run import intervene_on_study
@@ -108,11 +105,10 @@ def run(lake: AnyLake, study: AnyStudy = "quick", *, options: RunJob) -> Run:
     check_detect_tables(read)
     ingested = _run_job(lake, options, partial(ingest, lake, read.steps))
     if options.dry_run:
-        if edits:
-            log.info(
-                "The edits are not counted. After the ingest, `intervene --dry-run` on the study counts them."
-            )
-        return Run(ingested, Computed(captures=0, graphs=0), summary=pl.DataFrame(), report="")
+        work = (
+            _run_job(lake, options, partial(intervene_on_study, lake, read.steps, edits)) if edits else None
+        )
+        return Run(ingested, Computed(captures=0, graphs=0), pl.DataFrame(), report="", intervened=work)
     workers, progress = options.workers, options.progress
     computed = compute(lake, **dict(tables), scheduler=options.scheduler, workers=workers, progress=progress)
     intervened = (

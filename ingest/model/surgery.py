@@ -1,15 +1,16 @@
 """The ways to change what a network's blocks do. Each is a context manager that undoes its change."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
 
-from attnlake.ingest.model import attention
+from attnlake.ingest.model import attention, cpu
 from attnlake.ingest.model.attention import Reweigh
 from attnlake.ingest.model.network import Network
 
@@ -36,23 +37,97 @@ def changing_output(block: nn.Module, change: Callable[[Tensor, Tensor], Tensor]
         entered[:] = [states.clone()]
         return states
 
-    def hook(_: nn.Module, __: Any, output: Any) -> Any:
-        if isinstance(output, Tensor):
-            return change(entered[0].to(output), output)
-        return type(output)([change(entered[0].to(output[0]), output[0]), *output[1:]])
-
-    with changing_input(block, note), block.register_forward_hook(hook):
+    with changing_input(block, note), changing_result(block, lambda left: change(entered[0].to(left), left)):
         yield
+
+
+def changing_result(module: nn.Module, change: Change) -> Surgery:
+    """Replace what a module returns, or the first of several things that it returns."""
+    return module.register_forward_hook(lambda _, __, output: _with_first(output, change))
 
 
 def reweighing(block: nn.Module, reweigh: Reweigh) -> Surgery:
     """Replace a block's attention weights. This works only on the fast path."""
-    return _setting(block, attention.reweighing, reweigh)
+
+    def after(earlier: Reweigh | None) -> Reweigh:
+        if earlier is None:
+            return reweigh
+        return lambda logits, weights, *place: reweigh(logits, earlier(logits, weights, *place), *place)
+
+    return _setting(block, attention.reweighing, after)
 
 
 def changing_heads(block: nn.Module, change: Change) -> Surgery:
     """Replace the concatenated outputs of a block's heads. This works only on the fast path."""
-    return _setting(block, attention.changing_heads, lambda heads: change(heads.flatten(-2)).view_as(heads))
+
+    def after(earlier: Change | None) -> Change:
+        return lambda heads: change((earlier(heads) if earlier else heads).flatten(-2)).view_as(heads)
+
+    return _setting(block, attention.changing_heads, after)
+
+
+@contextmanager
+def forking(network: Network, forks: Mapping[int, int]) -> Iterator[None]:
+    """Make a pass over one prompt a batch, which gains `forks[layer]` copies of its first row at each layer.
+
+    So the layers below a row's own run only once for all rows. Enter this before any change to those rows.
+    """
+    caches: list[Any] = []
+    waiting = set(range(min(forks), len(network.blocks) + 1))
+
+    def note_cache(_: nn.Module, __: Any, kwargs: dict[str, Any]) -> None:
+        caches[:] = [kwargs.get(network.cache_keyword)]
+
+    def fork(layer: int, states: Tensor) -> Tensor:
+        waiting.remove(layer)
+        states = torch.cat([states, states[:1].expand(forks.get(layer, 0), -1, -1)])
+        if caches[0] is not None:
+            caches[0].layers[layer - 1].batch_repeat_interleave(len(states))
+        return states
+
+    with ExitStack() as undo:
+        undo.enter_context(network.model.register_forward_pre_hook(note_cache, with_kwargs=True))
+        for layer in waiting:
+            undo.enter_context(changing_input(network.blocks[layer - 1], partial(fork, layer)))
+        yield
+    if waiting:
+        raise NotImplementedError("A block that the model does not call cannot add rows.")
+
+
+@contextmanager
+def fusing_gelu(network: Network) -> Iterator[None]:
+    """Compute GPT-2's GELU in one step. Its own eight steps are slow once a batch outgrows a CPU's cache."""
+    with ExitStack() as undo:
+        for module in network.model.modules():
+            if type(module) is NewGELUActivation:
+                undo.enter_context(_forwarding(module, partial(nn.functional.gelu, approximate="tanh")))
+        yield
+
+
+def dividing_head(network: Network) -> Surgery:
+    """On a CPU, apply a plain float32 head a piece of the vocabulary at a time, which stays in the cache."""
+    head = network.model.get_output_embeddings()
+    if type(head) is not nn.Linear or "forward" in vars(head) or type(head.weight) is not nn.Parameter:
+        return nullcontext()
+    if not head.weight.is_cpu or head.weight.dtype != torch.float32:
+        return nullcontext()
+    return _forwarding(head, partial(cpu.widened_linear, weight=head.weight, bias=head.bias))
+
+
+def narrowing_last_mlp(network: Network, tokens: int) -> Surgery:
+    """Run the last block's MLP only on a pass's last tokens. The logits of the others are then wrong."""
+    mlp = getattr(network.blocks[-1], "mlp", None)
+    if not isinstance(mlp, nn.Module):
+        return nullcontext()
+    stock = mlp.forward
+
+    def forward(*args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != 1 or args[0].dim() != 3:
+            return stock(*args, **kwargs)
+        output, before = stock(args[0][:, -tokens:].contiguous()), args[0].shape[1] - tokens
+        return _with_first(output, lambda states: nn.functional.pad(states, (0, 0, before, 0)))
+
+    return _forwarding(mlp, forward)
 
 
 @contextmanager
@@ -97,6 +172,12 @@ def replaying(network: Network, outputs: Sequence[Any]) -> Iterator[None]:
         yield
 
 
+def _with_first(output: Any, change: Change) -> Any:
+    if isinstance(output, Tensor):
+        return change(output)
+    return type(output)([change(output[0]), *output[1:]])
+
+
 def _copied(output: Any) -> Any:
     """Copy a block's output, which later blocks may change in place. Drop its large attention weights."""
     if isinstance(output, tuple | list):
@@ -106,12 +187,12 @@ def _copied(output: Any) -> Any:
     return output
 
 
-def _setting(block: nn.Module, variable: ContextVar[Any], value: object) -> Surgery:
-    """Set a context variable whenever the block runs."""
+def _setting(block: nn.Module, variable: ContextVar[Any], after: Callable[[Any], object]) -> Surgery:
+    """Whenever the block runs, set a context variable to what `after` makes of its value."""
     stock = block.forward
 
     def forward(*args: Any, **kwargs: Any) -> Any:
-        token = variable.set(value)
+        token = variable.set(after(variable.get()))
         try:
             return stock(*args, **kwargs)
         finally:
