@@ -87,7 +87,8 @@ def test_every_ingest_flag_is_a_study_key():
     command = main.commands["ingest"]
     flags = {option.name for option in command.get_params(click.Context(command)) if option.expose_value}
     of_the_job = {"study", "lake", "dry_run", "scheduler", "shard"}
-    assert flags - of_the_job == IngestOptions.model_fields.keys() - {"tokenizer", "gpu_dtype"}
+    without_flag = {"tokenizer", "gpu_dtype", "value_graph"}
+    assert flags - of_the_job == IngestOptions.model_fields.keys() - without_flag | {"graph", "vectors"}
 
 
 @pytest.mark.parametrize("name", api.__all__)
@@ -140,9 +141,11 @@ def test_help_lists_the_options_by_concern(cli):
         "The inputs",
         "Reading your table",
         "Your own prompts",
+        "The model's own answers",
         "Your own series",
         "Your own text",
         "What is kept",
+        "Further tables",
         "The job",
     ]
     assert flags["Your own text"] == ["--text", "--clean"]

@@ -55,14 +55,14 @@ def compare(tables: MeasurementTables, question: Question, runner: Runner) -> Co
             for name in LENGTHS
             if _varies(key_features.get(name))
         },
-        probe=_probe(values, labels, controls, question.seed, runner),
+        probe=probe_aurocs(values, labels, controls, question.seed, runner),
         fewest_units=labels.fewest_units,
         group=question.group,
         joins=cohort.joins,
     )
 
 
-def _probe(
+def probe_aurocs(
     values: Doubles, labels: Labels, controls: Controls, seed: int, runner: Runner
 ) -> ProbeAurocs | None:
     """Cross-validate the probe, at a fixed penalty. Return None unless two groups have units to hold out."""

@@ -135,9 +135,11 @@ class FastPathHeads:
     def output(self) -> Tensor:
         """Return the result of the attention call, as (prompt, row, head, feature)."""
         if self._plain and self._lacks_output.all():
-            # Repeated here: with a mask, or in float32, `enable_gqa` sends CUDA to its math kernel, which
-            # holds every head's weights at once.
-            key, value = (part.repeat_interleave(self._group, 1) for part in (self._key, self._value))
+            key, value = self._key, self._value
+            if not key.is_cpu:
+                # With a mask, or in float32, `enable_gqa` sends CUDA to its math kernel, which holds every
+                # head's weights at once.
+                key, value = (part.repeat_interleave(self._group, 1) for part in (key, value))
             output = torch.nn.functional.scaled_dot_product_attention(
                 self._query,
                 key,
@@ -145,6 +147,7 @@ class FastPathHeads:
                 attn_mask=self._mask,
                 is_causal=self._mask is None and self._query.shape[2] > 1,
                 scale=self._scaling,
+                enable_gqa=key.is_cpu,
             )
             return output.transpose(1, 2).contiguous()
         rows = self._lacks_output.nonzero()[:, 0]

@@ -1,7 +1,7 @@
 """Making a pass quick on a CPU.
 
-Float32 products go through oneDNN, since torch's default, MKL, leaves AVX-512 unused on AMD processors.
-So do 16-bit ones, in float32, where the processor has no instructions for them.
+Float32 products go through oneDNN on AMD processors, where torch's default, MKL, leaves AVX-512 unused.
+16-bit products are made in float32 where the processor has no instructions for them.
 """
 
 import functools
@@ -15,8 +15,10 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-_AVAILABLE = (
-    hasattr(torch.ops.mkldnn, "_linear_pointwise") and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_PREFERS_ONEDNN = (
+    hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and "Intel" not in torch.cpu.get_capabilities().get("cpu_name", "")
 )
 _INSTRUCTIONS = {
     torch.bfloat16: ("avx512_bf16", "amx_bf16", "bf16"),
@@ -111,7 +113,7 @@ def _has_rows(x: Tensor) -> bool:
 
 def _suits(x: Tensor, weight: Tensor) -> bool:
     plain = x.is_cpu and x.dtype == weight.dtype == torch.float32
-    return _AVAILABLE and plain and _has_rows(x)
+    return _PREFERS_ONEDNN and plain and _has_rows(x)
 
 
 def _linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -178,7 +178,7 @@ def test_the_screen_gets_the_strongest_rows_and_a_program_gets_only_rows(labelle
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"by": "lable"}, "no tag or field 'lable'.*label"),
+        ({"by": "lable"}, "no label, tag or field 'lable'.*label"),
         ({"by": "topic"}, "6 values that are not all numbers.*--between"),
         ({"by": "topic", "between": "t0,t9"}, "No key has 't9'"),
         ({"by": "model"}, "nothing to compare"),

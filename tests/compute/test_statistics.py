@@ -8,8 +8,8 @@ from sklearn.metrics import roc_auc_score
 
 from attnlake.compute.comparison.bootstrap import Bootstrap, draw_weights
 from attnlake.compute.comparison.controls import Controls
+from attnlake.compute.comparison.job import probe_aurocs
 from attnlake.compute.comparison.labels import Labels
-from attnlake.compute.comparison.probe import probe
 from attnlake.compute.comparison.search import search
 from attnlake.compute.runners import local
 
@@ -162,7 +162,7 @@ def test_labels_that_mean_nothing_give_a_finding_in_5_of_100_searches(runner, qu
 @pytest.mark.slow
 def test_the_probe_stays_at_chance_for_labels_that_mean_nothing(runner, design):
     rng = np.random.default_rng(2)
-    probes = [probe(*meaningless(design, rng, keys=120), seed, runner) for seed in range(12)]
+    probes = [probe_aurocs(*meaningless(design, rng, keys=120), seed, runner) for seed in range(12)]
     assert np.mean([each.features for each in probes]) == pytest.approx(0.5, abs=0.06)
     assert np.mean([each.controls for each in probes]) == pytest.approx(0.5, abs=0.06)
 
@@ -267,10 +267,10 @@ def test_what_the_controls_fix_without_noise_is_gone_though_the_curves_fit_it_on
 
 def test_a_planted_effect_is_found_in_its_place_and_by_the_probe(runner):
     values, labels, controls = length_in_disguise(np.random.default_rng(4), 400)
-    without = probe(values, labels, controls, 0, runner)
+    without = probe_aurocs(values, labels, controls, 0, runner)
     values[:, 137] += 1.5 * labels.values
     rows = search(values, labels, controls, 0, runner).with_row_index()
     [found] = rows.filter(pl.col("adjusted_p") < 0.05).to_dicts()
     assert (found["index"], found["adjusted_low"] > 0.6) == (137, True)
-    planted = probe(values, labels, controls, 0, runner)
+    planted = probe_aurocs(values, labels, controls, 0, runner)
     assert without.features < without.controls + 0.02 < planted.features

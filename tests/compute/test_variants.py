@@ -10,7 +10,7 @@ from attnlake import api
 from attnlake.compute.spectral import baselines
 from attnlake.store import AttnlakeError, Lake
 from attnlake.store.definitions.arrays import ATTENTION, HIDDEN, Layer
-from attnlake.store.definitions.variants import VARIANTS, variants_named
+from attnlake.store.definitions.variants import variants_named
 
 KEY = ("tiny", "logistic-3.9", 1, 10)
 OF_KEY = f"where (model, family, realization, n) = {KEY} and layer = 2"
@@ -34,7 +34,9 @@ def by_the_book(variant, a, x):
     return tiny.slow_diagnostics(*changed[variant])
 
 
-@pytest.mark.parametrize("variant", [each.name for each in VARIANTS if not each.needs_response])
+@pytest.mark.parametrize(
+    "variant", [each.name for each in variants_named(["all"]) if not each.needs_response]
+)
 def test_a_variant_is_its_definition(lake, cli, variant):
     assert cli("compute", "--graph", variant, "--lake", lake).exit_code == 0
     [row] = api.sql(lake, f"select variant, {THREE} from variant_diagnostics {OF_KEY}").to_dicts()

@@ -80,7 +80,7 @@ def add_model(
             tables = dict.fromkeys(["diagnostics", "modes", "baselines"], rows)
             if controls:
                 tables["variant_diagnostics"] = [
-                    row | {"variant": variant} for row in rows for variant in ("centered", "uniform")
+                    row | {"variant": variant} for row in rows for variant in ("centered", "uniform", "value")
                 ]
             made_up.add(
                 lake, model, family, realization, LENGTHS, tables, family if equal else None, forecasts
@@ -107,7 +107,7 @@ def test_every_claim_holds_for_a_model_that_behaves_as_published(lake):
     )
     assert (set(rows["n"]), set(rows["realizations"]), set(rows["reason"])) == ({500}, {3}, {None})
     assert set(rows.filter(origin="paper")["number"]) == set(range(1, 11))
-    assert set(rows.filter(origin="attnlake")["number"]) == set(range(11, 15))
+    assert set(rows.filter(origin="attnlake")["number"]) == set(range(11, 16))
 
 
 @pytest.mark.slow

@@ -35,6 +35,13 @@ def layer(number, scale, energies):
         row |= {name: scale * (index + 1) for index, name in enumerate(names)}
     row |= {"effective_rank": scale, "mean_share": 2 * scale, "variant": "unit", "head": 7}
     row |= {"self_weight": 3 * scale, "previous": 0, "duplicate": None, "entropy": 1, "distance": 2}
+    row |= {
+        "lap_eigvals": [scale, 0],
+        "log_self": -scale,
+        "pool": "mean",
+        "vector": [1, scale],
+        "rank": number,
+    }
     row |= {"hub_share": scale / 4, "hub_node": number + 2}
     return row | {"normalized_eigenvalues": [0, scale], "energy_shares": [1 - scale / 8, scale / 8]}
 
@@ -77,6 +84,7 @@ def connection(tmp_path_factory):
         tables |= dict.fromkeys(
             ["variant_diagnostics", "layer_svd", "head_stats", "head_diagnostics"], layers
         )
+        tables |= dict.fromkeys(["head_readouts", "vectors", "lens"], layers)
         tables["effects"] = effects(2 * realization + 1, has_forecast=realization == 0)
         drawn = {
             "n": 5,
@@ -149,7 +157,7 @@ ANSWERS = {
     "input_sizes": ("realization, distinct_states, response_n from $", [(0, None, None), (1, None, None)]),
     "models": ("model, dtype, layers from $", [("m", "float32", None)]),
     "families": (
-        "* exclude (scale, season) from $",
+        "* exclude (scale, season, answer, grade) from $",
         [("lorenz", "main", 7, 1), ("mine", "series", None, 1), ("words", "text", None, 0)],
     ),
     "sources": ("length, origin from $ where family = 'mine' and realization = 0", [(4, "a.csv")]),
@@ -227,6 +235,9 @@ ANSWERS = {
         f"* exclude (model, family, realization, n) from $ {FIRST}",
         [(1, 7, 0.5, 1, 1.5, 2)],
     ),
+    "head_readouts": (f"head, lap_eigvals, log_self from $ {FIRST}", [(7, [0.5, 0], -0.5)]),
+    "vectors": (f"n, pool, vector from $ {FIRST}", [(5, "mean", [1, 0.5])]),
+    "lens": ("layer, rank from $ where realization = 1", [(1, 1), (2, 2)]),
     "head_measures": (
         f"measure, value from $ {FIRST} and measure < 'g'",
         [("distance", 2), ("effective_support", 2), ("entropy", 1), ("fiedler", 0.5)],
@@ -274,6 +285,7 @@ ANSWERS = {
 
 TESTED_APART = ("forecast_errors", "forecast_summary", "forecast_differences", "lookback")
 TESTED_APART += ("findings", "findings_at", "model_separation", "lead_warnings", "head_complexity")
+TESTED_APART += ("answers", "accuracy", "labels", "detectors", "detections", "field_spans", "field_attention")
 
 
 @pytest.mark.parametrize("view", [view.name for view in schema.views() if view.name not in TESTED_APART])
