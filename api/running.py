@@ -50,15 +50,17 @@ class JobOptions(Options):
     progress: OnProgress = None
 
 
-class IngestJob(JobOptions, IngestOptions):
-    """The keywords of `ingest`."""
-
+class _TablesOfIngest(Options):
     heading = ExtraTables.heading
 
     graph: Annotated[
         Literal["value"] | None, Option("Also keep the value graph, which only a pass can give.")
     ] = None
     vectors: Vectors = False
+
+
+class IngestJob(JobOptions, _TablesOfIngest, IngestOptions):
+    """The keywords of `ingest`."""
 
 
 class EditJob(JobOptions, EditOptions):
