@@ -311,6 +311,8 @@ def compute(**given: Any) -> None:
     "--file", type=click.Path(dir_okay=False, path_type=Path), help="Read the query from this file."
 )
 @click.option("--output", metavar="FILE", help="Write here. A chart needs an .html, .svg, .png or .pdf file.")
+@click.option("--all", "in_full", is_flag=True, help="With no query, give every view and all its columns.")
+@click.option("--describe", metavar="VIEW", help="Give this view's columns, and how to fill it.")
 @_LAKE
 def sql(
     lake: str,
@@ -320,9 +322,12 @@ def sql(
     format: str | None = None,
     raw: bool = False,
     partial: bool = False,
+    where: str | None = None,
+    in_full: bool = False,
+    describe: str | None = None,
     **chart: Any,
 ) -> None:
-    """Run a query. With none, list the views and what their columns mean.
+    """Run a query. With none, list the views that have rows.
 
     A QUERY of - is read from standard input.
     """
@@ -340,17 +345,20 @@ def sql(
         query = _standard_input("--file")
         if not query.strip():
             raise click.UsageError("Standard input held no query. Pipe one in, or give it as an argument.")
+    if sum(map(bool, (query, in_full, describe))) > 1 or (where and query is None):
+        raise click.UsageError("Give only one of a query, --all and --describe. --where goes with a query.")
     is_chart = query is not None and (chart or Path(output or "").suffix.lower() in CHART_SUFFIXES)
     if is_chart and not (output and chart.keys() >= {"x", "y"}):
         raise click.UsageError("A chart needs --x, --y and --output.")
     _refuse_parquet_on_screen(format, output)
     with _reading(lake):
         if query is None:
-            click.echo(api.schema(lake))
+            click.echo(api.schema(lake, describe) if in_full or describe else api.views(lake))
         elif is_chart and output:
-            api.save_chart(api.plot(lake, query, partial=partial, **chart), output, lake=lake)
+            api.save_chart(api.plot(lake, query, where=where, partial=partial, **chart), output, lake=lake)
         else:
-            api.export(lake, query, output or sys.stdout.buffer, format=format, raw=raw, partial=partial)
+            destination = output or sys.stdout.buffer
+            api.export(lake, query, destination, format=format, raw=raw, where=where, partial=partial)
 
 
 @main.command()
@@ -477,6 +485,63 @@ def status(lake: str) -> None:
         sizes = found.families["bytes"].map_elements(format_bytes).alias("size")
         _print_frame(found.families.drop("bytes").with_columns(sizes))
     click.echo(f"\n{found}")
+
+
+@main.command()
+@_LAKE
+def history(lake: str) -> None:
+    """List the commands that have changed the lake, oldest first.
+
+    The view history also has all their options, their files' hashes and the versions.
+    """
+    from attnlake import api
+
+    with _reading(lake):
+        rows = api.history(lake)
+    _print_frame(
+        rows.select(
+            "history_id",
+            rows["time"].dt.truncate("1s").alias("time (UTC)"),
+            "finished",
+            rows["seconds"].round(1),
+            "device",
+            "command_line",
+        )
+    )
+
+
+@main.command()
+@click.option("--output", metavar="FILE", help="Write the study here.")
+@_LAKE
+def recipe(lake: str, output: str | None = None, **given: Any) -> None:
+    """Print a study file that makes the chosen keys, by default all, again in an empty lake."""
+    from attnlake import api
+
+    with _reading(lake):
+        study = api.recipe(lake, output, **given)
+    click.echo(output or study.rstrip("\n"))
+
+
+@main.command()
+@click.argument("name")
+@_LAKE
+def rename(**given: Any) -> None:
+    """Give a --model or a --family the new NAME. No model is run."""
+    from attnlake import api
+
+    with _progress() as progress:
+        keys = api.rename(progress=progress, **given)
+    click.echo(f"Renamed {counted(keys, 'key')}.")
+
+
+@main.command()
+@click.argument("tags", nargs=-1)
+@_LAKE
+def tag(**given: Any) -> None:
+    """Add TAGS, each as NAME=VALUE, to the chosen keys, by default all; or --remove some."""
+    from attnlake import api
+
+    click.echo(api.tag(**given))
 
 
 @main.command()

@@ -7,7 +7,8 @@ inside the calls that need them, so that a query does not wait for them.
 from attnlake.api.analysis import compare, compute, map_layers
 from attnlake.api.detection import detect, label, vectors
 from attnlake.api.drawing import chart, graph, inspect, plot, report, save_chart
-from attnlake.api.querying import export, schema, snapshot, sql
+from attnlake.api.querying import export, schema, snapshot, sql, views
+from attnlake.api.records import history, recipe, rename, tag
 from attnlake.api.running import check, ingest, intervene, run
 from attnlake.api.upkeep import compact, merge, prune, status, verify
 
@@ -20,6 +21,7 @@ __all__ = [
     "detect",
     "export",
     "graph",
+    "history",
     "ingest",
     "inspect",
     "intervene",
@@ -28,6 +30,8 @@ __all__ = [
     "merge",
     "plot",
     "prune",
+    "recipe",
+    "rename",
     "report",
     "run",
     "save_chart",
@@ -35,6 +39,8 @@ __all__ = [
     "snapshot",
     "sql",
     "status",
+    "tag",
     "vectors",
     "verify",
+    "views",
 ]

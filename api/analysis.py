@@ -20,9 +20,10 @@ from attnlake.api.arguments import (
     public,
 )
 from attnlake.api.lakes import cluster_or_cores, open_lake, writing
-from attnlake.api.querying import prepared_snapshot
+from attnlake.api.querying import narrowed, prepared_snapshot
+from attnlake.api.recording import recorded
 from attnlake.compute.runners import local
-from attnlake.ingest.study.filters import Families, Lengths, Models, Names, Realizations, select_keys
+from attnlake.ingest.study.filters import Families, Lengths, Models, Names, Realizations, Where, select_keys
 from attnlake.ingest.study.option import Option, listed
 from attnlake.ingest.study.options import Graphs, Lookback, Svd, Vectors
 from attnlake.ingest.study.ranges import Numbers, parse_lengths, parse_numbers, parse_widths
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from attnlake.compute.job import Computed
 
 
+@recorded()
 @public
 def compute(
     lake: AnyLake,
@@ -81,6 +83,7 @@ def compute(
         return computed
 
 
+@recorded()
 @public
 def map_layers(
     lake: AnyLake,
@@ -153,6 +156,7 @@ def compare(
     family: Families = None,
     realization: Realizations = None,
     lengths: Lengths = None,
+    where: Where = None,
     seed: Seed = 0,
     output: ResultFiles = (),
     format: Format = None,
@@ -191,7 +195,8 @@ def compare(
         refuse_inputs(catalog, *outputs.destinations)
         with Snapshot(lake, catalog, partial=True) as current:
             current.log_lead_warnings()
-            return job.compare(Measurements(current, selection.rows(catalog)), question, runner)
+            selected = narrowed(lake, selection, where, partial).rows(catalog)
+            return job.compare(Measurements(current, selected), question, runner)
 
     lake = open_lake(lake)
     with local(workers, progress) as runner:

@@ -3,6 +3,7 @@
 import functools
 import inspect
 from contextlib import nullcontext
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import polars as pl
@@ -22,8 +23,11 @@ from attnlake.api.arguments import (
     public,
 )
 from attnlake.api.lakes import open_lake, writing
+from attnlake.api.querying import narrowed
+from attnlake.api.recording import recorded
 from attnlake.compute.runners import local
-from attnlake.ingest.study.filters import Families, Lengths, Models, Names, Realizations, select_keys
+from attnlake.ingest.files import identify
+from attnlake.ingest.study.filters import Families, Lengths, Models, Names, Realizations, Where, select_keys
 from attnlake.ingest.study.option import Option, flag, listed
 from attnlake.ingest.study.options import Columns, TableOptions
 from attnlake.ingest.study.ranges import Numbers, parse_numbers
@@ -41,6 +45,7 @@ if TYPE_CHECKING:
     from attnlake.ingest.inputs.labels import Labelled
 
 
+@recorded()
 @public
 def label(
     lake: AnyLake,
@@ -77,6 +82,8 @@ def label(
     }
     options = TableOptions.read({"column": column, "header": True, **reading})
     with writing(lake) as lake:
+        if isinstance(file, str | Path):
+            lake.add_files([identify(Path(file))])
         return add_labels(lake, file, options, model, replace)
 
 
@@ -123,6 +130,7 @@ def vectors(
     return lake.retry_if_changed(functools.partial(read, lake))
 
 
+@recorded()
 @public
 def detect(
     lake: AnyLake,
@@ -145,6 +153,7 @@ def detect(
     family: Families = None,
     realization: Realizations = None,
     lengths: Lengths = None,
+    where: Where = None,
     seed: Seed = 0,
     output: ResultFiles = (),
     format: Format = None,
@@ -184,7 +193,7 @@ def detect(
     def answer(lake: Lake, runner: Runner) -> "Detection | Detected":
         catalog = lake.catalog()
         refuse_inputs(catalog, *outputs.destinations)
-        selected = selection.rows(catalog)
+        selected = narrowed(lake, selection, where, partial).rows(catalog)
         with Snapshot(lake, catalog, partial=True) as current:
             current.log_lead_warnings()
             tables_of = functools.partial(Measurements, current)

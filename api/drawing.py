@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 
 from attnlake.api.arguments import AnyLake, File, OnProgress, Partial, Query, Workers, public
 from attnlake.api.lakes import open_lake, writing
-from attnlake.api.querying import sql
+from attnlake.api.querying import narrowed, sql
+from attnlake.api.recording import recorded
 from attnlake.compute.runners import local
-from attnlake.ingest.study.filters import Families, Models, select_keys
+from attnlake.ingest.study.filters import Families, Models, Where, select_keys
 from attnlake.ingest.study.option import Option
 from attnlake.ingest.study.ranges import Numbers, parse_numbers
 from attnlake.queries.output import refuse_inputs
@@ -32,6 +33,7 @@ OneLength = Annotated[int | None, Option("The key's length.", otherwise="the lon
 OneLayer = Annotated[int | None, Option("The layer to show.", otherwise="the last")]
 
 
+@recorded()
 @public
 def report(
     lake: AnyLake,
@@ -41,6 +43,7 @@ def report(
     *,
     model: Models = None,
     family: Families = None,
+    where: Where = None,
     partial: Partial = False,
     prompts: Annotated[bool, Option("Quote your prompts and text, and their fields' values.")] = True,
     workers: Workers = None,
@@ -54,8 +57,8 @@ def report(
     from attnlake.reports.pages.report import render_report, save_report
 
     check_page_name(output, "A browser prints it as a PDF, and --chart NAME saves one chart as a picture.")
-    scope = Scope(select_keys(model, family), partial, prompts)
     with writing(lake, progress) as lake, local(workers, progress) as runner:
+        scope = Scope(narrowed(lake, select_keys(model, family), where, partial), partial, prompts, where)
         refuse_inputs(lake.catalog(), output)
         page = lake.retry_if_changed(functools.partial(render_report, lake, scope, runner))
         return save_report(lake, page, output)
@@ -68,6 +71,7 @@ def chart(
     *,
     model: Models = None,
     family: Families = None,
+    where: Where = None,
     layer: Annotated[int | None, Option("Show the chart at this layer.")] = None,
     n: Annotated[int | None, Option("Show the chart at this length.")] = None,
     diagnostic: Annotated[
@@ -83,13 +87,15 @@ def chart(
     from attnlake.reports.charts.menus import set_menus
     from attnlake.reports.figures.drawing import Scope, draw_figure
 
-    lake, scope = open_lake(lake), Scope(select_keys(model, family), partial)
+    lake = open_lake(lake)
+    scope = Scope(narrowed(lake, select_keys(model, family), where, partial), partial, where=where)
     with local(None, None) as runner:
         drawn = lake.retry_if_changed(functools.partial(draw_figure, lake, name, scope, diagnostic, runner))
     chosen = {menu: value for menu, value in (("layer", layer), ("n", n)) if value is not None}
     return _ready_to_show(set_menus(drawn, {**(choose or {}), **chosen}), lake)
 
 
+@recorded()
 @public
 def graph(
     lake: AnyLake,
@@ -175,13 +181,14 @@ def plot(
     x_title: Annotated[str | None, Option("The title of the x axis.", otherwise="the column's name")] = None,
     y_title: Annotated[str | None, Option("The title of the y axis.", otherwise="the column's name")] = None,
     title: Annotated[str | None, Option("The title of the chart.")] = None,
+    where: Where = None,
     partial: Partial = False,
 ) -> "Chart":
     """Return a chart of a query's result."""
     from attnlake.reports.charts.plot import Plot
 
     lake, wanted = open_lake(lake), Plot(x, y, color, low, high, error, x_title, y_title, title)
-    return _ready_to_show(wanted.draw(sql(lake, query, partial=partial), lake.catalog()), lake)
+    return _ready_to_show(wanted.draw(sql(lake, query, where=where, partial=partial), lake.catalog()), lake)
 
 
 @public

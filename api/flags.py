@@ -21,6 +21,10 @@ class _SomeOf(click.Choice[str]):
         return str(value)
 
 
+def flag_of(argument: str) -> str:
+    return "--from" if argument == "donor" else flag(argument)  # Python reserves the word.
+
+
 def flags_of(call: Callable[..., Any]) -> Iterator[tuple[str, click.Option]]:
     """Yield a flag for each argument that has one, after the heading under which `--help` lists it.
 
@@ -30,9 +34,8 @@ def flags_of(call: Callable[..., Any]) -> Iterator[tuple[str, click.Option]]:
         option = option_of(parameter)
         if not option.has_flag:
             continue
-        names, types = [flag(parameter.name)], list(_types_in(parameter.annotation))
+        names, types = [flag_of(parameter.name)], list(_types_in(parameter.annotation))
         names += ["--colour"] if parameter.name == "color" else []
-        names = ["--from"] if parameter.name == "donor" else names  # Python reserves the word.
         default = None if parameter.default in (parameter.empty, ()) else parameter.default
         shown = option.otherwise or ("on" if default is True else None if default is False else default)
         text = option.help if shown is None else f"{option.help}  [default: {shown}]"

@@ -24,7 +24,8 @@ def refreshing(lake: Lake | Location) -> Iterator[Lake]:
         yield lake
     finally:
         with suppress(DamageError):  # The work itself has reported the damage.
-            refresh(lake)
+            if not lake.is_in_history:  # Otherwise the command's last commit is still to come.
+                refresh(lake)
 
 
 @contextmanager

@@ -22,7 +22,8 @@ from attnlake.api.arguments import (
 from attnlake.api.detection import check_detect_tables, detect, label
 from attnlake.api.drawing import report
 from attnlake.api.lakes import cluster_or_cores, open_lake, writing
-from attnlake.api.querying import sql
+from attnlake.api.querying import narrowed, sql
+from attnlake.api.recording import record_study, recorded
 from attnlake.compute.runners import Shard, TaskRunner, remote
 from attnlake.ingest.edits.options import EditOptions, edits_of_study, read_edit_options, read_study_to_edit
 from attnlake.ingest.study.option import Option, Options
@@ -91,6 +92,7 @@ class Run:
     """The result of each of the study's `[[detect]]` tables."""
 
 
+@recorded(creates_lake=True)
 @taking_study_and(RunJob)
 def run(lake: AnyLake, study: AnyStudy = "quick", *, options: RunJob) -> Run:
     """Ingest, compute, edit and report a study.
@@ -105,19 +107,17 @@ def run(lake: AnyLake, study: AnyStudy = "quick", *, options: RunJob) -> Run:
     lake, read = open_lake(lake, must_exist=False), read_study(study, options.given(IngestOptions), options)
     edits, tables = edits_of_study(read, {}), read.extra_tables
     check_detect_tables(read)
+    record_study(lake, study, read, edits, options)
+    edit = partial(intervene_on_study, lake, read.steps, edits, partial(narrowed, lake))
     ingested = _run_job(lake, options, partial(ingest, lake, read.steps))
     if options.dry_run:
-        work = (
-            _run_job(lake, options, partial(intervene_on_study, lake, read.steps, edits)) if edits else None
-        )
+        work = _run_job(lake, options, edit) if edits else None
         return Run(ingested, Computed(captures=0, graphs=0), pl.DataFrame(), report="", intervened=work)
     workers, progress = options.workers, options.progress
     computed = compute(lake, **dict(tables), scheduler=options.scheduler, workers=workers, progress=progress)
-    intervened = (
-        _run_job(lake, options, partial(intervene_on_study, lake, read.steps, edits)) if edits else None
-    )
     for path in read.label_files:
         label(lake, path)
+    intervened = _run_job(lake, options, edit) if edits else None
     detected = tuple(
         detect(lake, **table, workers=workers, progress=progress) for table in read.detect_tables
     )
@@ -127,6 +127,7 @@ def run(lake: AnyLake, study: AnyStudy = "quick", *, options: RunJob) -> Run:
     return Run(ingested, computed, summary, place, intervened, accuracy, detected)
 
 
+@recorded(creates_lake=True)
 @taking_study_and(IngestJob)
 def ingest(lake: AnyLake, study: AnyStudy = None, *, options: IngestJob) -> "Estimate":
     """Run the model on whatever the lake lacks, and return what that took or, in a dry run, would take.
@@ -142,6 +143,7 @@ def ingest(lake: AnyLake, study: AnyStudy = None, *, options: IngestJob) -> "Est
     read = read_study(study, options.given(IngestOptions), more_tables)
     edits_of_study(read, {})  # A mistake in the edits is refused now, and not after a long ingest.
     lake = open_lake(lake, must_exist=False)
+    record_study(lake, study, read, [], options)
     ingested = _run_job(lake, options, partial(ingest, lake, read.steps))
     if read.extra_tables.vectors and not options.dry_run and lake.id is not None:
         with (
@@ -152,6 +154,7 @@ def ingest(lake: AnyLake, study: AnyStudy = None, *, options: IngestJob) -> "Est
     return ingested
 
 
+@recorded()
 @taking_study_and(EditJob)
 def intervene(lake: AnyLake, study: AnyStudy = None, *, options: EditJob) -> "Intervened":
     """Run the model again on keys of the lake, with an edit, and keep the rows that the view `effects` lacks.
@@ -162,12 +165,13 @@ def intervene(lake: AnyLake, study: AnyStudy = None, *, options: EditJob) -> "In
     from attnlake.ingest.edits.run import intervene, intervene_on_study
 
     lake = open_lake(lake)
+    narrow = partial(narrowed, lake)
     if study is None:
-        return _run_job(
-            lake, options, partial(intervene, lake, read_edit_options(options.given(EditOptions)))
-        )
+        edit = read_edit_options(options.given(EditOptions))
+        return _run_job(lake, options, partial(intervene, lake, edit, narrow))
     read, edits = read_study_to_edit(study, options)
-    return _run_job(lake, options, partial(intervene_on_study, lake, read.steps, edits))
+    record_study(lake, study, read, edits, options)
+    return _run_job(lake, options, partial(intervene_on_study, lake, read.steps, edits, narrow))
 
 
 @taking(LoadingOptions)

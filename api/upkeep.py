@@ -6,6 +6,7 @@ from typing import Annotated
 
 from attnlake.api.arguments import AnyLake, OnProgress, public
 from attnlake.api.lakes import open_lake, refreshing, writing
+from attnlake.api.recording import recorded
 from attnlake.compute.runners import TaskRunner, local
 from attnlake.ingest.study.filters import Families, Lengths, Models, Realizations, select_keys
 from attnlake.ingest.study.option import Option
@@ -25,6 +26,7 @@ def status(lake: AnyLake) -> counting.Status:
         return counting.status(lake, lake.catalog())
 
 
+@recorded()
 @public
 def verify(
     lake: AnyLake,
@@ -39,6 +41,7 @@ def verify(
         return verifying.verify(lake, repair, runner)
 
 
+@recorded()
 @public
 def prune(
     lake: AnyLake,
@@ -47,7 +50,9 @@ def prune(
     family: Families = None,
     realization: Realizations = None,
     lengths: Lengths = None,
-    remove: Annotated[bool, Option("Delete the keys and their table rows too.")] = False,
+    remove: Annotated[
+        bool, Option("Delete the keys and their table rows too, and inputs that have no key.")
+    ] = False,
     confirm: Annotated[
         Callable[[pruning.Pruning], bool] | None,
         Option("A function that is given the plan, and returns true to carry it out.", has_flag=False),
@@ -56,16 +61,17 @@ def prune(
     """Free the tensors of the keys that match, by default all. Return what went, or None if declined."""
     with writing(lake) as lake:
         lake.prepare_to_write()
-        catalog = lake.log.read_whole()
-        keys = [entry.key for entry in select_keys(model, family, realization, lengths).entries(catalog)]
-        plan = pruning.plan_prune(catalog, keys, remove)
-        if keys and confirm and not confirm(plan):
+        plan = pruning.plan_prune(
+            lake.log.read_whole(), select_keys(model, family, realization, lengths), remove
+        )
+        if (plan.keys or plan.sources) and confirm and not confirm(plan):
             return None
         done = pruning.prune(lake, plan, TaskRunner())
         reclaim(lake)
         return done
 
 
+@recorded(creates_lake=True)
 @public
 def merge(
     lake: AnyLake,
@@ -91,6 +97,7 @@ def merge(
         )
 
 
+@recorded()
 @public
 def compact(
     lake: AnyLake,

@@ -2,9 +2,11 @@
 
 import bz2
 import gzip
+import hashlib
 import json
 import lzma
 import math
+import os
 import re
 import zipfile
 import zlib
@@ -16,6 +18,7 @@ from typing import Any
 
 from charset_normalizer import from_bytes
 
+from attnlake.store.definitions.records import InputFile
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.wording import format_bytes
 
@@ -50,6 +53,32 @@ def suffix_of(path: Path) -> str:
     if path.suffix.lower() == ".zip" and zipfile.is_zipfile(path):
         return Path(_only_member(path).name).suffix.lower()
     return _unpacked(path).suffix.lower()
+
+
+def files_in(folder: Path) -> list[Path]:
+    """Return the files under a folder in order, without the hidden ones."""
+    return [
+        path
+        for path in sorted(folder.rglob("*"), key=lambda path: path.parts)
+        if path.is_file()
+        and not any(part.startswith(".") or part == "__pycache__" for part in path.relative_to(folder).parts)
+    ]
+
+
+def identify(path: Path) -> InputFile:
+    """Return an input's name and hash. A folder's hash is of its files' names and hashes."""
+    if path.is_dir():
+        lines = (f"{_sha256(file)}  {file.relative_to(path).as_posix()}\n" for file in files_in(path))
+        sha256: str | None = hashlib.sha256(os.fsencode("".join(lines))).hexdigest()
+    else:
+        sha256 = _sha256(path) if path.is_file() else None
+    name = path.resolve().name if path.is_dir() else path.name
+    return InputFile(name=os.fsencode(name).decode(errors="replace"), sha256=sha256)
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def _unpacked(path: Path) -> Path:

@@ -1,34 +1,49 @@
 """The catalog's records as tables, for the views to join."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 import polars as pl
 
 from attnlake.store.catalog.field_hashes import with_field_hashes
+from attnlake.store.catalog.makers import makers
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import columns
 from attnlake.store.definitions.columns import BOOLEAN, INTEGER, INTEGERS, LONG, REAL, TEXT, Column, Columns
+from attnlake.store.definitions.edit_tables import RUN_EFFECTS
 from attnlake.store.definitions.kinds import KINDS, Kind
+from attnlake.store.keys import Key
 
 
 @dataclass(frozen=True)
 class CatalogTable:
     columns: Columns
     rows: Callable[[Catalog], pl.DataFrame | list[dict[str, Any]]]
+    narrowed_by: Sequence[str] = Key._fields
+    """Under `--where`, only the rows stay that agree with a chosen key in those of these that they have."""
 
-    def frame(self, catalog: Catalog) -> pl.DataFrame:
+    def frame(self, catalog: Catalog, chosen: pl.DataFrame | None) -> pl.DataFrame:
         rows = self.rows(catalog)
         if isinstance(rows, list):
-            return columns.frame_of(self.columns, rows)
-        return rows.select(pl.col(name).cast(column.dtype) for name, column in self.columns.items())
+            rows = columns.frame_of(self.columns, rows)
+        rows = rows.select(pl.col(name).cast(column.dtype) for name, column in self.columns.items())
+        names = [name for name in self.narrowed_by if name in self.columns]
+        if chosen is None or not names:
+            return rows
+        return rows.join(chosen, on=names, how="semi", maintain_order="left")
 
 
 def _models(catalog: Catalog) -> list[dict[str, Any]]:
     return [
-        {**dict(model), "model": model.name, "lead": model.lead_text, "lead_tokens": model.lead}
+        {
+            **dict(model),
+            "model": model.name,
+            "checkpoint": model.loaded_from or model.checkpoint,
+            "lead": model.lead_text,
+            "lead_tokens": model.lead,
+        }
         for model in catalog.models.values()
     ]
 
@@ -42,10 +57,7 @@ def _families(catalog: Catalog) -> list[dict[str, Any]]:
 
 def _captures(catalog: Catalog) -> pl.DataFrame:
     frame = catalog.captures.frame
-    versions = {
-        text: ", ".join(f"{name} {version}" for name, version in json.loads(text).items())
-        for text in frame["versions"].unique()
-    }
+    versions = {text: _listed_versions(json.loads(text)) for text in frame["versions"].unique()}
     return frame.with_columns(
         has_tensors=pl.col("folder").is_not_null(),
         path="folder",
@@ -55,6 +67,29 @@ def _captures(catalog: Catalog) -> pl.DataFrame:
     )
 
 
+def _history(catalog: Catalog) -> list[dict[str, Any]]:
+    return [
+        row.model_dump()
+        | {
+            "history_id": row.id,
+            "command": row.name,
+            "command_line": row.line,
+            "versions": _listed_versions(row.versions),
+        }
+        for row in catalog.history.values()
+    ]
+
+
+def _listed_versions(versions: dict[str, str]) -> str:
+    return ", ".join(f"{name} {version}" for name, version in versions.items())
+
+
+def _donor_keys(catalog: Catalog) -> pl.DataFrame:
+    keys = catalog.keys.frame
+    return keys if len(catalog.parts(RUN_EFFECTS.name)) else keys.clear()
+
+
+_KEY = {**columns.RUN, **columns.N, **columns.CAPTURE}
 _KIND_NAMES = ", ".join(f"`{kind}`" for kind in KINDS)
 
 CATALOG_TABLES = {
@@ -62,7 +97,11 @@ CATALOG_TABLES = {
         {
             **columns.MODEL,
             "checkpoint": Column(TEXT, "The hub name or folder it was first loaded from."),
-            "revision": Column(TEXT, "The hub commit, or a fingerprint of the weights and tokenizer."),
+            "revision": Column(
+                TEXT,
+                "The hub commit, or a fingerprint of the weights and tokenizer. That of a model which was "
+                "loaded in Python starts with `weights:`.",
+            ),
             "dtype": Column(TEXT, "The type the model ran in."),
             "bos": Column(
                 TEXT,
@@ -116,9 +155,10 @@ CATALOG_TABLES = {
         },
         lambda catalog: catalog.sources.frame,
     ),
-    "keys": CatalogTable({**columns.RUN, **columns.N, **columns.CAPTURE}, lambda catalog: catalog.keys.frame),
+    "keys": CatalogTable(_KEY, lambda catalog: catalog.keys.frame),
+    "donor_keys": CatalogTable(_KEY, _donor_keys, narrowed_by=()),
     "keys_with_fields": CatalogTable(
-        {**columns.RUN, **columns.N, **columns.CAPTURE, columns.FIELDS_HASH: Column(TEXT)},
+        {**_KEY, columns.FIELDS_HASH: Column(TEXT)},
         lambda catalog: with_field_hashes(catalog, catalog.keys.frame),
     ),
     "tags": CatalogTable(
@@ -154,5 +194,37 @@ CATALOG_TABLES = {
             "versions": Column(TEXT, "The versions of the libraries."),
         },
         _captures,
+        narrowed_by=["capture_id"],
+    ),
+    "history": CatalogTable(
+        {
+            "history_id": Column(TEXT, "The row's id, by which `results` and `provenance` name it."),
+            "time": Column(TEXT, "When the command began, in UTC."),
+            "command": Column(TEXT, "The command, or the call of `api`."),
+            "command_line": Column(
+                TEXT, "The command with the options that were given, as they would be typed."
+            ),
+            "options": Column(TEXT, "Every option as JSON, with the defaults and the study file's."),
+            "finished": Column(BOOLEAN, "False if it failed, was stopped, or is still running."),
+            "seconds": Column(REAL, "How long it took; null if it was killed, or is still running."),
+            "device": Column(TEXT, "Where the model or the eigensolves ran."),
+            "versions": Column(TEXT, "The versions of Python and of the libraries."),
+            "files": Column(
+                pl.List(pl.Struct({"name": TEXT, "sha256": TEXT})),
+                "The `name` and `sha256` of each input file.",
+            ),
+        },
+        _history,
+    ),
+    "makers": CatalogTable(
+        {
+            **columns.RUN,
+            **columns.N,
+            "history_id": Column(TEXT, "The command's row in `history`."),
+            "tables": Column(
+                pl.List(TEXT), "What it made: the key itself (`keys`), `tags`, or rows of these tables."
+            ),
+        },
+        lambda catalog: makers(catalog, catalog.keys.frame).rename({"made_by": "history_id"}),
     ),
 }

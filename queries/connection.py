@@ -7,7 +7,7 @@ from pathlib import Path
 
 import duckdb
 
-from attnlake.queries import reference, schema
+from attnlake.queries import label_columns, reference, schema
 from attnlake.queries.own_objects import keep_own_objects
 from attnlake.queries.snapshot import OFFLINE, Snapshot
 from attnlake.queries.stored import StoredSchema
@@ -44,6 +44,10 @@ def refresh(lake: Lake) -> None:
             connection.execute("set enable_progress_bar = false; begin")
             stored = StoredSchema(connection, lake, catalog, check=False)
             stored.create_all()
+            results = [view for view in schema.views() if view.name == label_columns.VIEW]
+            reference.comment_on_built_in_views(
+                connection, results, label_columns.add_label_columns(connection)
+            )
             for statement in schema.user_view_statements(stored.user_tables).values():
                 connection.execute(statement)
             reference.comment_on_user_views(connection, stored.user_tables)
@@ -74,6 +78,6 @@ def _database_of_built_in_views(_views_digest: str) -> bytes:
             StoredSchema(connection, no_lake, no_lake.catalog(), check=False).create_all()
             for statement in schema.statements().values():
                 connection.execute(statement)
-            reference.comment_on_built_in_views(connection)
+            reference.comment_on_built_in_views(connection, schema.views())
             connection.execute("drop schema stored cascade; create schema stored; commit")
         return path.read_bytes()

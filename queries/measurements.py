@@ -8,7 +8,7 @@ import polars.selectors as cs
 from numpy.typing import NDArray
 
 from attnlake.queries.snapshot import Snapshot
-from attnlake.queries.stored import quote
+from attnlake.queries.stored import identifier, quote
 from attnlake.store.definitions.columns import INTEGER, ITEM
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key
@@ -114,24 +114,19 @@ class Measurements:
         return next(iter(found.values()), None)
 
     def all_labels(self, keys: pl.DataFrame, taken: Collection[str]) -> pl.DataFrame:
-        """Return a column for each grade, label, tag and field that some key has, typed by its values.
+        """Return the columns of `results` for the grades, labels, tags and fields that some key has.
 
-        A name that is `taken`, or that several of them have, starts with its place, as in `records.layer`.
+        A name that is `taken` starts with its place, as in `records.layer`.
         """
-        found = {
-            (source, name): values
-            for name in dict.fromkeys(self.label_names())
-            for source, query in _label_queries(name).items()
-            if source != "keys"
-            and (values := self._query(keys, f'{query} order by "{_ROW}"'))["value"].count()
+        names = {name: name for name in _ANSWER_LABELS} | {
+            each.name: f"{each.place}.{each.label}" if each.name in taken else each.name
+            for each in self._snapshot.label_columns
         }
-        names = [*taken, *(name for _, name in found)]
-        return pl.DataFrame(
-            {
-                name if names.count(name) == 1 else f"{source}.{name}": _typed(values)
-                for (source, name), values in found.items()
-            }
+        columns = ", ".join(f"results.{identifier(name)} as {identifier(new)}" for name, new in names.items())
+        query = (
+            f'select {columns} from chosen join results using ({", ".join(_KEY)}) order by chosen."{_ROW}"'
         )
+        return pl.DataFrame([column for column in self._query(keys, query) if column.count()])
 
     def features(self, keys: pl.DataFrame) -> _Block:
         """Return the `feature, layer, head` of each column, and a (key, column) matrix with NaN for gaps."""
@@ -158,12 +153,6 @@ class Measurements:
         """Run a query that sees the keys as the table `chosen`, each with its row in the matrix."""
         self._snapshot.connection.register("chosen", keys.select(_KEY).with_row_index(_ROW).to_arrow())
         return self._snapshot.sql(query)
-
-
-def _typed(label: pl.DataFrame) -> pl.Series:
-    if set(label["value"].drop_nulls()) <= {"true", "false"}:
-        return label["value"] == "true"
-    return label["number" if label["number"].count() == label["value"].count() else "value"]
 
 
 def _label_queries(name: str) -> dict[str, str]:

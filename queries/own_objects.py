@@ -81,6 +81,10 @@ def _carry_over(old: Path, new: Path) -> bool:
         ours = [each for each in objects if _is_ours(*each)]
         if len(ours) == len(objects):
             return False
+        for kind, place, name, _ in set(objects) - set(ours):
+            # The user may have taken the name before a release gave it to a view.
+            if place == "main" and kind in ("table", "view") and name.lower() in schema.statements():
+                connection.execute(f"drop view new.main.{identifier(name)}")
         for kind, place, name, _ in ours:
             connection.execute(f"drop {kind} old.{identifier(place)}.{identifier(name)}")
         connection.execute("copy from database old to new; checkpoint new")
@@ -89,6 +93,8 @@ def _carry_over(old: Path, new: Path) -> bool:
 
 def _is_ours(kind: str, place: str, name: str, comment: str | None) -> bool:
     is_known = name in schema.statements() or comment == reference.USER_TABLE_COMMENT
+    if kind == "view" and comment is None:  # Every release has put a comment on its own public views.
+        is_known = False
     if kind == "table":
         return place == "stored" and is_stored_table(name)
     return place in _OUR_SCHEMAS or (place == "main" and is_known)

@@ -1,7 +1,10 @@
 """Documenting the views and their columns, as comments in a database and as a Markdown page."""
 
+from collections.abc import Sequence
+
 import duckdb
 
+from attnlake.queries.label_columns import VIEW, LabelColumn
 from attnlake.queries.schema import View, meanings_of, statements, views
 from attnlake.queries.stored import identifier, quote
 from attnlake.store.definitions.columns import GRAPH, HEAD, RUN
@@ -11,15 +14,19 @@ USER_TABLE_COMMENT = (
 )
 
 
-def comment_on_built_in_views(connection: duckdb.DuckDBPyConnection) -> None:
-    """Put a comment on every built-in view, table macro and column. All must have been created."""
-    built_in = {view.name: view for view in views()}
+def comment_on_built_in_views(
+    connection: duckdb.DuckDBPyConnection, chosen: Sequence[View], labels: Sequence[LabelColumn] = ()
+) -> None:
+    """Put a comment on some views and table macros, which must have been created, and on their columns."""
+    built_in = {view.name: view for view in chosen}
+    of_labels = {(VIEW, column.name): column.meaning for column in labels}
     comments = [
-        _comment("macro table" if view.parameters else "view", [view.name], view.comment) for view in views()
+        _comment("macro table" if view.parameters else "view", [view.name], view.comment) for view in chosen
     ]
     for name, column, _ in columns(connection):
         if name in built_in:
-            comments.append(_comment("column", [name, column], built_in[name].meaning(column)))
+            meaning = of_labels.get((name, column)) or built_in[name].meaning(column)
+            comments.append(_comment("column", [name, column], meaning))
     connection.execute(";".join(comments))
 
 
@@ -48,8 +55,8 @@ def columns(connection: duckdb.DuckDBPyConnection) -> list[tuple[str, str, str |
     ).fetchall()
 
 
-def markdown(connection: duckdb.DuckDBPyConnection) -> str:
-    """Return a Markdown page of every view and macro with its columns."""
+def markdown(connection: duckdb.DuckDBPyConnection, only: str | None = None) -> str:
+    """Return a Markdown page of every view and macro, or of `only` one, with its columns."""
     listed = connection.execute(
         "select view_name, comment from duckdb_views() where schema_name = 'main' and not internal"
     )
@@ -57,7 +64,7 @@ def markdown(connection: duckdb.DuckDBPyConnection) -> str:
     built_in = {view.name for view in views()}
     own = [View(name, comment, {}) for name, comment in comments.items() if name not in built_in]
     lines = []
-    for view in (*views(), *own):
+    for view in (each for each in (*views(), *own) if only in (None, each.name)):
         if view.parameters:
             call = f"from {view.name}({', '.join('1' for _ in view.parameters.split(','))})"
             described = [(column, view.meaning(column)) for column in connection.sql(call).columns]

@@ -33,7 +33,7 @@ def querying(
             if near:
                 message += f'\nDid you mean "{near[0]}"?'
         raise AttnlakeError(
-            f"{message}\nRun `attnlake sql` with no query to list the views and their columns."
+            f"{message}\n`attnlake sql` lists the views, and with --describe VIEW the columns of one."
         ) from error
     except OSError as error:
         if error.errno is not None:

@@ -3,6 +3,8 @@
 A view opens with its question and its row. Below those, a line `--   column: meaning` explains a column that
 the view makes itself. Every other column means what it does in the first table or view that has it, of those
 that the view reads.
+
+A line `-- # Topic: command` gives the views after it their topic, and the command that would fill them.
 """
 
 import functools
@@ -25,8 +27,9 @@ _DEFINITION = re.compile(
     re.MULTILINE,
 )
 _STATEMENT = re.compile(r"^(create (?:view|macro) ([\w.]+)[\s\S]*?);$", re.MULTILINE)
+_TOPIC = re.compile(r"^-- # ([^:\n]+)(?:: (.*))?$", re.MULTILINE)
 _MEANING = re.compile(r"--   (\w+): (.*)")
-_RELATION = re.compile(r"\b(?:from|join) ([\w.]+)")
+RELATION = re.compile(r"\b(?:from|join)\s+([\w.]+)")
 _SUMMARIES = {
     "mean": "The mean of `{}` over realizations.",
     "std": "The sample standard deviation of `{}` over realizations; null for one.",
@@ -40,6 +43,14 @@ class View:
     meanings: dict[str, str]
     parameters: str | None = None
     """The parameters of a table macro, or None for a plain view."""
+    topic: str = "Your own"
+    command: str | None = None
+    """The command that would fill the view, unless it is good for the view to be empty."""
+
+    @property
+    def question(self) -> str:
+        """The first sentence of the comment."""
+        return re.split(r"(?<=[?.]) ", self.comment)[0]
 
     @property
     def signature(self) -> str:
@@ -58,10 +69,12 @@ def script() -> str:
     pieces = []
     for file in sorted((resources.files(__package__) / "views").iterdir(), key=lambda file: file.name):
         template = Template(file.read_text("utf-8"))
-        pieces.append(template.substitute(prefix="", graph=""))
+        pieces.append(template.substitute(prefix="", graph="", option=""))
         if "prefix" in template.get_identifiers():
             pieces += [
-                template.substitute(prefix=each.prefix, graph=f" For {each.meaning}.")
+                template.substitute(
+                    prefix=each.prefix, graph=f" For {each.meaning}.", option=f" --graph {each.name}"
+                )
                 for each in WITH_OWN_VIEWS
             ]
     return "\n".join(pieces)
@@ -75,13 +88,16 @@ def views() -> tuple[View, ...]:
     found = []
     for definition in _DEFINITION.finditer(script()):
         meanings = meanings_of({**RUN, **GRAPH}) | {"realizations": "How many realizations count."}
-        for relation in reversed(_RELATION.findall(definition["body"])):
+        for relation in reversed(RELATION.findall(definition["body"])):
             meanings |= known.get(relation, {})
         lines = definition["header"].splitlines()
         meanings |= _MEANING.findall(definition["header"])
         comment = " ".join(line.removeprefix("--").strip() for line in lines if not _MEANING.match(line))
         known[definition["name"]] = meanings
-        found.append(View(definition["name"], comment, meanings, definition["parameters"]))
+        topic, command = _TOPIC.findall(script(), 0, definition.start())[-1]
+        found.append(
+            View(definition["name"], comment, meanings, definition["parameters"], topic, command or None)
+        )
     return tuple(found)
 
 

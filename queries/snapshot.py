@@ -8,10 +8,13 @@ from contextlib import contextmanager
 import duckdb
 import polars as pl
 
-from attnlake.queries import reference, results, schema
-from attnlake.queries.stored import StoredSchema
+from attnlake.queries import label_columns, reference, results, schema
+from attnlake.queries.label_columns import LabelColumn
+from attnlake.queries.stored import StoredSchema, identifier
 from attnlake.store.catalog.pending import Waiting
+from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
+from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
 from attnlake.store.wording import require_whole_characters
 
@@ -31,17 +34,21 @@ class Snapshot:
     """A lake as it was at one moment, kept open to answer many queries quickly.
 
     A snapshot takes no lock, writes nothing to the lake, and sees no later commit. It refuses a query that
-    reads a table with pending rows, unless `partial` is set.
+    reads a table with pending rows, unless `partial` is set. Given `keys`, its views hold only those.
     """
 
-    def __init__(self, lake: Lake, catalog: Catalog, *, partial: bool = False) -> None:
+    def __init__(
+        self, lake: Lake, catalog: Catalog, *, partial: bool = False, keys: frozenset[Key] | None = None
+    ) -> None:
         self.catalog = catalog
         self.connection = duckdb.connect(config=OFFLINE)
         self.connection.execute("set enable_progress_bar = false")
         self.connection.execute(f"set variable partial = {bool(partial)}")
         self.connection.execute(schema.CREATE_SCHEMAS)
         self._cursor = self.connection.cursor()  # A query's `use` or `begin` does not reach this cursor.
-        self._stored = StoredSchema(self._cursor, lake, catalog, check=True)
+        chosen = None if keys is None else Selection(keys=keys).rows(catalog)
+        self._stored = StoredSchema(self._cursor, lake, catalog, check=True, chosen=chosen)
+        self._label_columns: list[LabelColumn] = []
         self._views = schema.statements() | schema.user_view_statements(self._stored.user_tables)
         self._tables = {f"stored.{name}": name for name in self._stored.names}
         self._created: set[str] = set()
@@ -50,6 +57,12 @@ class Snapshot:
     @property
     def user_tables(self) -> list[str]:
         return self._stored.user_tables
+
+    @property
+    def label_columns(self) -> list[LabelColumn]:
+        """The columns of the view `results` that hold the lake's fields, tags and labels."""
+        self._create(label_columns.VIEW)
+        return self._label_columns
 
     @property
     def waiting(self) -> Waiting:
@@ -84,6 +97,15 @@ class Snapshot:
         with results.querying(self.connection, query, public_views) as result:
             yield result
 
+    def keys_where(self, condition: str) -> frozenset[Key]:
+        """Return the keys whose row of the view `results` meets an SQL condition."""
+        # On lines of its own, so that a comment in the condition ends there.
+        query = f"select {', '.join(Key._fields)} from results where (\n{condition}\n)"
+        return frozenset(map(Key._make, self.sql(query, warn=False).iter_rows()))
+
+    def has_rows(self, view: str) -> bool:
+        return not self.sql(f"select 1 from {identifier(view)} limit 1", warn=False).is_empty()
+
     def log_lead_warnings(self) -> None:
         for warning in self.sql("select warning from lead_warnings")["warning"]:
             log.warning(warning)
@@ -105,7 +127,7 @@ class Snapshot:
             try:
                 for name in (*self._tables, *self._views):
                     self._create(name)
-                reference.comment_on_built_in_views(self._cursor)
+                reference.comment_on_built_in_views(self._cursor, schema.views(), self._label_columns)
                 reference.comment_on_user_views(self._cursor, self._stored.user_tables)
             except BaseException:  # One damaged table must leave the others open to queries.
                 self._cursor.rollback()
@@ -127,6 +149,10 @@ class Snapshot:
             for needed in _names(self._views[name]) & {*self._tables, *order[: order.index(name)]}:
                 self._create(needed)
             self._cursor.execute(self._views[name])
+        if name == label_columns.VIEW:
+            for needed in label_columns.READS:
+                self._create(needed)
+            self._label_columns = label_columns.add_label_columns(self._cursor)
         self._created.add(name)
 
 

@@ -13,6 +13,7 @@ from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.columns import frame_of
 from attnlake.store.definitions.records import TableFile
+from attnlake.store.definitions.table import Owner
 from attnlake.store.errors import PendingError
 from attnlake.store.files import paths
 from attnlake.store.files.parts import PART_COLUMN, check_files
@@ -42,9 +43,18 @@ class StoredSchema:
     """The schema `stored` of one connection. Its tables and views are created as queries need them."""
 
     def __init__(
-        self, connection: duckdb.DuckDBPyConnection, lake: Lake, catalog: Catalog, check: bool
+        self,
+        connection: duckdb.DuckDBPyConnection,
+        lake: Lake,
+        catalog: Catalog,
+        check: bool,
+        chosen: pl.DataFrame | None = None,
     ) -> None:
-        """Pass `check` to check each table's files. The clients of `lake.duckdb` check nothing."""
+        """Pass `check` to check each table's files. The clients of `lake.duckdb` check nothing.
+
+        Given `chosen` rows of `catalog.keys.frame`, the tables hold only what belongs to those keys.
+        """
+        self._chosen = chosen
         self._connection, self._storage, self._catalog, self._check = connection, lake.storage, catalog, check
         self._queries: dict[str, str] = {}
         # A view names its files by their full paths, which a lake that was made for sharing must not hold.
@@ -88,13 +98,21 @@ class StoredSchema:
     def create(self, name: str) -> None:
         """Create `stored.NAME`: a table of the catalog's records, or a view of a table's files."""
         if name in CATALOG_TABLES:
-            self._create_table(name, CATALOG_TABLES[name].frame(self._catalog))
+            self._create_table(name, CATALOG_TABLES[name].frame(self._catalog, self._chosen))
             return
         table = name.removesuffix(_SO_FAR) if name in _UNGUARDED else name
-        rows = self._with_present_cutoff(table)
+        rows = self._of_chosen_keys(self._with_present_cutoff(table), table)
         if name not in _UNGUARDED and (waiting := self.waiting.for_table(table)).height:
             rows = self._refuse_unless_partial(rows, table, waiting)
         self._connection.execute(f"create view stored.{name} as {rows}")
+
+    def _of_chosen_keys(self, rows: str, name: str) -> str:
+        """Narrow a query to the chosen keys' rows. Views reach a capture's rows through the keys anyway."""
+        table = tables.table_named(name)
+        if self._chosen is None or table is None or table.owner is Owner.CAPTURE:
+            return rows
+        self._create_table("chosen", self._chosen)
+        return f"from ({rows}) semi join stored.chosen using ({', '.join(table.owner.value)})"
 
     def _refuse_unless_partial(self, rows: str, table: str, waiting: pl.DataFrame) -> str:
         """Return a query that raises an error when it is read, unless the variable `partial` is set."""

@@ -11,6 +11,7 @@ from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import (
     Capture,
     Change,
+    Command,
     Entry,
     Family,
     Model,
@@ -46,7 +47,8 @@ class Draft:
 
     def write(self, parts: Sequence[NewPart]) -> list[Part]:
         """Write parts of one table into one new file, and return their uncommitted records."""
-        return write_parts(self._lake.storage, self._claim(paths.table_file(parts[0].table.name)), parts)
+        path = self._claim(paths.table_file(parts[0].table.name))
+        return list(map(self._lake.linked_to_command, write_parts(self._lake.storage, path, parts)))
 
     def commit(
         self,
@@ -90,6 +92,7 @@ class Draft:
             ]
             parts = [part for part in parts if not _comes_from(catalog, part.owner, stale)]
         new = _new_records(catalog, records)
+        new = [r if catalog.stored(r) else self._lake.linked_to_command(r) for r in new]
         future = catalog.after([Change(put=tuple(new))]) if new else catalog
         if not all(future.has(record.capture) for record in new if isinstance(record, Entry)):
             raise OvertakenError("A capture was removed while this job relied on it. Run the job again.")
@@ -159,7 +162,7 @@ def _new_records(catalog: Catalog, records: list[Record]) -> list[Record]:
     served = {record.capture for record in new if isinstance(record, Entry)}
     restored = []
     for record in records:
-        old = catalog.stored(record) if isinstance(record, Model | Family | Source | Capture) else None
+        old = None if isinstance(record, Entry | Tag) else catalog.stored(record)
         match record, old:
             case Model(), Model() if (completed := old.completed_by(record)) != old:
                 new.append(completed)
@@ -167,6 +170,8 @@ def _new_records(catalog: Catalog, records: list[Record]) -> list[Record]:
                 new.append(updated)
             case Source(), Source() if record.record and record != old:
                 new.append(record)  # The same data, from a row that has moved or has other labels.
+            case Command(), Command() if old.seconds is None and record.seconds is not None:
+                new.append(record)  # It was still running at an earlier merge.
             case Capture(), None if record.id in served:
                 new.append(record)
             case Capture(), Capture() if record.improves_on(old):

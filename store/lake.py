@@ -1,22 +1,33 @@
 """The class `Lake` opens or creates a lake, reads its tensors and rows, and commits changes to it."""
 
+import copy
 import errno
 import functools
 import json
 import os
 import uuid
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar, cast
 
 import polars as pl
 
 from attnlake.store.catalog.log import CommitLog
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.arrays import ATTENTION, FINAL_HIDDEN, HIDDEN, Array, LayerArray
-from attnlake.store.definitions.records import Capture, Change, Slot
+from attnlake.store.definitions.records import (
+    Capture,
+    Change,
+    Command,
+    Entry,
+    InputFile,
+    Part,
+    Record,
+    Slot,
+    Tag,
+)
 from attnlake.store.definitions.tables import NODES
 from attnlake.store.errors import AttnlakeError, DamageError, OvertakenError
 from attnlake.store.files import paths
@@ -32,6 +43,7 @@ if TYPE_CHECKING:
     from attnlake.store.files.group_reader import GroupReader
 
 Location = str | os.PathLike[str]
+AnyRecord = TypeVar("AnyRecord", bound=Record)
 
 _ATTEMPTS = 10
 _ALLOWED_IN_EMPTY_FOLDER = {paths.SCRATCH, ".DS_Store", "lost+found"}
@@ -48,6 +60,8 @@ class Lake:
     def __init__(self, location: Location, *, must_exist: bool = True) -> None:
         self.storage = _open_storage(location)
         self.log = CommitLog(self.storage)
+        self.command: Command | None = None
+        """The command under which this object's commits go into the history."""
         self._format = paths.FORMAT_VERSION
         self.id = self._read_marker()
         if self.id is None:
@@ -149,14 +163,53 @@ class Lake:
         return {slot: pl.concat(found) for slot, found in frames.items()}
 
     def commit(self, decide: Callable[[Catalog], Change]) -> Change:
-        """Commit the change that `decide` returns for the latest catalog, unless that change is empty."""
+        """Commit the change that `decide` returns for the latest catalog, unless that change is empty.
+
+        A command enters the history with its first commit, so a command that changes nothing has no row.
+        """
+        change = Change()
 
         def decide_and_upgrade(catalog: Catalog) -> Change:
+            nonlocal change
             if change := decide(catalog):
                 self.upgrade()
+                if self.command and self.command.id not in catalog.history:
+                    return change.model_copy(update={"put": (self.command, *change.put)})
             return change
 
-        return self.log.commit(decide_and_upgrade)
+        self.log.commit(decide_and_upgrade)
+        return change
+
+    @contextmanager
+    def under_command(self, command: Command) -> Iterator["Lake"]:
+        """Yield a copy of this object whose commits belong to the command. Other threads can use this one."""
+        recording = copy.copy(self)
+        recording.command = command
+        try:
+            yield recording
+        finally:
+            self.id, self._format = recording.id, recording._format
+
+    @property
+    def is_in_history(self) -> bool:
+        """Return whether the running command has changed the lake."""
+        return self.command is not None and self.command.id in self.catalog().history
+
+    def amend_command(self, **fields: object) -> None:
+        """Add to the running command's row what has been found out since it began."""
+        self.command = self.command and self.command.model_copy(update=fields)
+
+    def add_files(self, files: Iterable[InputFile]) -> None:
+        """Add input files to the running command's row."""
+        self.amend_command(
+            files=tuple(dict.fromkeys([*(self.command.files if self.command else ()), *files]))
+        )
+
+    def linked_to_command(self, record: AnyRecord) -> AnyRecord:
+        """Return a new key, tag or part with the running command as its maker, unless it has a maker."""
+        if self.command and isinstance(record, Entry | Tag | Part) and record.made_by is None:
+            return cast(AnyRecord, record.model_copy(update={"made_by": self.command.id}))
+        return record
 
     def prepare_to_write(self) -> None:
         """Create the lake if it does not exist yet, and refuse a read-only lake."""
@@ -280,8 +333,13 @@ class Lake:
                 "in a folder or on another server."
             )
 
-    def __reduce__(self) -> tuple[Callable[..., "Lake"], tuple[str, str | None]]:
-        return _reopen, (self.location, self.id)
+    def __copy__(self) -> "Lake":
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __reduce__(self) -> tuple[Callable[..., "Lake"], tuple[str, str | None, Command | None]]:
+        return _in_worker, (self.location, self.id, self.command)
 
     def __repr__(self) -> str:
         return f"Lake({self.location!r})"
@@ -324,6 +382,12 @@ def _why_missing(key: Key | RunId, keys: list[Key]) -> str:
     if field == "n":
         message += " `attnlake compute --lengths` adds shorter ones."
     return message
+
+
+def _in_worker(location: str, id_: str | None, command: Command | None) -> Lake:
+    lake = copy.copy(_reopen(location, id_))
+    lake.command = command
+    return lake
 
 
 @functools.lru_cache(maxsize=4)

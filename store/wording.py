@@ -64,3 +64,18 @@ def require_whole_characters(value: object, where: str) -> None:
             f"{around!a} in {place} holds {half[0]!a}, which is half of a character or a byte of another "
             "encoding. Write it again in UTF-8."
         )
+
+
+def as_ranges(numbers: Iterable[int]) -> str:
+    """Write the distinct numbers in rising order, with each run of neighbours as FIRST:LAST.
+
+    >>> as_ranges([8, 3, 5, 4, 3])
+    '3:5,8'
+    """
+    runs: list[list[int]] = []
+    for number in sorted(set(numbers)):
+        if runs and runs[-1][-1] == number - 1:
+            runs[-1][1:] = [number]
+        else:
+            runs.append([number])
+    return ",".join(":".join(map(str, run)) for run in runs)

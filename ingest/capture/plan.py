@@ -3,7 +3,7 @@
 import logging
 from dataclasses import replace
 
-from attnlake.ingest.capture.recipe import CaptureRecipe, capture_bytes, capture_id, spans_part
+from attnlake.ingest.capture.recipe import CaptureRecipe, capture_bytes, spans_part
 from attnlake.ingest.capture.task import CaptureTask, KeysToCommit, choose_layers
 from attnlake.ingest.inputs.exchange import Exchange
 from attnlake.ingest.inputs.sample import Sample
@@ -66,7 +66,7 @@ class _CapturePlanner:
             if prompt_id not in serving:
                 prompt = prompts[key].prefix(key.n)
                 shares = prompt.positions(key.n) <= model.shared_positions
-                id_ = capture_id(model.record, prompt_id)
+                id_ = model.record.capture_id(prompt_id)
                 self._add_task(id_, key, prompt, shares, self._recipe.arrays)
                 for n in lengths:
                     if n == key.n or (n < key.n and shares):
@@ -213,7 +213,7 @@ class _CapturePlanner:
         prompt = self._model.prompt(sample, capture.n)
         is_same = (
             prompt.n >= capture.n
-            and capture_id(self._model.record, prompt.prefix_ids[capture.n - 1]) == capture.id
+            and self._model.record.capture_id(prompt.prefix_ids[capture.n - 1]) == capture.id
         )
         return prompt.prefix(capture.n) if is_same else None
 

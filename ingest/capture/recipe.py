@@ -12,7 +12,7 @@ from attnlake.store.definitions.kinds import Kind
 from attnlake.store.definitions.readout_tables import FIELD_SPANS
 from attnlake.store.definitions.records import Entry, Model
 from attnlake.store.files.parts import NewPart
-from attnlake.store.keys import RunId, digest
+from attnlake.store.keys import RunId
 
 if TYPE_CHECKING:
     from attnlake.ingest.model.architecture import Architecture
@@ -40,10 +40,6 @@ class CaptureRecipe:
     def reading(self, entry: Entry, kind: Kind, fields: tuple[FieldSpan, ...]) -> KeyReading:
         reads_heads = self.reads_heads(kind)
         return KeyReading(entry, reads_heads, self.lens, fields if reads_heads else ())
-
-
-def capture_id(model: Model, prompt_id: str) -> str:
-    return digest(model.name, model.settings, prompt_id)
 
 
 def capture_bytes(model: Model, shape: "Architecture", n: int, arrays: frozenset[LayerArray]) -> int:

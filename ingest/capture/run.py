@@ -15,7 +15,6 @@ from attnlake.ingest.capture.shortcuts import can_batch, check_scores
 from attnlake.ingest.capture.task import CaptureTask, KeyInBatch, choose_layers
 from attnlake.ingest.capture.value_graph import check_value_graph
 from attnlake.ingest.model.loader import ModelLoader
-from attnlake.ingest.model.loading import library_versions
 from attnlake.ingest.model.network import Network
 from attnlake.store.definitions import kinds, tables
 from attnlake.store.definitions.arrays import FINAL_HIDDEN, VALUE_ATTENTION, Layer
@@ -27,6 +26,7 @@ from attnlake.store.files.parts import NewPart
 from attnlake.store.files.sizes import GROUP_BYTES, GROUP_CAPTURES, SMALL_CAPTURE
 from attnlake.store.lake import Lake
 from attnlake.store.memory import release_freed_memory
+from attnlake.store.versions import library_versions
 from attnlake.store.wording import abridge
 
 BATCH_TOKENS = 1024

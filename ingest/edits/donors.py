@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from attnlake.ingest.edits.options import EditOptions
@@ -12,6 +12,7 @@ from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Entry
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key
+from attnlake.store.wording import as_ranges
 
 _SHOWN_NODES = 40
 
@@ -32,21 +33,6 @@ class DonorKeys:
         prompt_ids = ",".join(prompts[key].prefix_ids[-1] for key in keys)
         realizations, lengths = as_ranges(key.realization for key in keys), as_ranges(key.n for key in keys)
         return cls(keys[0].family, realizations, lengths, hashlib.sha256(prompt_ids.encode()).hexdigest())
-
-
-def as_ranges(numbers: Iterable[int]) -> str:
-    """Write the distinct numbers in rising order, with each run of neighbours as FIRST:LAST.
-
-    >>> as_ranges([8, 3, 5, 4, 3])
-    '3:5,8'
-    """
-    runs: list[list[int]] = []
-    for number in sorted(set(numbers)):
-        if runs and runs[-1][-1] == number - 1:
-            runs[-1][1:] = [number]
-        else:
-            runs.append([number])
-    return ",".join(":".join(map(str, run)) for run in runs)
 
 
 def paired_donors(catalog: Catalog, family: str, entries: Sequence[Entry]) -> dict[Entry, Entry]:

@@ -8,7 +8,7 @@ from typing import Annotated, Any, Self
 
 from attnlake.ingest.edits.kinds import EDITS, Edit, HeadEdit, parse_edit
 from attnlake.ingest.edits.scored_prompt import Scope
-from attnlake.ingest.study.filters import Families, Lengths, Realizations, select_keys
+from attnlake.ingest.study.filters import Families, Lengths, Realizations, Where, select_keys
 from attnlake.ingest.study.option import Count, Option, Options, Text, listed, parse_texts
 from attnlake.ingest.study.options import ModelOptions, RunningOptions
 from attnlake.ingest.study.ranges import Numbers, parse_numbers
@@ -125,6 +125,7 @@ class _WhichKeys(Options):
     family: Families = None
     realization: Realizations = None
     lengths: Lengths = None
+    where: Where = None
 
 
 class EditOptions(RunningOptions, _WhichKeys, _WhatIsMeasured, _WhatIsEdited):

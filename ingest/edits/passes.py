@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from attnlake.ingest.edits.donors import as_ranges
 from attnlake.ingest.edits.kinds import Edit, Layers
 from attnlake.ingest.edits.options import USUAL_HORIZON, EditOptions
 from attnlake.ingest.edits.scored_prompt import ScoredNodes, ScoredPrompt
@@ -12,7 +11,7 @@ from attnlake.ingest.tokens.chat import shared_start
 from attnlake.store.definitions.records import Entry
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key
-from attnlake.store.wording import abridge
+from attnlake.store.wording import abridge, as_ranges
 
 
 class EditedNodes(NamedTuple):

@@ -2,6 +2,7 @@
 
 import logging
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from attnlake.ingest.model.loader import unload
 from attnlake.ingest.study.options import IngestOptions
 from attnlake.ingest.tokens.prompt import Prompt
 from attnlake.store.batch import Batch
+from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Change, Entry
 from attnlake.store.errors import AttnlakeError
@@ -57,10 +59,14 @@ class _ChosenKeys(NamedTuple):
     entries: list[Entry]
 
 
-def intervene(lake: Lake, options: EditOptions, runner: Runner, dry_run: bool) -> Intervened:
+Narrow = Callable[[Selection, str | None], Selection]
+"""A function that adds the condition of `--where` to a selection. That takes SQL, so `api` gives it."""
+
+
+def intervene(lake: Lake, options: EditOptions, narrow: Narrow, runner: Runner, dry_run: bool) -> Intervened:
     """Run the edits on those keys of the lake that the options choose."""
     catalog, by_model = lake.catalog(), defaultdict(list)
-    entries = options.selection.entries(catalog)
+    entries = narrow(options.selection, options.where).entries(catalog)
     if not entries:
         raise AttnlakeError("No key matches. `attnlake status` shows what the lake has.")
     # The division into shards does not depend on what has been done.
@@ -80,7 +86,12 @@ def intervene(lake: Lake, options: EditOptions, runner: Runner, dry_run: bool) -
 
 
 def intervene_on_study(
-    lake: Lake, steps: list[IngestOptions], edits: list[EditOptions], runner: Runner, dry_run: bool
+    lake: Lake,
+    steps: list[IngestOptions],
+    edits: list[EditOptions],
+    narrow: Narrow,
+    runner: Runner,
+    dry_run: bool,
 ) -> Intervened:
     """Run each of a study's edits on those keys of the study's own steps that the edit chooses."""
     catalog, chosen = lake.catalog(), []
@@ -92,7 +103,7 @@ def intervene_on_study(
                 return _upper_bound(plans, edits)
             raise AttnlakeError("The lake lacks some of the study's keys. Run or ingest the study first.")
         for place, options in enumerate(edits, 1):
-            entries = options.selection.entries(catalog)
+            entries = narrow(options.selection, options.where).entries(catalog)
             found = [
                 _ChosenKeys(options, plan.model, own)
                 for plan in plans
@@ -119,6 +130,7 @@ def _carry_out(
     entries = {entry for each in chosen for entry in each.entries}
     _note_too_short(planner.too_short, entries)
     if lots and not dry_run:
+        lake.amend_command(device=lots[0][0].loader.device)
         lake.prepare_to_write()
         reclaim(lake)
         lots.sort(key=lambda lot: lot[0].loader.record.name)  # Each model is then loaded only once.

@@ -35,11 +35,12 @@ class KeyInputs:
         return {"prompt_id": self.prompt_id} | {name: each[name] for each in described for name in each}
 
     @cached_property
-    def names(self) -> tuple[str | None, ...]:
-        """Return what tells the key's rows apart in the catalog. The last is a hash of all the inputs."""
-        donors, answers = self.donors, self.answers
-        of_donors = (donors.donor, donors.donor_realizations, donors.donor_lengths) if donors else None
-        return digest(of_donors, answers.answers if answers else None), digest(self.columns)
+    def names(self) -> tuple[object, ...]:
+        """Return the end of a part's detail. The hashes leave out the donor's name, which can be changed."""
+        inputs = dict(self.columns)
+        donor = inputs.pop("donor", None)
+        asked = [inputs.get(name) for name in ("donor_realizations", "donor_lengths", "answers")]
+        return donor, digest(asked), digest(inputs)
 
 
 def slot_of(edited: EditedPass, scored: ScoredNodes, inputs: KeyInputs | None) -> Slot:

@@ -1,6 +1,5 @@
 """Deciding how each family is answered, and which of its prompts still lack an answer."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from attnlake.ingest.capture.task import choose_layers
@@ -44,15 +43,13 @@ def plan_answers(
     catalog: Catalog, model: ChosenModel, keys: Mapping[Key, Sample], decodings: Mapping[str, Decoding]
 ) -> dict[Key, AnswerTask]:
     """Return a task for each key that lacks its answer. The n of a new key is still that of its prompt."""
-    tasks, seen = {}, Counter[tuple[str, str]]()
+    tasks = {}
     for key in sorted(key for key in keys if key.family in decodings):
         sample, stored = keys[key], catalog.keys.get(key)
-        repeat = seen[key.family, sample.content]
-        seen[key.family, sample.content] += 1
         slots = [ANSWERS.slot(key.run), tables.NODES.slot(stored.capture)] if stored else []
         if not (stored and all(map(catalog.covered, slots))):
             tasks[key] = AnswerTask(
-                sample, model.prompt(sample, key.n), decodings[key.family], repeat, stored
+                sample, model.prompt(sample, key.n), decodings[key.family], sample.repeat, stored
             )
     if tasks:
         model.require_head("answer with", "--generate")

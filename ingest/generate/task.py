@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from attnlake.ingest.capture.recipe import CaptureRecipe, capture_bytes, capture_id, spans_part
+from attnlake.ingest.capture.recipe import CaptureRecipe, capture_bytes, spans_part
 from attnlake.ingest.capture.task import CaptureTask, KeysToCommit
 from attnlake.ingest.generate.answer import Answer
 from attnlake.ingest.inputs.sample import Sample
@@ -101,7 +101,7 @@ def _entry(task: AnswerTask, prompt: Prompt, model: Model) -> Entry:
     key, answer_id = Key(model.name, *task.sample.source.id, prompt.n), prompt.prefix_ids[-1]
     if task.stored is None:
         return Entry(
-            key=key, capture=capture_id(model, answer_id), decoding=task.decoding, answer_id=answer_id
+            key=key, capture=model.capture_id(answer_id), decoding=task.decoding, answer_id=answer_id
         )
     if task.stored.answer_id != answer_id:
         raise AttnlakeError(

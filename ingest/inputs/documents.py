@@ -88,10 +88,8 @@ def _notebook(path: Path) -> str:
 def _folder(folder: Path, name: str, options: IngestOptions) -> _Found:
     found: _Found = []
     loose, skipped = [], []
-    for path in sorted(folder.rglob("*"), key=lambda path: path.parts):
+    for path in files.files_in(folder):
         inner = path.relative_to(folder)
-        if not path.is_file() or any(part.startswith(".") or part == "__pycache__" for part in inner.parts):
-            continue
         try:
             if _holds_records(path):
                 found += _records(path, files.stem_of(path), options)

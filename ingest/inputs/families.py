@@ -51,6 +51,11 @@ def built_in(name: str) -> Family | None:
     return _FAMILIES.get(name)
 
 
+def is_reserved(name: str) -> bool:
+    """Return whether the name is that of a built-in family or suite, so that no other family may have it."""
+    return built_in(name) is not None or name in SUITES
+
+
 def choose(names: Iterable[str], stored: dict[str, Family]) -> list[Family]:
     """Return the named families and suites of families, which are built in or already in the lake."""
     families: list[Family] = []

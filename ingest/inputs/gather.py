@@ -11,12 +11,14 @@ from typing import Any
 
 from attnlake.ingest.inputs import families
 from attnlake.ingest.inputs.prompt_table import read_prompts, typed_prompts
+from attnlake.ingest.inputs.readings import only_families, with_reading
 from attnlake.ingest.inputs.replacement import Replacement, refuse_differences, stored_realizations
 from attnlake.ingest.inputs.right_answers import with_right_answers
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.inputs.series import read_series
 from attnlake.ingest.inputs.text import read_texts
 from attnlake.ingest.study.options import USUAL_REALIZATIONS, IngestOptions, are_paths
+from attnlake.ingest.study.ranges import parse_realizations
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.records import Family
@@ -32,6 +34,9 @@ log = logging.getLogger("attnlake")
 
 def gather(lake: Lake, catalog: Catalog, options: IngestOptions) -> tuple[list[Sample], Replacement]:
     """Return the samples, and what `--replace` must first do where the lake differs from them."""
+    only = None if options.only_realizations is None else set(parse_realizations(options.only_realizations))
+    if only:
+        options = options.model_copy(update={"realizations": max(only) + 1})
     try:
         own = _read_files(options)
     except UnicodeEncodeError as error:
@@ -40,6 +45,9 @@ def gather(lake: Lake, catalog: Catalog, options: IngestOptions) -> tuple[list[S
     samples: list[Sample] = []
     for family in families.choose(options.family_names or (() if own else ["main"]), catalog.families):
         samples += map(families.with_parameter, _realizations(lake, catalog, family, options.realizations))
+    samples, own = _numbering_repeats(samples), _numbering_repeats(own)
+    if only:
+        samples, own = ([each for each in some if each.realization in only] for some in (samples, own))
     if not samples + own:
         raise AttnlakeError("There is nothing to ingest. Give --family, --series, --text or --prompts.")
 
@@ -56,17 +64,21 @@ def gather(lake: Lake, catalog: Catalog, options: IngestOptions) -> tuple[list[S
 def _read_files(options: IngestOptions) -> list[Sample]:
     own: list[Sample] = []
     for series in _each(options.series):
-        own += read_series(options.model_copy(update={"series": series}))
+        own += with_reading(
+            read_series(options.model_copy(update={"series": series})), "series", series, options
+        )
     for text in _each(options.text):
         folder = {"folder": Path(text).resolve().name if Path(text).is_dir() else None}
-        texts = read_texts(Path(text), options)
+        texts = with_reading(read_texts(Path(text), options), "text", Path(text), options)
         own += [replace(sample, family=sample.family.model_copy(update=folder)) for sample in texts]
     for prompts in _each(options.prompts):
-        own += read_prompts(options.model_copy(update={"prompts": prompts}))
+        records = read_prompts(options.model_copy(update={"prompts": prompts}))
+        own += with_reading(records, "prompts", prompts, options)
     if options.prompt is not None:
-        own += typed_prompts(options)
+        own += with_reading(typed_prompts(options), "prompt", options.prompt, options)
+    own = only_families(own, options)
     for name in {sample.family.name for sample in own}:
-        if families.built_in(name) or name in families.SUITES:
+        if families.is_reserved(name):
             raise AttnlakeError(
                 f"{name!r} is the name of a built-in family or suite. Choose another with --name."
             )
@@ -80,6 +92,16 @@ def _read_files(options: IngestOptions) -> list[Sample]:
     return own
 
 
+def _numbering_repeats(samples: list[Sample]) -> list[Sample]:
+    """Give each prompt its `repeat`, before some of the realizations are left out."""
+    seen, numbered = Counter[tuple[str, str]](), []
+    for sample in samples:
+        alike = sample.family.name, sample.content
+        numbered.append(replace(sample, repeat=seen[alike]) if seen[alike] else sample)
+        seen[alike] += 1
+    return numbered
+
+
 def _each(given: Any) -> Sequence[Any]:
     """Return the inputs. Several paths are several inputs, and any other list is the data of one."""
     return () if given is None else given if are_paths(given) else [given]
@@ -91,7 +113,12 @@ def _left_out(catalog: Catalog, taken: list[Sample], options: IngestOptions) -> 
     exact = {sample.family.name: sample.family for sample in taken if sample.family.kind.is_exact}
     found = [families.generate(exact[name], realization) for name, realization in wanted if name in exact]
     if in_files := [id_.realization for id_ in wanted if id_.family not in exact]:
-        found += _read_files(options.model_copy(update={"realizations": max(in_files) + 1, "unfit": "skip"}))
+        wider = options.model_copy(update={"realizations": max(in_files) + 1, "unfit": "skip"})
+        own = {sample.family.name: sample.family for sample in taken}  # They have the user's own reading.
+        read = _numbering_repeats(_read_files(wider))
+        found += [
+            replace(sample, family=own[sample.family.name]) for sample in read if sample.family.name in own
+        ]
     return [families.with_parameter(sample) for sample in found if sample.source.id in wanted]
 
 

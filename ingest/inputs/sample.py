@@ -58,6 +58,8 @@ class Sample:
     """A series' values as the file has them, as (t, channel), with NaN where a gap was interpolated."""
     record: str | None = None
     """A hash of the row, or the rows, of the user's table that it came from."""
+    repeat: int = 0
+    """How many earlier realizations of its family are equal to it. Each gets another sampled answer."""
 
     @classmethod
     def quantized(

@@ -36,6 +36,7 @@ def ingest(lake: Lake, steps: list[IngestOptions], runner: Runner, dry_run: bool
         if dry_run:
             _note_open_leads(plans)
             return replace(cost, first_prompts=tuple(text for plan in plans for text in first_prompts(plan)))
+        _add_inputs_to_history(lake, plans)
         if lake.id is not None:
             if cost.captures or cost.forecast_passes:
                 lake.prepare_to_write()
@@ -67,12 +68,21 @@ def _plan_all(lake: Lake, catalog: Catalog, steps: list[IngestOptions], runner: 
     return plans
 
 
+def _add_inputs_to_history(lake: Lake, plans: list[Plan]) -> None:
+    """Note which of the user's families the steps take, and the files that those were read from."""
+    families = {sample.family.name: sample.family for plan in plans for sample in plan.samples}
+    readings = {name: family.reading for name, family in families.items() if family.reading}
+    lake.amend_command(own_families=tuple(readings))
+    lake.add_files(reading.file for reading in readings.values() if reading.file)
+
+
 def _carry_out(lake: Lake, plan: Plan, runner: Runner) -> Plan:
     """Try the model and make the plan's passes. Return the plan that was followed in the end."""
     model = plan.model
     if plan.needs_trial:
         from attnlake.ingest.checks.trial import try_out
 
+        lake.amend_command(device=model.device)
         assumed = model.record.dtype, model.lead, model.shared_positions
         try_out(model, runner)
         if (model.record.dtype, model.lead, model.shared_positions) != assumed:

@@ -10,12 +10,15 @@ from typing import Any
 
 from attnlake.ingest.model.failures import explaining_failures
 from attnlake.ingest.study.options import DEFAULT_MODEL, LoadingOptions
+from attnlake.store.catalog.sharing import shown_checkpoint
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import FOLDER_ELSEWHERE
 from attnlake.store.errors import AttnlakeError
 
 LOADED = "loaded in Python"
 ADAPTER_CONFIG = "adapter_config.json"
+OF_WEIGHTS, _OF_FILES = "weights:", "files:"
+"""The starts of the revisions of a model that was loaded in Python, and of a folder."""
 
 _IDENTITY_FILES = (
     "*.safetensors",
@@ -59,6 +62,12 @@ class Checkpoint:
         return self.revision + _ON + self.base.revision if self.base else self.revision
 
     @property
+    def loaded_from(self) -> str | None:
+        """Return the checkpoint that a loaded model says it came from, without the path to a folder."""
+        name = None if self.model is None else self.model.config.name_or_path
+        return shown_checkpoint(str(Path(name).resolve()) if _is_folder(name) else name) if name else None
+
+    @property
     def is_folder(self) -> bool:
         return Path(self.location).is_absolute()
 
@@ -86,7 +95,7 @@ def resolve(options: LoadingOptions, catalog: Catalog) -> tuple[str, Checkpoint]
     name = (options.label or "{model}").replace("{model}", given)
     known = catalog.models.get(given)
     location = known.checkpoint if known and not _is_folder(given) else given
-    if location == LOADED:
+    if location == LOADED or (options.revision or "").startswith(OF_WEIGHTS):
         raise AttnlakeError(
             f"{given!r} was ingested as a loaded model. Pass it and its tokenizer from Python."
         )
@@ -96,13 +105,24 @@ def resolve(options: LoadingOptions, catalog: Catalog) -> tuple[str, Checkpoint]
     is_pinned = bound and bound.checkpoint == location and not options.trust_remote_code
     identity = bound.revision if bound and is_pinned and _COMMITS.fullmatch(bound.revision) else ""
     commit, _, base_commit = identity.partition(_ON)
-    if options.revision not in (None, commit):
+    revision, _, base_revision = (options.revision or "").partition(_ON)
+    if revision not in ("", commit):
         commit = base_commit = ""
-    checkpoint = _locate(location, options.revision, commit, options.trust_remote_code)
+    checkpoint = _locate(location, revision or None, commit, options.trust_remote_code)
     known_to_be_whole = checkpoint.revision == identity
     if not known_to_be_whole and checkpoint.file("config.json") is None:
-        checkpoint = replace(checkpoint, base=_base(checkpoint, base_commit))
+        checkpoint = replace(checkpoint, base=_base(checkpoint, base_revision or base_commit))
+    if revision.startswith(_OF_FILES) or base_revision:
+        _check_pinned(checkpoint, str(options.revision))
     return name, checkpoint
+
+
+def _check_pinned(checkpoint: Checkpoint, identity: str) -> None:
+    if checkpoint.identity != identity:
+        raise AttnlakeError(
+            f"{checkpoint.location} has the revision {checkpoint.identity!r}, and not {identity!r}, so its "
+            "weights or its tokenizer differ. Give the right folder, or leave the revision out."
+        )
 
 
 def _check_who_chose(given: str, location: str, options: LoadingOptions) -> None:
@@ -130,7 +150,7 @@ def _check_who_chose(given: str, location: str, options: LoadingOptions) -> None
 def _locate(location: str, revision: str | None, commit: str, trusted: bool) -> Checkpoint:
     """Find a folder or a hub model. If the lake gives the `commit` of a hub name, the hub is not asked."""
     if _is_folder(location):
-        if revision:
+        if revision and not revision.startswith(_OF_FILES):
             raise AttnlakeError(f"{location} is a folder, which has no revisions. Leave --revision out.")
         folder = Path(location).expanduser().resolve()
         return Checkpoint(str(folder), _fingerprint(folder), trusted)
@@ -179,7 +199,7 @@ def _fingerprint(folder: Path) -> str:
     ):
         with path.open("rb") as file:
             total.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-    return f"files:{total.hexdigest()[:32]}"
+    return f"{_OF_FILES}{total.hexdigest()[:32]}"
 
 
 def _hub_revision(name: str, revision: str | None) -> str:

@@ -223,6 +223,7 @@ class ChosenModel:
         defaults = {
             "name": self.name,
             "checkpoint": self.checkpoint.location,
+            "loaded_from": self.checkpoint.loaded_from,
             "dtype": dtype,
             "bos": options.bos or ("auto" if options.lead is None else "custom"),
             "pool": "last",

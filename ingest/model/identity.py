@@ -10,6 +10,7 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from attnlake.ingest.model import probe
+from attnlake.ingest.model.checkpoint import OF_WEIGHTS
 from attnlake.ingest.model.memory import reporting_full_memory
 from attnlake.ingest.model.network import Network
 from attnlake.store.definitions.records import Behaviour
@@ -30,7 +31,7 @@ def fingerprint(model: Any, tokenizer: Any) -> str:
     with ThreadPoolExecutor(min(8, torch.get_num_threads())) as pool:
         for name, part in zip(weights, pool.map(_checksum, weights.values()), strict=True):
             total.update(name.encode() + part)
-    return f"weights:{total.hexdigest()[:32]}"
+    return f"{OF_WEIGHTS}{total.hexdigest()[:32]}"
 
 
 def behaviour(model: Any, name: str) -> Behaviour:

@@ -1,12 +1,10 @@
 """Loading configurations, tokenizers and weights."""
 
-import functools
 import importlib.util
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from importlib.metadata import PackageNotFoundError, version
 from typing import Any
 from unittest import mock
 
@@ -172,15 +170,6 @@ def _with_adapter(model: Any, adapter: Checkpoint, dtype: str, device: str) -> A
             # PEFT only warns of the weights that it leaves as they were initialised.
             warnings.filterwarnings("error", "Found missing adapter keys")
             return PeftModel.from_pretrained(model, adapter.location, **adapter.hub_options)
-
-
-@functools.cache
-def library_versions() -> dict[str, str]:
-    versions = {name: version(name) for name in ("torch", "transformers", "tokenizers", "numpy", "zarr")}
-    try:
-        return {"attnlake": version("attnlake")} | versions
-    except PackageNotFoundError:
-        return {"attnlake": "not installed"} | versions
 
 
 @contextmanager

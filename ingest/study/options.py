@@ -17,6 +17,7 @@ from attnlake.ingest.study.ranges import (
     Numbers,
     parse_lengths,
     parse_numbers,
+    parse_realizations,
     parse_widths,
 )
 from attnlake.store.definitions.arrays import LayerArray, optional_arrays, required_arrays
@@ -42,13 +43,20 @@ def are_paths(value: Any) -> bool:
     return isinstance(value, list | tuple) and bool(value) and all(isinstance(v, os.PathLike) for v in value)
 
 
-def _family_names(value: Any) -> tuple[str, ...]:
+def _names(value: Any) -> tuple[str, ...]:
     if isinstance(value, str):
         return tuple(name.strip() for name in value.split(","))
     names = tuple(value) if isinstance(value, Iterable) else (value,)
     if not all(isinstance(name, str) for name in names):
         raise ValueError("Give a name, or a list of names")
     return names
+
+
+def _revisions(value: Any) -> str | tuple[str, ...]:
+    names = [name for several in _names(value) for name in _names(several)]
+    if not (names and all(names)):
+        raise ValueError("Give a revision, or a list of revisions")
+    return tuple(names) if len(names) > 1 else names[0]
 
 
 def _layers(value: Any) -> tuple[int, ...]:
@@ -64,7 +72,7 @@ def _forecast(value: Any) -> tuple[int, ...]:
     return parse_numbers(value, "--forecast", least=1)
 
 
-def _tags(value: Any) -> dict[str, str]:
+def parse_tags(value: Any) -> dict[str, str]:
     return {name: str(text) for name, text in _named_values(value, "--tag").items()}
 
 
@@ -152,7 +160,10 @@ class _WhichModel(Options):
     revision: Annotated[Text | None, Option("A branch, tag or commit on the hub.")] = None
     label: Annotated[
         Text | None,
-        Option("The model's name in the lake, in which {model} stands for --model.", otherwise="--model"),
+        Option(
+            "The model's name in the lake, which may hold {model}, {revision} and {step}.",
+            otherwise="--model",
+        ),
     ] = None
     dtype: Annotated[
         Dtype | None,
@@ -185,6 +196,10 @@ class ModelOptions(LoadingOptions):
         Any,
         Option("A hub name, a folder, or a name in the lake.", otherwise=DEFAULT_MODEL, repeats="as a list"),
     ] = None
+    revision: Annotated[
+        Any,
+        Option("A branch, tag or commit on the hub; or several.", parse=_revisions, repeats="as a list"),
+    ] = None
     layers: Annotated[
         Numbers | None,
         Option("Layers to capture, from 1.", otherwise="all", parse=_layers, repeats="with commas"),
@@ -202,7 +217,7 @@ class InputOptions(Options):
         str | Iterable[str] | None,
         Option(
             "Families or suites (main, extra, shuffled, three-channel, none): a,b.",
-            parse=_family_names,
+            parse=_names,
             repeats="with commas",
         ),
     ] = None
@@ -223,10 +238,25 @@ class InputOptions(Options):
         Count | None,
         Option("States (1,000) or characters (12,000) in a realization.", needs=("series", "text")),
     ] = None
+    only_realizations: Annotated[
+        Numbers | None,
+        Option("Take just these realizations, such as 0,5:9.", parse=parse_realizations, has_flag=False),
+    ] = None
+    only_families: Annotated[
+        Mapping[str, Text] | None,
+        Option(
+            "Take just these of the input's families, each under the name that follows it.",
+            needs=(*_FILES, "prompt"),
+            has_flag=False,
+        ),
+    ] = None
+    sha256: Annotated[
+        Text | None, Option("Refuse an input file that has another hash.", needs=_FILES, has_flag=False)
+    ] = None
 
     @property
     def family_names(self) -> tuple[str, ...]:
-        return _family_names(self.family or ())
+        return _names(self.family or ())
 
     @property
     def n_values(self) -> tuple[int, ...]:
@@ -472,7 +502,7 @@ class CaptureOptions(Options):
     ] = "none"
     tag: Annotated[
         str | Sequence[str] | Mapping[str, object] | None,
-        Option("A tag to slice by in SQL.", metavar="NAME=VALUE", parse=_tags, repeats="as a list"),
+        Option("A tag to slice by in SQL.", metavar="NAME=VALUE", parse=parse_tags, repeats="as a list"),
     ] = None
     restore: Annotated[bool, Option("Capture pruned keys again.")] = False
 
@@ -482,7 +512,7 @@ class CaptureOptions(Options):
 
     @property
     def tags(self) -> dict[str, str]:
-        return _tags(self.tag or {})
+        return parse_tags(self.tag or {})
 
     @property
     def demanded_arrays(self) -> frozenset[LayerArray]:

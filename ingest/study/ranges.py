@@ -37,6 +37,10 @@ def parse_lengths(value: Numbers) -> tuple[int, ...]:
     return parse_numbers(value, "--lengths", least=2)
 
 
+def parse_realizations(value: Numbers) -> tuple[int, ...]:
+    return parse_numbers(value, "--realization", least=0, most=MOST_REALIZATIONS)
+
+
 def _span(item: str) -> range:
     match [int(number) for number in item.split(":")]:
         case [number]:

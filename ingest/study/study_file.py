@@ -1,13 +1,14 @@
 """Reading a study: a TOML file, or a built-in one, with the options that the user lays over it."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
 from attnlake.ingest.files import TOO_DEEP, read_text
+from attnlake.ingest.study.checkpoints import each_checkpoint
 from attnlake.ingest.study.option import listed
 from attnlake.ingest.study.options import ExtraTables, IngestOptions
 from attnlake.store.definitions.variants import VALUE
@@ -22,7 +23,7 @@ TomlTable = dict[str, Any]
 @dataclass(frozen=True)
 class Study:
     steps: list[IngestOptions]
-    """One step for each model of each `[[ingest]]` table."""
+    """One step for each checkpoint of each `[[ingest]]` table."""
     extra_tables: ExtraTables
     edit_tables: list[TomlTable]
     """The `[[intervene]]` tables, which `ingest/edits/options.py` reads."""
@@ -58,10 +59,24 @@ def read_study(
         values = _overlay(_overlay(top, table), overrides)
         if "model" in overrides and "revision" not in overrides:
             values.pop("revision", None)  # It belongs to the model that was swapped out.
-        for model in listed(values.get("model")) or [None]:
-            steps.append(IngestOptions.read(values | {"model": model}, where))
+        steps += [IngestOptions.read(each, where) for each in each_checkpoint(values, where)]
         steps[-1].refuse_ineffective()
     return Study(steps, extra_tables, edit_tables, detect_tables, label_files, where)
+
+
+def with_shared_keys_on_top(ingests: list[TomlTable], movable: Collection[str] | None = None) -> TomlTable:
+    """Return a study of these `[[ingest]]` tables, with the keys in which they all agree said once.
+
+    >>> with_shared_keys_on_top([{"model": "m", "family": "a"}, {"model": "m", "family": "b"}])
+    {'model': 'm', 'ingest': [{'family': 'a'}, {'family': 'b'}]}
+    """
+    shared = {
+        key: value
+        for key, value in ingests[0].items()
+        if (movable is None or key in movable) and all(table.get(key) == value for table in ingests)
+    }
+    rest = [{key: value for key, value in table.items() if key not in shared} for table in ingests]
+    return shared | {"ingest": rest} if any(rest) else shared
 
 
 def _has_only_prompts(options: Mapping[str, Any]) -> bool:

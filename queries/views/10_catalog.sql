@@ -1,3 +1,5 @@
+-- # The lake: attnlake ingest
+
 -- Which models are here, and how were they run?
 -- One row for each model.
 create view models as
@@ -42,12 +44,16 @@ select keys.model, family, realization, keys.n, capture_id, has_tensors
 from stored.keys
 join stored.captures using (capture_id);
 
--- Which tags were given at ingest?
+-- # The lake: attnlake tag NAME=VALUE
+
+-- Which tags were given at ingest, or by `attnlake tag`?
 -- One row for each (key, tag).
 create view tags as
 select model, family, realization, n, tag, value
 from stored.keys
 join stored.tags using (model, family, realization);
+
+-- # Inputs: attnlake ingest
 
 -- What did the model see?
 -- One row for each (key, node).

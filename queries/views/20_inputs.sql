@@ -1,3 +1,5 @@
+-- # Inputs: attnlake ingest --family main
+
 -- What are the numeric inputs? Shuffled families are not here: each n is its own prompt, so see `nodes`.
 -- One row for each (family, realization, t, channel).
 --   value: The state in the input's own units; null where the family is not rescaled.
@@ -14,6 +16,8 @@ left join stored.clipped as outside using (family, realization, t, channel)
 left join stored.observations using (family, realization, t, channel)
 where not is_shuffled;
 
+-- # Inputs: attnlake ingest --prompts FILE
+
 -- What are the text inputs, once cleaned, and the prompts? A chat is here without its template.
 -- One row for each (family, realization).
 create view texts as
@@ -28,6 +32,8 @@ from stored.prompts;
 create view records as
 select family, realization, field, value, number
 from stored.records;
+
+-- # Inputs: attnlake ingest
 
 -- How large is each input, apart from its n?
 -- One row for each key.
@@ -55,6 +61,8 @@ left join stored.answers using (model, family, realization)
 join stored.captures using (capture_id)
 left join first_seen on first_seen.capture_id = keys.capture_id and node <= keys.n
 group by keys.model, keys.family, keys.realization, keys.n, response, tokens;
+
+-- # Inputs: attnlake ingest --family main
 
 -- How varied are the first t states of a one-channel input?
 -- One row for each (family, realization, t), at every 50th t and the last.

@@ -1,3 +1,5 @@
+-- # Diagnostics: attnlake compute${option}
+
 -- How connected is each layer's graph, and how smooth are the hidden states on it?${graph}
 -- One row for each (key, layer).
 create view ${prefix}layer_diagnostics as

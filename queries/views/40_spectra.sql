@@ -1,3 +1,5 @@
+-- # Diagnostics: attnlake compute
+
 -- What is the low normalized spectrum, averaged over layers?
 -- One row for each (key, k).
 create view mean_normalized_spectrum as

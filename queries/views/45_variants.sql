@@ -1,3 +1,5 @@
+-- # Controls: attnlake compute --graph all
+
 -- What are the diagnostics under another graph or signal? Keys have rows after `compute --graph`.
 -- One row for each (key, variant, layer).
 create view variant_diagnostics as

@@ -1,3 +1,5 @@
+-- # Controls: attnlake compute
+
 -- What do measures that use no graph say?
 -- One row for each (key, layer).
 create view layer_baselines as

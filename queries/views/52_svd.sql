@@ -1,3 +1,5 @@
+-- # Controls: attnlake compute --svd
+
 -- How many directions do the hidden states span? Keys have rows after `compute --svd`.
 -- One row for each (key, layer).
 create view layer_svd as

@@ -1,9 +1,13 @@
+-- # Controls: attnlake compute
+
 -- Does one node take much of a layer's attention? The graph is then a star around that node.
 -- One row for each (key, layer).
 create view layer_hubs as
 select model, family, realization, n, layer, hub_share, hub_node
 from stored.keys
 join stored.hubs using (capture_id, n);
+
+-- # Controls
 
 -- For which models has the lead failed to take the attention sink?
 -- One row for each model with a hub share over 0.2: on its numbers, on its text, or in the lead's trial.

@@ -1,3 +1,5 @@
+-- # Heads: attnlake run --heads stats
+
 -- Where does each head look? Each value is a mean over rows. Keys have rows after `ingest --heads stats`.
 -- One row for each (key, layer, head).
 create view head_stats as
@@ -7,6 +9,8 @@ select
 from stored.keys
 join stored.head_stats using (capture_id, n);
 
+-- # Heads: attnlake run --heads full
+
 -- What are the diagnostics with one head's attention as the graph? Keys have rows after `ingest --heads full`.
 -- A value is null where repeated eigenvalues leave it open.
 -- One row for each (key, layer, head).
@@ -14,6 +18,8 @@ create view head_diagnostics as
 select model, family, realization, n, layer, head, fiedler, hfer, spectral_entropy, effective_support
 from stored.keys
 join stored.head_diagnostics using (capture_id, n);
+
+-- # Heads: attnlake run --heads stats
 
 -- What is known of each head, one measure at a time? Null values are left out.
 -- One row for each (key, layer, head, measure).
@@ -38,6 +44,8 @@ select
 from head_measures
 join stored.families using (family)
 group by all;
+
+-- # Heads: attnlake run --family main --heads stats
 
 -- Which heads follow the complexity of the input? Among hundreds of heads, some do by chance.
 -- One row for each (model, n, layer, head, measure) that has three complexity ranks of the main suite.

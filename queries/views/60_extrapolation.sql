@@ -12,6 +12,8 @@ union all
 select model, family, realization, t, target, log_probabilities, numeric_mass, scale, false, low, (high - low) / 900
 from stored.series_forecasts;
 
+-- # Forecasts: attnlake ingest --forecast 20,50
+
 -- What probability does the model give each next state, after t states?
 -- One row for each (model, family, realization, t, scale, state).
 --   t: How many states the model has seen.

@@ -114,6 +114,8 @@ select
     realizations, units, scale, may_leak
 from estimates;
 
+-- # Forecasts: attnlake compute --lookback 10
+
 -- Where does an input change? The share dips where the nodes after a boundary stop attending to those before it.
 -- Keys have rows after `compute --lookback`. One row for each (key, layer, width, node).
 --   node: The first node after the boundary, which has `width` nodes on both sides.

@@ -1,3 +1,5 @@
+-- # Answers: attnlake ingest --prompts FILE --generate 20
+
 -- What did each model answer, and was it right? Keys have rows after `ingest --generate`.
 -- One row for each key.
 --   correct: Whether the answer is right by the family's `grade`; null without a right answer.
@@ -64,6 +66,8 @@ select
 from intervals
 join stored.families using (family);
 
+-- # Answers: attnlake label FILE
+
 -- Which labels has `attnlake label` added? A label that was given without a model is shown for every model.
 -- One row for each (key, label).
 create view labels as
@@ -80,6 +84,8 @@ select model, family, realization, n, label, value, number
 from every_label
 qualify rank = min(rank) over (partition by model, family, realization, n, label);
 
+-- # Answers: attnlake detect --by LABEL --save NAME
+
 -- Which detectors has `detect --save` kept? A detector's log-odds are its intercept plus the weighted sum of its terms.
 -- One row for each detector.
 create view detectors as
@@ -87,6 +93,8 @@ select
     detector, model, label, value, other_value, readout, setting, auroc, training_keys, training_n, needs_response,
     intercept, features, fills, lows, highs, weights
 from stored.detectors;
+
+-- # Answers: attnlake detect --use NAME
 
 -- What does each saved detector say of each key? Keys have rows after `detect --use`.
 -- One row for each (detector, key).

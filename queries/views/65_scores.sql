@@ -1,3 +1,5 @@
+-- # Answers: attnlake ingest --score
+
 -- How likely did the model find each node? Keys have rows if they were ingested with `--score`.
 -- One row for each (key, node).
 create view node_scores as

@@ -21,9 +21,12 @@ select
     model, donor, donor_realizations, donor_lengths,
     sha256(string_agg(prompt_id, ',' order by realization, n)) as donor_hash
 from length_ranges
-join internal.prompts using (model, realization)
-where family = donor and n between ends[1] and ends[-1]
+join stored.donor_keys using (model, realization)
+join stored.nodes using (capture_id)
+where family = donor and n between ends[1] and ends[-1] and node = n
 group by model, donor, donor_realizations, donor_lengths;
+
+-- # Edits: attnlake intervene --edit skip
 
 -- What does an edit do to the model's predictions? Keys have rows after `attnlake intervene`.
 -- One row for each (key, edit, layer, control, scope, horizon, nodes, donor, mean_over, answers), or for each set of layers edited together.

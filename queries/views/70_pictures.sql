@@ -1,3 +1,5 @@
+-- # Pictures: attnlake report
+
 -- Where is each node drawn, in what colour and cluster? Holds the graphs that `report` or `graph` drew.
 -- One row for each (key, layer, layout, node).
 create view graph_nodes as

@@ -22,6 +22,8 @@ select
     case when sqrt(square) > 1e-12 * abs(statistic) then sqrt(square) end as margin
 from pooled;
 
+-- # Findings: attnlake run
+
 -- Do the paper's claims hold at n = `length`, and do they survive the controls? docs/findings.md gives each rule.
 -- One row for each (model, claim, diagnostic).
 --   claim: The claim's stable name.

@@ -1,3 +1,5 @@
+-- # Findings: attnlake run --family main
+
 -- Which model tells the main families apart best? Every row rests on the same families.
 -- A model that has no more than half of the families that another has is left out, as is an n that lacks one.
 -- One row for each (model, diagnostic, n).

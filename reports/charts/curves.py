@@ -23,6 +23,7 @@ class Curves:
 
     x: str
     x_title: str
+    """The title of the x axis. If it is one of the `menus`, the title is that menu's present choice."""
     menus: tuple[str, ...] = ("model",)
     by: str = "family"
     """The column whose values each get a curve."""
@@ -100,8 +101,9 @@ class Curves:
         across = alt.Scale(nice=False, padding=6, **({"type": "log"} if self.log_x else {"zero": False}))
         is_whole = frame[self.x].dtype.is_integer()
         axis = alt.Axis(**INTEGERS) if is_whole else alt.Axis(format=".12~g")
+        is_title_chosen = self.x_title in self.menus
         base = alt.Chart().encode(
-            x=alt.X(f"{self.x}:Q", title=self.x_title, scale=across, axis=axis),
+            x=alt.X(f"{self.x}:Q", title=None if is_title_chosen else self.x_title, scale=across, axis=axis),
             color=alt.Color(f"{self.by}:N", scale=colours, legend=legend),
         )
         bounds = [field for field in ("low", "high") if field in frame.columns]
@@ -115,6 +117,10 @@ class Curves:
         ]
         if bounds:
             layers.insert(0, base.mark_area().encode(y("bottom"), y2="top:Q", opacity=opacity(0.16, 0.02)))
+        if is_title_chosen:  # An axis's own title cannot follow a menu.
+            once = alt.Chart().transform_aggregate(rows="count()")
+            title = once.mark_text(y="height", dy=24, baseline="top", color=style.INK)
+            layers.append(title.encode(text=alt.value(alt.ExprRef(f"pick_{self.x_title}"))))
         if self.reference is not None:
             layers.append(style.reference_rule(self.reference).encode(y("level")))
         if self.is_effect:  # An invisible rule keeps a tick on the axis, so that a tiny effect looks tiny.

@@ -38,10 +38,15 @@ class Plot:
     def _columns(self) -> dict[str, str]:
         return {role: getattr(self, role) for role in _ROLES if getattr(self, role)}
 
+    def _fields(self, frame: pl.DataFrame) -> dict[str, str]:
+        """Return the field of the chart's data that holds each of the frame's columns."""
+        roles = {column: role for role, column in self._columns.items()}
+        return {column: roles.get(column, f"other_{place}") for place, column in enumerate(frame.columns)}
+
     def draw(self, frame: pl.DataFrame, catalog: Catalog) -> Chart:
         """Draw the frame: points if an x has several y of one colour, else lines, or bars if x is text."""
         data = self._data(frame)
-        numeric = {role: dtype.is_numeric() for role, dtype in data.schema.items()}
+        numeric = {role: dtype.is_numeric() for role, dtype in data.schema.items() if role in _ROLES}
         kinds = {
             role: "Q" if numeric[role] and (role != "color" or data[role].n_unique() > 10) else "N"
             for role in numeric
@@ -67,7 +72,10 @@ class Plot:
             chart = base.mark_bar()
         else:
             chart = base.mark_line(point=True) if has_one_y else base.mark_point(filled=True)
-        tooltip = [alt.Tooltip(f"{role}:{kinds[role]}", title=name) for role, name in self._columns.items()]
+        tooltip = [
+            alt.Tooltip(f"{field}:{'Q' if data[field].dtype.is_float() else 'N'}", title=name)
+            for name, field in self._fields(frame).items()
+        ]
         chart = chart.encode(y("y"), tooltip=tooltip)
         if "low" in data.columns:
             band = base.encode(y("low"), y2="high:Q")
@@ -83,17 +91,30 @@ class Plot:
         for role, column in self._columns.items():
             if column not in frame.columns:
                 raise AttnlakeError(f"The result has no column {column!r}. {suggest(column, frame.columns)}")
+            frame = frame.with_columns(_as_numbers(frame[column]))
             is_of_band = (self.low or self.error) and role not in ("x", "color")
             if is_of_band and not frame[column].dtype.is_numeric():
                 raise AttnlakeError(f"A band needs numbers, and {column!r} has none. Give another --{role}.")
         if not 0 < frame.height <= _MOST_ROWS:
             rows = counted(frame.height, "row")
             raise AttnlakeError(f"The query gave {rows}. Change it to give 1 to {_MOST_ROWS:,} for a chart.")
-        data = pl.DataFrame({role: _finite_or_text(frame[column]) for role, column in self._columns.items()})
+        columns = {field: column for column, field in self._fields(frame).items()} | self._columns
+        data = pl.DataFrame({field: _finite_or_text(frame[column]) for field, column in columns.items()})
         if not self.error:
             return data
         middle = pl.col("y").cast(pl.Float64)
         return data.with_columns(low=middle - pl.col("error"), high=middle + pl.col("error"))
+
+
+def _as_numbers(column: pl.Series) -> pl.Series:
+    """Return a column of text, such as a tag's values, as numbers if each text is a number of its own."""
+    if column.dtype != pl.String or column.str.contains(r"^[-+]?0\d").any():
+        return column
+    for dtype in (pl.Int32, pl.Float64):
+        numbers = column.cast(dtype, strict=False)
+        if numbers.is_finite().sum() == column.count() > 0 and numbers.n_unique() == column.n_unique():
+            return numbers
+    return column
 
 
 def _finite_or_text(column: pl.Series) -> pl.Series:

@@ -33,6 +33,8 @@ class Scope:
     """True if tables may be used while they have pending rows."""
     quotes_prompts: bool = True
     """True if the user's own text, and the values of its fields, may be shown."""
+    where: str | None = None
+    """The condition that chose the selection's `keys`, as it was typed."""
 
 
 @dataclass(frozen=True)
@@ -145,7 +147,7 @@ def draw_figure(lake: Lake, name: str, scope: Scope, diagnostic: str | None, run
     figures = {figure.name: figure for figure in FIGURES}
     if name not in figures:
         raise AttnlakeError(f"There is no chart {name!r}. {suggest(name, figures)}")
-    with Snapshot(lake, lake.catalog(), partial=scope.is_partial) as snapshot:
+    with Snapshot(lake, lake.catalog(), partial=scope.is_partial, keys=scope.selection.keys) as snapshot:
         drawer = FigureDrawer(lake, scope, snapshot, stores_layouts=False)
         drawn = drawer.draw([figures[name]], runner, diagnostic)
     if name in drawer.pending:

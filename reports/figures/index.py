@@ -5,6 +5,7 @@ from attnlake.reports.figures.sections import (
     diagnostics,
     edits,
     heads,
+    models,
     null_graphs,
     patches,
     prompts,
@@ -18,6 +19,7 @@ from attnlake.reports.figures.sql import DIAGNOSTICS
 _TOPICS = (
     prompts,
     diagnostics,
+    models,
     robustness,
     sequences,
     token_graphs,

@@ -75,7 +75,7 @@ _TABLES = {
 def render_report(lake: Lake, scope: Scope, runner: Runner) -> str:
     """Return the report's HTML. Token graphs that have to be laid out are stored in a writable lake."""
     catalog = lake.catalog()
-    with Snapshot(lake, catalog, partial=scope.is_partial) as snapshot:
+    with Snapshot(lake, catalog, partial=scope.is_partial, keys=scope.selection.keys) as snapshot:
         snapshot.complete()
         drawer = FigureDrawer(lake, scope, snapshot, stores_layouts=True)
         drawn = drawer.draw(FIGURES, runner)

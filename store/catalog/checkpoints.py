@@ -9,12 +9,13 @@ import zlib
 from collections.abc import Iterator
 
 import polars as pl
+from pydantic import Field
 
 from attnlake.store.catalog import row_formats
 from attnlake.store.catalog.envelope import Envelope
 from attnlake.store.catalog.record_index import RecordIndex
 from attnlake.store.catalog.state import Catalog, Position
-from attnlake.store.definitions.records import Family, Frozen, Model
+from attnlake.store.definitions.records import Command, Family, Frozen, Model
 from attnlake.store.files import paths
 from attnlake.store.files.storage import Storage
 
@@ -29,6 +30,7 @@ class _Manifest(Frozen):
     position: Position
     models: dict[str, Model]
     families: dict[str, Family]
+    history: dict[str, Command] = Field(default_factory=dict)
     functions: dict[str, str]
     retired: dict[str, float]
     abandoned: frozenset[str]

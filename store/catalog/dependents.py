@@ -15,12 +15,12 @@ _RUN, _SOURCE = RunId._fields, SourceId._fields
 _OWNER_COLUMNS = "capture_id", "model", "family"
 
 
-def with_dependents(catalog: Catalog, keys: Iterable[Entry]) -> list[Record]:
-    """Return the keys, and every record that would be left unused without them."""
-    gone: list[Record] = list(keys)
+def with_dependents(catalog: Catalog, records: Iterable[Entry | Source]) -> list[Record]:
+    """Return the keys and keyless sources, and every record that would be left unused without them."""
+    gone: list[Record] = list(records)
     rest = catalog.without(gone)
     left = rest.keys.frame
-    # A source that never had a key, as after `merge --inputs-only`, stays.
+    # A source that never had a key, as after `merge --inputs-only`, stays unless it is among `records`.
     ended = catalog.keys.frame.join(left, on=_SOURCE, how="anti")
     unused: list[Record] = [
         *rest.sources.records(rest.sources.frame.join(ended, on=_SOURCE, how="semi")),

@@ -59,6 +59,7 @@ def _entry(row: dict[str, Any]) -> Entry:
         pruned=row["pruned"],
         decoding=Decoding.model_validate_json(row["decoding"]) if row["decoding"] else None,
         answer_id=row["answer_id"],
+        made_by=row["made_by"],
     )
 
 
@@ -90,9 +91,17 @@ _RUN = {"model": TEXT, **_SOURCE}
 _SOURCE_FIELDS = {"digest": TEXT, "length": INTEGER, "origin": TEXT, "record": TEXT}
 
 SOURCES = RowFormat[Source]({**_SOURCE, **_SOURCE_FIELDS}, vars, Source.model_validate)
-TAGS = RowFormat[Tag]({**_RUN, "name": TEXT, "value": TEXT}, vars, Tag.model_validate)
+TAGS = RowFormat[Tag]({**_RUN, "name": TEXT, "value": TEXT, "made_by": TEXT}, vars, Tag.model_validate)
 KEYS = RowFormat[Entry](
-    {**_RUN, "n": INTEGER, "capture_id": TEXT, "pruned": BOOLEAN, "decoding": TEXT, "answer_id": TEXT},
+    {
+        **_RUN,
+        "n": INTEGER,
+        "capture_id": TEXT,
+        "pruned": BOOLEAN,
+        "decoding": TEXT,
+        "answer_id": TEXT,
+        "made_by": TEXT,
+    },
     _entry_row,
     _entry,
 )
@@ -137,6 +146,7 @@ PARTS = RowFormat[Part](
         "size": LONG,
         "crc": LONG,
         "parts": INTEGER,
+        "made_by": TEXT,
     },
     lambda part: {**vars(part.slot), **vars(part), "capture_id": part.slot.capture},
     lambda row: Part(**row, slot=Slot(**row, capture=row["capture_id"])),

@@ -4,16 +4,13 @@ import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath, PureWindowsPath
 
+from attnlake.store.catalog.renaming import Renaming
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import (
     FOLDER_ELSEWHERE,
-    Capture,
     Change,
-    Entry,
     Model,
-    Part,
     Record,
-    Tag,
 )
 from attnlake.store.keys import digest
 
@@ -59,23 +56,10 @@ def for_merging(
     ]
     if not names:
         return theirs.after([Change(put=tuple(models))]), names
-
-    def renamed(record: Record) -> Record:
-        change: dict[str, object] = {}
-        match record:
-            case Capture(first_key=key) if key.model in names:
-                change = {"first_key": key._replace(model=names[key.model])}
-            case Entry(key=key) if key.model in names:
-                change = {"key": key._replace(model=names[key.model])}
-            case Tag() if record.model in names:
-                change = {"model": names[record.model]}
-            case Part(slot=slot) if slot.model in names:
-                change = {"slot": slot.model_copy(update={"model": names[slot.model]})}
-        return record.model_copy(update=change)
-
     records: list[Record] = [*theirs.families.values(), *theirs.sources, *theirs.captures, *theirs.keys]
     records += [*theirs.tags, *(part for index in theirs.tables.values() for part in index)]
-    return Catalog().after([Change(put=(*models, *map(renamed, records)))]), names
+    renamed = map(Renaming(models=names).record, records)
+    return Catalog().after([Change(put=(*models, *renamed, *theirs.history.values()))]), names
 
 
 def _is_same_folder(one: Model, other: Model) -> bool:

@@ -14,6 +14,7 @@ from attnlake.store.definitions.answer_tables import ANSWERS
 from attnlake.store.definitions.records import (
     Capture,
     Change,
+    Command,
     Entry,
     Family,
     Frozen,
@@ -55,6 +56,7 @@ class Catalog:
     keys: RecordIndex[Entry] = field(default_factory=lambda: RecordIndex(row_formats.KEYS))
     tags: RecordIndex[Tag] = field(default_factory=lambda: RecordIndex(row_formats.TAGS))
     tables: dict[str, RecordIndex[Part]] = field(default_factory=dict)
+    history: dict[str, Command] = field(default_factory=dict)
     functions: dict[str, str] = field(default_factory=dict)
     """The version of the function that filled each user's table."""
     retired: dict[str, float] = field(default_factory=dict)
@@ -74,6 +76,7 @@ class Catalog:
             keys=self.keys.copy(),
             tags=self.tags.copy(),
             tables={name: index.copy() for name, index in self.tables.items()},
+            history=self.history.copy(),
             functions=self.functions.copy(),
             retired=self.retired.copy(),
             set_aside=self.set_aside.copy(),
@@ -170,7 +173,7 @@ class Catalog:
             self.set_aside.pop(path, None)
 
     def _drop(self, record: Record, time: float) -> None:
-        if isinstance(record, Model | Family):
+        if isinstance(record, Model | Family | Command):
             self._records_like(record).pop(record.id, None)
         elif isinstance(record, Part):
             self._evict(record.slot, time, lambda old: old == record)
@@ -188,7 +191,7 @@ class Catalog:
                 self._drop_results_of(record, time)
             elif isinstance(record, Model) and isinstance(old, Model):
                 record = record.completed_by(old)
-        if isinstance(record, Model | Family):
+        if isinstance(record, Model | Family | Command):
             self._records_like(record)[record.id] = record
         else:
             self._retire_tensors(record, time)
@@ -244,6 +247,7 @@ class Catalog:
             "capture": self.captures,
             "key": self.keys,
             "tag": self.tags,
+            "command": self.history,
         }
         return indexes[record.type]
 
@@ -275,6 +279,6 @@ def _conflict(old: Record, new: Record) -> str | None:
         case Tag(), Tag() if old.value != new.value:
             return (
                 f"{old.run} is already tagged {old.name}={old.value}. "
-                "Use another tag name, or --label for a separate run."
+                "Use another tag name, or --label for a separate run. `attnlake tag --replace` changes a tag."
             )
     return None

@@ -1,8 +1,18 @@
-"""The tables that `intervene` fills."""
+"""The tables that `intervene` fills.
+
+The `detail` of a part is a JSON list that opens with n. In `run_effects`, it ends with the donor's family,
+a hash of what else was asked for, and a hash of the inputs.
+"""
+
+import json
+
+import polars as pl
 
 from attnlake.store.definitions import columns
 from attnlake.store.definitions.columns import BOOLEAN, INTEGER, INTEGERS, REAL, TEXT, Column
 from attnlake.store.definitions.table import Owner, Table
+
+N_IN_DETAIL = pl.col("detail").str.extract(r"^\[(\d+)").cast(pl.Int32)
 
 TABLES = (
     EFFECTS := Table(
@@ -71,3 +81,9 @@ TABLES = (
         covers="place",
     ),
 )
+
+
+def with_donor_renamed(detail: str, old: str, new: str) -> str:
+    """Return the detail of a part of `run_effects` as it is once a family has been renamed."""
+    *edit, donor, asked, inputs = json.loads(detail)
+    return json.dumps([*edit, new if donor == old else donor, asked, inputs])

@@ -9,13 +9,18 @@ from pydantic import BaseModel, ConfigDict, Field, PlainSerializer, PlainValidat
 from attnlake.store.definitions import kinds
 from attnlake.store.definitions.arrays import LayerArray, optional_arrays, required_arrays
 from attnlake.store.definitions.settings import AttentionPath, Bos, Dtype, Grade, Pool, Precision
-from attnlake.store.keys import Key, ModelId, RunId, SourceId
+from attnlake.store.keys import Key, ModelId, RunId, SourceId, digest
 
 OTHER_BEHAVIOUR = "the same weights give other outputs, as they do under a hook or with an adapter switched"
 
 FOLDER_ELSEWHERE = "a folder named "
 """The prefix that a shared lake puts before a checkpoint folder's name, in place of its path."""
 _SKETCH_TOLERANCE = 2e-3
+
+MadeBy = str | None
+"""The id of the `Command` that made a result. A new result that has None gets the running command's."""
+UNRECORDED = ""
+"""The `made_by` of a copy of a result that is older than the history."""
 
 
 class Frozen(BaseModel):
@@ -59,6 +64,8 @@ class Model(Frozen):
     """The day that the chat template is told it is, if the template asks."""
     lead_hub_share: float | None = None
     """The hub share of the trial prompt after the lead, once the lead has been tried."""
+    loaded_from: str | None = None
+    """The checkpoint that a model loaded in Python came from. Its weights may have changed since."""
 
     @property
     def id(self) -> str:
@@ -67,6 +74,10 @@ class Model(Frozen):
     @property
     def settings(self) -> dict[str, Any]:
         return self.model_dump(include={"revision", "dtype", "pool", "precision", "layers"})
+
+    def capture_id(self, prompt_id: str) -> str:
+        """Return the id of this model's pass over the prompt that has the given hash."""
+        return digest(self.name, self.settings, prompt_id)
 
     def differences(self, other: "Model") -> list[str]:
         """Describe each difference between the models. This model is called `there`, and the other `here`."""
@@ -93,9 +104,31 @@ class Model(Frozen):
 
     def completed_by(self, other: "Model") -> "Model":
         """Return this record with its unknown fields filled in from another record of the same model."""
-        optional = ("lead", "lead_text", "behaviour", "chat_template", "chat_date", "lead_hub_share")
-        unknown = [name for name in optional if getattr(self, name) is None]
+        unknown = [name for name, value in self if value is None and name not in self.settings]
         return self.model_copy(update={name: getattr(other, name) for name in unknown})
+
+
+class InputFile(Frozen):
+    """The name of a file or folder that a command read, without its path."""
+
+    name: str
+    sha256: str | None
+    """The hash of its bytes; None for a pipe, which cannot be read twice."""
+
+
+class Reading(Frozen):
+    """How a family was read from the user's input, so that a recipe can read it again."""
+
+    option: Literal["series", "text", "prompts", "prompt"]
+    """The option that gave the input."""
+    file: InputFile | None
+    """None if the input was typed, or was an object in Python."""
+    options: str
+    """The other options that were given for reading it, as JSON."""
+    family: str
+    """The name that those options give the family, which may have been renamed since."""
+    families: int
+    """How many families those options make of the input."""
 
 
 class Family(Frozen):
@@ -117,6 +150,8 @@ class Family(Frozen):
     """The field of its records that holds the right answer."""
     grade: Grade | None = None
     """The rule by which every model's answers are graded."""
+    reading: Reading | None = None
+    """The latest reading of the user's input, with which all the family's realizations agree."""
 
     @property
     def id(self) -> str:
@@ -124,8 +159,8 @@ class Family(Frozen):
 
     def updated_by(self, other: "Family") -> "Family":
         """Return this record with whichever of its optional fields a later ingest has given."""
-        given = other.model_dump(include={"scale", "season", "folder", "answer", "grade"}, exclude_none=True)
-        return self.model_copy(update=given)
+        optional = ("scale", "season", "folder", "answer", "grade", "reading")
+        return self.model_copy(update={name: value for name, value in other if name in optional and value})
 
     @property
     def has_forecasts(self) -> bool:
@@ -266,6 +301,7 @@ class Entry(Frozen):
     """How the model wrote the key's response, if the response is its own answer."""
     answer_id: str | None = None
     """A hash of the tokens of such a key, which does not depend on the model's name."""
+    made_by: MadeBy = None
 
     @property
     def id(self) -> Key:
@@ -285,6 +321,7 @@ class Tag(Frozen):
     realization: int
     name: str
     value: str
+    made_by: MadeBy = None
 
     @property
     def run(self) -> RunId:
@@ -355,6 +392,7 @@ class Part(Frozen):
     size: int
     crc: int
     parts: int = 1
+    made_by: MadeBy = None
 
     @property
     def id(self) -> Slot:
@@ -365,7 +403,30 @@ class Part(Frozen):
         return TableFile(self.path, self.size, self.crc, self.parts)
 
 
-Record = Annotated[Model | Family | Source | Capture | Entry | Tag | Part, Field(discriminator="type")]
+class Command(Frozen):
+    """One row of the history: a command, or a call from Python, that changed the lake."""
+
+    type: Literal["command"] = "command"
+    id: str
+    time: str
+    name: str
+    line: str
+    """The options that were given, as they would be typed."""
+    options: str
+    """All the options, with the defaults and the study's, as JSON."""
+    files: tuple[InputFile, ...] = ()
+    own_families: tuple[str, ...] = ()
+    """The present names of the user's own families that it ingested."""
+    device: str = "cpu"
+    versions: dict[str, str]
+    finished: bool = False
+    seconds: float | None = None
+    """None while it runs, and for good if it was killed."""
+
+
+Record = Annotated[
+    Model | Family | Source | Capture | Entry | Tag | Part | Command, Field(discriminator="type")
+]
 
 
 def paths_of(records: Iterable[Record]) -> set[str]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from attnlake.store.definitions.records import WHOLE, OwnerId, Part, Slot, TableFile
+from attnlake.store.definitions.records import UNRECORDED, WHOLE, MadeBy, OwnerId, Part, Slot, TableFile
 from attnlake.store.definitions.table import Table
 from attnlake.store.definitions.tables import table_of
 from attnlake.store.errors import DamageError
@@ -34,10 +34,12 @@ class NewPart:
     detail: str = ""
     replace: bool = False
     """If true, these rows replace stored rows even of the same version."""
+    made_by: MadeBy = None
 
     @classmethod
     def copy_of(cls, part: Part, frame: pl.DataFrame) -> "NewPart":
-        return cls(table_of(part.slot), part.slot.owner, frame, part.covers, part.version, part.slot.detail)
+        slot, made_by = part.slot, part.made_by or UNRECORDED
+        return cls(table_of(slot), slot.owner, frame, part.covers, part.version, slot.detail, made_by=made_by)
 
     @property
     def slot(self) -> Slot:
@@ -69,7 +71,14 @@ def write_parts(storage: Storage, path: str, new: Sequence[NewPart]) -> list[Par
     storage.write(path, data)
     file = TableFile(path, len(data), zlib.crc32(data), parts=len(new))
     return [
-        Part(slot=part.slot, covers=part.covers, version=part.version, number=int(number), **file._asdict())
+        Part(
+            slot=part.slot,
+            covers=part.covers,
+            version=part.version,
+            number=int(number),
+            made_by=part.made_by,
+            **file._asdict(),
+        )
         for part, number in zip(new, numbers, strict=True)
     ]
 

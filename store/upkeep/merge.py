@@ -4,16 +4,18 @@ import logging
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import polars as pl
 
-from attnlake.store.catalog import sharing
+from attnlake.store.catalog import row_formats, sharing
 from attnlake.store.catalog.field_hashes import parts_of_other_fields
+from attnlake.store.catalog.makers import commands_to_copy
 from attnlake.store.catalog.record_index import RecordIndex
 from attnlake.store.catalog.row_formats import IndexedRecord
 from attnlake.store.catalog.selection import Selection, split_names
 from attnlake.store.catalog.state import Catalog
-from attnlake.store.definitions.records import Capture, Entry, OwnerId, Record, Source
+from attnlake.store.definitions.records import UNRECORDED, Capture, Entry, OwnerId, Record, Source, Tag
 from attnlake.store.definitions.tables import BUILT_IN, table_of
 from attnlake.store.draft import Draft, commit, drafting
 from attnlake.store.errors import AttnlakeError, DamageError, NameTakenError
@@ -25,6 +27,8 @@ from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.compact import copy_captures
 from attnlake.store.wording import abridge, counted
+
+_KeyOrTag = TypeVar("_KeyOrTag", Entry, Tag)
 
 log = logging.getLogger("attnlake")
 
@@ -88,9 +92,11 @@ def merge(lake: Lake, other: Lake, piece: Piece, runner: Runner) -> Merged:
         lake.storage.write(paths.SHARED, b"")
     for start in range(0, len(sources), GROUP_CAPTURES):
         job.copy_sources(sources[start : start + GROUP_CAPTURES])
+    keys = row_formats.KEYS.frame(entries)
+    commit(lake, commands_to_copy(theirs, keys, {source.family for source in sources}))
     batches = list(_batches(theirs, entries))
-    keys = sum(runner.run("merge", job.copy_keys, batches, len(batches)))
-    return Merged(keys, tuple(sorted(skipped)))
+    new_keys = sum(runner.run("merge", job.copy_keys, batches, len(batches)))
+    return Merged(new_keys, tuple(sorted(skipped)))
 
 
 def _was_generated_differently(source: Source, ours: Catalog, theirs: Catalog) -> bool:
@@ -155,7 +161,7 @@ class _Merge:
     def copy_keys(self, entries: list[Entry]) -> int:
         """Copy the keys with their captures and rows, and return how many keys were new."""
         ours, theirs = self.lake.catalog(), self.theirs
-        new = [entry for entry in entries if entry.key not in ours.keys]
+        new = [_as_copy(entry) for entry in entries if entry.key not in ours.keys]
         lengths: dict[OwnerId, set[int]] = defaultdict(set)
         for entry in entries:
             lengths[entry.capture].add(entry.key.n)
@@ -182,7 +188,8 @@ class _Merge:
         families = [theirs.families[name] for name in dict.fromkeys(source.family for source in sources)]
         ours = self.lake.catalog().families  # This lake keeps its own season and its own rule of grading.
         families = [family.updated_by(ours.get(family.name, family)) for family in families]
-        return [*models, *families, *sources, *_owned_by(theirs.tags, {entry.run for entry in entries})]
+        tags = _owned_by(theirs.tags, {entry.run for entry in entries})
+        return [*models, *families, *sources, *map(_as_copy, tags)]
 
     def _missing_rows(
         self, owners: Collection[OwnerId], lengths: Mapping[OwnerId, set[int]]
@@ -249,6 +256,11 @@ class _Merge:
         if size < group.size:
             raise DamageError.of(f"The group {first.path}", "a file is missing", first.path)
         return [old.with_tensors(tensors.model_copy(update={"folder": folder})) for old, tensors in placed]
+
+
+def _as_copy(record: _KeyOrTag) -> _KeyOrTag:
+    """Return the record so that the merge does not count as its maker."""
+    return record.model_copy(update={"made_by": record.made_by or UNRECORDED})
 
 
 def _runs_and_models(entries: list[Entry]) -> tuple[set[RunId], set[ModelId]]:

@@ -1,11 +1,13 @@
 """Pruning deletes the tensors of some keys, or removes the keys altogether."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import polars as pl
 
 from attnlake.store.catalog.dependents import with_dependents
+from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.records import Change, Entry
@@ -16,7 +18,7 @@ from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.compact import compact, files_with_deleted_rows, stored_files
 from attnlake.store.upkeep.leftovers import delete_superseded
-from attnlake.store.wording import counted, format_bytes
+from attnlake.store.wording import abridge, counted, format_bytes
 
 log = logging.getLogger("attnlake")
 
@@ -36,14 +38,17 @@ class Pruning:
     shared_inputs: int
     """How many inputs of removed keys keep their text or states, because other keys need them."""
     keyless_inputs: int
-    """How many inputs of the removed keys' families stay, because no key was ever made of them."""
+    """How many inputs of the removed keys' families stay, because they have no key and were not chosen."""
+    sources: tuple[SourceId, ...] = ()
+    """The inputs without any key that are removed."""
 
     @property
     def outcome(self) -> str:
         """The sentence to print once the prune is done."""
-        if not self.keys:
+        if not (self.keys or self.sources):
             return "No key matches. `attnlake status` shows what the lake has."
-        return f"{'Removed' if self.remove else 'Pruned'} {counted(len(self.keys), 'key')}."
+        inputs = f", and {counted(len(self.sources), 'input')} without any key" if self.sources else ""
+        return f"{'Removed' if self.remove else 'Pruned'} {counted(len(self.keys), 'key')}{inputs}."
 
     def __str__(self) -> str:
         captures, keys = counted(self.captures, "capture"), counted(len(self.keys), "key")
@@ -51,6 +56,11 @@ class Pruning:
         lines = [f"Will delete the tensors of {captures} {rows} of {keys}: about {format_bytes(self.bytes)}."]
         families = sorted({(key.model, key.family) for key in self.keys})
         lines += [f"  {model}, {family}" for model, family in families]
+        if self.sources:
+            names = abridge(sorted({source.family for source in self.sources}))
+            lines.append(
+                f"Will also delete {counted(len(self.sources), 'input')} without any key, of {names}."
+            )
         if self.shared_captures:
             lines.append(f"Other keys still need the tensors of {counted(self.shared_captures, 'capture')}.")
         if self.shared_inputs:
@@ -63,16 +73,18 @@ class Pruning:
         if self.remove:
             lines.append(
                 "The lake's report.html and damaged/ are deleted too. The catalog's commits keep the tags, "
-                "and the names of the models, families, files, columns and series."
+                "the commands' options, and the names of the models, families, files, columns and series."
             )
         elif self.uncomputed_keys:
             lines.append(f"Tables are missing for {self.uncomputed_keys:,} of the keys. Run `compute` first.")
         return "\n".join(lines)
 
 
-def plan_prune(catalog: Catalog, keys: list[Key], remove: bool) -> Pruning:
-    change = _change(catalog, keys, remove)
-    entries = [catalog.keys[key] for key in keys]
+def plan_prune(catalog: Catalog, selection: Selection, remove: bool) -> Pruning:
+    entries = selection.entries(catalog)
+    keys = [entry.key for entry in entries]
+    sources = selection.keyless_sources(catalog) if remove else []
+    change = _change(catalog, keys, sources, remove)
     after = catalog.after([change])
     stored = {entry.capture for entry in entries if catalog.captures[entry.capture].tensors}
     kept = {id_ for id_ in stored if id_ in after.captures and after.captures[id_].tensors}
@@ -88,6 +100,7 @@ def plan_prune(catalog: Catalog, keys: list[Key], remove: bool) -> Pruning:
         bytes=_alive_bytes(catalog) - _alive_bytes(after),
         shared_inputs=len(shared) if remove else 0,
         keyless_inputs=keyless.height if remove else 0,
+        sources=tuple(sources),
     )
 
 
@@ -96,7 +109,7 @@ def prune(lake: Lake, pruning: Pruning, runner: Runner) -> Pruning:
     before = sum(lake.catalog().sizes.values())
 
     def decide(catalog: Catalog) -> Change:
-        change = _change(catalog, list(pruning.keys), pruning.remove)
+        change = _change(catalog, pruning.keys, pruning.sources, pruning.remove)
         unused = catalog.paths - catalog.after([change]).paths
         if pruning.remove and change:
             unused |= catalog.set_aside.keys() - catalog.paths  # They may be rows of the removed keys.
@@ -124,7 +137,7 @@ def prune(lake: Lake, pruning: Pruning, runner: Runner) -> Pruning:
             "Some of what was pruned shares files with what was kept, and the disk has no room to rewrite "
             "those files. Make room, then run `attnlake compact --now`."
         )
-    if pruning.remove and pruning.keys:
+    if pruning.remove and (pruning.keys or pruning.sources):
         # These may hold removed rows too. A reader that has an old file open will then fail.
         delete_superseded(lake)
         lake.storage.remove(paths.REPORT)
@@ -140,10 +153,13 @@ def _alive_bytes(catalog: Catalog) -> int:
     return sum(file.alive_bytes for file in stored_files(catalog))
 
 
-def _change(catalog: Catalog, keys: list[Key], remove: bool) -> Change:
+def _change(catalog: Catalog, keys: Sequence[Key], sources: Sequence[SourceId], remove: bool) -> Change:
     entries = list(filter(None, map(catalog.keys.get, keys)))
     if remove:
-        change = Change(drop=tuple(with_dependents(catalog, entries)))
+        still_keyless = set(sources).intersection(Selection().keyless_sources(catalog))
+        change = Change(
+            drop=tuple(with_dependents(catalog, [*entries, *(catalog.sources[id_] for id_ in still_keyless)]))
+        )
     else:
         pruned = [entry.model_copy(update={"pruned": True}) for entry in entries if not entry.pruned]
         change = Change(put=tuple(pruned))

@@ -97,10 +97,9 @@ def _families(catalog: Catalog) -> pl.DataFrame:
 def _edits(catalog: Catalog) -> pl.DataFrame:
     """Count the edited passes of each model and family, from the catalog alone.
 
-    A part's detail is a JSON list that opens with n. In `run_effects` it ends with a hash of the inputs, so a
-    pass that was made again from new inputs counts once.
+    The hash of the inputs is left out of a part's detail, so that a pass that was made again counts once.
     """
-    keys, n = catalog.keys.frame, pl.col("detail").str.extract(r"^\[(\d+)").cast(pl.Int32).alias("n")
+    keys, n = catalog.keys.frame, edit_tables.N_IN_DETAIL.alias("n")
     shared = catalog.parts(edit_tables.EFFECTS.name).frame.select("capture_id", n, "detail", "covers")
     own = catalog.parts(edit_tables.RUN_EFFECTS.name).frame.select(
         *RunId._fields, n, pl.col("detail").str.replace(r', "\w+"\]$', ""), "covers"

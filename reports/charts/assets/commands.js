@@ -25,7 +25,8 @@ function writeCommands({ view, notes, parentElement: figure }) {
   if (colour) chosen.push(["color", colour.value]);
   for (const block of figure.querySelectorAll("pre[data-models]")) {
     const models = notes.menus.includes("model") ? "" : block.dataset.models;
-    block.textContent = block.dataset.command + models + chosen.map(flag).join("");
+    const settings = chosen.filter(([menu]) => menu === "model" || !("recipe" in block.dataset));
+    block.textContent = block.dataset.command + models + settings.map(flag).join("");
   }
 }
 

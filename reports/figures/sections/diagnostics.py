@@ -1,4 +1,4 @@
-"""Figures of the three diagnostics by length and by layer, and across models and text."""
+"""Figures of the three diagnostics by length and by layer, and for text."""
 
 from attnlake.reports.charts.curves import Curves
 from attnlake.reports.figures.figure import QueryFigure, Section
@@ -47,30 +47,6 @@ FIGURES = (
         panels("model, n, family, layer", numeric("layer_summary")),
         Curves("layer", "layer", ("model", "n")),
         claims=("ordering-holds-in-most-layers",),
-    ),
-    QueryFigure(
-        "models",
-        Section.MODEL_COMPARISON,
-        "Each model's diagnostics",
-        "Figures 17 and 18. One diagnostic for every model, on the same axis.",
-        "select model, model as panel, panel as diagnostic, 1 as axis, family, n, mean, low, high\n"
-        "from (\n"
-        + panels("model, family, n", numeric("diagnostic_summary"))
-        + "\n)\nwhere (select count(distinct model) from diagnostics) > 1",
-        Curves("n", "n (nodes)", ("diagnostic",)),
-        "attnlake run --model EleutherAI/pythia-160m",
-    ),
-    QueryFigure(
-        "separation",
-        Section.MODEL_COMPARISON,
-        "How far each model separates the families",
-        "The spread between the main families' means over the spread within a family. Higher tells them "
-        "apart better. Every point rests on the families named above, which all these models have. A model "
-        "with no more than half of the families is left out.",
-        "select model, n, diagnostic as panel, separation as mean, family_names\nfrom model_separation\n"
-        "where separation is not null and (select count(distinct model) from model_separation) > 1",
-        Curves("n", "n (nodes)", menus=("family_names",), by="model"),
-        "attnlake run --model EleutherAI/pythia-160m",
     ),
     QueryFigure(
         "text",

@@ -96,7 +96,7 @@ FIGURES = (
         "through the built-in families logistic-R, whose field is r. Where several realizations share a "
         "value, the band is one standard deviation.",
         panels("model, family, field, n, parameter", _BY_PARAMETER) + "\norder by parameter",
-        Curves("parameter", "the field's value", ("model", "field", "n")),
+        Curves("parameter", "field", ("model", "field", "n")),
         "attnlake run --series FILE --group PARAMETER --realizations 20",
     ),
     QueryFigure(
