@@ -9,12 +9,16 @@ import polars as pl
 
 from attnlake.store.catalog.field_hashes import with_field_hashes
 from attnlake.store.catalog.makers import makers
+from attnlake.store.catalog.pending import Waiting
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import columns
 from attnlake.store.definitions.columns import BOOLEAN, INTEGER, INTEGERS, LONG, REAL, TEXT, Column, Columns
 from attnlake.store.definitions.edit_tables import RUN_EFFECTS
 from attnlake.store.definitions.kinds import KINDS, Kind
+from attnlake.store.definitions.tables import DIAGNOSTICS
+from attnlake.store.errors import PendingError
 from attnlake.store.keys import Key
+from attnlake.store.wording import counted
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,12 @@ def _history(catalog: Catalog) -> list[dict[str, Any]]:
 
 def _listed_versions(versions: dict[str, str]) -> str:
     return ", ".join(f"{name} {version}" for name, version in versions.items())
+
+
+def _uncomputed(catalog: Catalog) -> pl.DataFrame:
+    keys = Waiting(catalog).for_table(DIAGNOSTICS.name)
+    message = f"The diagnostics are pending for {counted(keys.height, 'key')}. {PendingError.FIX}"
+    return keys.with_columns(refusal=pl.lit(message))
 
 
 def _donor_keys(catalog: Catalog) -> pl.DataFrame:
@@ -156,6 +166,7 @@ CATALOG_TABLES = {
         lambda catalog: catalog.sources.frame,
     ),
     "keys": CatalogTable(_KEY, lambda catalog: catalog.keys.frame),
+    "uncomputed": CatalogTable({**columns.RUN, **columns.N, "refusal": Column(TEXT)}, _uncomputed),
     "donor_keys": CatalogTable(_KEY, _donor_keys, narrowed_by=()),
     "keys_with_fields": CatalogTable(
         {**_KEY, columns.FIELDS_HASH: Column(TEXT)},

@@ -14,7 +14,7 @@ from importlib import resources
 from string import Template
 
 from attnlake.queries.catalog_tables import CATALOG_TABLES
-from attnlake.queries.stored import identifier
+from attnlake.queries.stored import SO_FAR, identifier
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.columns import FIELDS_HASH, GRAPH, RUN, Columns
 from attnlake.store.definitions.variants import WITH_OWN_VIEWS
@@ -85,6 +85,7 @@ def views() -> tuple[View, ...]:
     """Return the public views and table macros. The others are in the schema `internal`."""
     known = {f"stored.{name}": meanings_of(table.columns) for name, table in CATALOG_TABLES.items()}
     known |= {f"stored.{name}": meanings_of(table.all_columns) for name, table in tables.BUILT_IN.items()}
+    known |= {f"{name}{SO_FAR}": meanings for name, meanings in known.items()}
     found = []
     for definition in _DEFINITION.finditer(script()):
         meanings = meanings_of({**RUN, **GRAPH}) | {"realizations": "How many realizations count."}

@@ -20,9 +20,10 @@ from attnlake.store.files.parts import PART_COLUMN, check_files
 from attnlake.store.lake import Lake
 from attnlake.store.wording import counted
 
-_SO_FAR = "_so_far"
-_UNGUARDED = (tables.HUBS.name + _SO_FAR,)
-"""Views that may be read while rows are pending, since a warning about the lead must always be given."""
+SO_FAR = "_so_far"
+_UNGUARDED = (tables.HUBS.name + SO_FAR, tables.DIAGNOSTICS.name + SO_FAR)
+"""Views that may be read while rows are pending: for the warning about the lead, which must always be given,
+and for `results`, which guards its own columns."""
 
 
 def quote(text: str) -> str:
@@ -100,7 +101,7 @@ class StoredSchema:
         if name in CATALOG_TABLES:
             self._create_table(name, CATALOG_TABLES[name].frame(self._catalog, self._chosen))
             return
-        table = name.removesuffix(_SO_FAR) if name in _UNGUARDED else name
+        table = name.removesuffix(SO_FAR) if name in _UNGUARDED else name
         rows = self._of_chosen_keys(self._with_present_cutoff(table), table)
         if name not in _UNGUARDED and (waiting := self.waiting.for_table(table)).height:
             rows = self._refuse_unless_partial(rows, table, waiting)

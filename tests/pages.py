@@ -53,3 +53,9 @@ def texts(page, figure):
     """All the words in a chart, even one on a canvas."""
     picture = page.locator(f"{figure} .chart").evaluate("element => element.view.toSVG()")
     return list(ElementTree.fromstring(picture).itertext())
+
+
+def charted_rows(chart):
+    """The rows inside a chart of curves: one for each curve, with its values as lists."""
+    (rows,) = chart.to_dict()["datasets"].values()
+    return json.loads(rows)

@@ -5,6 +5,7 @@ import hashlib
 import json
 import shutil
 import signal
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -34,7 +35,7 @@ def test_a_command_has_one_row_with_its_resolved_options_and_a_repeat_has_none(
         assert cli("ingest", study, "--model", model, "--heads", "stats", "--lake", lake).exit_code == 0
     (row,) = api.history(lake).to_dicts()
     options = json.loads(row["options"])
-    assert row["command_line"] == f"attnlake ingest study.toml --model {model.name} --heads stats"
+    assert row["command_line"] == f"attnlake ingest study.toml --model {Path(model).name} --heads stats"
     assert (row["command"], row["finished"], row["device"], row["seconds"] > 0) == (
         "ingest",
         True,
@@ -103,7 +104,13 @@ def test_the_history_holds_no_path_user_name_address_or_typed_prompt(tmp_path, m
     api.rename(lake, "tiny", model=str(model))
     api.merge(tmp_path / "other", lake)
     text = api.history(lake).write_json() + api.history(tmp_path / "other").write_json()
-    for private in (tmp_path.name, model.parent.name, "private folder", "secret", f"/{getpass.getuser()}"):
+    for private in (
+        tmp_path.name,
+        Path(model).parent.name,
+        "private folder",
+        "secret",
+        f"/{getpass.getuser()}",
+    ):
         assert private not in text
     assert "n / 2 > 1" in text
 

@@ -16,13 +16,16 @@ divided as (
     from parsed
 )
 select
-    family, realization, any_value(response) as response,
-    any_value(case
+    family, realization, response,
+    case
         when len(before) = 1 then (before[1]).content
         else array_to_string([turn.role || ': ' || turn.content for turn in before], chr(10))
-    end) as text
-from divided
-group by family, realization;
+    end as text
+from divided;
+
+-- A diagnostic of a key that is still to be computed is refused. The other columns of `results` can be read meanwhile.
+create macro internal.unless(refusal, value) as
+case when refusal is null or getvariable('partial') is true then value else error(refusal) end;
 
 -- What is known of each key? After `response` comes a typed column for each field, tag and label of the lake. One whose
 -- name is taken starts with its view, as in `"records.text"`.
@@ -32,36 +35,38 @@ group by family, realization;
 --   history_id: The row of `history` that made the key; null if the key is older than the history.
 create view results as
 with passages as (
-    -- Every part has one row for each group, which lets DuckDB skip the parts that a query does not use.
     select model, family, realization, n, string_agg(text, '' order by node) as text
     from nodes
     semi join (from stored.families where not is_whole) using (family)
     group by model, family, realization, n
 ),
-grades as (
+layer_means as (
     select
-        model, family, realization, n, any_value(text) as response,
-        any_value(correct) as correct, any_value(f1) as f1, any_value(ended) as ended
-    from answers
-    group by model, family, realization, n
+        capture_id, n, avg(fiedler) as fiedler, avg(hfer) as hfer, avg(spectral_entropy) as spectral_entropy,
+        avg(effective_support) as effective_support
+    from stored.diagnostics_so_far
+    group by capture_id, n
 ),
 commands as (
-    select model, family, realization, n, any_value(history_id) as history_id
+    select model, family, realization, n, history_id
     from stored.makers
     where list_contains(tables, 'keys')
-    group by model, family, realization, n
 )
 select
     model, family, realization, n,
-    coalesce(exchanges.text, passages.text) as text, coalesce(grades.response, exchanges.response) as response,
-    fiedler, hfer, spectral_entropy, effective_support, logprob, mean_logprob, response_logprob,
+    coalesce(exchanges.text, passages.text) as text, coalesce(answers.text, exchanges.response) as response,
+    internal.unless(refusal, fiedler) as fiedler, internal.unless(refusal, hfer) as hfer,
+    internal.unless(refusal, spectral_entropy) as spectral_entropy,
+    internal.unless(refusal, effective_support) as effective_support,
+    logprob, mean_logprob, response_logprob,
     correct, f1, ended, history_id
 from stored.keys
 left join internal.exchanges using (family, realization)
 left join passages using (model, family, realization, n)
-left join diagnostics using (model, family, realization, n)
+left join layer_means using (capture_id, n)
+left join stored.uncomputed using (model, family, realization, n)
 left join scores using (model, family, realization, n)
-left join grades using (model, family, realization, n)
+left join answers using (model, family, realization, n)
 left join commands using (model, family, realization, n);
 
 -- Which commands have changed the lake? Results of earlier releases have none.

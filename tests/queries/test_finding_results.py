@@ -10,6 +10,7 @@ from attnlake import api
 from attnlake.queries import schema
 from attnlake.store import AttnlakeError
 from attnlake.store.errors import PendingError
+from pages import charted_rows
 
 RECORDS = pl.DataFrame(
     {
@@ -67,10 +68,8 @@ def test_results_has_one_row_for_each_key_with_typed_labels_and_hides_none(compu
         pl.Boolean,
     ]
     assert (numbers["text"].count(","), numbers["response"], numbers["step"]) == (2, None, None)
-    joined = api.sql(
-        computed,
-        "select hfer, response_logprob from diagnostics natural left join scores order by family, realization",
-    )
+    scored = "diagnostics natural left join scores"
+    joined = api.sql(computed, f"select hfer, response_logprob from {scored} order by family, realization")
     assert results.select(joined.columns).to_numpy() == pytest.approx(joined.to_numpy(), nan_ok=True)
     with duckdb.connect(computed / "lake.duckdb", read_only=True) as client:
         assert client.sql("from results").columns == results.columns
@@ -84,7 +83,8 @@ def test_results_refuses_only_the_columns_that_are_pending(uncomputed):
 
 
 def test_where_narrows_every_view_of_a_query(computed, cli):
-    counts = "select (select sum(realizations) from diagnostic_summary), (select count(*) from texts), (select count(*) from families)"
+    counts = """select (select sum(realizations) from diagnostic_summary),
+        (select count(*) from texts), (select count(*) from families)"""
     assert api.sql(computed, counts, where="weight > 1 -- heavy").row(0) == (8, 8, 1)
     for condition, message in (("weight > 9", "No key meets"), ("wieght > 1", '"weight"')):
         refused = cli("sql", "from keys", "--where", condition, "--lake", computed)
@@ -111,12 +111,9 @@ def test_where_gives_compare_the_keys_that_the_other_filters_would(computed):
 
 def test_where_narrows_the_means_of_a_chart(clean):
     def means(**options):
-        (rows,) = (
+        return charted_rows(
             api.chart(clean, "diagnostics", diagnostic="hfer", family="logistic-3.9", **options)
-            .to_dict()["datasets"]
-            .values()
         )
-        return rows
 
     (only,) = means(where="realization = 1 and n = 24")
     one = api.sql(clean, "select hfer from results where (family, realization, n) = ('logistic-3.9', 1, 24)")

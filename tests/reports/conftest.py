@@ -38,6 +38,8 @@ def full_lake(tmp_path_factory, model):
     patch = {"family": ["period-4", "period-16"], "donor": "lorenz", "realization": 0, "horizon": 4}
     api.intervene(lake, edit="patch-head=all", **edits | patch)
     api.intervene(lake, edit="patch-residual", nodes="each", **edits | patch)
+    api.tag(lake, "step=1", model=HOSTILE[0])
+    api.tag(lake, "step=2", model="deeper")
     api.report(lake)
     return lake
 

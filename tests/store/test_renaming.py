@@ -10,7 +10,7 @@ from attnlake import api
 from attnlake.store import AttnlakeError, Lake, NameTakenError
 from attnlake.store.upkeep import rename
 
-PAIRS = pl.DataFrame({"good": ["a b c", "e f g"], "bad": ["a d c", "e k g"], "right": "x", "wrong": "y"})
+PAIRS = pl.DataFrame({"good": ["a b\n", "e f\n"], "bad": ["a d\n", "e k\n"], "right": "x", "wrong": "y"})
 PATCH = {"family": "p:bad", "edit": "patch-mlp", "answers": "right,wrong"}
 
 
@@ -119,7 +119,7 @@ def test_remove_drops_the_chosen_inputs_that_have_no_key(patched, tmp_path):
     assert api.prune(bare, family="p:bad", lengths=5, remove=True).sources == ()
     assert "2 inputs without any key" in api.prune(bare, family="p:bad", remove=True).outcome
     api.prune(bare, realization=0, remove=True)
-    assert api.sql(bare, "select family, realization, text from texts").rows() == [("p:good", 1, "e f g")]
+    assert api.sql(bare, "select family, realization, text from texts").rows() == [("p:good", 1, "e f\n")]
     assert api.sql(bare, "select family from families").item() == "p:good"
     rows = pl.concat(map(pl.read_parquet, (bare / "tables/prompts").iterdir()))
-    assert rows["text"].to_list() == ["e f g"]
+    assert rows["text"].to_list() == ["e f\n"]

@@ -2,6 +2,7 @@
 
 import shutil
 import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -19,7 +20,8 @@ VIEWS = """models families sources keys tags nodes states texts records answers 
 FILES = {
     "weather.csv": "day;rain;wind\n"
     + "".join(f"{day};{day * 7 % 11},5;{day * day % 13}\n" for day in range(1, 61)),
-    "pairs.csv": "clean,corrupted,right,wrong\na b c,a d c,x,y\ne f g h,e k g h,y,x\nm n o,m p o,x,z\n",
+    "pairs.csv": "clean,corrupted,right,wrong\n"
+    '"a b\n","a d\n",x,y\n"e f g\n","e k g\n",y,x\n"m n\n","m p\n",x,z\n',
     "sums.jsonl": "".join(f'{{"sum": "{a} + 1", "total": {a + 1}}}\n' for a in (1, 2, 1, 1)),
 }
 
@@ -113,7 +115,7 @@ def test_a_recipe_refuses_a_changed_file_and_changed_weights(tmp_path, model):
     (own / "config.json").write_text((own / "config.json").read_text() + " ")
     with pytest.raises(AttnlakeError, match="weights or its tokenizer differ"):
         api.ingest(tmp_path / "new", tmp_path / "recipe.toml")
-    file.write_text(FILES["pairs.csv"].replace("a b c", "a b d"))
+    file.write_text(FILES["pairs.csv"].replace("a b", "a c"))
     with pytest.raises(AttnlakeError, match="is not the file that the study was made with"):
         api.ingest(tmp_path / "new", tmp_path / "recipe.toml")
 
@@ -124,7 +126,7 @@ def test_what_came_from_python_is_asked_for_and_never_replaced_by_something_else
     loaded = {"model": AutoModelForCausalLM.from_pretrained(model), "tokenizer": tiny.tokenizer()}
     lake, new, recipe = tmp_path / "lake", tmp_path / "new", tmp_path / "recipe.toml"
     api.ingest(lake, series=np.arange(9.0) ** 2, name="squares", lengths=8, label="mine", **loaded)
-    assert api.sql(lake, "select checkpoint from models").item() == f"a folder named {model.name}"
+    assert api.sql(lake, "select checkpoint from models").item() == f"a folder named {Path(model).name}"
     study = api.recipe(lake, recipe)
     assert "--inputs-only" in study
     assert "was loaded in Python" in study

@@ -8,6 +8,7 @@ import pytest
 from attnlake import api
 from attnlake.ingest.study.study_file import read_study
 from attnlake.store import AttnlakeError
+from pages import charted_rows
 
 
 def spelled_out(**options):
@@ -34,11 +35,6 @@ def test_one_checkpoint_is_named_and_tagged_only_as_asked():
         spelled_out(model="a/b", label="m-{step}")
 
 
-def rows_of(chart):
-    (rows,) = chart.to_dict()["datasets"].values()
-    return rows
-
-
 def test_folders_of_checkpoints_are_charted_against_their_steps(tmp_path, model, cli):
     lake, folders = tmp_path / "lake", []
     for run, step in (("a", 1000), ("a", 200), ("b", 200), ("b", 1000)):
@@ -46,14 +42,14 @@ def test_folders_of_checkpoints_are_charted_against_their_steps(tmp_path, model,
     prompts = ["--prompt", "One two.", "--prompt", "Three four five.", "--name", "few"]
     assert cli("ingest", *folders, *prompts, "--lake", lake).exit_code == 0
     api.compute(lake)
-    curves = rows_of(api.chart(lake, "checkpoints", diagnostic="hfer"))
+    curves = charted_rows(api.chart(lake, "checkpoints", diagnostic="hfer"))
     assert {row["curve"][-14:]: sorted(row["number"]) for row in curves} == {
         "a/checkpoint-…": [200, 1000],
         "b/checkpoint-…": [200, 1000],
     }
     mean = api.sql(lake, "select avg(hfer) from results where step = 200").item()
     assert curves[0]["mean"][0] == pytest.approx(mean, rel=1e-3)
-    assert len(rows_of(api.chart(lake, "models", diagnostic="hfer"))) == 4
+    assert len(charted_rows(api.chart(lake, "models", diagnostic="hfer"))) == 4
     plotted = api.plot(
         lake, "select value, hfer, family from diagnostics natural join tags", x="value", y="hfer"
     )
