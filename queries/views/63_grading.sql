@@ -11,18 +11,29 @@ end;
 create macro internal.after_reasoning(text) as
 regexp_replace(text, '(?s)^.*</think>|^\s*<think>.*', '');
 
--- A number's sign and decimal point become letters, so that 5 is found neither in -5 nor in 3.5.
+-- Numbers as LaTeX and typography write them become plain: 1{,}000 is 1,000, \frac{1}{2} is 1/2, and -€5 is €-5.
+create macro internal.with_plain_numbers(text) as
+(text).regexp_replace('\{,\}(\d{3})|\\,(\d{3})', ',\1\2', 'g')
+    .regexp_replace('(\d)(\\[dt]?frac)', '\1 \2', 'g')
+    .regexp_replace('\\[dt]?frac\{(-?[\d.,]+)\}\{([\d.,]+)\}', '\1/\2', 'g')
+    .regexp_replace('[−–]', '-', 'g').regexp_replace('(^|[\s\pZ(={*])-\\?(\p{Sc})(\.?\d)', '\1\2-\3', 'g')
+    .regexp_replace('(^|[-\s\pZ(={*\p{Sc}])\.(\d)', '\10.\2', 'g');
+
+-- A number's sign and decimal point become letters, so that 5 is found neither in -5 nor in 3.5. A dash, a slash or a
+-- colon between digits always parts them, so that 1/2 is not 12.
 create macro internal.with_whole_numbers(text) as
-(text).regexp_replace('(\d),(\d{3})\b', '\1\2', 'g').regexp_replace('(\d),(\d{3})\b', '\1\2', 'g')
+internal.with_plain_numbers(text)
+    .regexp_replace('(\d),(\d{3})\b', '\1\2', 'g').regexp_replace('(\d),(\d{3})\b', '\1\2', 'g')
     .regexp_replace('(\d)\.0+\b', '\1', 'g').regexp_replace('(\d)\.(\d)', '\1ᐧ\2', 'g')
-    .regexp_replace('(^|[\s(=])[-−](\d)', '\1ᐨ\2', 'g');
+    .regexp_replace('((^|[\s\pZ(\[{=:,;<>≈])[*_`"''“‘\p{Sc}]*)-(\d)', '\1ᐨ\3', 'g')
+    .regexp_replace('(\d)[-/:](\d)', '\1 \2', 'g').regexp_replace('(\d)[-/:](\d)', '\1 \2', 'g');
 
 -- A text's words in lower case, each between spaces, with `gap` in the place of punctuation. In a script that has no
--- spaces, each character is a word.
+-- spaces, each character is a word, and so is a symbol such as € or an emoji.
 create macro internal.words(text, gap) as
 (' ' || internal.with_whole_numbers(lower(nfc_normalize(text))) || ' ')
     .regexp_replace('[\pP[:punct:]]', gap, 'g')
-    .regexp_replace('([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}])', ' \1 ', 'g')
+    .regexp_replace('([\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Sc}\p{So}])', ' \1 ', 'g')
     .regexp_replace('[\s\pZ]+', ' ', 'g');
 
 create macro internal.without_articles(spaced) as
@@ -34,12 +45,13 @@ coalesce(
     trim(internal.words(text, gap))
 );
 
--- A hyphen after a letter, a digit or a bracket is no minus sign, except in an exponent.
+-- A hyphen after a letter, a digit, a bracket or a unit's sign is no minus sign, except in an exponent.
 create macro internal.last_number(text) as
 regexp_extract_all(
-    (text).replace('−', '-').replace('$$', '').regexp_replace('(\d)[eE]-(\d)', '\1e~\2', 'g')
-        .regexp_replace('([\pL\d)])-', '\1 ', 'g').replace('e~', 'e-'),
-    '-?(\d{1,3}(,\d{3})+\b(\.\d+)?|\d+(\.\d+)?|\B\.\d+)([eE][-+]?\d+)?(/\d+)?'
+    internal.with_plain_numbers(text).replace('$$', '').regexp_replace('\.{2,}', ' ', 'g')
+        .regexp_replace('(\d)[eE]-(\d)', '\1e~\2', 'g').regexp_replace('([\pL\d)%°]|\d\p{Sc})-', '\1 ', 'g')
+        .replace('e~', 'e-'),
+    '-?(\d{1,3}(,\d{3})+\b(\.\d+)?|\d+(\.\d+)?|\B\.\d+)([eE][-+]?\d+)?(/(\d{1,3}(,\d{3})+\b|\d+)(\.\d+)?)?'
 ).list_last().replace(',', '');
 
 create macro internal.value_of(number) as
