@@ -1,5 +1,6 @@
 """Adding labels that were made elsewhere, such as a judge's grades, to the records and answers of a lake."""
 
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from attnlake.ingest.inputs.tables.table import InputTable, TableRequest
 from attnlake.ingest.study.option import listed
 from attnlake.ingest.study.options import TableOptions
 from attnlake.store.catalog.state import Catalog
-from attnlake.store.definitions.answer_tables import RECORD_LABELS, RUN_LABELS
+from attnlake.store.definitions.answer_tables import ANSWERS, RECORD_LABELS, RUN_LABELS
 from attnlake.store.definitions.records import Model, Source
 from attnlake.store.draft import commit
 from attnlake.store.errors import AttnlakeError, NameTakenError
@@ -22,6 +23,8 @@ from attnlake.store.wording import abridge, counted, require_whole_characters, s
 
 _Labels = dict[tuple[RunId | SourceId, str], Field]
 """The value of each label, under its owner and its name."""
+
+log = logging.getLogger("attnlake")
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ def add_labels(lake: Lake, data: Any, options: TableOptions, model: str | None, 
     catalog = lake.catalog()
     try:
         named = [*map(str, listed(options.column or ())), *SourceId._fields]
-        labels = _read(read_table(data, TableRequest(options, named)), options, model, catalog)
+        labels = _read(read_table(data, TableRequest(options, named)), options, model, lake, catalog)
     except AttnlakeError as error:
         raise AttnlakeError(
             f"Cannot use {data if isinstance(data, str | Path) else 'the labels'}. {error}"
@@ -77,7 +80,9 @@ def add_labels(lake: Lake, data: Any, options: TableOptions, model: str | None, 
     )
 
 
-def _read(table: InputTable, options: TableOptions, model: str | None, catalog: Catalog) -> _Labels:
+def _read(
+    table: InputTable, options: TableOptions, model: str | None, lake: Lake, catalog: Catalog
+) -> _Labels:
     of_key = {
         name: columns.find(table.names, name, table.named)
         for name in Key._fields
@@ -112,7 +117,35 @@ def _read(table: InputTable, options: TableOptions, model: str | None, catalog: 
                 )
     if not found:
         raise AttnlakeError("It holds no label. Add a column for each, beside `family` and `realization`.")
+    _warn_of_other_answers(table, owners, lake, catalog)
     return found
+
+
+def _warn_of_other_answers(
+    table: InputTable, owners: list[RunId | SourceId], lake: Lake, catalog: Catalog
+) -> None:
+    """Warn if the table's column `text` shows that it was made from answers that have since changed."""
+    if not (found := columns.matches(table.names, "text")):
+        return
+    slots = [ANSWERS.slot(owner) for owner in set(owners) if isinstance(owner, RunId)]
+    answers = {slot.owner: rows["text"][0] for slot, rows in lake.rows(catalog, slots).items() if rows.height}
+    differing = [
+        f"{table.unit} {number}"
+        for number, owner, text in zip(table.rows, owners, table.values(found[0]), strict=True)
+        if owner in answers and _letters(as_text(text)) != _letters(answers[owner])
+    ]
+    if differing:
+        log.warning(
+            "%s another text than the lake's answer: %s. If the column `text` holds the answers that were "
+            "judged, these labels are of other answers. Judge the lake's answers, and pass --replace.",
+            counted(len(differing), "row has", "rows have"),
+            abridge(differing, 3),
+        )
+
+
+def _letters(text: str) -> str:
+    """Return a text's letters and digits, which a trip through a spreadsheet leaves as they are."""
+    return "".join(filter(str.isalnum, text.upper()))
 
 
 def _owner(
