@@ -97,6 +97,9 @@ def use(
         evaluation = _evaluation(cohort, question, scores, [np.arange(len(scores))])
         auroc = labels.statistic(centred_ranks(scores[:, None])).item()
         result = replace(result, auroc=auroc, low=low, high=high, evaluation=evaluation)
+        *_, value = cohort.groups
+        if (question.by, value) != (detector.label, detector.value):
+            result = replace(result, judged_by=f"{question.by} is {value}")
     by_run = rows.with_columns(detector_id=pl.lit(detector.detector_id)).partition_by(
         RunId._fields, as_dict=True
     )

@@ -111,6 +111,8 @@ class Detected:
     low: float | None = None
     high: float | None = None
     evaluation: Evaluation | None = None
+    judged_by: str | None = None
+    """The label and the value that the AUROC takes a high probability to mean, if not those of `predicts`."""
 
     @property
     def title(self) -> str:
@@ -133,6 +135,11 @@ class Detected:
             found.append(
                 f"On the keys that it has not seen, its AUROC is {_with_interval(vars(self), 'auroc', '')}."
             )
+            if self.judged_by:
+                found.append(
+                    f"That takes a high probability to mean that {self.judged_by}. If that is the opposite "
+                    f'of "{self.predicts}", the AUROC is 1 minus this one.'
+                )
             found += self.evaluation.sentences()
         return found
 

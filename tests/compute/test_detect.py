@@ -89,6 +89,15 @@ def test_a_saved_detector_is_plain_numbers_and_is_judged_on_keys_that_it_has_not
     assert kept["value"] == "yes"
 
 
+def test_judging_by_a_label_with_other_values_says_which_value_counts_as_the_detectors(copy):
+    rows = [{"family": "two", "realization": i, "said": ("no", "Yes")[i % 2]} for i in range(22)]
+    api.label(copy, rows)
+    own, other = (api.detect(copy, by, use="d", family="two") for by in ("kind", "said"))
+    assert other.auroc == pytest.approx(1 - own.auroc)
+    assert 'to mean that said is no. If that is the opposite of "kind is yes"' in str(other)
+    assert "opposite" not in str(own)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("readout", ["baseline", "lap-eigvals", "lookback"])
 def test_using_a_detector_on_its_training_keys_repeats_the_fit(copy, readout, monkeypatch):
