@@ -42,7 +42,8 @@ together as (
 stacked as (
 {panels(keys, _summary(keys, "together", _TITLES.values()), _TITLES)}
 )
-select model, family, n, panel as axis, concat_ws(', ', panel, variant) as panel, mean,
+select model, family, n, panel as axis,
+    concat_ws(', ', panel, if(variant = 'value', 'in the value graph', variant)) as panel, mean,
     if(low > 0, low, null) as low, high,
     10 * list_position({list(_TITLES)}, axis) + coalesce(list_position([{names}], variant), 0) as rank
 from stacked

@@ -63,7 +63,7 @@ FIGURES = (
         panels(
             "model, family, layer",
             _LENS,
-            {"Log-probability": "logprob", "Logarithm of the rank, to base 10": "rank"},
+            {"Log-probability of the first response token": "logprob", "Its rank, as log10": "rank"},
         ),
         Curves("layer", "layer"),
         "attnlake ingest --prompts FILE --generate 20 --lens",
