@@ -48,6 +48,28 @@ CASES = [  # The answer, the right answer, and its grade by `contains`, `exact` 
     ("1/2", 0.5, False, False, True),
     ("0.00001", 1e-05, False, False, True),
     ("12345678901234567891", "12345678901234567892", False, False, False),
+    ("**-5**", "5", False, False, False),
+    ("**-5**", "-5", True, True, True),
+    ("$\\boxed{-5}$", "5", False, False, False),
+    ("$\\boxed{-5}$", "-5", True, False, True),
+    ("\u20135", "5", False, False, False),
+    ("-$5", "5", False, False, False),
+    ("-€5", "-5", True, False, True),
+    ("1914\u20131918", "1918", True, False, True),
+    ("10%-20%", "20", True, False, True),
+    ("5€\u201310€", "10", True, False, True),
+    ("COVID-19", "19", True, False, True),
+    (".5", "5", False, False, False),
+    (".5", "0.5", True, True, True),
+    ("so...5", "5", True, False, True),
+    ("1/2", "12", False, False, False),
+    ("1/2.5", "0.4", False, False, True),
+    ("1/1,000", "0.001", False, False, True),
+    ("-\\frac{1}{2}", "-0.5", False, False, True),
+    ("1{,}000\\,000", "1000000", True, True, True),
+    ("25°C", "25", True, False, True),
+    ("£5", "€5", False, False, True),
+    ("Paris✅", "Paris", True, False, None),
     ("no idea", "7", False, False, False),
     ("anything", None, None, None, None),
 ]
@@ -161,6 +183,16 @@ def test_labels_come_from_a_file_and_a_models_own_hide_those_of_every_model(copy
     assert api.sql(copy, query).row(2) == (1, "judge", "false", None)
     with pytest.raises(AttnlakeError, match="different `run_labels` 'judge'"):
         api.merge(tmp_path / "merged", copy)
+
+
+def test_labels_beside_the_text_of_other_answers_are_warned_of(copy, caplog):
+    judged = api.sql(
+        copy, "select model, family, realization, upper(trim(text)) as text, 1 as x from answers order by all"
+    )
+    api.label(copy, judged, column="x")
+    assert "another text" not in caplog.text
+    api.label(copy, judged.head(2).with_columns(pl.col("realization").reverse()), column="x")
+    assert "2 rows have another text than the lake's answer" in caplog.text
 
 
 @pytest.mark.parametrize(
