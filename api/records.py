@@ -62,7 +62,7 @@ def rename(
     family: Annotated[str | None, Option("The family to rename.", metavar="OLD")] = None,
     progress: OnProgress = None,
 ) -> int:
-    """Give a model or one of your own families a new name, and return how many keys now have it."""
+    """Give a model or one of your own families a new name, and return how many keys were renamed."""
     require_whole_characters(name, "the new name")
     if not name.strip() or (model is None) == (family is None):
         raise AttnlakeError("Give either --model OLD or --family OLD, and then the new name.")

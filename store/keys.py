@@ -2,12 +2,23 @@
 
 import hashlib
 import json
+import re
 from typing import NamedTuple
 
 
 def digest(*values: object) -> str:
     """Return a stable 80-bit hash, in hexadecimal, of any values that JSON can hold."""
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:20]
+
+
+def place_of_head(name: str) -> tuple[int, int] | None:
+    """Return the layer and the head, from 1, of a name as papers write it, or None for any other text.
+
+    >>> place_of_head("L9H6")
+    (10, 7)
+    """
+    found = re.fullmatch(r"L(0|[1-9][0-9]{0,8})H(0|[1-9][0-9]{0,8})", name, re.IGNORECASE)
+    return (int(found[1]) + 1, int(found[2]) + 1) if found else None
 
 
 class ModelId(NamedTuple):

@@ -35,7 +35,7 @@ from attnlake.store.files.local import LocalStorage
 from attnlake.store.files.parts import read_parts
 from attnlake.store.files.raw_attention import raw_attention
 from attnlake.store.files.storage import Storage
-from attnlake.store.keys import Key, RunId
+from attnlake.store.keys import Key, RunId, place_of_head
 from attnlake.store.runner import Result
 from attnlake.store.wording import abridge, suggest
 
@@ -99,7 +99,7 @@ class Lake:
         realization: int,
         n: int | None = None,
         layer: int | None = None,
-        head: int | None = None,
+        head: int | str | None = None,
         *,
         raw: bool = False,
     ) -> Array:
@@ -108,11 +108,13 @@ class Lake:
         `model` is the model's name in the lake, `family` the kind of input, `realization` which input of that
         family (from 0), and `n` the prompt's length in nodes, which can be left out if the realization has
         only one. `layer` must be given. It and `head` count from 1. The result is the mean over heads unless
-        `head` is given, which needs an ingest with `--heads full`.
+        `head` is given, which needs an ingest with `--heads full`. A name such as `L9H9` gives the layer too.
 
         Each head's rows leave out the lead and are rescaled to sum to 1. With `raw`, which also needs
         `--heads full`, they are the model's own weights, and sum to 1 minus the lead's share.
         """
+        if isinstance(head, str):
+            layer, head = _named_head(head, layer)
         key, layer = self._key(RunId(model, family, realization), n), _given_layer(layer)
         if raw:
             return self.retry_if_changed(functools.partial(self._read_raw_attention, key, layer, head))
@@ -194,6 +196,12 @@ class Lake:
     def is_in_history(self) -> bool:
         """Return whether the running command has changed the lake."""
         return self.command is not None and self.command.id in self.catalog().history
+
+    @property
+    def repeats_a_command(self) -> bool:
+        """Return whether the running command has changed the lake before, with the same options."""
+        earlier = {(row.name, row.options) for row in self.catalog().history.values()}
+        return self.command is not None and (self.command.name, self.command.options) in earlier
 
     def amend_command(self, **fields: object) -> None:
         """Add to the running command's row what has been found out since it began."""
@@ -367,6 +375,14 @@ def _given_layer(layer: int | None) -> int:
     if layer is None:
         raise TypeError("The layer is missing. Where n is left out, give the layer by name, as in layer=12.")
     return layer
+
+
+def _named_head(name: str, layer: int | None) -> tuple[int, int]:
+    if (place := place_of_head(name)) is None or layer not in (None, place[0]):
+        raise AttnlakeError(
+            f"The head cannot be {name!r}. Give a layer and a head from 1, or only a name such as 'L9H9'."
+        )
+    return place
 
 
 def _why_missing(key: Key | RunId, keys: list[Key]) -> str:

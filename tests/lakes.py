@@ -37,6 +37,7 @@ VIEWS = {
             "nodes",
             "states",
             "tags",
+            "labels",
         )
     },
     "modes": "select model, family, realization, n, layer, mode, eigenvalue from modes",

@@ -12,6 +12,7 @@ import numpy as np
 
 from attnlake.ingest.edits.activation import Activation, ActivationKind
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.keys import place_of_head
 from attnlake.store.wording import suggest
 
 if TYPE_CHECKING:
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
 
 Layers = tuple[int, ...]
 DonorUse = Literal["patch", "mean"]
-
-_PAPER_HEAD = re.compile(r"L(0|[1-9][0-9]{0,8})H(0|[1-9][0-9]{0,8})", re.IGNORECASE)
 
 
 class Head(NamedTuple):
@@ -337,8 +336,8 @@ def _head(text: str) -> Head:
     >>> _head("7"), _head("L9H6")
     (Head(layer=None, number=7), Head(layer=10, number=7))
     """
-    if found := _PAPER_HEAD.fullmatch(text):
-        return Head(int(found[1]) + 1, int(found[2]) + 1)
+    if place := place_of_head(text):
+        return Head(*place)
     return Head(None, _whole_number(text, least=1))
 
 

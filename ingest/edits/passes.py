@@ -96,12 +96,12 @@ def in_nodes(
 
 
 def scored_nodes(options: EditOptions, entry: Entry, response: range) -> ScoredNodes | None:
-    """Return a key's response or its last nodes, or None if no context would precede them."""
+    """Return a key's response or its last nodes, or None for an empty answer or if nothing precedes them."""
     n = entry.key.n
     response = range(response.start, min(n, response.stop))
     is_response = bool(response) and options.horizon is None
     nodes = response if is_response else range(n - (options.horizon or USUAL_HORIZON), n)
-    if nodes.start < 1:
+    if nodes.start < 1 or (entry.decoding and not response and options.horizon is None):
         return None
     return ScoredNodes(entry.capture, n, nodes.start, len(nodes), is_response, options.scope)
 

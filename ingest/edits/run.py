@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Change, Entry
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.leftovers import reclaim
@@ -163,25 +164,37 @@ def _with_means(
 
 
 def _upper_bound(plans: list[Plan], edits: list[EditOptions]) -> Intervened:
-    """Count the passes of a study whose keys are still to be ingested."""
-    planned = [Entry(key=key, capture="") for plan in plans for key in plan.keys]
+    """Count the passes of a study whose keys are still to be ingested. Answers count at their longest."""
+    planned = [(plan, dict(_planned_keys(plan))) for plan in plans]
     names = [record for plan in plans for record in plan.names]
-    catalog = plans[-1].catalog.after([Change(put=(*names, *planned))])
+    new = [Entry(key=key, capture="") for _, own in planned for key in own]
+    catalog = plans[-1].catalog.after([Change(put=(*names, *new))])
     keys, prompts, passes, tokens = set(), set(), 0, 0.0
     for options in edits:
         entries = options.selection.entries(catalog)
-        for plan in plans:
-            own = [entry for entry in entries if entry.key in plan.keys]
+        for plan, prompt_of in planned:
+            own = [entry for entry in entries if entry.key in prompt_of]
             asked = passes_of(options, plan.model) if own else []
             for entry in own:
-                prompt = plan.model.prompt(plan.keys[entry.key], entry.key.n).prefix(entry.key.n)
-                if options.answers or scored_nodes(options, entry, prompt.response):
-                    todo = in_nodes(asked, options, entry.key, prompt.n, prompt.n)
-                    keys.add(entry.key)
-                    prompts.add((entry.key.model, prompt.prefix_ids[-1]))
+                key, prompt = entry.key, prompt_of[entry.key]
+                unwritten = range(prompt.n, key.n)
+                if options.answers or scored_nodes(options, entry, unwritten or prompt.response):
+                    todo = in_nodes(asked, options, key, prompt.n, key.n)
+                    keys.add(key)
+                    prompts.add((key.model, prompt.prefix_ids[-1], key if unwritten else None))
                     passes += len(todo)
-                    tokens += len(prompt.ids) * _share_of_layers(todo, plan.model.architecture.blocks)
+                    share = _share_of_layers(todo, plan.model.architecture.blocks)
+                    tokens += (len(prompt.ids) + len(unwritten)) * share
     return Intervened(len(keys), len(prompts), passes, round(tokens), is_upper_bound=True)
+
+
+def _planned_keys(plan: Plan) -> Iterator[tuple[Key, Prompt]]:
+    """Yield each key of a plan with its prompt, which lacks any answer that is still to be written."""
+    for key, sample in plan.keys.items():
+        prompt = plan.model.prompt(sample, key.n)
+        yield key, prompt.prefix(min(key.n, prompt.n))
+    for task in plan.answers:
+        yield Key(plan.model.name, *task.sample.source.id, task.longest_n), task.prompt
 
 
 def _share_of_layers(passes: list[EditedPass], blocks: int) -> float:
@@ -203,8 +216,9 @@ def _note_too_short(short: set[Entry], entries: set[Entry]) -> None:
     if short:
         families = abridge(sorted({entry.key.family for entry in short}))
         message = (
-            f"No rows are made for {counted(len(short), 'key')} ({families}) with no context before the "
-            f"scored nodes. Give a --horizon under {min(entry.key.n for entry in short)}, the smallest such "
+            f"No rows are made for {counted(len(short), 'key')} ({families}) with an empty answer, or with "
+            f"no context before the scored nodes. "
+            f"Give a --horizon under {min(entry.key.n for entry in short)}, the smallest such "
             f"n; it is {USUAL_HORIZON} by default. Or, for prompts, give --answers."
         )
         if short == entries:

@@ -1,6 +1,5 @@
 """Adding labels that were made elsewhere, such as a judge's grades, to the records and answers of a lake."""
 
-import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,8 +22,6 @@ from attnlake.store.wording import abridge, counted, require_whole_characters, s
 
 _Labels = dict[tuple[RunId | SourceId, str], Field]
 """The value of each label, under its owner and its name."""
-
-log = logging.getLogger("attnlake")
 
 
 @dataclass(frozen=True)
@@ -117,15 +114,15 @@ def _read(
                 )
     if not found:
         raise AttnlakeError("It holds no label. Add a column for each, beside `family` and `realization`.")
-    _warn_of_other_answers(table, owners, lake, catalog)
+    _refuse_other_answers(table, owners, lake, catalog)
     return found
 
 
-def _warn_of_other_answers(
+def _refuse_other_answers(
     table: InputTable, owners: list[RunId | SourceId], lake: Lake, catalog: Catalog
 ) -> None:
-    """Warn if the table's column `text` shows that it was made from answers that have since changed."""
-    if not (found := columns.matches(table.names, "text")):
+    """Refuse a table whose column `response`, or else `text`, shows that it is of other answers."""
+    if not (found := columns.matches(table.names, "response") or columns.matches(table.names, "text")):
         return
     slots = [ANSWERS.slot(owner) for owner in set(owners) if isinstance(owner, RunId)]
     answers = {slot.owner: rows["text"][0] for slot, rows in lake.rows(catalog, slots).items() if rows.height}
@@ -135,11 +132,10 @@ def _warn_of_other_answers(
         if owner in answers and _letters(as_text(text)) != _letters(answers[owner])
     ]
     if differing:
-        log.warning(
-            "%s another text than the lake's answer: %s. If the column `text` holds the answers that were "
-            "judged, these labels are of other answers. Judge the lake's answers, and pass --replace.",
-            counted(len(differing), "row has", "rows have"),
-            abridge(differing, 3),
+        raise AttnlakeError(
+            f"{counted(len(differing), 'row has', 'rows have')} another text than the lake's answer: "
+            f"{abridge(differing, 3)}. Judge the lake's answers. Or, if the column {table.names[found[0]]!r} "
+            "does not hold the answers that were judged, rename it."
         )
 
 

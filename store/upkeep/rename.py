@@ -29,7 +29,8 @@ def rename_model(lake: Lake, old: str, new: str, runner: Runner) -> int:
     name could be given them.
     """
     catalog = lake.log.read_whole()
-    _check_names("model", old, new, catalog.models)
+    if not _is_to_be_done(lake, "model", old, new, catalog.models):
+        return 0
     model = catalog.models[old].model_copy(update={"name": new})
     ids = {id_: model.capture_id(prompt) for id_, prompt in _prompt_ids(lake, catalog, old).items()}
     _rename(lake, catalog, Renaming(models={old: new}, captures=ids), partial(_of_model, old), runner)
@@ -39,19 +40,23 @@ def rename_model(lake: Lake, old: str, new: str, runner: Runner) -> int:
 def rename_family(lake: Lake, old: str, new: str, runner: Runner) -> int:
     """Rename a family, also where it is the donor of a patch, and return how many keys it has."""
     catalog = lake.log.read_whole()
-    _check_names("family", old, new, catalog.families)
+    if not _is_to_be_done(lake, "family", old, new, catalog.families):
+        return 0
     _rename(lake, catalog, Renaming(families={old: new}), partial(_of_family, old), runner)
     return catalog.keys.frame.filter(family=old).height
 
 
-def _check_names(what: str, old: str, new: str, known: dict[str, Any]) -> None:
+def _is_to_be_done(lake: Lake, what: str, old: str, new: str, known: dict[str, Any]) -> bool:
+    """Refuse names that cannot be used, and return false if an earlier run of the command did the work."""
     if old not in known:
-        done = f" It has one named {new!r}, so perhaps this has been done." if new in known else ""
-        raise AttnlakeError(f"The lake has no {what} named {old!r}.{done} {suggest(old, known)}")
+        if new in known and lake.repeats_a_command:
+            return False
+        raise AttnlakeError(f"The lake has no {what} named {old!r}. {suggest(old, known)}")
     if new in known:
         raise NameTakenError(
             f"The lake already has a {what} named {new!r}. Choose another name, or rename that one first."
         )
+    return True
 
 
 def _prompt_ids(lake: Lake, catalog: Catalog, model: str) -> dict[str, str]:

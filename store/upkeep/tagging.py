@@ -47,7 +47,7 @@ def change_tags(
         return Change(put=tuple(new), drop=tuple(tag for tag in stored if tag.name in removed))
 
     known = lake.catalog().tags.frame.select(pl.col("name").unique())["name"].to_list()
-    if unknown := [name for name in removed if name not in known]:
+    if (unknown := [name for name in removed if name not in known]) and not lake.repeats_a_command:
         raise AttnlakeError(f"The lake has no tag named {unknown[0]!r}. {suggest(unknown[0], known)}")
     change = lake.commit(decide)
     return Tagged(len(change.put), len(change.drop))

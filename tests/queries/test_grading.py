@@ -185,14 +185,18 @@ def test_labels_come_from_a_file_and_a_models_own_hide_those_of_every_model(copy
         api.merge(tmp_path / "merged", copy)
 
 
-def test_labels_beside_the_text_of_other_answers_are_warned_of(copy, caplog):
+def test_labels_beside_the_text_of_other_answers_are_refused(copy):
     judged = api.sql(
         copy, "select model, family, realization, upper(trim(text)) as text, 1 as x from answers order by all"
     )
     api.label(copy, judged, column="x")
-    assert "another text" not in caplog.text
-    api.label(copy, judged.head(2).with_columns(pl.col("realization").reverse()), column="x")
-    assert "2 rows have another text than the lake's answer" in caplog.text
+    api.label(
+        copy,
+        api.sql(copy, "select model, family, realization, text, response, 1 as y from results"),
+        column="y",
+    )
+    with pytest.raises(AttnlakeError, match="2 rows have another text than the lake's answer"):
+        api.label(copy, judged.head(2).with_columns(pl.col("realization").reverse()), column="x")
 
 
 @pytest.mark.parametrize(

@@ -72,14 +72,22 @@ class Machine(RuleBasedStateMachine):
         self.truth, self.folder = truth, Path(tempfile.mkdtemp())
         self.lake = self.folder / "lake"
         self.data, self.keys, self.must, self.with_tensors, self.factor = {}, set(), set(), set(), None
+        self.model, self.labels = "m", {}
 
     def teardown(self):
         shutil.rmtree(self.folder)
 
-    def ingest_into(self, lake, name, data, ns):
-        api.ingest(
-            lake, series=DATA[data], name=name, lengths=ns, forecast=T, restore=True, **self.truth.options
+    def ingest_into(self, lake, name, data, ns, replace=False):
+        options = self.truth.options | {"label": self.model, "replace": replace}
+        api.ingest(lake, series=DATA[data], name=name, lengths=ns, forecast=T, restore=True, **options)
+
+    def forget(self, name):
+        del self.data[name]
+        self.labels.pop(name, None)
+        self.keys, self.with_tensors = (
+            {k for k in keys if k[0] != name} for keys in (self.keys, self.with_tensors)
         )
+        self.must = {fact for fact in self.must if fact[1] != name}
 
     def gain(self, name, data, ns):
         self.data[name] = data
@@ -104,6 +112,46 @@ class Machine(RuleBasedStateMachine):
         if not self.has_lost_nodes():
             self.must |= {("nodes", name, n) for n in ns}
             self.with_tensors |= {(name, n) for n in ns}
+
+    @rule(name=names, data=datas, ns=lengths)
+    def replace(self, name, data, ns):
+        self.ingest_into(self.lake, name, data, ns, replace=True)
+        if self.data.get(name, data) != data:
+            self.forget(name)
+        self.gain(name, data, ns)
+
+    @precondition(lambda self: self.data)
+    @rule(choice=st.randoms(), new=names)
+    def rename_family(self, choice, new):
+        old = choice.choice(sorted(self.data))
+        if new in self.data:
+            with pytest.raises(NameTakenError):
+                api.rename(self.lake, new, family=old)
+            return
+        api.rename(self.lake, new, family=old)
+        self.data[new] = self.data[old]
+        self.labels |= {new: self.labels[old]} if old in self.labels else {}
+        for keys in (self.keys, self.with_tensors):
+            keys |= {(new, n) for name, n in keys if name == old}
+        self.must |= {(table, new, n) for table, name, n in self.must if name == old}
+        self.forget(old)
+
+    @precondition(lambda self: self.keys and not self.has_lost_nodes())
+    @rule()
+    def rename_model(self):
+        old, self.model = self.model, "other" if self.model == "m" else "m"
+        assert api.rename(self.lake, self.model, model=old) == len(self.keys)
+
+    @precondition(lambda self: self.data)
+    @rule(choice=st.randoms(), value=st.sampled_from("xy"))
+    def label(self, choice, value):
+        name = choice.choice(sorted(self.data))
+        rows = [{"family": name, "realization": 0, "verdict": value}]
+        if self.labels.get(name, value) != value:
+            with pytest.raises(NameTakenError):
+                api.label(self.lake, rows)
+        api.label(self.lake, rows, replace=True)
+        self.labels[name] = value
 
     def has_lost_nodes(self):
         """A capture's nodes are remade only by the ingest of its own, longest prompt."""
@@ -143,8 +191,7 @@ class Machine(RuleBasedStateMachine):
             self.keys -= chosen
             self.must = {fact for fact in self.must if fact[1:] not in chosen}
             if all(key[0] != name for key in self.keys):
-                del self.data[name]
-                self.must = {fact for fact in self.must if fact[1] != name}
+                self.forget(name)
 
     @rule(name=names, data=datas, ns=lengths, tensors=st.booleans())
     def merge(self, name, data, ns, tensors):
@@ -194,6 +241,8 @@ class Machine(RuleBasedStateMachine):
             key = entry.key.family, entry.key.n
             if file.startswith(catalog.captures[entry.capture].path or "nowhere") and "tensors" in listed:
                 self.with_tensors.discard(key)
+            if catalog.parts("record_labels").where(path=file, family=key[0]) and "`record_labels`" in listed:
+                self.labels.pop(key[0], None)
             for table in VIEWS:
                 owners = (entry.capture, entry.key.run, entry.key.source)
                 for part in catalog.parts(table).where(path=file):
@@ -226,9 +275,13 @@ class Machine(RuleBasedStateMachine):
         with api.snapshot(lake) as snapshot:
             for table in VIEWS:
                 self.check_rows(snapshot, table)
+            labels = snapshot.sql("select model, family, n, value from labels order by all").rows()
+        assert labels == [
+            (self.model, name, n, self.labels[name]) for name, n in sorted(self.keys) if name in self.labels
+        ]
         for name, n in self.with_tensors:
             true = self.truth.attention[self.data[name]][:n, :n]
-            np.testing.assert_allclose(lake.attention("m", name, 0, n, 2), true, atol=1e-5)
+            np.testing.assert_allclose(lake.attention(self.model, name, 0, n, 2), true, atol=1e-5)
 
 
 @pytest.mark.slow
@@ -237,6 +290,6 @@ def test_no_order_of_commands_and_damage_leaves_a_row_wrong_doubled_or_silently_
 ):
     truth = Truth(tmp_path)
     runs = settings(
-        max_examples=pytestconfig.getoption("histories"), stateful_step_count=20, phases=["generate"]
+        max_examples=pytestconfig.getoption("histories"), stateful_step_count=25, phases=["generate"]
     )
     run_state_machine_as_test(lambda: Machine(truth), settings=runs)

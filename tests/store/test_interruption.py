@@ -7,6 +7,7 @@ import shutil
 import signal
 import time
 
+import polars as pl
 import pytest
 
 import lakes
@@ -34,6 +35,23 @@ def jobs(tmp_path_factory, model, clean_in_pieces):
         ["prune", "--yes", "--family", "period-2"],
         ["prune", "--yes", "--remove", "--realization", "1"],
     ]
+    (folder / "labels.csv").write_text("family,realization,verdict\nown,0,good\nown,1,bad\n")
+    (folder / "own.txt").write_text("One two.\nThree four.\nFive six.\n")
+    with_own = shutil.copytree(clean_in_pieces, folder / "with own")
+    api.ingest(with_own, model="tiny", prompts=folder / "own.txt", tag="kind=own")
+    api.compute(with_own)
+    api.label(with_own, pl.DataFrame({"family": "own", "realization": [0, 2], "verdict": "unsure"}))
+    (folder / "own.txt").write_text("Five six.\nSeven eight.\nOne two.\n")
+    corrections = [
+        ["ingest", "--model", "tiny", "--prompts", folder / "own.txt", "--replace"],
+        ["label", folder / "labels.csv", "--replace"],
+        ["compute"],
+    ]
+    renamings = [
+        ["rename", "--model", "tiny", "small"],
+        ["rename", "--family", "own", "mine"],
+        ["tag", "step=1", "--remove", "kind"],
+    ]
     found = []
     for name, start, commands in [
         ("ingest", None, [["ingest", *flags(model)], ["compute"]]),
@@ -42,6 +60,8 @@ def jobs(tmp_path_factory, model, clean_in_pieces):
         ("merge", None, [["merge", clean_in_pieces]]),
         ("compact", clean_in_pieces, [["compact", "--now"]]),
         ("upgrade", lakes.old(folder / "old"), [["compute", "--lengths", "6"], ["compact"]]),
+        ("replace and label", with_own, corrections),
+        ("rename and tag", with_own, renamings),
     ]:
         end = shutil.copytree(start, folder / name) if start else folder / name
         assert lakes.finish(lakes.start(lakes.interrupted, end, commands, at=0, tally=folder / "tally")) == 0
@@ -62,7 +82,7 @@ def assert_resumes(lake, commands, end):
         lakes.succeed(*arguments, "--lake", lake)
     lakes.assert_same_tables(lake, end)
     assert api.verify(lake).problems == ()
-    if commands[0][0] != "prune":
+    if commands[0][0] not in ("prune", "rename") and "--replace" not in commands[0]:
         assert finished <= set(api.sql(lake, "select capture_id, captured_at from captures").rows())
     catalog = Lake(lake).catalog()
     units = {paths.item_containing(path.relative_to(lake).as_posix()) for path in lakes.contents(lake)} - {
@@ -83,7 +103,9 @@ def test_a_killed_job_leaves_whole_entries_and_resumes_to_the_same_tables(tmp_pa
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("job", range(6), ids=["ingest", "compute", "prune", "merge", "compact", "upgrade"])
+@pytest.mark.parametrize(
+    "job", range(8), ids="ingest compute prune merge compact upgrade replace rename".split()
+)
 def test_ctrl_c_stops_a_job_cleanly(tmp_path, jobs, job):
     start, commands, end, changes = jobs[job]
     lake = shutil.copytree(start, tmp_path / "lake") if start else tmp_path / "lake"

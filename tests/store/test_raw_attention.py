@@ -43,6 +43,11 @@ def test_raw_weights_are_those_of_stock_eager_attention(tmp_path, kind):
     assert_equals_eager(lake, expected)
     layer = max(expected)
     assert np.abs(lake.attention(*KEY, layer, 1) - expected[layer]["raw"][0]).max() > 0.01
+    np.testing.assert_array_equal(
+        lake.attention(*KEY, head=f"L{layer - 1}H2"), lake.attention(*KEY, layer, 3)
+    )
+    with pytest.raises(AttnlakeError, match="only a name"):
+        lake.attention(*KEY, layer, f"L{layer}H2")
     with pytest.raises(AttnlakeError, match="no head 0"):
         lake.attention(*KEY, layer, 0, raw=True)
 

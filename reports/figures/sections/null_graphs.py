@@ -73,7 +73,7 @@ FIGURES = (
         "edges that carry little." + _OPEN_BAND,
         _beside_variants("value"),
         _BY_DIAGNOSTIC,
-        "attnlake run --graph value",
+        "attnlake run --family main --graph value",
         claims=("ordering-survives-value-graph",),
     ),
     QueryFigure(

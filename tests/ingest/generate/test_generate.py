@@ -340,3 +340,20 @@ def test_pruned_answers_are_restored_from_their_tokens_and_removed_ones_leave_no
     assert {entry.decoding.seed for entry in Lake(lake).catalog().keys} == {3}
     api.prune(lake, remove=True)
     assert lakes.contents(lake / "tables") == {}
+
+
+def test_a_dry_run_bounds_the_edits_of_answers_that_are_still_to_be_written(tmp_path, writer):
+    (study := tmp_path / "study.toml").write_text("generate = 5\n[[intervene]]\nedit = 'skip'\n")
+    options = {"model": writer, "prompts": PROMPTS[:3]}
+    assert api.run(tmp_path / "lake", study, dry_run=True, **options).intervened.passes == 3 * 2
+
+
+def test_an_empty_answer_is_not_scored_on_its_prompt_instead(tmp_path):
+    model, long = tiny.model(), "the cat sat on a mat " * 3
+    options = {"model": model, "tokenizer": tiny.tokenizer(), "label": "m"}
+    with mock.patch.object(model.generation_config, "eos_token_id", list(range(tiny.VOCABULARY))):
+        api.ingest(tmp_path, prompt=long, generate=3, **options)
+        assert api.sql(tmp_path, "select tokens from answers").item() == 0
+        with pytest.raises(AttnlakeError, match="an empty answer"):
+            api.intervene(tmp_path, edit="skip", **options)
+        assert api.intervene(tmp_path, edit="skip", horizon=4, **options).passes == 2

@@ -84,7 +84,7 @@ def run_recipe(lake, folder, **filters):
 def assert_equal_views(lake, other, views, where=None):
     with api.snapshot(lake, where=where) as ours, api.snapshot(other, where=where) as theirs:
         for view in views:
-            query = f"select columns(c -> c <> 'capture_id') from {view} order by all"
+            query = f"select columns(lambda c: c <> 'capture_id') from {view} order by all"
             assert ours.sql(query).height, view
             assert_frame_equal(ours.sql(query), theirs.sql(query), abs_tol=1e-4, rel_tol=1e-3)
 
