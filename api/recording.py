@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from io import IOBase
 from numbers import Number
 from pathlib import Path
 from typing import Any, cast
@@ -32,9 +33,14 @@ _UNRECORDED = ("lake", "progress", "confirm", "tokenizer")
 _FILES = ("study", "file", "output", "other")
 """The arguments that name files or lakes, besides the options that say so themselves."""
 _FOLDERS = re.compile(
-    r"""(?:\b\w+:/|\b[A-Za-z]:|~\w*|(?<![\w./\\}]))(?:[/\\]+[^\s/\\'"][^/\\'"]*)+[/\\](?=[^/\\'"])"""
+    r"""
+    (?: \b\w+:/ | \b[A-Za-z]: | ~\w* | (?<![\w./\\}]) )  # An address, a drive, a home folder or the root,
+    (?: [/\\]+ (?!\s) (?: [^/\\'"] | \b'+\b )+ )+ [/\\]  # and the folders that lead
+    (?= [^/\\'"] )                                      # to the last name.
+    """,
+    re.VERBOSE,
 )
-"""The part of an absolute path, or of an address, that comes before its last name."""
+"""The part of a path that is cut from a longer text, such as a condition or a tag."""
 
 
 def recorded(*, creates_lake: bool = False) -> Callable[[Call], Call]:
@@ -78,7 +84,7 @@ def record_study(
         ],
         **{name: _plain(name, getattr(job, name)) for name in ("scheduler", "shard")},
     }
-    lake.amend_command(options=json.dumps(options | {name: value for name, value in more.items() if value}))
+    lake.amend_command(options=_json(options | {name: value for name, value in more.items() if value}))
     if path and path not in BUILT_IN:
         lake.add_files([identify(Path(path))])
 
@@ -87,7 +93,8 @@ def _command(name: str, signature: inspect.Signature, given: dict[str, Any]) -> 
     options, words = {}, ["attnlake", name]
     for argument, parameter in signature.parameters.items():
         value = given.get(argument, parameter.default)
-        if argument not in _UNRECORDED and value is not None and value is not parameter.empty:
+        is_absent = value is None or value is parameter.empty or isinstance(value, IOBase)
+        if argument not in _UNRECORDED and not is_absent:
             option = option_of(parameter)
             options[argument] = _plain(argument, value, option)
             if argument in given and (
@@ -98,8 +105,8 @@ def _command(name: str, signature: inspect.Signature, given: dict[str, Any]) -> 
         id=secrets.token_hex(5),
         time=datetime.now(UTC).replace(tzinfo=None).isoformat(),
         name=name,
-        line=shlex.join(words).encode(errors="backslashreplace").decode(),
-        options=json.dumps(options),
+        line=shlex.join(words).encode(errors="replace").decode(),
+        options=_json(options),
         device=str(options.get("device", "cpu")),
         versions=library_versions(),
     )
@@ -113,6 +120,11 @@ def _close_row(lake: Lake, finished: bool, seconds: float) -> None:
             row, lake.command = lake.command, None
             with refreshing(lake):
                 lake.commit(lambda _: Change(put=(cast(Command, row),)))
+
+
+def _json(options: dict[str, Any]) -> str:
+    """Return the options as JSON that DuckDB reads, even if a file's name is not Unicode."""
+    return json.dumps(options, ensure_ascii=False).encode(errors="replace").decode()
 
 
 def _resolved(options: Options) -> dict[str, Any]:
@@ -131,15 +143,17 @@ def _plain(name: str, value: Any, option: Option | None = None) -> Any:
     if name == "scheduler" and value:
         return "<a cluster>"
     is_file = name in _FILES or bool(option and option.is_path)
-    if is_file and isinstance(value, str | os.PathLike):
-        return re.split(r"[/\\]", os.fspath(value).rstrip("/\\"))[-1]
+    if isinstance(value, str) and option and option.is_exact_text:
+        return value
+    if isinstance(value, str | os.PathLike) and name != "prompt" and (is_file or Path(value).is_absolute()):
+        return Path(value).name
     if name == "prompt" or (is_file and name != "output" and not are_paths(value)):
         return "<text>" if name == "prompt" else f"<{type(value).__name__}>"
     match value:
         case None | bool() | int() | float():
             return value
         case str() | os.PathLike():
-            return value if option and option.is_exact_text else _FOLDERS.sub("", os.fspath(value))
+            return _FOLDERS.sub("", os.fspath(value))
         case Mapping():
             return {str(key): _plain("", each) for key, each in value.items()}
         case list() | tuple() | range() | set():

@@ -87,7 +87,7 @@ def test_every_ingest_flag_is_a_study_key():
     command = main.commands["ingest"]
     flags = {option.name for option in command.get_params(click.Context(command)) if option.expose_value}
     of_the_job = {"study", "lake", "dry_run", "scheduler", "shard"}
-    without_flag = {"tokenizer", "gpu_dtype", "value_graph"}
+    without_flag = {"tokenizer", "gpu_dtype", "value_graph", "only_realizations", "only_families", "sha256"}
     assert flags - of_the_job == IngestOptions.model_fields.keys() - without_flag | {"graph", "vectors"}
 
 
@@ -184,7 +184,7 @@ def test_a_dry_run_of_a_whole_study_writes_nothing(lake, model, tmp_path):
         ("compute --lengths x", "malformed"),
         ("compute --device mps", "cpu, cuda"),
         ("compute --device cuda:99 --recompute", "--device cpu"),
-        ("sql select_nothing", "list the views"),
+        ("sql select_nothing", "lists the views"),
         ("report --family lorenz", "no family named 'lorenz'"),
         ("report --chart diagnostic", "Did you mean 'diagnostics'?"),
         ("merge nowhere", "There is no lake"),
@@ -200,7 +200,7 @@ def test_a_mistake_gets_a_short_message_and_leaves_the_lake_as_it_was(lake, cli,
 
 
 def test_sql_without_a_query_lists_the_views(clean, cli):
-    assert "- `fiedler`: The second smallest" in cli("sql", "--lake", clean).stdout
+    assert "- `fiedler`: The second smallest" in cli("sql", "--all", "--lake", clean).stdout
     assert json.loads(
         cli("sql", "select count(*) as c from keys", "--format", "json", "--lake", clean).stdout
     ) == [{"c": 12}]

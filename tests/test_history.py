@@ -20,7 +20,7 @@ QUESTIONS = "question,level\nWhat is one?,1\nWhat is two and two?,2\n"
 
 @pytest.fixture
 def questions(tmp_path):
-    path = tmp_path / "private folder" / "questions.csv"
+    path = tmp_path / "o'hara folder" / "questions.csv"
     path.parent.mkdir()
     path.write_text(QUESTIONS)
     return path
@@ -99,7 +99,10 @@ def test_the_history_holds_no_path_user_name_address_or_typed_prompt(tmp_path, m
     api.ingest(lake, model=str(model), prompt="a secret sentence")
     api.ingest(lake, model=str(model), prompts=["another secret"], name="listed")
     api.compute(lake)
-    api.intervene(lake, edit="skip", horizon=1, where=f"model = '{model}' and n / 2 > 1")
+    escaped = str(questions).replace("'", "''")
+    api.intervene(
+        lake, edit="skip", horizon=1, where=f"model = '{model}' and n / 2 > 1 and text <> '{escaped}'"
+    )
     api.map_layers(lake, "mine", lambda attention, hidden: 1.0, model=str(model))
     api.rename(lake, "tiny", model=str(model))
     api.merge(tmp_path / "other", lake)
@@ -107,7 +110,7 @@ def test_the_history_holds_no_path_user_name_address_or_typed_prompt(tmp_path, m
     for private in (
         tmp_path.name,
         Path(model).parent.name,
-        "private folder",
+        "hara",
         "secret",
         f"/{getpass.getuser()}",
     ):

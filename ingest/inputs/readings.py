@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from attnlake.ingest.files import identify
 from attnlake.ingest.inputs.sample import Sample
+from attnlake.ingest.study.option import Options
 from attnlake.ingest.study.options import (
     IngestOptions,
     InputOptions,
@@ -20,7 +21,12 @@ from attnlake.store.wording import suggest
 
 InputOption = Literal["series", "text", "prompts", "prompt"]
 
-_GROUPS = {"series": SeriesOptions, "text": TextOptions, "prompts": PromptOptions, "prompt": PromptOptions}
+_GROUPS: dict[str, type[Options]] = {
+    "series": SeriesOptions,
+    "text": TextOptions,
+    "prompts": PromptOptions,
+    "prompt": PromptOptions,
+}
 
 
 def reading_options(option: InputOption) -> list[str]:

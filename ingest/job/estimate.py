@@ -13,7 +13,7 @@ from attnlake.store.wording import counted, format_bytes
 _STATE_BYTES, _NODE_BYTES, _MODE_BYTES, _GRAPH_BYTES, _HEAD_BYTES = 2, 16, 8, 130, 40
 """The bytes that each of these takes in the tables."""
 _FORECAST_BYTES, _READOUT_BYTES = 4000, 100
-_DATABASE_BYTES = 2 * 10**6
+_DATABASE_BYTES = 3_500_000
 """The size of `lake.duckdb`, which a new lake gets however little it holds."""
 _KEY_BYTES, _CAPTURE_BYTES = 150, 3000
 """The bytes that each of these takes in the catalog."""

@@ -41,7 +41,7 @@ class Ingests:
             lengths[*entry.run, json.dumps(self._what_is_kept(entry))].append(entry.key.n)
         realizations: dict[tuple[str, str, str], list[int]] = defaultdict(list)
         for (model, family, realization, kept), ns in lengths.items():
-            own = {} if self._catalog.families[family].kind.is_whole else {"lengths": sorted(ns)}
+            own: TomlTable = {} if self._catalog.families[family].kind.is_whole else {"lengths": sorted(ns)}
             realizations[model, family, json.dumps(own | json.loads(kept))].append(realization)
         families: dict[tuple[str, str, str], list[str]] = defaultdict(list)
         for (model, family, kept), numbers in realizations.items():
@@ -59,6 +59,7 @@ class Ingests:
         reading = family.reading
         if reading is None:
             return {}
+        source: TomlTable
         if reading.file:
             source = {reading.option: reading.file.name, "sha256": reading.file.sha256}
         elif reading.option == "prompt" and (texts := self._typed_prompts(family.name)):

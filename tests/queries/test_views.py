@@ -286,6 +286,7 @@ ANSWERS = {
 TESTED_APART = ("forecast_errors", "forecast_summary", "forecast_differences", "lookback")
 TESTED_APART += ("findings", "findings_at", "model_separation", "lead_warnings", "head_complexity")
 TESTED_APART += ("answers", "accuracy", "labels", "detectors", "detections", "field_spans", "field_attention")
+TESTED_APART += ("results", "history", "provenance")
 
 
 @pytest.mark.parametrize("view", [view.name for view in schema.views() if view.name not in TESTED_APART])

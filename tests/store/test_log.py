@@ -1,6 +1,7 @@
 """The commits and checkpoints: what opening a lake reads, and what damage to them does."""
 
 import shutil
+from unittest import mock
 
 import duckdb
 import pytest
@@ -18,8 +19,9 @@ from attnlake.store.upkeep.log_repair import log_faults, repair_log
 def clean(tmp_path_factory, model):
     """The usual lake in three commits: its captures, its forecasts and its compute."""
     folder = tmp_path_factory.mktemp("clean") / "lake"
-    api.ingest(folder, model=model, **lakes.SMALL | {"forecast": None})
-    lakes.build(folder, model)
+    with mock.patch.object(Lake, "is_in_history", False):  # No commit says that a command has ended.
+        api.ingest(folder, model=model, **lakes.SMALL | {"forecast": None})
+        lakes.build(folder, model)
     assert len(commits(folder)) == 3
     return folder
 
@@ -45,7 +47,7 @@ def test_opening_reads_only_the_commits_since_the_checkpoint_and_committing_list
         )
     lake = Lake(pieces)
     assert len(lake.catalog().keys) == 12
-    assert [commit for commit in before if f"catalog/{commit.name}" in seen] == before[-1:]
+    assert [commit for commit in before if f"catalog/{commit.name}" in seen] == before[-2:]  # And its end.
     seen.clear()
     assert (
         len(commit(lake, [Tag(model="tiny", family="period-2", realization=0, name="a", value="b")]).put) == 1

@@ -128,7 +128,7 @@ def test_text_is_scored_over_all_its_nodes_and_gets_no_forecast(lake, tmp_path, 
 
 def test_keys_that_are_too_short_are_left_out_with_the_fix(lake, caplog):
     assert api.intervene(lake, edit="skip").keys == 6
-    assert "6 keys (logistic-3.9, period-2) with no context" in caplog.text
+    assert "6 keys (logistic-3.9, period-2) with an empty answer, or with no context" in caplog.text
     with pytest.raises(AttnlakeError, match="--horizon under 10, the smallest such n"):
         api.intervene(lake, edit="skip", lengths=10)
 

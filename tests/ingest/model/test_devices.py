@@ -66,7 +66,7 @@ def test_the_places_of_the_logits_stay_usable_when_accelerate_moves_the_inputs()
     assert torch.equal(Network.of(model, "m").run([3, 4, 5, 6], [0, 2]).logits, plain)
 
 
-def test_grouped_heads_never_reach_the_fused_kernel(tmp_path, monkeypatch):
+def test_grouped_heads_never_reach_the_fused_kernel_of_a_gpu(tmp_path, monkeypatch):
     calls, stock = [], torch.nn.functional.scaled_dot_product_attention
 
     def attend(query, key, value, **options):
@@ -74,7 +74,9 @@ def test_grouped_heads_never_reach_the_fused_kernel(tmp_path, monkeypatch):
         return stock(query, key, value, **options)
 
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", attend)
-    api.ingest(tmp_path, model=tiny.model("mistral"), tokenizer=tiny.tokenizer(), layers=2, **ONE)
+    folder = tiny.save(tmp_path / "model", made=tiny.model("mistral"))
+    with standin.cuda():
+        api.ingest(tmp_path / "lake", model=folder, layers=2, **ONE)
     assert {masked for masked, _ in calls} >= {True}
     assert all(repeated for _, repeated in calls)
 
