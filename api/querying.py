@@ -89,6 +89,8 @@ def narrowed(lake: Lake, selection: Selection, where: str | None, partial: bool 
     """Return the selection with only the keys that meet a condition on the view `results`."""
     if where is None:
         return selection
+    if not where.strip():
+        raise AttnlakeError("--where is empty. Give a condition, such as 'n > 50', or leave it out.")
     with prepared_snapshot(lake, f"results {where}", partial) as current:
         try:
             chosen = replace(selection, keys=current.keys_where(where))

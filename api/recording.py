@@ -160,7 +160,7 @@ def _plain(name: str, value: Any, option: Option | None = None) -> Any:
             return [_plain(name, each, option) for each in value]
         case Number():
             return str(value)
-    return f"<{getattr(value, '__name__', type(value).__name__)}>"
+    return f"<{getattr(value, '__name__', type(value).__name__).strip('<>')}>"
 
 
 def _words(name: str, value: Any, option: Option) -> Iterator[str]:

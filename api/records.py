@@ -12,6 +12,7 @@ from attnlake.api.querying import narrowed, sql
 from attnlake.api.recording import recorded
 from attnlake.compute.runners import TaskRunner
 from attnlake.ingest.inputs.families import is_reserved
+from attnlake.ingest.study.checkpoints import refuse_placeholders
 from attnlake.ingest.study.filters import Families, Lengths, Models, Names, Realizations, Where, select_keys
 from attnlake.ingest.study.option import Option, listed
 from attnlake.ingest.study.options import parse_tags
@@ -64,6 +65,7 @@ def rename(
 ) -> int:
     """Give a model or one of your own families a new name, and return how many keys were renamed."""
     require_whole_characters(name, "the new name")
+    refuse_placeholders(name)
     if not name.strip() or (model is None) == (family is None):
         raise AttnlakeError("Give either --model OLD or --family OLD, and then the new name.")
     if reserved := [each for each in (family, name) if family is not None and is_reserved(str(each))]:
@@ -93,8 +95,9 @@ def tag(
     realization: Realizations = None,
 ) -> Tagged:
     """Add tags to the matching keys, by default all, or remove some. A tag holds at every length."""
-    added, removed = parse_tags(tags), listed(remove or ())
+    added, removed = parse_tags(tags, "The tag"), listed(remove or ())
     require_whole_characters(list(added.items()), "the tags")
+    refuse_placeholders(*added.values())
     if not (added or removed) or added.keys() & set(removed):
         raise AttnlakeError("Give the tags to add, as NAME=VALUE, or the names of others to --remove.")
     with writing(lake) as lake:

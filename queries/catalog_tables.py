@@ -55,6 +55,7 @@ def _models(catalog: Catalog) -> list[dict[str, Any]]:
 def _families(catalog: Catalog) -> list[dict[str, Any]]:
     return [
         {**dict(family), **asdict(family.kind), "family": family.name, "kind": family.kind.name}
+        | {"read_as": family.reading.family if family.reading else family.name}
         for family in catalog.families.values()
     ]
 
@@ -152,6 +153,7 @@ CATALOG_TABLES = {
             "season": Column(INTEGER, "The `--season` of a series, in values; null if none was given."),
             "answer": Column(TEXT, "The field that holds the right answer; null without `--answer`."),
             "grade": Column(TEXT, "The rule by which answers are graded: `contains`, `exact` or `number`."),
+            "read_as": Column(TEXT),
             **{trait.name: Column(BOOLEAN) for trait in fields(Kind) if trait.type is bool},
         },
         _families,

@@ -45,9 +45,9 @@ def refresh(lake: Lake) -> None:
             stored = StoredSchema(connection, lake, catalog, check=False)
             stored.create_all()
             results = [view for view in schema.views() if view.name == label_columns.VIEW]
-            reference.comment_on_built_in_views(
-                connection, results, label_columns.add_label_columns(connection)
-            )
+            labels = label_columns.find(connection)
+            label_columns.add(connection, labels)
+            reference.comment_on_built_in_views(connection, results, labels)
             for statement in schema.user_view_statements(stored.user_tables).values():
                 connection.execute(statement)
             reference.comment_on_user_views(connection, stored.user_tables)

@@ -26,12 +26,13 @@ _PLACES = {
     "tags": _Place("stored.tags", "tag", "model, family, realization", "try_cast(value as double)"),
     "labels": _Place("labels", "label", "model, family, realization, n"),
 }
-# A column is of numbers only if they lose nothing: not an id's leading zeros, nor version 1.1 against 1.10.
+# A column is of numbers only if they lose nothing: an id's zeros or digits, or version 1.1 against 1.10.
 _TYPES = """
     select {name}, case
         when bool_and(lower(value) in ('true', 'false')) then 'value::boolean'
         when bool_or(regexp_matches(value, '^\\s*[-+]?0\\d')) then 'value'
         when bool_and(coalesce(try_cast(value as bigint)::varchar = value, false)) then 'value::bigint'
+        when bool_or(regexp_full_match(value, '[-+]?\\d{{16,}}')) then 'value'
         when bool_and(coalesce(isfinite({number}), false))
             and count(distinct value) = count(distinct {number}) then '{number}'
         else 'value'
@@ -52,8 +53,9 @@ class LabelColumn(NamedTuple):
         return f"The {_PLACES[self.place].name} `{self.label}` of the view `{self.place}`."
 
 
-def _label_columns(connection: duckdb.DuckDBPyConnection, taken: list[str]) -> list[LabelColumn]:
+def find(connection: duckdb.DuckDBPyConnection) -> list[LabelColumn]:
     """Return a column for each field, tag and label. SQL does not tell names apart by their case."""
+    taken = connection.sql(f"from {VIEW}").columns
     found = [
         (place, label, value)
         for place, where in _PLACES.items()
@@ -70,10 +72,9 @@ def _label_columns(connection: duckdb.DuckDBPyConnection, taken: list[str]) -> l
     return columns
 
 
-def add_label_columns(connection: duckdb.DuckDBPyConnection) -> list[LabelColumn]:
+def add(connection: duckdb.DuckDBPyConnection, columns: list[LabelColumn]) -> None:
     """Replace the view `results`, as its SQL file has it, by one that has the lake's labels too."""
     own = connection.sql(f"from {VIEW}").columns
-    columns = _label_columns(connection, own)
     selected, after_response = [f"own.{name}" for name in own], own.index("response") + 1
     selected[after_response:after_response] = [
         f"{each.place}.column_{index} as {identifier(each.name)}" for index, each in enumerate(columns)
@@ -82,7 +83,6 @@ def add_label_columns(connection: duckdb.DuckDBPyConnection) -> list[LabelColumn
     body = schema.statements()[VIEW].removeprefix(f"create view {VIEW} as")
     query = f"select {', '.join(selected)} from ({body}) as own {' '.join(joins)} order by 1, 2, 3, 4"
     connection.execute(f"create or replace view {VIEW} as {query}")
-    return columns
 
 
 def _join(place: str, columns: list[LabelColumn]) -> str:

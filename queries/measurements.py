@@ -38,12 +38,12 @@ _FEATURE_TABLES = ("diagnostics", "baselines", "numeric_diagnostics", *_FEATURE_
 """The stored tables behind `_FEATURE_VIEWS`. Most have their views' names."""
 _SIBLING = """
     case
-        when contains(family, ':')
-            and (is_text and not is_whole or contains(origin, split_part(family, ':', -1) || ''''))
-        then split_part(family, ':', 1) || ' ' || realization || ' ' || split_part(origin, ', ', 1)
+        when contains(read_as, ':')
+            and (is_text and not is_whole or contains(origin, split_part(read_as, ':', -1) || ''''))
+        then split_part(read_as, ':', 1) || ' ' || realization || ' ' || split_part(origin, ', ', 1)
     end"""
-"""The SQL that pairs the families of one file's columns by their names. It works even where the records'
-hashes are missing, as in an older lake, or were taken before and after an edit of the file."""
+"""The SQL that pairs the families of one file's columns by the names that they were read under. It works even
+where the records' hashes are missing, as in an older lake, or were taken before and after an edit."""
 _PLACE = ["layer", "head"]
 _ROW, _COLUMN = "matrix row", "matrix column"
 _Block = tuple[pl.DataFrame, NDArray[np.float64]]

@@ -14,6 +14,7 @@ from attnlake.queries.stored import StoredSchema, identifier
 from attnlake.store.catalog.pending import Waiting
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
 from attnlake.store.wording import require_whole_characters
@@ -40,7 +41,7 @@ class Snapshot:
     def __init__(
         self, lake: Lake, catalog: Catalog, *, partial: bool = False, keys: frozenset[Key] | None = None
     ) -> None:
-        self.catalog = catalog
+        self.catalog, self._lake, self._is_narrowed = catalog, lake, keys is not None
         self.connection = duckdb.connect(config=OFFLINE)
         self.connection.execute("set enable_progress_bar = false")
         self.connection.execute(f"set variable partial = {bool(partial)}")
@@ -99,6 +100,14 @@ class Snapshot:
 
     def keys_where(self, condition: str) -> frozenset[Key]:
         """Return the keys whose row of the view `results` meets an SQL condition."""
+        words = re.findall(r"(?<![\w.])\w+", re.sub(r"'[^']*'", "", condition.lower()))
+        for each in (each for each in self.label_columns if each.label.lower() in words):
+            is_empty = f"select count({identifier(each.label)}) = 0 from results"
+            if each.name != each.label and self.sql(is_empty).item():
+                raise AttnlakeError(
+                    f"The column {each.label} is attnlake's own, and is empty. For yours, write "
+                    f"{identifier(each.name)}."
+                )
         # On lines of its own, so that a comment in the condition ends there.
         query = f"select {', '.join(Key._fields)} from results where (\n{condition}\n)"
         return frozenset(map(Key._make, self.sql(query, warn=False).iter_rows()))
@@ -138,6 +147,13 @@ class Snapshot:
             self._is_complete = True
         return self.connection
 
+    def _find_label_columns(self) -> list[LabelColumn]:
+        """Return the columns of the whole lake, so that a choice of keys changes no column's name or type."""
+        if not self._is_narrowed:
+            return label_columns.find(self._cursor)
+        with Snapshot(self._lake, self.catalog, partial=True) as whole:
+            return whole.label_columns
+
     def _create(self, name: str) -> None:
         if name in self._created:
             return
@@ -152,7 +168,8 @@ class Snapshot:
         if name == label_columns.VIEW:
             for needed in label_columns.READS:
                 self._create(needed)
-            self._label_columns = label_columns.add_label_columns(self._cursor)
+            self._label_columns = self._find_label_columns()
+            label_columns.add(self._cursor, self._label_columns)
         self._created.add(name)
 
 

@@ -125,11 +125,18 @@ def test_a_piece_for_sharing_does_not_tell_of_the_other_inputs_of_a_study(tmp_pa
         '[[ingest]]\nprompts = "questions.csv"\ntemplate = "Confidential: {question}"\n'
     )
     api.ingest(tmp_path / "lake", study, model=model)
+    api.intervene(tmp_path / "lake", edit="skip", at=1, horizon=2, where="text not like 'Confidential%'")
+    api.intervene(tmp_path / "lake", edit="skip", at=2, horizon=2, family="constant,questions")
     api.merge(tmp_path / "piece", tmp_path / "lake", family="constant", tensors=False)
     held = b"".join(lakes.contents(tmp_path / "piece").values())
     assert b"Confidential" not in held
     assert b"questions" not in held
-    assert api.history(tmp_path / "piece")["command"].to_list() == ["ingest", "merge"]
+    assert api.history(tmp_path / "piece")["command"].to_list() == [
+        "ingest",
+        "intervene",
+        "intervene",
+        "merge",
+    ]
 
 
 def test_a_run_is_one_row_which_a_later_failure_leaves_unfinished(tmp_path, model):

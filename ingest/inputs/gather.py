@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -25,7 +25,7 @@ from attnlake.store.definitions.records import Family
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import SourceId
 from attnlake.store.lake import Lake
-from attnlake.store.wording import require_whole_characters
+from attnlake.store.wording import as_ranges, require_whole_characters
 
 _AT_ONCE = 1024
 
@@ -48,6 +48,7 @@ def gather(lake: Lake, catalog: Catalog, options: IngestOptions) -> tuple[list[S
     samples, own = _numbering_repeats(samples), _numbering_repeats(own)
     if only:
         samples, own = ([each for each in some if each.realization in only] for some in (samples, own))
+        _refuse_missing(only, [*samples, *own])
     if not samples + own:
         raise AttnlakeError("There is nothing to ingest. Give --family, --series, --text or --prompts.")
 
@@ -90,6 +91,18 @@ def _read_files(options: IngestOptions) -> list[Sample]:
     for sample in own:
         require_whole_characters([sample.family.name, sample.origin, sample.fields], f"({sample.origin})")
     return own
+
+
+def _refuse_missing(wanted: set[int], samples: list[Sample]) -> None:
+    found = defaultdict(set)
+    for sample in samples:
+        found[sample.family.name].add(sample.realization)
+    for family, realizations in found.items():
+        if lacking := wanted - realizations:
+            raise AttnlakeError(
+                f"`only_realizations` asks for {as_ranges(lacking)} of {family!r}, which its input lacks. "
+                "Give the input that has them all, or leave them out."
+            )
 
 
 def _numbering_repeats(samples: list[Sample]) -> list[Sample]:

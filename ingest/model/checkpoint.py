@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from attnlake.ingest.model.failures import explaining_failures
+from attnlake.ingest.study.checkpoints import OF_FILES, is_exact, is_loaded_model
 from attnlake.ingest.study.options import DEFAULT_MODEL, LoadingOptions
 from attnlake.store.catalog.sharing import shown_checkpoint
 from attnlake.store.catalog.state import Catalog
@@ -17,8 +18,6 @@ from attnlake.store.errors import AttnlakeError
 
 LOADED = "loaded in Python"
 ADAPTER_CONFIG = "adapter_config.json"
-OF_WEIGHTS, _OF_FILES = "weights:", "files:"
-"""The starts of the revisions of a model that was loaded in Python, and of a folder."""
 
 _IDENTITY_FILES = (
     "*.safetensors",
@@ -95,7 +94,7 @@ def resolve(options: LoadingOptions, catalog: Catalog) -> tuple[str, Checkpoint]
     name = (options.label or "{model}").replace("{model}", given)
     known = catalog.models.get(given)
     location = known.checkpoint if known and not _is_folder(given) else given
-    if location == LOADED or (options.revision or "").startswith(OF_WEIGHTS):
+    if location == LOADED or is_loaded_model(options.revision):
         raise AttnlakeError(
             f"{given!r} was ingested as a loaded model. Pass it and its tokenizer from Python."
         )
@@ -112,7 +111,7 @@ def resolve(options: LoadingOptions, catalog: Catalog) -> tuple[str, Checkpoint]
     known_to_be_whole = checkpoint.revision == identity
     if not known_to_be_whole and checkpoint.file("config.json") is None:
         checkpoint = replace(checkpoint, base=_base(checkpoint, base_revision or base_commit))
-    if revision.startswith(_OF_FILES) or base_revision:
+    if revision.startswith(OF_FILES) or base_revision:
         _check_pinned(checkpoint, str(options.revision))
     return name, checkpoint
 
@@ -120,8 +119,9 @@ def resolve(options: LoadingOptions, catalog: Catalog) -> tuple[str, Checkpoint]
 def _check_pinned(checkpoint: Checkpoint, identity: str) -> None:
     if checkpoint.identity != identity:
         raise AttnlakeError(
-            f"{checkpoint.location} has the revision {checkpoint.identity!r}, and not {identity!r}, so its "
-            "weights or its tokenizer differ. Give the right folder, or leave the revision out."
+            f"The model ({checkpoint.location}) has the revision {checkpoint.identity!r}, and not "
+            f"{identity!r}, so its weights or its tokenizer differ. "
+            "Give the right model, or leave the revision out."
         )
 
 
@@ -150,7 +150,7 @@ def _check_who_chose(given: str, location: str, options: LoadingOptions) -> None
 def _locate(location: str, revision: str | None, commit: str, trusted: bool) -> Checkpoint:
     """Find a folder or a hub model. If the lake gives the `commit` of a hub name, the hub is not asked."""
     if _is_folder(location):
-        if revision and not revision.startswith(_OF_FILES):
+        if revision and not revision.startswith(OF_FILES):
             raise AttnlakeError(f"{location} is a folder, which has no revisions. Leave --revision out.")
         folder = Path(location).expanduser().resolve()
         return Checkpoint(str(folder), _fingerprint(folder), trusted)
@@ -187,7 +187,10 @@ def _loaded(options: LoadingOptions) -> tuple[str, Checkpoint]:
     from attnlake.ingest.model.identity import fingerprint
 
     revision = fingerprint(options.model, options.tokenizer)
-    return options.label, Checkpoint(LOADED, revision, model=options.model, tokenizer=options.tokenizer)
+    checkpoint = Checkpoint(LOADED, revision, model=options.model, tokenizer=options.tokenizer)
+    if is_exact(options.revision):
+        _check_pinned(checkpoint, str(options.revision))
+    return options.label, checkpoint
 
 
 def _fingerprint(folder: Path) -> str:
@@ -199,7 +202,7 @@ def _fingerprint(folder: Path) -> str:
     ):
         with path.open("rb") as file:
             total.update(path.name.encode() + hashlib.file_digest(file, "sha256").digest())
-    return f"{_OF_FILES}{total.hexdigest()[:32]}"
+    return f"{OF_FILES}{total.hexdigest()[:32]}"
 
 
 def _hub_revision(name: str, revision: str | None) -> str:

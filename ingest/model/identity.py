@@ -10,9 +10,9 @@ import torch
 from torch.utils._pytree import tree_leaves
 
 from attnlake.ingest.model import probe
-from attnlake.ingest.model.checkpoint import OF_WEIGHTS
 from attnlake.ingest.model.memory import reporting_full_memory
 from attnlake.ingest.model.network import Network
+from attnlake.ingest.study.checkpoints import OF_WEIGHTS
 from attnlake.store.definitions.records import Behaviour
 from attnlake.store.errors import AttnlakeError
 

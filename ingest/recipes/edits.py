@@ -4,7 +4,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import polars as pl
 
@@ -17,6 +17,14 @@ from attnlake.store.keys import Key
 from attnlake.store.wording import as_ranges
 
 _SETTINGS = ("scope", "horizon", "donor", "mean_over", "answers")
+
+
+class _Choice(NamedTuple):
+    """The filters that choose some of a family's keys. A needless filter is None."""
+
+    realization: str | None = None
+    lengths: str | None = None
+    where: str | None = None
 
 
 def donors_of(catalog: Catalog, effects: pl.DataFrame) -> set[Key]:
@@ -100,21 +108,20 @@ def _filters(edited: set[Key], keys: set[Key], mean_over: str | None) -> Iterato
     of_family: dict[tuple[str, str], set[Key]] = defaultdict(set)
     for key in sorted(edited):
         of_family[key.model, key.family].add(key)
-    families: dict[tuple[str, str | None, str | None], list[str]] = defaultdict(list)
+    families: dict[tuple[str, _Choice], list[str]] = defaultdict(list)
     for (model, family), own in of_family.items():
         every = {key for key in keys if (key.model, key.family) == (model, family)}
         for choice in (
-            [_filters_of_mean(own, mean_over)] if mean_over else _realizations_and_lengths(own, every)
+            [_filters_of_mean(own, every, mean_over)] if mean_over else _realizations_and_lengths(own, every)
         ):
-            families[model, *choice].append(family)
-    for (model, realizations, lengths), names in families.items():
-        yield {"model": model, "family": names, "realization": realizations, "lengths": lengths}
+            families[model, choice].append(family)
+    for (model, choice), names in families.items():
+        yield {"model": model, "family": names, **choice._asdict()}
 
 
-def _realizations_and_lengths(own: set[Key], every: set[Key]) -> Iterator[tuple[str | None, str | None]]:
-    """Yield the pairs of filters that choose some of a family's keys. A needless filter is None."""
+def _realizations_and_lengths(own: set[Key], every: set[Key]) -> Iterator[_Choice]:
     if own == every:
-        yield None, None
+        yield _Choice()
         return
     lengths: dict[int, set[int]] = defaultdict(set)
     for key in sorted(own):
@@ -123,16 +130,18 @@ def _realizations_and_lengths(own: set[Key], every: set[Key]) -> Iterator[tuple[
     realizations: dict[str | None, list[int]] = defaultdict(list)
     for realization, ns in lengths.items():
         realizations[as_ranges(ns) if realization in incomplete else None].append(realization)
-    yield from ((as_ranges(numbers), ns) for ns, numbers in realizations.items())
+    yield from (_Choice(as_ranges(numbers), ns) for ns, numbers in realizations.items())
 
 
-def _filters_of_mean(own: set[Key], mean_over: str) -> tuple[str, str]:
-    """Return the one pair of filters that chooses both the edited keys and the keys that the mean is over."""
-    realizations, lengths = _keys_of_mean(mean_over)
-    return (
-        as_ranges([*realizations, *(key.realization for key in own)]),
-        as_ranges([*lengths, *(key.n for key in own)]),
-    )
+def _filters_of_mean(own: set[Key], every: set[Key], mean_over: str) -> _Choice:
+    """Return filters that choose the edited keys and those of the mean, and a condition for the former."""
+    of_mean = _keys_of_mean(mean_over)
+    realizations = {*of_mean[0], *(key.realization for key in own)}
+    lengths = {*of_mean[1], *(key.n for key in own)}
+    chooses_more = any(key.realization in realizations and key.n in lengths for key in every - own)
+    pairs = ", ".join(f"({key.realization}, {key.n})" for key in sorted(own))
+    where = f"(realization, n) in (values {pairs})" if chooses_more else None
+    return _Choice(as_ranges(realizations), as_ranges(lengths), where)
 
 
 def _keys_of_mean(mean_over: str) -> tuple[tuple[int, ...], tuple[int, ...]]:

@@ -1,7 +1,7 @@
 """The `[[ingest]]` tables of a recipe."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -26,6 +26,14 @@ class Ingests:
     def __init__(self, lake: Lake, catalog: Catalog, entries: Sequence[Entry]) -> None:
         self._lake, self._catalog, self._entries = lake, catalog, entries
         names = dict.fromkeys(entry.key.family for entry in entries)
+        readings = (catalog.families[name].reading for name in names)
+        files = dict.fromkeys(reading.file for reading in readings if reading and reading.file)
+        uses = Counter(file.name for file in files)
+        self.paths = {
+            file: file.name if uses[file.name] == 1 else f"{str(file.sha256)[:8]}/{file.name}"
+            for file in files
+        }
+        """Where the study looks for each file. Files of one name lie in folders named after their hashes."""
         self._inputs = {name: self._input(catalog.families[name]) for name in names}
 
     @property
@@ -45,7 +53,8 @@ class Ingests:
             realizations[model, family, json.dumps(own | json.loads(kept))].append(realization)
         families: dict[tuple[str, str, str], list[str]] = defaultdict(list)
         for (model, family, kept), numbers in realizations.items():
-            is_first = max(numbers) + 1 == len(numbers)
+            # A user's input may prove too short, which only `only_realizations` refuses.
+            is_first = max(numbers) + 1 == len(numbers) and self._catalog.families[family].kind.is_generated
             own = {"realizations": len(numbers)} if is_first else {"only_realizations": as_ranges(numbers)}
             families[model, json.dumps(self._inputs[family]), json.dumps(own | json.loads(kept))].append(
                 family
@@ -61,7 +70,7 @@ class Ingests:
             return {}
         source: TomlTable
         if reading.file:
-            source = {reading.option: reading.file.name, "sha256": reading.file.sha256}
+            source = {reading.option: self.paths[reading.file], "sha256": reading.file.sha256}
         elif reading.option == "prompt" and (texts := self._typed_prompts(family.name)):
             source = {"prompt": texts}
         else:

@@ -35,7 +35,7 @@ def write_recipe(lake: Lake, selection: Selection, effects: pl.DataFrame) -> str
     ingests = Ingests(lake, catalog, with_donors.entries(catalog))
     study = _further_tables(catalog) | with_shared_keys_on_top(list(ingests.tables()), MODEL_KEYS)
     study["intervene"] = list(edit_tables(catalog, effects, keys)) or None
-    notes = _notes(catalog, with_donors.rows(catalog), len(keys) - rows.height, ingests.without_input)
+    notes = _notes(catalog, with_donors.rows(catalog), len(keys) - rows.height, ingests)
     comments = [line for note in notes for line in note.splitlines()]
     return "".join(f"# {line}\n" for line in comments) + "\n" + tomlkit.dumps(_without_nulls(study))
 
@@ -52,14 +52,13 @@ def _further_tables(catalog: Catalog) -> TomlTable:
     }
 
 
-def _notes(catalog: Catalog, keys: pl.DataFrame, donors: int, without_input: list[str]) -> Iterator[str]:
+def _notes(catalog: Catalog, keys: pl.DataFrame, donors: int, ingests: Ingests) -> Iterator[str]:
     """Yield the comments that open the file."""
     among = f", {donors:,} of them as the donors of patches or means" if donors else ""
     yield f"This study makes {counted(keys.height, 'key')}{among}. Run it with: attnlake run FILE --lake NEW"
-    readings = [catalog.families[name].reading for name in keys["family"].unique(maintain_order=True)]
-    if files := dict.fromkeys(repr(each.file.name) for each in readings if each and each.file):
-        yield f"It needs these beside it: {', '.join(files)}."
-    if without_input:
+    if ingests.paths:
+        yield f"It needs these beside it: {', '.join(map(repr, ingests.paths.values()))}."
+    if without_input := ingests.without_input:
         yield (
             f"No file is known for {', '.join(map(repr, without_input))}. So first copy the data, with: "
             "attnlake merge OLD --inputs-only --lake NEW"

@@ -10,7 +10,26 @@ from attnlake.ingest.study.option import listed
 from attnlake.ingest.study.options import ModelOptions, parse_tags
 from attnlake.store.errors import AttnlakeError
 
+OF_WEIGHTS, OF_FILES = "weights:", "files:"
+"""The starts of the revisions of a model that was loaded in Python, and of a folder."""
+
+_PLACEHOLDER = re.compile(r"\{(model|revision|step)\}")
 _STEP = re.compile(r"(?<![a-z])(?:steps?|checkpoint|ckpt|iter)[-_=]?(\d+)(?![a-z\d]|\.\d)", re.IGNORECASE)
+
+
+def is_loaded_model(revision: object) -> bool:
+    return str(revision).startswith(OF_WEIGHTS)
+
+
+def is_exact(revision: object) -> bool:
+    """Return whether a revision stands for certain weights, which a branch or a tag on the hub does not."""
+    return re.match(rf"{OF_WEIGHTS}|{OF_FILES}|[0-9a-f]{{40}}\b", str(revision)) is not None
+
+
+def refuse_placeholders(*texts: str) -> None:
+    """Refuse a name or a tag that a study could not give again, since it would fill in the braces."""
+    if found := _PLACEHOLDER.search(" ".join(texts)):
+        raise AttnlakeError(f"Only an ingest fills in {found[0]}. Write the value itself.")
 
 
 def step_in(name: str) -> str | None:

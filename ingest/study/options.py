@@ -72,8 +72,8 @@ def _forecast(value: Any) -> tuple[int, ...]:
     return parse_numbers(value, "--forecast", least=1)
 
 
-def parse_tags(value: Any) -> dict[str, str]:
-    return {name: str(text) for name, text in _named_values(value, "--tag").items()}
+def parse_tags(value: Any, flag: str = "--tag") -> dict[str, str]:
+    return {name: str(text) for name, text in _named_values(value, flag).items()}
 
 
 def _chat_options(value: Any) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from attnlake.ingest.files import TOO_DEEP, read_text
-from attnlake.ingest.study.checkpoints import each_checkpoint
+from attnlake.ingest.study.checkpoints import each_checkpoint, is_exact, is_loaded_model
 from attnlake.ingest.study.option import listed
 from attnlake.ingest.study.options import ExtraTables, IngestOptions
 from attnlake.store.definitions.variants import VALUE
@@ -55,9 +55,19 @@ def read_study(
             raise AttnlakeError("A prompt is used whole, so --lengths has no effect on it. Leave it out.")
         ingest_tables = []  # The prompts take the place of a built-in study's own inputs.
     steps = []
+    wants_loaded_model = "tokenizer" in overrides and any(
+        is_loaded_model(table.get("revision")) for table in ingest_tables
+    )
     for table in ingest_tables or [{}]:
-        values = _overlay(_overlay(top, table), overrides)
-        if "model" in overrides and "revision" not in overrides:
+        own = _overlay(top, table)
+        values = _overlay(own, overrides)
+        if wants_loaded_model and not is_loaded_model(
+            own.get("revision")
+        ):  # The study names this one itself.
+            values |= {"model": own.get("model"), "tokenizer": None}
+        elif (
+            "model" in overrides and "revision" not in overrides and not _is_bound_to_weights(own, overrides)
+        ):
             values.pop("revision", None)  # It belongs to the model that was swapped out.
         steps += [IngestOptions.read(each, where) for each in each_checkpoint(values, where)]
         steps[-1].refuse_ineffective()
@@ -77,6 +87,12 @@ def with_shared_keys_on_top(ingests: list[TomlTable], movable: Collection[str] |
     }
     rest = [{key: value for key, value in table.items() if key not in shared} for table in ingests]
     return shared | {"ingest": rest} if any(rest) else shared
+
+
+def _is_bound_to_weights(table: TomlTable, overrides: Mapping[str, Any]) -> bool:
+    """Return whether a table gives one name to exact weights, as a recipe does, and the name is to stay."""
+    has_fixed_name = "label" not in overrides and "{" not in str(table.get("label", "{model}"))
+    return has_fixed_name and is_exact(table.get("revision"))
 
 
 def _has_only_prompts(options: Mapping[str, Any]) -> bool:

@@ -1,5 +1,6 @@
 """These functions find the commands that made each key and its rows."""
 
+import json
 from collections.abc import Collection, Iterator
 
 import polars as pl
@@ -42,14 +43,27 @@ def _rows_of_keys(catalog: Catalog, keys: pl.DataFrame) -> Iterator[tuple[str, p
 def commands_to_copy(catalog: Catalog, keys: pl.DataFrame, families: Collection[str]) -> list[Command]:
     """Return the rows of the history that made the keys, for another lake that is to get those families.
 
-    A command that also read other inputs loses its options and its files, which may tell of those inputs.
+    A command loses its options and its files if they may tell of the user's other inputs.
     """
     wanted = set(makers(catalog, keys)["made_by"])
-    return [
-        command if set(command.own_families) <= set(families) else _without_inputs(command)
-        for command in catalog.history.values()
-        if command.id in wanted
-    ]
+    own = {name for name, family in catalog.families.items() if not family.kind.is_generated}
+    others = own.union(*(command.own_families for command in catalog.history.values())) - set(families)
+
+    def tells_of_others(command: Command) -> bool:
+        named = {*command.own_families, *_texts_in(json.loads(command.options))}
+        return not others.isdisjoint(named) or bool(others and '"where": ' in command.options)
+
+    chosen = (command for command in catalog.history.values() if command.id in wanted)
+    return [_without_inputs(command) if tells_of_others(command) else command for command in chosen]
+
+
+def _texts_in(value: object) -> Iterator[str]:
+    """Yield every text in some options, whole and split at its commas, as a list of names is."""
+    if isinstance(value, str):
+        yield from (value, *map(str.strip, value.split(",")))
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
 
 
 def _without_inputs(command: Command) -> Command:

@@ -186,8 +186,14 @@ class _Merge:
         theirs = self.theirs
         models = [theirs.models[name] for name in dict.fromkeys(entry.key.model for entry in entries)]
         families = [theirs.families[name] for name in dict.fromkeys(source.family for source in sources)]
-        ours = self.lake.catalog().families  # This lake keeps its own season and its own rule of grading.
-        families = [family.updated_by(ours.get(family.name, family)) for family in families]
+        ours = self.lake.catalog()
+        growing = {source.family for source in sources if source.id not in ours.sources}
+        for place, family in enumerate(families):
+            # This lake keeps its own season and rule of grading, but not a reading that lacks the new data.
+            own = ours.families.get(family.name, family)
+            families[place] = family.updated_by(
+                own.model_copy(update={"reading": None}) if family.name in growing else own
+            )
         tags = _owned_by(theirs.tags, {entry.run for entry in entries})
         return [*models, *families, *sources, *map(_as_copy, tags)]
 

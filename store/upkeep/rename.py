@@ -13,7 +13,7 @@ from attnlake.store.catalog.renaming import Renaming
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import tables
 from attnlake.store.definitions.edit_tables import RUN_EFFECTS, with_donor_renamed
-from attnlake.store.definitions.records import Change, Part, Record
+from attnlake.store.definitions.records import Change, Family, Part, Reading, Record
 from attnlake.store.draft import Draft, drafting
 from attnlake.store.errors import AttnlakeError, NameTakenError, OvertakenError
 from attnlake.store.files.parts import NewPart, read_parts, scan
@@ -111,7 +111,7 @@ def _rename(
     files = [list(of_file) for _, of_file in itertools.groupby(parts, key=lambda part: part.path)]
     with drafting(lake) as draft:
         written = runner.run("rename", partial(_rewrite, lake, draft, names), files, len(files))
-        new = [names.record(record) for record in old if not isinstance(record, Part)]
+        new = [names.record(_keeping_first_name(record)) for record in old if not isinstance(record, Part)]
         new += itertools.chain.from_iterable(written)
 
         def decide(latest: Catalog) -> Change:
@@ -120,6 +120,15 @@ def _rename(
             return Change(drop=tuple(old), put=tuple(new))
 
         draft.conclude(decide)
+
+
+def _keeping_first_name(record: Record) -> Record:
+    """Give a family of an earlier release a reading, whose name pairs it with its file's other columns."""
+    if not isinstance(record, Family) or record.reading:
+        return record
+    option = "prompts" if record.kind.is_whole else "text" if record.kind.is_text else "series"
+    reading = {"option": option, "file": None, "options": "{}", "family": record.name, "families": 1}
+    return record.model_copy(update={"reading": Reading.model_validate(reading)})
 
 
 def _rewrite(lake: Lake, draft: Draft, names: Renaming, parts: list[Part]) -> list[Part]:

@@ -20,6 +20,8 @@ RECORDS = pl.DataFrame(
         "weight": [0.5, 2.0, 1.25] * 4,
         "is_hard": [True, False] * 6,
         "zip": ["007", "12"] * 6,
+        "long": ["9007199254740993", "0.5"] * 6,
+        "f1": [1] * 12,
         "hfer": ["mine"] * 12,
         "Model": ["m"] * 12,
         'it\'s "odd"': ["'; drop"] * 12,
@@ -58,6 +60,8 @@ def test_results_has_one_row_for_each_key_with_typed_labels_and_hides_none(compu
         "records.level": 0,
         "weight": 0.5,
         "zip": "007",
+        "long": "9007199254740993",
+        "records.f1": 1,
         "tags.level": "top",
         "step": 1000,
         "version": "1.1",
@@ -86,7 +90,15 @@ def test_where_narrows_every_view_of_a_query(computed, cli):
     counts = """select (select sum(realizations) from diagnostic_summary),
         (select count(*) from texts), (select count(*) from families)"""
     assert api.sql(computed, counts, where="weight > 1 -- heavy").row(0) == (8, 8, 1)
-    for condition, message in (("weight > 9", "No key meets"), ("wieght > 1", '"weight"')):
+    narrowed = api.sql(computed, "from results", where="family = 'period-2'")
+    assert narrowed.schema == api.sql(computed, "from results").schema
+    assert api.sql(computed, "from keys", where='"records.f1" = 1').height == 12
+    for condition, message in (
+        ("f1 is null", 'write "records.f1"'),
+        (" ", "is empty"),
+        ("weight > 9", "No key meets"),
+        ("wieght > 1", '"weight"'),
+    ):
         refused = cli("sql", "from keys", "--where", condition, "--lake", computed)
         assert (refused.exit_code, message in refused.stderr) == (1, True)
 

@@ -7,7 +7,9 @@ from polars.testing import assert_frame_equal
 import lakes
 import tiny
 from attnlake import api
+from attnlake.queries.measurements import Measurements
 from attnlake.store import AttnlakeError, Lake, NameTakenError
+from attnlake.store.definitions.records import Change
 from attnlake.store.upkeep import rename
 
 PAIRS = pl.DataFrame({"good": ["a b\n", "e f\n"], "bad": ["a d\n", "e k\n"], "right": "x", "wrong": "y"})
@@ -73,6 +75,7 @@ def test_a_renamed_donor_keeps_its_patches_labels_and_tags(patched):
         ("x", {"family": "period-2"}, "built-in"),
         ("main", {"family": "mine"}, "built-in"),
         (" ", {"model": "tiny"}, "the new name"),
+        ("a{model}", {"model": "tiny"}, "Only an ingest fills in"),
         ("x", {}, "either --model"),
     ],
 )
@@ -123,3 +126,22 @@ def test_remove_drops_the_chosen_inputs_that_have_no_key(patched, tmp_path):
     assert api.sql(bare, "select family from families").item() == "p:good"
     rows = pl.concat(map(pl.read_parquet, (bare / "tables/prompts").iterdir()))
     assert rows["text"].to_list() == ["e f\n"]
+
+
+@pytest.mark.parametrize("is_of_older_release", [False, True])
+def test_the_columns_of_one_file_stay_paired_under_new_names(tmp_path, model, is_of_older_release):
+    words = {name: [f"{name} {'abcdefgh'[index] * 3} " * 40 for index in range(8)] for name in ("en", "fr")}
+    pl.DataFrame(words).write_ndjson(tmp_path / "tx.jsonl")
+    lake = Lake.create(tmp_path / "lake")
+    api.ingest(
+        lake, model=model, text=tmp_path / "tx.jsonl", column="en,fr", window=200, realizations=8, lengths=10
+    )
+    if is_of_older_release:
+        families = [
+            family.model_copy(update={"reading": None}) for family in lake.catalog().families.values()
+        ]
+        lake.commit(lambda _: Change(put=tuple(families)))
+    api.rename(lake, "english", family="tx:en")
+    with api.snapshot(lake, partial=True) as snapshot:
+        keys = Measurements(snapshot, lake.catalog().keys.frame).keys()
+    assert keys["sibling"].value_counts()["count"].to_list() == [2] * 8

@@ -69,6 +69,14 @@ def _by_length_or_layer(frame: pl.DataFrame, palette: Palette, title: str) -> Ch
     return Curves(x, x_title, ("diagnostic",))(frame, palette, title)
 
 
+def _against_tag(frame: pl.DataFrame, palette: Palette, title: str) -> Chart:
+    """Draw families in their usual colours where each has one curve, and a wide range on a log axis."""
+    by = "family" if (frame["curve"] == frame["family"]).all() else "curve"
+    numbers = frame["number"].to_numpy()
+    is_wide = 0 < 30 * numbers.min() < numbers.max()
+    return Curves("number", "tag", ("tag", "length"), by, log_x=bool(is_wide))(frame, palette, title)
+
+
 FIGURES = (
     QueryFigure(
         "models",
@@ -87,7 +95,7 @@ FIGURES = (
         "Each point is one model's mean over a family's realizations, with a band of one standard "
         "deviation. The menu has every tag whose values are numbers.",
         _BY_TAG,
-        Curves("number", "tag", ("tag", "length"), by="curve"),
+        _against_tag,
         "attnlake run --model EleutherAI/pythia-70m --revision step1000 --revision step8000",
     ),
     QueryFigure(

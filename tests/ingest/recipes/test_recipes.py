@@ -63,6 +63,9 @@ def made(tmp_path_factory, model):
     patch = {"family": "p:corrupted", "donor": "p:clean", "answers": "right,wrong"}
     api.intervene(lake, edit="patch-residual", nodes="each", at=2, **patch)
     api.intervene(lake, edit="patch-head=L0H1+L1H0,mean-head=1", realization="0:1", **patch)
+    api.intervene(
+        lake, family="period-2", edit="mean-head=2", at=1, horizon=2, where="realization = 1 and n = 12"
+    )
     api.ingest(lake, model="tiny", family="sums", grade="number")
     api.rename(lake, "donors", family="p:clean")
     api.rename(lake, "small", model="tiny")
@@ -156,3 +159,40 @@ def test_a_lake_of_an_earlier_release_has_a_recipe_for_its_built_in_families(tmp
     study = tomllib.loads(api.recipe(lake))
     named = {family for table in study["ingest"] for family in table["family"]}
     assert named == set(api.sql(lake, "select family from keys")["family"])
+
+
+def test_a_model_that_is_passed_to_a_recipe_must_have_the_pinned_weights(tmp_path, model):
+    lake, recipe, keys = tmp_path / "lake", tmp_path / "recipe.toml", {"family": "constant", "lengths": 8}
+    loaded = {"model": tiny.model(seed=1), "tokenizer": tiny.tokenizer()}
+    api.ingest(lake, model=model, label="folder", **keys)
+    api.ingest(lake, label="loaded", **loaded, **keys)
+    api.recipe(lake, recipe)
+    with pytest.raises(AttnlakeError, match="weights or its tokenizer differ"):
+        api.ingest(tmp_path / "new", recipe, **loaded | {"model": tiny.model(seed=2)})
+    api.ingest(tmp_path / "new", recipe, **loaded)
+    assert_equal_views(lake, tmp_path / "new", ["models"])
+    api.recipe(lake, recipe, model="folder")
+    with pytest.raises(AttnlakeError, match="weights or its tokenizer differ"):
+        api.ingest(tmp_path / "other", recipe, model=tiny.save(tmp_path / "m", made=loaded["model"]))
+
+
+def test_after_a_merge_a_recipe_asks_for_the_file_that_has_every_record(tmp_path, model):
+    file, recipe = tmp_path / "lines.txt", tmp_path / "recipe.toml"
+    for name, text in (("short", "One.\n"), ("long", "One.\nTwo.\n")):
+        file.write_text(text)
+        api.ingest(tmp_path / name, model=model, prompts=file)
+    api.merge(tmp_path / "short", tmp_path / "long")
+    study = api.recipe(tmp_path / "short", recipe)
+    assert api.ingest(tmp_path / "new", recipe, dry_run=True).keys == 2
+    recipe.write_text(study.replace("sha256", "# sha256"))
+    file.write_text("One.\n")
+    with pytest.raises(AttnlakeError, match="asks for 1 of 'lines'"):
+        api.ingest(tmp_path / "new", recipe)
+
+
+def test_two_files_of_one_name_are_looked_for_in_two_folders(tmp_path, model):
+    for name in ("one", "two"):
+        (tmp_path / "test.txt").write_text(f"Number {name}.\n")
+        api.ingest(tmp_path / "lake", model=model, prompts=tmp_path / "test.txt", name=name)
+    tables = tomllib.loads(api.recipe(tmp_path / "lake"))["ingest"]
+    assert [table["prompts"] for table in tables] == [f"{table['sha256'][:8]}/test.txt" for table in tables]
