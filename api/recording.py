@@ -25,7 +25,7 @@ from attnlake.ingest.study.option import Option, Options, listed
 from attnlake.ingest.study.options import are_paths
 from attnlake.ingest.study.study_file import BUILT_IN, Study, with_shared_keys_on_top
 from attnlake.store.definitions.records import Change, Command
-from attnlake.store.errors import AttnlakeError
+from attnlake.store.errors import AttnlakeError, DamageError
 from attnlake.store.lake import Lake
 from attnlake.store.versions import library_versions
 
@@ -114,12 +114,15 @@ def _command(name: str, signature: inspect.Signature, given: dict[str, Any]) -> 
 
 def _close_row(lake: Lake, finished: bool, seconds: float) -> None:
     """Say how the command ended, if it has a row. On a full disk, the row stays unfinished."""
-    with suppress(OSError, AttnlakeError):
-        if lake.is_in_history:
-            lake.amend_command(finished=finished, seconds=round(seconds, 3))
-            row, lake.command = lake.command, None
-            with refreshing(lake):
-                lake.commit(lambda _: Change(put=(cast(Command, row),)))
+    try:
+        if not lake.is_in_history:
+            return
+    except (OSError, AttnlakeError):  # The command itself has reported that the lake cannot be read.
+        return
+    lake.amend_command(finished=finished, seconds=round(seconds, 3))
+    row, lake.command = cast(Command, lake.command), None
+    with refreshing(lake), suppress(OSError, DamageError):
+        lake.commit(lambda _: Change(put=(row,)))
 
 
 def _json(options: dict[str, Any]) -> str:

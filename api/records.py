@@ -18,6 +18,7 @@ from attnlake.ingest.study.option import Option, listed
 from attnlake.ingest.study.options import parse_tags
 from attnlake.queries.output import refuse_inputs, replacing
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.upkeep.leftovers import reclaim
 from attnlake.store.upkeep.rename import rename_family, rename_model
 from attnlake.store.upkeep.tagging import Tagged, change_tags
 from attnlake.store.wording import require_whole_characters
@@ -75,6 +76,7 @@ def rename(
         )
     change, old = (rename_model, model) if family is None else (rename_family, family)
     with writing(lake, progress) as lake:
+        reclaim(lake)
         return lake.retry_if_changed(functools.partial(change, lake, str(old), name, TaskRunner(progress)))
 
 

@@ -104,6 +104,8 @@ class Decoder:
         self, prompts: list[list[int]], steps: int, choose: Choose, is_done: Callable[[], bool]
     ) -> None:
         def force(_: Tensor, logits: Tensor) -> Tensor:
+            if is_done():  # On MPS, transformers takes one more step before it stops.
+                return logits
             tokens = to_device(torch.tensor(choose(logits)), logits.device)
             return torch.zeros_like(logits).scatter_(1, tokens[:, None], 1)
 

@@ -218,7 +218,7 @@ def test_a_replacement_that_fails_midway_leaves_the_whole_old_table(lake, monkey
 def test_losing_a_replacements_commit_never_mixes_two_functions(lake, copy_too):
     api.map_layers(lake, "mine", lambda attention, hidden: 1, version="old")
     api.map_layers(lake, "mine", lambda attention, hidden: 2, version="new", family="period-2", replace=True)
-    replacement = max((lake / "catalog").glob("*.json"))
+    replacement = sorted((lake / "catalog").glob("*.json"))[-2]  # The last only ends the command.
     api.map_layers(lake, "mine", lambda attention, hidden: 2, version="new", realization=0)
     lakes.flip(replacement)
     if copy_too:

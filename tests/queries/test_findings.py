@@ -233,7 +233,7 @@ def test_the_commands_in_the_reasons_add_what_was_never_run(tmp_path, model, cli
     commands = {reason.split(" Run: ")[1] for reason in api.sql(tmp_path, query)["reason"]}
     for command in sorted(commands):
         cli(*shlex.split(command)[1:], "--lake", tmp_path)
-    assert len(commands) == 5
+    assert len(commands) == 6
     assert api.sql(tmp_path, query).is_empty()
 
 

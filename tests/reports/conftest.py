@@ -14,7 +14,9 @@ def full_lake(tmp_path_factory, model):
     """A lake with data for every figure, and with its report."""
     folder = tmp_path_factory.mktemp("full")
     lake, small = folder / "o'brien's $lake", {"realizations": 2, "lengths": "20,40"}
-    api.ingest(lake, model=model, label=HOSTILE[0], forecast="3,6", score=True, heads="stats", **small)
+    api.ingest(
+        lake, model=model, label=HOSTILE[0], forecast="3,6", score=True, heads="stats", graph="value", **small
+    )
     api.ingest(lake, label=HOSTILE[0], family="shuffled-lorenz,three-channel-lorenz,sine", **small)
     api.ingest(lake, label=HOSTILE[0], series=np.arange(60) % 7, name=HOSTILE[0], heads="full", **small)
     swept = {HOSTILE[1]: np.repeat([0.5, 1.5], 20), "x": np.arange(40) % 7}
@@ -31,6 +33,8 @@ def full_lake(tmp_path_factory, model):
         **options | small,
     )
     api.ingest(lake, label=HOSTILE[0], prompts=LABELLED)
+    answered = [{"q": "One and", "a": "two"}, {"q": "Red or", "a": "blue"}]
+    api.ingest(lake, label=HOSTILE[0], prompts=answered, column="q", response="a", name="replies", lens=True)
     api.compute(lake, graph="all", svd=True, lookback=4)
     edits = {"model": HOSTILE[0], "family": ["period-4", "period-16", "lorenz", HOSTILE[0]], "lengths": 40}
     api.intervene(lake, edit="skip,head=all,band=0:0.5", **edits)

@@ -74,6 +74,7 @@ def mps(memory=_MEMORY):
         mock.patch.multiple(torch.mps, recommended_max_memory=lambda: memory, empty_cache=lambda: None),
         mock.patch.object(torch.backends.mps, "is_available", return_value=True),
         mock.patch("attnlake.ingest.model.loading.safe_open", open_on_cpu),
+        mock.patch.object(torch, "Event"),  # All work is done at once, so there is nothing to wait for.
         _machine(gpus),
     ):
         yield gpus

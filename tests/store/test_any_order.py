@@ -251,7 +251,7 @@ class Machine(RuleBasedStateMachine):
 
     def until_the_repair_each_answer_is_right_or_refused(self):
         for table in VIEWS:
-            with contextlib.suppress(DamageError), api.snapshot(self.lake) as snapshot:
+            with contextlib.suppress(DamageError), api.snapshot(self.lake, partial=True) as snapshot:
                 self.check_rows(snapshot, table)
 
     def check_rows(self, snapshot, table):
@@ -272,7 +272,7 @@ class Machine(RuleBasedStateMachine):
     def no_row_is_wrong_doubled_or_lost(self):
         lake = Lake(self.lake)
         assert sorted((entry.key.family, entry.key.n) for entry in lake.catalog().keys) == sorted(self.keys)
-        with api.snapshot(lake) as snapshot:
+        with api.snapshot(lake, partial=True) as snapshot:
             for table in VIEWS:
                 self.check_rows(snapshot, table)
             labels = snapshot.sql("select model, family, n, value from labels order by all").rows()

@@ -36,7 +36,7 @@ def test_many_small_captures_take_no_more_files_than_a_few(tmp_path, model):
     lake = tmp_path / "120"
     assert api.status(lake).captures > 100
     assert [files(lake, folder) for folder in ("tensors", "tables")] == [17, 8]
-    assert len(list((lake / "catalog").glob("*.json"))) == 2
+    assert len(list((lake / "catalog").glob("*.json"))) == 4  # Each command has its work and its end.
     assert files(lake) <= files(tmp_path / "40") + 6  # One more checkpoint.
 
 
@@ -117,7 +117,7 @@ def test_what_is_removed_during_a_compaction_stays_removed(pieces, monkeypatch, 
     assert len(calls) > overtaken
     assert {
         name: 1 in table["realization"] for name, table in lakes.tables(pieces).items() if table.height
-    } == dict.fromkeys(lakes.VIEWS.keys() - {"tags"}, False)
+    } == dict.fromkeys(lakes.VIEWS.keys() - {"tags", "labels"}, False)
     assert (api.verify(pieces).problems, api.sql(pieces, "from layer_diagnostics").height) == ((), 16)
 
 

@@ -126,11 +126,11 @@ def test_a_numbers_score_sums_its_tokens_and_comes_from_the_captures_own_pass(tm
 
 
 @pytest.mark.slow
-def test_scores_are_added_to_stored_and_pruned_keys_without_new_tensors(lake, model, tmp_path):
+def test_scores_are_added_to_stored_keys_and_to_pruned_keys_which_stay_pruned(lake, model, tmp_path):
     api.prune(lake, family="period-2")
-    before = lakes.contents(lake / "tensors")
     assert [api.ingest(lake, model=model, score=True, **lakes.SMALL).captures for _ in range(2)] == [5, 0]
-    assert lakes.contents(lake / "tensors") == before
+    assert api.sql(lake, "select distinct family from keys where has_tensors").item() == "logistic-3.9"
+    assert Lake(lake).hidden("tiny", "logistic-3.9", 0, 24, layer=3).shape == (24, 32)
     api.ingest(tmp_path / "fresh", model=model, score=True, **lakes.SMALL)
     ours, theirs = (
         api.sql(each, "select logprob from scores order by all") for each in (lake, tmp_path / "fresh")

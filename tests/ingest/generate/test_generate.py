@@ -11,6 +11,7 @@ import torch
 from scipy import stats
 
 import lakes
+import standin
 import tiny
 from attnlake import api
 from attnlake.ingest.generate import decoder, plan
@@ -357,3 +358,14 @@ def test_an_empty_answer_is_not_scored_on_its_prompt_instead(tmp_path):
         with pytest.raises(AttnlakeError, match="an empty answer"):
             api.intervene(tmp_path, edit="skip", **options)
         assert api.intervene(tmp_path, edit="skip", horizon=4, **options).passes == 2
+
+
+@pytest.mark.slow
+def test_sampled_answers_that_all_end_early_are_the_same_on_mps(tmp_path, writer):
+    options = {"model": writer, "prompts": PROMPTS[:3], **SAMPLED | {"generate": 300}}
+    api.ingest(tmp_path / "cpu", **options)
+    with standin.mps():
+        api.ingest(tmp_path / "mps", **options)
+    answers = api.sql(tmp_path / "cpu", ANSWERS)
+    assert "limit" not in answers["ended"]
+    assert api.sql(tmp_path / "mps", ANSWERS).equals(answers)

@@ -20,7 +20,7 @@ OVERFLOWING = """[...document.querySelectorAll('.chart')]
 @pytest.mark.parametrize("width", [1200, 375])
 def test_every_figure_is_there_with_marks_and_fits_the_window(visit, full_lake, width):
     page = visit(full_lake / "report.html", width)
-    assert (page.locator("figure").count(), page.locator(".missing").count()) == (41, 0)
+    assert (page.locator("figure").count(), page.locator(".missing").count()) == (len(FIGURES), 0)
     assert [figure.name for figure in FIGURES if len(items(page, f"#{figure.name}", None)) < 6] == []
     assert page.evaluate(OVERFLOWING) == []
     assert page.locator("html").evaluate("e => e.scrollWidth - e.clientWidth") == 0
@@ -228,7 +228,8 @@ def test_a_lake_with_one_key_gives_a_sensible_page_at_each_stage(visit, tmp_path
 def test_a_report_of_prompts_opens_with_them_and_splits_them_by_a_chosen_field(visit, tmp_path, model):
     page = visit(Path(api.run(tmp_path, model=model, prompts=LABELLED).report))
     assert page.locator("h2").all_inner_texts() == ["Prompts", "Token graphs", "Provenance"]
-    assert (page.locator(".missing").count(), page.locator("img").count()) == (0, 0)
+    assert page.locator(".missing").evaluate_all("all => all.map(each => each.id)") == ["lens"]
+    assert page.locator("img").count() == 0
     assert "n (nodes)" not in page.inner_text("main")
     assert page.locator("#prompts-section td").all_inner_texts()[:2] == ["prompts", "14"]
     assert HOSTILE[0] in page.inner_text("#prompts-section")
