@@ -83,6 +83,7 @@ def test_results_link_to_the_commands_that_made_them_through_compaction_and_merg
     ]
 
 
+@pytest.mark.slow
 def test_older_results_have_no_history_even_after_they_are_copied(tmp_path):
     old = lakes.old(tmp_path / "old")
     assert api.history(old).is_empty()
@@ -93,6 +94,7 @@ def test_older_results_have_no_history_even_after_they_are_copied(tmp_path):
         assert api.sql(lake, "select count(history_id) from results").item() == 0
 
 
+@pytest.mark.slow
 def test_the_history_holds_no_path_user_name_address_or_typed_prompt(tmp_path, model, questions):
     lake = tmp_path / "lake"
     api.ingest(lake, model=model, prompts=questions, column="question", tag={"from": str(questions)})

@@ -133,6 +133,7 @@ def test_where_narrows_the_means_of_a_chart(clean):
     assert means()[0]["mean"][-1] != only["mean"][0]
 
 
+@pytest.mark.slow
 def test_sql_lists_exactly_the_views_that_have_rows(computed, cli):
     lines = cli("sql", "--lake", computed).stdout.splitlines()
     listed = {line[13:].split()[0] for line in lines[:-2]}

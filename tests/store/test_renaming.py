@@ -115,6 +115,7 @@ def test_tags_are_added_changed_and_removed(lake, cli):
         api.tag(lake, remove="b")
 
 
+@pytest.mark.slow
 def test_remove_drops_the_chosen_inputs_that_have_no_key(patched, tmp_path):
     bare = tmp_path / "bare"
     api.merge(bare, patched, inputs_only=True)
@@ -129,6 +130,7 @@ def test_remove_drops_the_chosen_inputs_that_have_no_key(patched, tmp_path):
 
 
 @pytest.mark.parametrize("is_of_older_release", [False, True])
+@pytest.mark.slow
 def test_the_columns_of_one_file_stay_paired_under_new_names(tmp_path, model, is_of_older_release):
     words = {name: [f"{name} {'abcdefgh'[index] * 3} " * 40 for index in range(8)] for name in ("en", "fr")}
     pl.DataFrame(words).write_ndjson(tmp_path / "tx.jsonl")

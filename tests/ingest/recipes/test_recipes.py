@@ -123,6 +123,7 @@ def test_a_recipe_refuses_a_changed_file_and_changed_weights(tmp_path, model):
         api.ingest(tmp_path / "new", tmp_path / "recipe.toml")
 
 
+@pytest.mark.slow
 def test_what_came_from_python_is_asked_for_and_never_replaced_by_something_else(tmp_path, model):
     from transformers import AutoModelForCausalLM
 
@@ -161,6 +162,7 @@ def test_a_lake_of_an_earlier_release_has_a_recipe_for_its_built_in_families(tmp
     assert named == set(api.sql(lake, "select family from keys")["family"])
 
 
+@pytest.mark.slow
 def test_a_model_that_is_passed_to_a_recipe_must_have_the_pinned_weights(tmp_path, model):
     lake, recipe, keys = tmp_path / "lake", tmp_path / "recipe.toml", {"family": "constant", "lengths": 8}
     loaded = {"model": tiny.model(seed=1), "tokenizer": tiny.tokenizer()}
@@ -176,6 +178,7 @@ def test_a_model_that_is_passed_to_a_recipe_must_have_the_pinned_weights(tmp_pat
         api.ingest(tmp_path / "other", recipe, model=tiny.save(tmp_path / "m", made=loaded["model"]))
 
 
+@pytest.mark.slow
 def test_after_a_merge_a_recipe_asks_for_the_file_that_has_every_record(tmp_path, model):
     file, recipe = tmp_path / "lines.txt", tmp_path / "recipe.toml"
     for name, text in (("short", "One.\n"), ("long", "One.\nTwo.\n")):

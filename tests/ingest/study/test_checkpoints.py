@@ -35,6 +35,7 @@ def test_one_checkpoint_is_named_and_tagged_only_as_asked():
         spelled_out(model="a/b", label="m-{step}")
 
 
+@pytest.mark.slow
 def test_folders_of_checkpoints_are_charted_against_their_steps(tmp_path, model, cli):
     lake, folders = tmp_path / "lake", []
     for run, step in (("a", 1000), ("a", 200), ("b", 200), ("b", 1000)):

@@ -4,6 +4,7 @@ import io
 import os
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -11,11 +12,13 @@ import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
 
+from attnlake import api
 from attnlake.reports.figures.index import FIGURES
 from pages import HOSTILE, items, texts
 
 pytestmark = pytest.mark.slow
 
+ECHO = "attnlake() { printf '%s\\0' \"$@\"; cat; }\n"
 NUMBERS = {"mean", "value", "effect", "state", "weight", "strength"}
 
 
@@ -30,8 +33,7 @@ def run(command, folder):
 
 def run_here(command, cli):
     """Run a command in this process, which saves starting Python. A real shell still splits its words."""
-    echo = "attnlake() { printf '%s\\0' \"$@\"; cat; }\n"
-    *arguments, piped = run(echo + command, None).decode().split("\0")
+    *arguments, piped = run(ECHO + command, None).decode().split("\0")
     done = cli(*arguments, input=piped)
     assert (done.exit_code, done.stderr) == (0, "")
     return done.stdout_bytes
@@ -106,3 +108,25 @@ def test_the_export_command_and_the_button_save_what_was_chosen(visit_figures, f
         assert words(ElementTree.parse(file).getroot().itertext()) == words(texts(page, figure))
     assert words(before) != words(texts(page, figure))
     assert (name == "one-layer") != any(HOSTILE[0] in line for line in texts(page, figure))
+
+
+def test_a_charts_recipe_is_of_the_chosen_model(visit_figures, full_lake, cli, monkeypatch):
+    monkeypatch.chdir(full_lake.parent)
+    page = visit_figures("one-layer")
+    page.select_option("#one-layer select[name=pick_model]", "deeper")
+    items(page, "#one-layer")
+    study = run_here(page.text_content("#one-layer pre[data-recipe]"), cli)
+    assert tomllib.loads(study.decode())["label"] == "deeper"
+
+
+def test_the_commands_of_a_narrowed_report_give_its_numbers(visit, lake, cli, monkeypatch):
+    monkeypatch.chdir(lake.parent)
+    page = visit(Path(api.report(lake, where="realization = 1 and family <> 'period-2'")))
+    drawn = sorted(mark["mean"] for mark in items(page, "#diagnostics"))
+    *arguments, piped = run(ECHO + page.text_content("#diagnostics pre[data-sql]"), None).decode().split("\0")
+    printed = pl.read_csv(cli(*arguments, input=piped).stdout_bytes)["mean"]
+    query = "from diagnostics where realization = 1 and family <> 'period-2'"
+    own = api.sql(lake, query).select("fiedler", "hfer", "effective_support").to_numpy().ravel()
+    assert drawn == pytest.approx(sorted(own), rel=1e-4)
+    assert sorted(printed) == pytest.approx(sorted(own))
+    assert "period-2" not in page.inner_text(".runs")

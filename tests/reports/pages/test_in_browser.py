@@ -127,7 +127,8 @@ def test_a_picked_cluster_is_lit_in_both_panels_until_the_family_changes(visit_f
         (page.touchscreen.tap if way == "tap" else page.mouse.click)(*node["at"])
     lit = [item["opacity"] == 1 for item in items(page, "#clusters")]
     assert lit == [item["cluster"] == node["cluster"] for item in before]
-    assert (any(lit[:40]), any(lit[40:]), all(lit)) == (True, True, False)
+    n = len(lit) // 2
+    assert (any(lit[:n]), any(lit[n:]), all(lit)) == (True, True, False)
     page.select_option("#clusters select[name=pick_family]", "period-4")
     assert {item["opacity"] for item in items(page, "#clusters")} == {1}
 
