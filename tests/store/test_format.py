@@ -1,7 +1,8 @@
 """Every released format version has a lake in fixtures/, which every later release must open whole.
 
 Never write a fixture again: for a new version, add another. `expected.json` holds each view's columns and
-rows, and each key's tensors, as the release that wrote the lake read them.
+rows, and each key's tensors, as the release that wrote the lake read them. `format-2-release` has the heads,
+variants and edits that release 0.2 added after `format-2` was written.
 """
 
 import json
