@@ -11,7 +11,7 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 from attnlake.store.catalog import checkpoints
@@ -26,6 +26,8 @@ COPY = "copy"
 """The suffix of a commit's second copy."""
 VOID = "void"
 """The suffix of a repair's marker that tells readers to skip a commit for as long as it is damaged."""
+KEPT = "kept"
+"""The suffix of a repair's marker for a lost commit that is no damage while checkpoints hold it."""
 SEAM = "seam"
 """The suffix of a repair's marker that tells readers to accept a commit that follows another history."""
 
@@ -54,8 +56,7 @@ class CommitLog:
             if self._catalog is None or not self._skipped_are_still_damaged(self._catalog.position):
                 # The head may lag behind a missing commit, so list the folder once.
                 last, self._records_since_checkpoint = max([last, *self.numbers()]), 0
-                usable = filter(self._is_of_this_log, checkpoints.read_all(self.storage))
-                self._catalog = next(usable, None) or Catalog()
+                self._catalog = next(self.usable_checkpoints(), None) or Catalog()
             try:
                 self._catalog = self._read_new_commits(self._catalog, last)
             except DamageError:
@@ -103,6 +104,10 @@ class CommitLog:
                 for number in self.numbers(COPY):
                     if number <= catalog.position.commits and self.envelope(number, copy=False):
                         self.storage.remove(paths.commit_file(number, COPY))
+
+    def usable_checkpoints(self) -> Iterator[Catalog]:
+        """Yield the catalogs of the sound checkpoints of this log, newest first."""
+        return filter(self._is_of_this_log, checkpoints.read_all(self.storage))
 
     def clear_cache(self) -> None:
         with self._lock:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from attnlake.store.catalog import checkpoints
 from attnlake.store.catalog.envelope import Envelope
-from attnlake.store.catalog.log import COPY, SEAM, VOID, CommitLog, damaged_commit, foreign_commit
+from attnlake.store.catalog.log import COPY, KEPT, SEAM, VOID, CommitLog, damaged_commit, foreign_commit
 from attnlake.store.errors import DamageError
 from attnlake.store.files import paths
 from attnlake.store.lake import Lake
@@ -27,15 +27,19 @@ class LogFault:
 
 def log_faults(log: CommitLog) -> list[LogFault]:
     last = max([log.head(), *log.numbers()])
-    voids, seams = log.numbers(VOID), log.numbers(SEAM)
+    marked, seams = {suffix: log.numbers(suffix) for suffix in (VOID, KEPT)}, log.numbers(SEAM)
+    checkpointed = next((each.position.commits for each in log.usable_checkpoints()), 0)
     faults, crc = [], 0
     for number in range(1, last + 1):
         file, copy = paths.commit_file(number), paths.commit_file(number, COPY)
         line, spare = log.storage.read(file), log.storage.read(copy)
         envelope = Envelope.from_bytes(line) or Envelope.from_bytes(spare)
         if envelope is None:
-            if number not in voids:
-                faults.append(LogFault(damaged_commit(number), file, marker=paths.commit_file(number, VOID)))
+            suffix = KEPT if number <= checkpointed else VOID
+            if number not in marked[VOID] | marked[suffix]:
+                faults.append(
+                    LogFault(damaged_commit(number), file, marker=paths.commit_file(number, suffix))
+                )
         elif Envelope.from_bytes(line) is None:
             faults.append(LogFault(damaged_commit(number), file, good_copy=envelope))
         elif spare is not None and Envelope.from_bytes(spare) is None:
@@ -74,5 +78,14 @@ def repair_log(lake: Lake, faults: list[LogFault]) -> list[str]:
     if faults and not lost:
         lake.upgrade()
         lake.log.checkpoint()
+    _checkpoint_lost_commits_twice(lake.log)
     undo_repairs(lake)
     return losses
+
+
+def _checkpoint_lost_commits_twice(log: CommitLog) -> None:
+    """Write a second checkpoint where one alone holds a commit whose own file is lost."""
+    if kept := log.numbers(KEPT):
+        holders = sum(each.position.commits >= max(kept) for each in log.usable_checkpoints())
+        if holders == 1:
+            checkpoints.write(log.storage, log.read_whole())

@@ -214,3 +214,21 @@ def test_two_histories_that_a_copy_has_mixed_are_damage(lake, tmp_path):
     api.compute(lake)
     assert api.verify(lake).problems == ()
     assert api.sql(lake, "from layer_diagnostics where n = 12").height == 12
+
+
+@pytest.mark.parametrize("checkpoints_lost", [1, 2])
+def test_a_commit_that_only_checkpoints_hold_is_never_dropped_unsaid(lake, clean, checkpoints_lost):
+    api.compact(lake)
+    lakes.flip(commits(lake)[2])
+    assert api.verify(lake, repair=True).set_aside == ()
+    for folder in sorted((lake / "checkpoints").iterdir())[-checkpoints_lost:]:
+        lakes.flip(folder / "keys.parquet")
+    if checkpoints_lost == 1:
+        assert api.verify(lake, repair=True).set_aside == ()
+        lakes.assert_same_tables(lake, clean)
+        assert len(list((lake / "checkpoints").iterdir())) == 2
+    else:
+        with pytest.raises(DamageError, match=r"00000003\.json"):
+            api.status(lake)
+        assert "what it added is gone" in api.verify(lake, repair=True).set_aside[0]
+    assert api.verify(lake).problems == ()
