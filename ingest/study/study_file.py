@@ -61,13 +61,10 @@ def read_study(
     for table in ingest_tables or [{}]:
         own = _overlay(top, table)
         values = _overlay(own, overrides)
-        if wants_loaded_model and not is_loaded_model(
-            own.get("revision")
-        ):  # The study names this one itself.
-            values |= {"model": own.get("model"), "tokenizer": None}
-        elif (
-            "model" in overrides and "revision" not in overrides and not _is_bound_to_weights(own, overrides)
-        ):
+        swaps_model = "model" in overrides and "revision" not in overrides
+        if wants_loaded_model and not is_loaded_model(own.get("revision")):
+            values |= {"model": own.get("model"), "tokenizer": None}  # This step names a model of its own.
+        elif swaps_model and not _is_bound_to_weights(own, overrides):
             values.pop("revision", None)  # It belongs to the model that was swapped out.
         steps += [IngestOptions.read(each, where) for each in each_checkpoint(values, where)]
         steps[-1].refuse_ineffective()
