@@ -83,6 +83,8 @@ function listenTo(element) {
     const value = item.datum[picks.field];
     pick(view, picks, pickedValues(view).includes(value) ? [] : [value]);
   };
+  // The explorer listens for this, and opens what lies behind the point.
+  const announce = ({ item }) => element.dispatchEvent(new CustomEvent("pointchosen", { bubbles: true, detail: item.datum }));
   const next = (key) => {
     const points = candidates();
     const index = points.findIndex(({ item }) => item === current?.item);
@@ -103,6 +105,7 @@ function listenTo(element) {
     if (current) {
       event.stopPropagation();
       if (picks?.byLegend === false) toggle(current);
+      announce(current);
     } else if (picks && event.target.closest("svg, canvas") && !event.target.closest(".role-legend")) {
       pick(view, picks, []);
     }
@@ -112,6 +115,7 @@ function listenTo(element) {
     if (event.target !== element || event.altKey || event.metaKey) return;
     if (event.key.startsWith("Arrow")) show(next(event.key));
     else if (event.key === "Enter" && picks && current) toggle(current);
+    else if (event.key === "Enter" && current) announce(current);
     else if (event.key === "Escape") {
       show(undefined);
       if (picks) pick(view, picks, []);
