@@ -1,16 +1,22 @@
 """The charts of `compare`: its statistic by layer and by head, before and after the controls."""
 
+import json
+from typing import Any
+
 import altair as alt
 import polars as pl
 
 from attnlake.compute.comparison.result import LEVEL, Comparison, describe
 from attnlake.reports.charts.data import inline_data, number_tooltips
 from attnlake.reports.charts.menus import with_menus
-from attnlake.reports.charts.style import INK, INTEGERS, PANEL_WIDTH, Chart, reference_rule, with_theme
+from attnlake.reports.charts.style import INTEGERS, PANEL_WIDTH, Chart, reference_rule, with_theme
+from attnlake.store.wording import abridge
 
 _STAGES = {"as measured": "#0072b2", "after the controls": "#d55e00"}
 _NUMBERS = ("statistic", "low", "high", "p")
 _TOOLTIP = number_tooltips(*_NUMBERS)
+_DOT: dict[str, Any] = {"color": "#000000", "stroke": "#ffffff", "strokeWidth": 0.7}
+"""The look of a dot on a map, which shows on a cell of any colour and is the same in the dark."""
 _IS_FOUND = f"datum.p < {LEVEL}"
 
 
@@ -44,11 +50,16 @@ def _stage_rows(result: Comparison, rows: pl.DataFrame) -> alt.InlineData:
     return inline_data(pl.concat(stages).to_dicts())
 
 
-def _title(result: Comparison) -> str:
+def _title(result: Comparison, place: str) -> str:
     if not result.groups:
-        return f"{result.measure} with {result.by}"
+        return f"{result.measure} with {result.by}, by {place}"
     first, last = result.groups
-    return f"AUROC: {last} against {first}"
+    return f"AUROC by {place}: {last} against {first}"
+
+
+def _model_line(result: Comparison) -> list[str]:
+    """Return the line of the heading that names the models, as a Vega expression."""
+    return [json.dumps(abridge(result.keys["model"].unique(maintain_order=True), 4))]
 
 
 def _scale(result: Comparison) -> alt.Scale:
@@ -86,7 +97,7 @@ def _by_layer(result: Comparison, rows: pl.DataFrame) -> Chart:
     ).properties(width=PANEL_WIDTH, height=170)
     facet = alt.Facet("feature:N", title=None)
     panels = chart.facet(facet, data=_stage_rows(result, rows), columns=min(3, rows["feature"].n_unique()))
-    return with_theme(panels.resolve_axis(x="independent"), _title(result))
+    return with_theme(panels.resolve_axis(x="independent"), _title(result, "layer"), _model_line(result))
 
 
 def _by_head(result: Comparison, rows: pl.DataFrame) -> Chart:
@@ -99,11 +110,12 @@ def _by_head(result: Comparison, rows: pl.DataFrame) -> Chart:
     legend = alt.Legend(title=result.measure, gradientLength=220)
     chart = alt.layer(
         base.mark_rect().encode(color=alt.Color("statistic:Q", scale=scale, legend=legend)),
-        base.transform_filter(_IS_FOUND).mark_circle(size=14, color=INK, opacity=1),
+        base.transform_filter(_IS_FOUND).mark_circle(size=18, opacity=1, **_DOT),
     ).properties(width=1.6 * PANEL_WIDTH, height=min(18 * rows["head"].n_unique(), 2 * PANEL_WIDTH))
     facet = alt.Facet("stage:N", title=None, sort=list(_STAGES))
     panels = chart.facet(facet, data=_stage_rows(result, rows), columns=2)
-    return with_menus(panels.resolve_axis(x="independent"), rows, ["feature"], _title(result))
+    panels = panels.resolve_axis(x="independent")
+    return with_menus(panels, rows, ["feature"], _title(result, "head"), remarks=_model_line(result))
 
 
 def _strongest(result: Comparison, rows: pl.DataFrame) -> Chart:
@@ -121,6 +133,5 @@ def _strongest(result: Comparison, rows: pl.DataFrame) -> Chart:
         *_points(base.encode(x("statistic")), "name:N"),
         data=_stage_rows(result, rows.with_columns(name=pl.Series(names))),
     )
-    return with_theme(
-        chart.properties(width=1.6 * PANEL_WIDTH, height=26 * rows.height), "The strongest rows"
-    )
+    chart = chart.properties(width=1.6 * PANEL_WIDTH, height=26 * rows.height)
+    return with_theme(chart, "The strongest rows", _model_line(result))

@@ -8,6 +8,7 @@ import polars as pl
 
 from attnlake.reports.charts import style
 from attnlake.reports.charts.data import NUMBER_FORMAT, grouped_data, number_tooltips
+from attnlake.reports.charts.measures import SIGN_OF_MEASURE
 from attnlake.reports.charts.menus import menu_variable, pick_selection, with_menus, with_picking
 from attnlake.reports.charts.palette import Palette
 from attnlake.reports.charts.style import INTEGERS, PANEL_WIDTH, Chart
@@ -18,7 +19,7 @@ class Curves:
     """A chart of the column `mean` against the column `x`, with a panel for each value of `panel`.
 
     Optional columns: `low` and `high` give a band, `dashed` dashes a curve, and panels that have the same
-    `axis` share their range.
+    `axis` share their range. A curve that is `together` is one value at several x, and joins only neighbours.
     """
 
     x: str
@@ -41,6 +42,10 @@ class Curves:
     def __call__(self, frame: pl.DataFrame, palette: Palette, title: str) -> Chart:
         frame = frame.with_columns(pl.col(self.by).fill_null("all"))
         groups = [name for name in (*self.menus, "panel", "axis", self.by, "dashed") if name in frame.columns]
+        if "together" in frame.columns:
+            stretch = pl.col(self.x) - pl.col(self.x).rank("dense").over(groups)
+            frame = frame.with_columns(stretch=pl.when("together").then(stretch).otherwise(0))
+            groups += ["together", "stretch"]
         values = [column for column in (self.x, "mean", "low", "high") if column in frame.columns]
         # Each edit has controls of its own, whose panels must still stand beside the edit's.
         in_order = frame.sort("axis", maintain_order=True) if self.is_effect else frame
@@ -63,7 +68,8 @@ class Curves:
             chart = chart.transform_joinaggregate(floor="min(bottom)", ceiling="max(top)", groupby=["axis"])
         if not self.colours_follow_menus:
             chart = style.with_variables(chart, self._legend_entries(frame, palette))
-        chart = with_menus(chart, frame, self.menus, title, legend=frame[self.by])
+        remarks = [SIGN_OF_MEASURE] if self.is_effect else []
+        chart = with_menus(chart, frame, self.menus, title, remarks=remarks, legend=frame[self.by])
         return with_picking(chart, self.by, by_legend=True)
 
     def _names(self, frame: pl.DataFrame, palette: Palette) -> list[str]:
@@ -77,7 +83,7 @@ class Curves:
         return menu_variable("curves", self.menus, names, self._names(frame, palette))
 
     def _layers(self, frame: pl.DataFrame, palette: Palette) -> list[Chart]:
-        legend = alt.Legend(title=None, symbolOpacity=1)
+        legend = alt.Legend(title=None, symbolOpacity=1, symbolStrokeWidth=0)
         shape: Any
         if self.colours_follow_menus:
             # Vega-Lite would give shapes a second legend, unless their scale has a fixed domain.
@@ -106,6 +112,8 @@ class Curves:
             x=alt.X(f"{self.x}:Q", title=None if is_title_chosen else self.x_title, scale=across, axis=axis),
             color=alt.Color(f"{self.by}:N", scale=colours, legend=legend),
         )
+        if "together" in frame.columns:
+            base = base.encode(detail="stretch:N")
         bounds = [field for field in ("low", "high") if field in frame.columns]
         tooltip = [f"{self.by}:N", f"{self.x}:Q", *number_tooltips("mean", *bounds)]
         dash = alt.when("datum.dashed").then(alt.value([5, 3])).otherwise(alt.value([1, 0]))
@@ -117,6 +125,9 @@ class Curves:
         ]
         if bounds:
             layers.insert(0, base.mark_area().encode(y("bottom"), y2="top:Q", opacity=opacity(0.16, 0.02)))
+        if bounds and "together" in frame.columns:  # A point with no neighbour has no room for a band.
+            bars = base.mark_rule(strokeWidth=alt.ExprRef("datum.together ? 3 : 0"), aria=False)
+            layers.insert(0, bars.encode(y("bottom"), y2="top:Q", opacity=opacity(0.25, 0.02)))
         if is_title_chosen:  # An axis's own title cannot follow a menu.
             once = alt.Chart().transform_aggregate(rows="count()")
             title = once.mark_text(y="height", dy=24, baseline="top", color=style.INK)

@@ -19,11 +19,9 @@ _CURVES = (
 def detection_charts(result: Detection | Detected) -> list[tuple[Chart, str]]:
     """Return the result's chart with its caption, or nothing if the result judges no detector."""
     if isinstance(result, Detected):
-        return (
-            [(with_theme(_curves(result.evaluation, result.detector), result.title), _CURVES)]
-            if result.evaluation
-            else []
-        )
+        if not result.evaluation:
+            return []
+        return [(_grid(_curves(result.evaluation, result.detector), result.title), _CURVES)]
     rows = result.rows
     names, baseline = rows["readout"].to_list(), rows.filter(readout=BASELINE.name)["auroc"].item()
     is_plain = pl.col("gain").is_null()
@@ -31,17 +29,22 @@ def detection_charts(result: Detection | Detected) -> list[tuple[Chart, str]]:
     gains = rows.filter(~is_plain).select(
         "readout", value="gain", low="gain_low", high="gain_high", is_marked=pl.col("gain_low") > 0
     )
-    panels = alt.hconcat(
+    panels = [
         _intervals(alone, names, "AUROC alone", baseline, alt.Scale(domain=[min(0.4, *rows["low"]), 1])),
         _intervals(gains, names, "AUROC that it adds to the baseline", 0, alt.Scale(zero=True)),
-    )
-    chart = alt.vconcat(panels, _curves(result.evaluation, result.best), spacing=28)
+        *_curves(result.evaluation, result.best),
+    ]
     caption = (
         "All numbers are from held-out units. Lines are 95% intervals; those of the gains hold for all the "
         "readouts at once. The dashed lines mark the baseline, and a gain is blue if its interval is above "
         f"zero. {_CURVES}"
     )
-    return [(with_theme(chart, result.title), caption)]
+    return [(_grid(panels, result.title), caption)]
+
+
+def _grid(panels: list[Chart], title: str) -> Chart:
+    """Set the panels in two columns, which a narrow page makes one."""
+    return with_theme(alt.concat(*panels, columns=2, spacing=28), title)
 
 
 def _intervals(rows: pl.DataFrame, names: list[str], title: str, level: float, scale: alt.Scale) -> Chart:
@@ -61,7 +64,7 @@ def _intervals(rows: pl.DataFrame, names: list[str], title: str, level: float, s
     ).properties(width=PANEL_WIDTH, height=22 * len(names))
 
 
-def _curves(evaluation: Evaluation, name: str) -> Chart:
+def _curves(evaluation: Evaluation, name: str) -> list[Chart]:
     def panel(layers: list[Chart], title: str) -> Chart:
         ends = alt.Chart(inline_data([{"end": 0}, {"end": 1}]))
         diagonal = ends.mark_line(strokeDash=[4, 3], strokeWidth=1, color=_PLAIN).encode(x="end:Q", y="end:Q")
@@ -90,4 +93,4 @@ def _curves(evaluation: Evaluation, name: str) -> Chart:
         ),
         bins.mark_rule(color=_READOUT).encode(y="low:Q", y2="high:Q"),
     ]
-    return alt.hconcat(panel([roc], f"ROC curve of {name}"), panel(calibration, f"Calibration of {name}"))
+    return [panel([roc], f"ROC curve of {name}"), panel(calibration, f"Calibration of {name}")]

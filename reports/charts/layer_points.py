@@ -4,9 +4,10 @@ import altair as alt
 import polars as pl
 
 from attnlake.reports.charts.data import grouped_data, number_tooltips
+from attnlake.reports.charts.measures import SIGN_OF_MEASURE
 from attnlake.reports.charts.menus import with_menus
 from attnlake.reports.charts.palette import Palette
-from attnlake.reports.charts.style import INTEGERS, PANEL_WIDTH, Chart, effect_axis
+from attnlake.reports.charts.style import INK, INTEGERS, PANEL_WIDTH, Chart, effect_axis
 
 _MENUS = ["model", "setting", "measure"]
 _POINT = ["layer", "value", "effect"]
@@ -23,7 +24,7 @@ def layer_points(frame: pl.DataFrame, _: Palette, title: str) -> Chart:
     )
     chart = (
         alt.Chart(width=PANEL_WIDTH, height=180)
-        .mark_circle(size=50, opacity=0.9)
+        .mark_circle(size=50, opacity=0.9, stroke=INK, strokeWidth=0.5)
         .encode(
             x=alt.X("value:Q", title=None, scale=alt.Scale(zero=False), axis=alt.Axis(format=".4~g")),
             y=effect_axis("effect", domain={"unionWith": [0, 0.01]}),
@@ -38,4 +39,4 @@ def layer_points(frame: pl.DataFrame, _: Palette, title: str) -> Chart:
         .transform_flatten([*_POINT])
         .resolve_scale(x="independent")
     )
-    return with_menus(chart, frame, _MENUS, title)
+    return with_menus(chart, frame, _MENUS, title, remarks=[SIGN_OF_MEASURE])

@@ -46,7 +46,8 @@ def with_usermeta(chart: Chart, **notes: object) -> Chart:
 def with_theme(chart: Chart, title: str, lines: Sequence[str] = (), legend: Iterable[str] = ()) -> Chart:
     """Give a chart the theme and its title, with `lines`, which are Vega expressions, set small above it.
 
-    `legend` holds the legend's names. Names are never cut, so longer ones get fewer columns.
+    `legend` holds the legend's names. Names are never cut, so longer ones get fewer columns. The title is
+    also the chart's name for a screen reader. A dark colour needs a stand-in in `assets/dark.js`.
     """
     # A subtitle cannot be an expression, so the lines are Vega's title, and the title is its subtitle.
     heading = alt.Title(
@@ -59,7 +60,7 @@ def with_theme(chart: Chart, title: str, lines: Sequence[str] = (), legend: Iter
     )
     entry_width = 30 + 6 * max(map(len, legend), default=0)
     columns = alt.param("legend_columns", min(5, max(1, 2 * PANEL_WIDTH // entry_width)))
-    chart = with_variables(chart, columns).properties(title=heading if lines else title)
+    chart = with_variables(chart, columns).properties(title=heading if lines else title, description=title)
     return with_usermeta(chart, attnlake=True).configure(
         background="white",
         font="Helvetica, Arial, sans-serif",

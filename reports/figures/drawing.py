@@ -120,7 +120,11 @@ class FigureDrawer:
             return None
         if frame.is_empty():
             return None
-        chart = figure.draw(_rows_of(diagnostic, frame) if diagnostic else frame, self.palette, figure.title)
+        title = figure.title
+        if diagnostic:
+            frame = _rows_of(diagnostic, frame)
+            title = figure.title_of_one.format(_title_of(diagnostic)) or title
+        chart = figure.draw(frame, self.palette, title)
         return DrawnFigure(chart, {"numbers": _narrowed_by_menus(sql, chart, figure.chosen_sql)})
 
     def _draw_graphs(self, figures: Sequence[GraphFigure], runner: Runner) -> dict[str, DrawnFigure]:
@@ -169,15 +173,20 @@ def _narrowed_by_menus(sql: str, chart: Chart, chosen_sql: str = "") -> str:
     return f"charted as (\n{sql}\n)\n{chosen_sql}\norder by all"
 
 
+def _title_of(diagnostic: str) -> str:
+    """Return the title of a diagnostic, which may be named by its column or by that title."""
+    for title, column in DIAGNOSTICS.items():
+        if diagnostic in (title, column):
+            return title
+    raise AttnlakeError(f"There is no diagnostic {diagnostic!r}. {suggest(diagnostic, DIAGNOSTICS.values())}")
+
+
 def _rows_of(diagnostic: str, frame: pl.DataFrame) -> pl.DataFrame:
-    """Return the rows of one diagnostic, which may be named by its column or by its panel's title."""
-    column = DIAGNOSTICS.get(diagnostic, diagnostic)
-    titles = [title for title, each in DIAGNOSTICS.items() if each == column]
-    if not titles:
-        advice = suggest(diagnostic, DIAGNOSTICS.values())
-        raise AttnlakeError(f"There is no diagnostic {diagnostic!r}. {advice}")
+    """Return the rows of one diagnostic."""
+    title = _title_of(diagnostic)
+    column = DIAGNOSTICS[title]
     named = pl.selectors.by_name("panel", "axis", "diagnostic", require_all=False) & pl.selectors.string()
-    rows = frame.filter(pl.any_horizontal(False, named.is_in([*titles, column, column.upper()])))
+    rows = frame.filter(pl.any_horizontal(False, named.is_in([title, column, column.upper()])))
     if rows.is_empty():
         raise AttnlakeError(f"This chart has no panel for {diagnostic}. Leave --diagnostic out.")
     return rows

@@ -51,6 +51,8 @@ class QueryFigure:
     """SQL that gives the drawn rows from `charted` and the menus' values `chosen`, if a join cannot."""
     unquoted_sql: str = ""
     """The query for a report that must not show the user's text, if `sql` would show some."""
+    title_of_one: str = ""
+    """The title when one diagnostic is kept, if `title` speaks of several. `{}` stands for its name."""
 
 
 @dataclass(frozen=True)

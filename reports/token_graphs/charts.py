@@ -242,7 +242,7 @@ def _coloured(chart: Chart, drawings: Drawings, title: str, colouring: str, *rem
         most_clusters[choice] = max(most_clusters[choice], drawing.nodes["cluster"].n_unique())
     clusters = menu_variable("clusters", list(next(iter(drawings)).choice), most_clusters, 1)
     chart = style.with_variables(chart, colourings.scales(_all_nodes(drawings)), clusters)
-    return _with_menus(chart, drawings, title, *remarks, colourings.caption(colouring))
+    return _with_menus(chart, drawings, title, *remarks, *colourings.caption(colouring))
 
 
 def _with_menus(chart: Chart, drawings: Drawings, title: str, *remarks: str) -> Chart:

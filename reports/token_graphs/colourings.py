@@ -12,7 +12,7 @@ import altair as alt
 import numpy as np
 import polars as pl
 
-from attnlake.reports.charts.style import Chart
+from attnlake.reports.charts.style import INK, Chart
 
 _VIRIDIS = "440154 481f70 443983 3b528b 31688e 287c8e 21918c 20a486 35b779 5ec962 90d743 c8e020".split()
 _CLUSTERS = "#0072b2 #e69f00 #009e73 #cc79a7 #56b4e9 #d55e00 #332288 #999933 #882255 #777777".split()
@@ -38,8 +38,9 @@ def colour(colouring: str) -> str:
     )
 
 
-def caption(colouring: str) -> str:
-    return f"'Coloured by ' + colourings[{colouring}].meaning"
+def caption(colouring: str) -> list[str]:
+    """Return Vega expressions for the lines of the heading that say what the colours mean."""
+    return [f"'Coloured by ' + colourings[{colouring}].meaning", f"colourings[{colouring}].reading"]
 
 
 def legend_layer(colouring: str, nodes: pl.DataFrame) -> Chart:
@@ -52,6 +53,8 @@ def legend_layer(colouring: str, nodes: pl.DataFrame) -> Chart:
         values=alt.ExprRef(f"sequence({colouring} === 'cluster' ? clusters : length({own}.labels))"),
         labelExpr=f"{own}.labels[datum.value]",
         symbolType="square",
+        symbolStrokeColor=INK,
+        symbolStrokeWidth=0.5,
     )
     nothing = alt.Chart().transform_filter("false").mark_text(aria=False)
     return nothing.encode(fill=alt.Fill("entry:O", scale=scale, legend=legend))
@@ -72,21 +75,25 @@ def _legends(nodes: pl.DataFrame) -> dict[str, dict[str, Any]]:
     return {
         "state": {
             "meaning": "hidden state",
+            "reading": "Within a panel, like colours are like states",
             "labels": [f"{place} SVD coordinate" for place in ("first", "second", "third")],
             "colours": ["#ff0000", "#00ff00", "#0000ff"],
         },
         "position": {
             "meaning": "position",
+            "reading": "The prompt runs from violet to yellow",
             "labels": ["first node", "middle", "last node"],
             "colours": _viridis(3),
         },
         "cluster": {
             "meaning": "cluster",
+            "reading": "A cluster's nodes attend mostly to each other",
             "labels": [f"cluster {index + 1}" for index in clusters],
             "colours": [_cluster_colour(index) for index in clusters],
         },
         "energy": {
-            "meaning": "high-frequency share, on one log scale",
+            "meaning": "high-frequency energy: each node's part of hfer",
+            "reading": "Yellow nodes hold most and violet least, on one log scale",
             "labels": [f"1e{powers[0]} or less", *(f"1e{power}" for power in powers[1:])],
             "colours": _viridis(len(powers)),
         },

@@ -10,6 +10,9 @@ _QUERIES = {
     "nodes": "from panels natural join graph_nodes natural join nodes\n"
     "select panel, model, family, realization, n, layer, node, text, kind, state, x, y, red, green, blue,\n"
     "    cluster, high_frequency_share",
+    "points": "from panels natural join graph_nodes natural join nodes\n"
+    "select panel, model, family, realization, n, layer, node, text, kind, state, red as x, green as y,\n"
+    "    red, green, blue, cluster, high_frequency_share",
     "edges": "select panel, model, family, realization, n, layer, source, target, weight\n"
     "from panels natural join graph_edges\n"
     "where weight > kappa / n\n"
@@ -24,7 +27,7 @@ _QUERIES = {
 
 
 def query_of_marks(marks: str, panels: Iterable[Panel]) -> str:
-    """Return the query of the `nodes`, `edges` or `cells` that the panels draw."""
+    """Return the query of the `nodes`, `edges`, `cells` or projected `points` that the panels draw."""
     rows = []
     for panel in panels:
         graph, key = panel.graph, panel.graph.key

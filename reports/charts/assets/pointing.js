@@ -1,6 +1,7 @@
 // Showing a mark's values for the pointer, a tap or the keyboard. Vega alone would answer with whatever is on top.
 
 const REACH = 20; // In pixels.
+const LONGEST_UNBROKEN = 24; // In characters, which is enough for any number.
 const valuesBox = document.getElementById("values");
 
 // Return the marks that have values, each with its middle in the picture.
@@ -32,7 +33,11 @@ function showValues(element, point) {
   valuesBox.replaceChildren();
   for (const cells of Object.entries(point.item.tooltip)) {
     const row = valuesBox.insertRow();
-    for (const text of cells) row.insertCell().textContent = ["null", "NaN"].includes(text) && cells[0] !== "text" ? "–" : text;
+    for (const text of cells) {
+      const cell = row.insertCell();
+      cell.textContent = ["null", "NaN"].includes(text) && cells[0] !== "text" ? "–" : text;
+      cell.classList.toggle("long", cell.textContent.length > LONGEST_UNBROKEN);
+    }
   }
   valuesBox.hidden = false;
   const corner = element.querySelector("svg, canvas").getBoundingClientRect();
@@ -89,9 +94,13 @@ function listenTo(element) {
     const points = candidates();
     const index = points.findIndex(({ item }) => item === current?.item);
     if (index < 0) return points[0];
-    if (key === "ArrowRight" || key === "ArrowLeft") return points[index + (key === "ArrowRight" ? 1 : -1)] ?? current;
-    const beyond = points.filter(({ y }) => (key === "ArrowDown" ? y > current.y : y < current.y));
-    return least(beyond, ({ x, y }) => 20 * Math.abs(x - current.x) + Math.abs(y - current.y)) ?? current;
+    const [along, across] = key === "ArrowRight" || key === "ArrowLeft" ? "xy" : "yx";
+    const step = key === "ArrowRight" || key === "ArrowDown" ? 1 : -1;
+    // Left and right follow a curve, or a prompt's nodes. The cells of a map have no such order.
+    if (along === "x" && current.item.mark.marktype !== "rect") return points[index + step] ?? current;
+    const ahead = (point) => step * (point[along] - current[along]);
+    const cost = (point) => 20 * Math.abs(point[across] - current[across]) + ahead(point);
+    return least(points.filter((point) => ahead(point) > 0), cost) ?? current;
   };
 
   element.tabIndex = 0;

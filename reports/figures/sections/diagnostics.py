@@ -28,6 +28,7 @@ FIGURES = (
             "hfer-falls-most-for-simple-inputs",
             "long-periods-turn-up",
         ),
+        title_of_one="{} against length",
     ),
     QueryFigure(
         "one-layer",

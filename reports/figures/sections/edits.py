@@ -59,7 +59,8 @@ select model, {setting()},
         when '2' then 'Size of ' || if(control = 'none', 'the edit', control)
         else 'The edit minus ' || control
     end as panel,
-    quantity::integer as axis, unnest(layers) as layer, mean, mean - std as low, mean + std as high,
+    quantity::integer as axis, layer is null as together, unnest(layers) as layer,
+    mean, mean - std as low, mean + std as high,
     dense_rank() over (
         order by answers is null, n desc, scope, horizon, nodes <> 'all', node, setting, not has_size, edit,
             layer is null, axis, control <> 'none', control
@@ -95,10 +96,11 @@ FIGURES = (
         Section.EDITS,
         "Each edit beside its controls",
         "What an edit at one layer does to the predictions of the scored nodes, with a band of one standard "
-        "deviation. Layers that were edited together all show their joint effect. A control is a change that "
-        "is blind to the graph, so only a difference from it is evidence about the graph. Below the effects "
-        "are the sizes of the changes, and then the differences, paired by prompt. A difference is drawn "
-        "only where the control's size is within 5% of the edit's. The axes are logarithmic away from zero.",
+        "deviation. Layers that were edited together all show their joint effect, and no line crosses a "
+        "layer that was left out. A control is a change that is blind to the graph, so only a difference "
+        "from it is evidence about the graph. Below the effects are the sizes of the changes, and then the "
+        "differences, paired by prompt. A difference is drawn only where the control's size is within 5% of "
+        "the edit's. The axes are logarithmic away from zero.",
         _BY_LAYER,
         Curves("layer", "edited layer", ("model", "setting", "edit", "measure"), is_effect=True),
         "attnlake run causal",
@@ -108,8 +110,8 @@ FIGURES = (
         Section.EDITS,
         "Silencing one head",
         "Each cell is the mean effect, over the family's realizations, of setting that head's output to "
-        "zero, or to its mean. Heads can stand in for one another, so a pale cell does not show that a "
-        "head does nothing.",
+        "zero, or to its mean. Blue is below zero, which for a log-probability or a logit difference is "
+        "harm. Heads can stand in for one another, so a pale cell does not show that a head does nothing.",
         by_head("head|mean-head"),
         HeadMap(("model", "setting", "family", "edit", "measure"), is_signed=True),
         "attnlake intervene --edit head=all --scope scored --realization 0",

@@ -87,6 +87,7 @@ FIGURES = (
         _BY_MODEL,
         _by_length_or_layer,
         "attnlake run --model EleutherAI/pythia-160m",
+        title_of_one="{} in each model",
     ),
     QueryFigure(
         "checkpoints",

@@ -24,13 +24,21 @@ splits as (
 summary as (
     select model, prompts, field, family, layer,
         coalesce(nullif(concat_ws(': ', nullif(family[len(prompts) + 2:], ''), value), ''), family) as split,
+        count(*) as size, min(n) as shortest, max(n) as longest, avg(n) as mean_n,
         avg(columns('^(fiedler|hfer|effective_support)$')) as '\\1_mean',
         stddev_samp(columns('^(fiedler|hfer|effective_support)$')) as '\\1_std'
     from layer_diagnostics join prompts using (family, realization) join splits using (family, realization)
     group by all
 ),
+labelled as (
+    select *, format('{{}} ({{:,}} prompt{{}}, {{}})', split, size, if(size = 1, '', 's'),
+        if(shortest = longest, 'n = ' || longest,
+            format('n = {{}}–{{}}, mean {{:.1f}}', shortest, longest, mean_n))
+    ) as curve
+    from summary
+),
 stacked as (
-{panels("model, prompts, field, family, split, layer", "from summary")}
+{panels("model, prompts, field, family, split, curve, size, mean_n, layer", "from labelled")}
 )
 from stacked
 order by prompts, count(distinct split) over (partition by prompts, field) = 1,
@@ -46,10 +54,11 @@ FIGURES = (
         Section.PROMPTS,
         "Your prompts, layer by layer",
         "Means over prompts, with a band of one standard deviation. Choose a field to split them by; one "
-        "with many numbers is split at its median. All three diagnostics change with a prompt's length, so "
-        "compare the groups' lengths before you read a gap as meaning more.",
+        "with many numbers is split at its median. The legend gives each group's size and its length n. "
+        "All three diagnostics change with a prompt's length, so compare the groups' lengths before you read "
+        "a gap as meaning more.",
         _PROMPTS_BY_FIELD,
-        Curves("layer", "layer", ("model", "prompts", "field"), by="split", colours_follow_menus=True),
+        Curves("layer", "layer", ("model", "prompts", "field"), by="curve", colours_follow_menus=True),
         "attnlake run --prompts FILE",
         unquoted_sql=f"from (\n{_PROMPTS_BY_FIELD}\n)\nwhere field = '(none)'",
     ),

@@ -113,6 +113,7 @@ FIGURES = (
         ),
         Curves("n", "n (nodes)", columns=2),
         claims=("baselines-share-trends", "baselines-separate-less"),
+        title_of_one="{} and its baselines",
     ),
     QueryFigure(
         "svd-energy",

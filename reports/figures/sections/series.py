@@ -98,6 +98,7 @@ FIGURES = (
         panels("model, family, field, n, parameter", _BY_PARAMETER) + "\norder by parameter",
         Curves("parameter", "field", ("model", "field", "n")),
         "attnlake run --series FILE --group PARAMETER --realizations 20",
+        title_of_one="{} against a parameter",
     ),
     QueryFigure(
         "forecasts",

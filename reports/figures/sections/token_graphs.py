@@ -30,7 +30,7 @@ FIGURES = (
         "Figures 2 and 20, lower rows. The same nodes at their first two SVD coordinates.",
         Arrangements.growing,
         charts.projections,
-        marks=("nodes",),
+        marks=("points",),
     ),
     GraphFigure(
         "clusters",
@@ -57,7 +57,7 @@ FIGURES = (
         "is blue.",
         Arrangements.side_by_side,
         charts.projections,
-        marks=("nodes",),
+        marks=("points",),
     ),
     GraphFigure(
         "sheet-iterations",
