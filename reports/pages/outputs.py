@@ -16,6 +16,7 @@ from attnlake.reports.charts.local_paths import chart_without_paths, without_pat
 from attnlake.reports.charts.saving import save_chart, save_page
 from attnlake.reports.charts.suffixes import CHART_SUFFIXES
 from attnlake.reports.charts.templates import render
+from attnlake.reports.pages.glossary import explain_features, explain_readouts
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.errors import AttnlakeError
 
@@ -52,7 +53,14 @@ class Outputs:
             )
             if _suffix(destination) == ".html":
                 table = _for_people(result.rows.head(top))
-                page = render("pages/assets/result.html", result=result, charts=charts, table=table)
+                page = render(
+                    "pages/assets/result.html",
+                    result=result,
+                    models=_models(result),
+                    features=_features(result),
+                    charts=charts,
+                    table=table,
+                )
                 save_page(without_paths(page, catalog), destination)
             elif charts:
                 save_chart(chart_without_paths(charts[0][0], catalog), destination)
@@ -71,6 +79,21 @@ class Outputs:
         if form == "latex":  # These columns would make the table wider than a page.
             rows = rows.drop("adjusted_low", "adjusted_high", "keys", strict=False)
         formats.save(rows.to_arrow().to_reader(), destination, form, self.raw)
+
+
+def _models(result: Result) -> list[str]:
+    if isinstance(result, Detected):
+        keys = result.rows
+    else:
+        keys = result.keys if isinstance(result, Comparison) else result.evaluation.keys
+    return keys["model"].unique(maintain_order=True).to_list()
+
+
+def _features(result: Result) -> dict[str, str]:
+    """Return the meaning of each feature that was measured or controlled for, or of each readout."""
+    if isinstance(result, Comparison):
+        return explain_features([*result.rows["feature"].unique(), *result.controls])
+    return explain_readouts(result.rows["readout"]) if isinstance(result, Detection) else {}
 
 
 def _suffix(destination: formats.Destination) -> str:

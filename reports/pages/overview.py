@@ -1,13 +1,17 @@
-"""The summary of what was run, with which the report opens."""
+"""The order of the claims, and the summary of what was run, with which the report opens."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from attnlake.reports.charts.palette import Palette
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.kinds import Kind
 from attnlake.store.keys import Key
+
+OUTCOMES = ("does not hold", "holds", "inconclusive", "too few realizations", "not run")
+"""What can come of testing a claim, in the order in which the report lists claims."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,18 @@ class RunSummary:
     families: list[str]
     lengths: str
     realizations: int
+
+
+def claims_in_order(findings: Iterable[dict[str, Any]]) -> list[list[dict[str, Any]]]:
+    """Return each claim's rows. The claims that fail anywhere come first, and those not run come last."""
+    claims = defaultdict(list)
+    for row in findings:
+        claims[row["claim"]].append(row)
+
+    def place(rows: list[dict[str, Any]]) -> tuple[int, int]:
+        return min(OUTCOMES.index(row["outcome"]) for row in rows), rows[0]["number"]
+
+    return sorted(claims.values(), key=place)
 
 
 def what_was_run(keys: Iterable[Key], catalog: Catalog, palette: Palette) -> list[RunSummary]:

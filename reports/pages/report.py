@@ -1,8 +1,8 @@
-"""The report's page: what was run, the findings, and every figure for which the lake has data."""
+"""The report's page: the findings, what was run, and every figure for which the lake has data."""
 
 import os
 import shlex
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,8 @@ from attnlake.reports.figures.drawing import FigureDrawer, Scope
 from attnlake.reports.figures.figure import Figure, QueryFigure, Section
 from attnlake.reports.figures.index import FIGURES
 from attnlake.reports.figures.sql import PROMPTS
-from attnlake.reports.pages.overview import what_was_run
+from attnlake.reports.pages.glossary import explain_edits
+from attnlake.reports.pages.overview import OUTCOMES, claims_in_order, what_was_run
 from attnlake.store.catalog.sharing import short_names, shown_checkpoint
 from attnlake.store.errors import PendingError
 from attnlake.store.files import paths
@@ -23,8 +24,14 @@ from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 
 _ANSWERS_SHOWN = 100
+_WHAT_WAS_RUN = "What was run"
 _TABLES = {
-    "findings": "from findings",
+    "findings": """
+        select *,
+            case when verdict <> 'not enough data' then verdict when statistic is null then 'not run'
+                when low is null then 'too few realizations' else 'inconclusive' end as outcome
+        from findings""",
+    "edits": "select distinct edit, control, model, family from effects order by length(edit), edit",
     "warnings": "select model, warning from lead_warnings",
     "models": """
         select
@@ -87,14 +94,20 @@ def render_report(lake: Lake, scope: Scope, runner: Runner) -> str:
     only_prompts = any(are_prompts) and all(are_prompts)
     # A page is for sharing, so its commands name the lake's folder and not the path to it.
     lake_name = lake.storage.folder.name if lake.storage.folder else lake.location
+    edits = tables.pop("edits") or []
     page = render(
         "pages/assets/report.html",
         title=f"attnlake: {', '.join(drawer.models) or 'an empty lake'}",
         drawer=drawer,
         runs=what_was_run(drawer.keys, catalog, drawer.palette),
         only_prompts=only_prompts,
-        sections=_sections(drawn, any(are_prompts), only_prompts),
+        sections=_sections(drawn, tables, bool(drawer.keys), only_prompts),
+        missing=_missing(drawn, only_prompts),
+        claims=claims_in_order(tables["findings"] or []),
+        outcomes=OUTCOMES,
+        edit_meanings=explain_edits([row["edit"] for row in edits], [row["control"] for row in edits]),
         Section=Section,
+        WHAT_WAS_RUN=_WHAT_WAS_RUN,
         drawn=drawn,
         waiting_keys=waiting_keys,
         figure_of={claim: f for f in FIGURES if isinstance(f, QueryFigure) for claim in f.claims},
@@ -127,9 +140,31 @@ def _rows(drawer: FigureDrawer, sql: str) -> list[dict[str, Any]] | None:
         return None
 
 
-def _sections(drawn: Collection[str], has_prompts: bool, only_prompts: bool) -> dict[Section, list[Figure]]:
-    """Return each section's figures. A report of prompts alone leaves out those that need other inputs."""
-    order = sorted(Section, key=lambda section: section is Section.PROMPTS and not has_prompts)
-    shown = [f for f in FIGURES if not only_prompts or f.name in drawn or f.section is Section.PROMPTS]
-    sections = {section: [figure for figure in shown if figure.section is section] for section in order}
-    return {section: figures for section, figures in sections.items() if figures or not only_prompts}
+def _missing(drawn: Collection[str], only_prompts: bool) -> dict[Section, list[Figure]]:
+    """Return the figures that have no data, by section. A report of prompts alone asks for no other input."""
+    wanted = [Section.PROMPTS] if only_prompts else list(Section)
+    missing = {name: [f for f in FIGURES if f.section is name and f.name not in drawn] for name in wanted}
+    return {name: figures for name, figures in missing.items() if figures}
+
+
+def _sections(
+    drawn: Collection[str],
+    tables: Mapping[str, list[dict[str, Any]] | None],
+    has_keys: bool,
+    only_prompts: bool,
+) -> dict[str, list[Figure]]:
+    """Return the sections that have something to show, each with its figures.
+
+    The findings come first if any claim was judged. A report of prompts alone leaves them out.
+    """
+    has_text = {
+        _WHAT_WAS_RUN: has_keys,
+        Section.PROMPTS: tables["prompts"] or tables["accuracy"],
+        Section.FINDINGS: has_keys and not only_prompts,
+        Section.INPUTS: tables["families"] and not only_prompts,
+    }
+    order: list[str] = [_WHAT_WAS_RUN, *Section]
+    if any(row["outcome"] != "not run" for row in tables["findings"] or ()):
+        order.sort(key=lambda section: section != Section.FINDINGS)
+    sections = {name: [f for f in FIGURES if f.section == name and f.name in drawn] for name in order}
+    return {name: figures for name, figures in sections.items() if figures or has_text.get(name)}

@@ -46,6 +46,12 @@ def test_the_layer_the_length_and_the_diagnostic_have_options(lake, cli, tmp_pat
     assert "go with --chart" in saved("--layer", 1)
 
 
+def test_a_chart_of_one_diagnostic_is_titled_by_it(clean):
+    assert (
+        api.chart(clean, "diagnostics", diagnostic="fiedler").title.subtitle == "Fiedler value against length"
+    )
+
+
 @pytest.mark.parametrize("suffix", MAGIC)
 def test_graphs_figures_and_query_results_save_in_every_format(lake, cli, tmp_path, suffix):
     query = [

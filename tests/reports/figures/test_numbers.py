@@ -2,12 +2,14 @@
 
 import json
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 import lakes
 import made_up
+import tiny
 from attnlake import api
 from attnlake.reports.figures.index import FIGURES
 from attnlake.store import Lake
@@ -118,6 +120,17 @@ def test_the_charts_of_edits_show_the_numbers_of_their_views(lake):
     np.testing.assert_allclose([points["value"], points["effect"]], expected, rtol=1e-4)
 
 
+@pytest.mark.slow
+def test_no_line_crosses_a_layer_that_a_joint_edit_left_out(tmp_path):
+    model = {"model": tiny.model(num_hidden_layers=4), "tokenizer": tiny.tokenizer(), "label": "m"}
+    api.ingest(tmp_path, family="lorenz", realizations=2, lengths=24, **model)
+    api.intervene(tmp_path, edit="skip", at="1,2,4", together=True, horizon=4, **model)
+    api.save_chart(api.chart(tmp_path, "effects"), tmp_path / "chart.svg")
+    marks = ElementTree.parse(tmp_path / "chart.svg").iterfind(".//*[@aria-roledescription='line mark']")
+    assert sorted(1 + line.attrib["d"].count("L") for line in marks) == [1, 2]
+    assert "Below zero, the edit hurt" in (tmp_path / "chart.svg").read_text()
+
+
 def test_the_prompts_chart_has_each_groups_mean_and_never_pools_two_families(tmp_path, model):
     rows = [{"good": f"a {'b' * i}", "bad": f"c {'d' * i}", "label": i % 2} for i in range(1, 7)]
     api.ingest(tmp_path, model=model, prompts=rows, column="good,bad")
@@ -129,7 +142,7 @@ def test_the_prompts_chart_has_each_groups_mean_and_never_pools_two_families(tmp
         from layer_diagnostics natural join records group by all order by all""",
     )
     drawn = [
-        (c["split"], *point)
+        (c["curve"].partition(" (")[0], *point)
         for c in curves
         if c["field"] == "label"
         for point in zip(c["layer"], c["mean"], strict=True)
@@ -137,7 +150,10 @@ def test_the_prompts_chart_has_each_groups_mean_and_never_pools_two_families(tmp
     assert sorted(drawn) == [
         (split, layer, pytest.approx(mean, rel=1e-4)) for split, layer, mean in means.rows()
     ]
-    assert sorted(c["split"] for c in curves if c["field"] == "(none)") == ["bad", "good"]
+    assert sorted(c["curve"].split()[0] for c in curves if c["field"] == "(none)") == ["bad", "good"]
+    odd = api.sql(tmp_path, "select n from keys where family = 'prompts:bad' and realization % 2 = 0")["n"]
+    label = f"bad: 1 (3 prompts, n = {odd.min()}–{odd.max()}, mean {odd.mean():.1f})"
+    assert label in [c["curve"] for c in curves]
 
 
 def test_the_learning_curve_is_each_states_surprise(lake, model):

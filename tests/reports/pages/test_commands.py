@@ -49,15 +49,14 @@ def choose_the_second_of_each(page, figure):
             menu.select_option(options[0])
 
 
-def as_the_page_keeps(rows, name):
+def as_the_page_keeps(rows):
     """Round a query's rows as the page does: graphs and maps have too many marks for five digits each."""
     if "source" in rows.columns:
         return rows.select("panel", "source", "target", strength=(pl.col("weight") * pl.col("n")).round(1))
     if "red" in rows.columns:
-        x, y = ("red", "green") if name.endswith("projections") else ("x", "y")
         share = pl.col("high_frequency_share").round_sig_figs(3)
         rows = rows.with_columns(pl.col("text").str.strip_prefix("'"))  # CSV's guard against formulas.
-        return rows.with_columns(x=pl.col(x).round(3), y=pl.col(y).round(3), share=share)
+        return rows.with_columns(pl.col("x", "y").round(3), share=share)
     if "query" in rows.columns:
         return rows.with_columns(pl.col("weight").round_sig_figs(2))
     return rows.with_columns(pl.selectors.by_name("family", require_all=False).fill_null("all"))
@@ -71,7 +70,7 @@ def test_each_charts_query_gives_the_rows_that_are_drawn(visit, full_lake, cli, 
         marks = items(page, f"#{figure.name}", None)
         for block in page.locator(f"#{figure.name} pre[data-sql]").all():
             rows = pl.read_csv(io.BytesIO(run_here(block.text_content(), cli)), infer_schema_length=None)
-            rows = as_the_page_keeps(rows, figure.name)
+            rows = as_the_page_keeps(rows)
             own = [mark for mark in marks if mark.get("strength" if "source" in rows.columns else "tip")]
             drawn = pl.DataFrame([mark | {"at": None, "tip": None} for mark in own], infer_schema_length=None)
             shared = [column for column in rows.columns if column in drawn.columns]

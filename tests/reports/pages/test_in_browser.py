@@ -23,6 +23,8 @@ def test_every_figure_is_there_with_marks_and_fits_the_window(visit, full_lake, 
     assert (page.locator("figure").count(), page.locator(".missing").count()) == (len(FIGURES), 0)
     assert [figure.name for figure in FIGURES if len(items(page, f"#{figure.name}", None)) < 6] == []
     assert page.evaluate(OVERFLOWING) == []
+    names = page.locator(".chart").evaluate_all("charts => charts.map(chart => chart.ariaLabel)")
+    assert sorted(names) == sorted({figure.title for figure in FIGURES})
     assert page.locator("html").evaluate("e => e.scrollWidth - e.clientWidth") == 0
 
 
@@ -156,6 +158,81 @@ def test_a_graph_has_the_heading_and_the_key_of_its_colouring(visit_figures):
     assert any(word.endswith(" or less") for word in texts(page, "#gallery"))
 
 
+def test_a_graph_makes_room_for_the_key_of_each_colouring(visit_figures):
+    page = visit_figures("gallery", width=390)
+    margin = """({ view }) => view.container().querySelector("canvas").clientHeight
+        - view.origin()[1] - view.scenegraph().root.bounds.y2"""
+    heights = set()
+    for colouring in ("state", "cluster", "energy"):
+        page.select_option("#gallery select[name=pick_color]", colouring)
+        items(page, "#gallery")
+        assert page.locator("#gallery .chart").evaluate(margin) >= 0
+        heights.add(page.locator("#gallery canvas").bounding_box()["height"])
+    assert len(heights) > 1
+
+
+def test_a_number_beside_the_pointer_stays_on_one_line_at_the_edge_of_a_phone(visit_figures):
+    page = visit_figures("clusters", width=390)
+    for node in sorted(items(page, "#clusters"), key=lambda node: node["at"][0])[-3:]:
+        page.touchscreen.tap(*node["at"])
+        box = page.locator("#values").bounding_box()
+        assert box["x"] + box["width"] <= 390
+        assert len({row.bounding_box()["height"] for row in page.locator("#values tr").all()}) == 1
+
+
+def test_the_arrow_keys_move_over_a_head_map_as_they_point(visit_figures):
+    page, seen = visit_figures("head-map"), []
+    for key in ("Right", "Right", "Down", "Down", "Left", "Left", "Up"):
+        page.locator("#head-map .chart").press(f"Arrow{key}")
+        seen.append(values(page)["layer"] + values(page)["head"])
+    assert seen == ["11", "21", "22", "23", "13", "13", "12"]
+
+
+def luminance(colour):
+    levels = np.array(re.findall(r"\d+", colour)[:3], dtype=float) / 255
+    return np.where(levels < 0.04045, levels / 12.92, ((levels + 0.055) / 1.055) ** 2.4) @ [
+        0.2126,
+        0.7152,
+        0.0722,
+    ]
+
+
+def test_charts_follow_a_dark_page_but_are_saved_and_printed_light(visit_figures):
+    page = visit_figures("diagnostics", "text", "effects", "forecasts", "clusters")
+    corner = """canvas => {
+        const copy = new OffscreenCanvas(1, 1).getContext("2d");
+        copy.drawImage(canvas, 0, 0);
+        return `rgb(${copy.getImageData(0, 0, 1, 1).data.slice(0, 3).join(", ")})`;
+    }"""
+    canvas, saved = page.locator("#clusters canvas"), "e => e.view.toImageURL('png')"
+    light = page.locator("#clusters .chart").evaluate(saved)
+    page.emulate_media(color_scheme="dark")
+    paper = page.evaluate("getComputedStyle(document.body).backgroundColor")
+    page.wait_for_function(f"({corner})(document.querySelector('#clusters canvas')) === '{paper}'")
+    marks = page.locator(".chart text, .chart .mark-symbol path, .chart .mark-line path")
+    paints = marks.evaluate_all(
+        "all => all.map(e => getComputedStyle(e)[e.hasAttribute('fill') ? 'fill' : 'stroke'])"
+    )
+    assert luminance(paper) < 0.02
+    paints = set(paints) - {"rgba(0, 0, 0, 0)"}
+    assert [paint for paint in paints if luminance(paint) + 0.05 < 3 * (luminance(paper) + 0.05)] == []
+    assert page.locator("#clusters .chart").evaluate(saved) == light
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert canvas.evaluate(corner) == "rgb(255, 255, 255)"
+
+
+def test_each_main_family_has_its_own_shape_and_only_one_of_periods_32_and_64_is_hollow(visit_figures):
+    page = visit_figures("diagnostics")
+    names = page.locator("#diagnostics .role-legend-label").all_text_contents()
+    symbols = page.locator("#diagnostics .role-legend-symbol path")
+    shapes = symbols.evaluate_all(
+        "all => all.map(e => [e.getAttribute('d'), e.isPointInFill(new DOMPoint())])"
+    )
+    is_solid = {name: solid for name, (_, solid) in zip(names, shapes, strict=True)}
+    assert len({path for path, _ in shapes[:10]}) == 10
+    assert (is_solid["period-32"], is_solid["period-64"]) == (False, True)
+
+
 def test_the_titles_of_a_row_of_panels_are_level(visit_figures):
     figures = "diagnostics", "one-layer", "all-layers", "cutoffs", "shuffled", "prompts"
     page = visit_figures(*figures)
@@ -182,8 +259,13 @@ def test_a_printed_page_has_every_panel(visit, full_lake, program, tmp_path):
     assert ("Effective support" in chart, chart.count("n (nodes)")) == (True, 3)
 
 
-def test_the_report_opens_with_what_was_run_and_links_each_claim_to_a_chart(visit, full_lake):
-    page = visit(full_lake / "report.html")
+def test_the_report_opens_with_the_verdicts_and_links_each_claim_to_a_chart(visit, full_lake):
+    page = visit(full_lake / "report.html", 1280)
+    assert page.locator(".claims tr").nth(5).bounding_box()["y"] < 800
+    reasons = api.sql(full_lake, "select reason from findings where model = 'deeper'")["reason"]
+    counts = page.locator(".claims th", has_text="deeper").inner_text().replace("\xa0", " ")
+    for outcome, reason in (("not run", "Never run"), ("inconclusive", "Inconclusive")):
+        assert f"{outcome}: {reasons.str.starts_with(reason).sum()}" in counts
     runs = page.locator(".runs li").all_inner_texts()
     assert runs[0].startswith("Number sequences")
     assert (
@@ -215,7 +297,7 @@ def test_a_lake_with_one_key_gives_a_sensible_page_at_each_stage(visit, tmp_path
     lake = tmp_path / "lake"
     api.ingest(lake, model=model, family="lorenz", realizations=1, lengths=2)
     api.report(lake)
-    assert "attnlake compute" in visit(lake / "report.html").inner_text("#diagnostics")
+    assert "attnlake compute" in visit(lake / "report.html").text_content("#diagnostics")
     api.compute(lake, lengths=2)
     api.prune(lake)
     api.report(lake)
@@ -228,8 +310,9 @@ def test_a_lake_with_one_key_gives_a_sensible_page_at_each_stage(visit, tmp_path
 
 def test_a_report_of_prompts_opens_with_them_and_splits_them_by_a_chosen_field(visit, tmp_path, model):
     page = visit(Path(api.run(tmp_path, model=model, prompts=LABELLED).report))
-    assert page.locator("h2").all_inner_texts() == ["Prompts", "Token graphs", "Provenance"]
-    assert page.locator(".missing").evaluate_all("all => all.map(each => each.id)") == ["lens"]
+    headings = ["What was run", "Prompts", "Token graphs", "No data yet", "Provenance"]
+    assert page.locator("h2").all_inner_texts() == headings
+    assert page.locator(".missing p").evaluate_all("all => all.map(each => each.id)") == ["lens"]
     assert page.locator("img").count() == 0
     assert "n (nodes)" not in page.inner_text("main")
     assert page.locator("#prompts-section td").all_inner_texts()[:2] == ["prompts", "14"]
@@ -239,7 +322,8 @@ def test_a_report_of_prompts_opens_with_them_and_splits_them_by_a_chosen_field(v
     for field, legend in (("size", ["> 6.5", "≤ 6.5"]), (HOSTILE[1], HOSTILE), ("(none)", ["prompts"])):
         menu.select_option(field)
         assert len(items(page, "#prompts")) == 3 * 2 * len(legend)
-        assert page.locator("#prompts .role-legend-label").all_text_contents() == legend
+        labels = page.locator("#prompts .role-legend-label").all_text_contents()
+        assert [label.partition(f" ({14 // len(legend)} prompts, n = ")[0] for label in labels] == legend
 
 
 def test_a_comparisons_page_draws_its_rows_before_and_after_the_controls(visit, full_lake, tmp_path):
@@ -248,7 +332,10 @@ def test_a_comparisons_page_draws_its_rows_before_and_after_the_controls(visit, 
     api.ingest(lake, label=HOSTILE[0], family="prompts", heads="stats")
     api.compute(lake)
     result = api.compare(lake, HOSTILE[1], output=tmp_path / "page.html")
-    page = visit(tmp_path / "page.html")
+    page = visit(tmp_path / "page.html", 390)
+    assert (page.evaluate(OVERFLOWING), page.locator(".scroll.cut-off").count()) == ([], 1)
+    assert page.inner_text(".models") == f"Model: {HOSTILE[0]}"
+    assert set(page.locator("dt").all_inner_texts()) >= set(result.rows["feature"])
     assert page.locator("h1").inner_text() == f"Comparison by {HOSTILE[1]}"
     assert page.locator("header p").all_inner_texts()[1:] == result.sentences()
     page.select_option("select[name=pick_feature]", "entropy")
