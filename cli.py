@@ -17,7 +17,7 @@ import shutil
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -449,6 +449,17 @@ def inspect(lake: str, output: str, **given: Any) -> None:
     with _reading(lake), _progress() as progress:
         api.inspect(lake, output, progress=progress, **given)
     click.echo(output)
+
+
+@main.command()
+@_LAKE
+def explore(**given: Any) -> None:
+    """Browse the lake: its prompts, its heads and any query. Ctrl-C ends it."""
+    from attnlake import api
+
+    with api.explore(**given) as explorer, suppress(KeyboardInterrupt):
+        click.echo(explorer.url)
+        explorer.wait()
 
 
 @main.command()

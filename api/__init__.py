@@ -7,6 +7,7 @@ inside the calls that need them, so that a query does not wait for them.
 from attnlake.api.analysis import compare, compute, map_layers
 from attnlake.api.detection import detect, label, vectors
 from attnlake.api.drawing import chart, graph, inspect, plot, report, save_chart
+from attnlake.api.exploring import explore
 from attnlake.api.querying import export, schema, snapshot, sql, views
 from attnlake.api.records import history, recipe, rename, tag
 from attnlake.api.running import check, ingest, intervene, run
@@ -19,6 +20,7 @@ __all__ = [
     "compare",
     "compute",
     "detect",
+    "explore",
     "export",
     "graph",
     "history",

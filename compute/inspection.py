@@ -1,7 +1,6 @@
 """The arrays that the `inspect` page shows for one layer of one key, averaged down to fit a page."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -41,13 +40,18 @@ class LayerView:
     """The position of each block of nodes in the token graph."""
 
 
+def view_head(lake: Lake, key: Key, layer: int, head: int) -> tuple[Array, Array]:
+    """Return the lower triangle of one head's attention, row by row, and each row's weight on the lead."""
+    return lake.attention(*key, layer, head)[np.tril_indices(key.n)], read_lead_shares(lake, key, layer)[head]
+
+
 def view_layer(lake: Lake, key: Key, heads: int, spans: Spans, layer: int) -> LayerView:
     attention, hidden = lake.attention(*key, layer), lake.hidden(*key, layer)
     blocks = pictures.block_means(attention, spans.attention)
     of_heads = [
         pictures.block_means(lake.attention(*key, layer, head), spans.heads) for head in range(1, heads + 1)
     ]
-    on_lead = lake.retry_if_changed(partial(_read_lead_shares, lake, key, layer))[: heads + 1]
+    on_lead = read_lead_shares(lake, key, layer)[: heads + 1]
     eigenvalues, basis = fourier.fourier_basis(graph.symmetrize(attention))
     energies = fourier.modal_energy(basis, hidden)
     coarse = pictures.block_means(attention, spans.graph) * spans.graph
@@ -66,9 +70,14 @@ def view_layer(lake: Lake, key: Key, heads: int, spans: Spans, layer: int) -> La
     )
 
 
-def _read_lead_shares(lake: Lake, key: Key, layer: int) -> Array:
-    capture = lake.capture(key)
-    return lead_shares(lake.tensors(capture), capture, layer)[:, : key.n]
+def read_lead_shares(lake: Lake, key: Key, layer: int) -> Array:
+    """Return each node's weight on the lead: a row for the mean over heads, and then any heads' rows."""
+
+    def read() -> Array:
+        capture = lake.capture(key)
+        return lead_shares(lake.tensors(capture), capture, layer)[:, : key.n]
+
+    return lake.retry_if_changed(read)
 
 
 def _block_means(values: Array, span: int) -> Doubles:

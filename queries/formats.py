@@ -105,7 +105,7 @@ def format_table(names: Sequence[str], rows: Rows, most: int | None = None) -> s
     a\nb        NULL
     """
     shown = list(itertools.islice(rows, None if most is None else most + 1))
-    [header, *body], _ = _aligned(names, shown[:most], _show)
+    [header, *body], _ = _aligned(names, shown[:most], as_text)
     lines = ["  ".join(row).rstrip() for row in (header, ["-" * len(name) for name in header], *body)]
     if most and len(shown) > most:
         lines.append(f"… Only the first {most:,} rows are shown. Use --format csv for all.")
@@ -151,30 +151,31 @@ def _aligned(
     """Return the header and the rows as padded text, and which columns hold numbers."""
     cells = [[show(value) for value in row] for row in [names, *rows]]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    are_numbers = [any(_is_number(row[index]) for row in rows) for index in range(len(names))]
+    are_numbers = [any(is_number(row[index]) for row in rows) for index in range(len(names))]
     pads = [str.rjust if right else str.ljust for right in are_numbers]
     padded = [[pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)] for row in cells]
     return padded, are_numbers
 
 
-def _is_number(value: Any) -> bool:
+def is_number(value: Any) -> bool:
     return isinstance(value, int | float | Decimal)
 
 
 def _as_markdown(value: Any) -> str:
-    return "" if value is None else _LOST_SPACE.sub("&nbsp;", _MARKUP.sub(r"\\\g<0>", _show(value)))
+    return "" if value is None else _LOST_SPACE.sub("&nbsp;", _MARKUP.sub(r"\\\g<0>", as_text(value)))
 
 
 def _as_latex(value: Any) -> str:
-    text = "" if value is None else _show(value)
+    text = "" if value is None else as_text(value)
     if isinstance(value, float) and (power := re.fullmatch(r"(.+)e(.+)", text)):
         return rf"${power[1]} \times 10^{{{int(power[2])}}}$"
-    if _is_number(value) and text.startswith(("-", "inf")):
+    if is_number(value) and text.startswith(("-", "inf")):
         return f"${text}$".replace("inf", r"\infty")
     return _LOST_SPACE.sub("~", _LIGATURE.sub(r"\1\\/", text.translate(_LATEX)))
 
 
-def _show(value: Any) -> str:
+def as_text(value: Any) -> str:
+    """Return a value for people: a float with six digits, and a code for each unprintable character."""
     text = "NULL" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 

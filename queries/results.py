@@ -51,7 +51,11 @@ def changes_only_temporary_database(connection: duckdb.DuckDBPyConnection, query
 
 def to_frame(relation: duckdb.DuckDBPyRelation) -> pl.DataFrame:
     """Return the result as a frame, with plain numbers for the decimals of DuckDB's sums and literals."""
-    frame: pl.DataFrame = relation.pl()
+    return with_plain_numbers(relation.pl())
+
+
+def with_plain_numbers(frame: pl.DataFrame) -> pl.DataFrame:
+    """Return the frame with integers or floats in the place of decimals."""
     decimals = {name: dtype for name, dtype in frame.schema.items() if isinstance(dtype, pl.Decimal)}
     fits = {name for name, dtype in decimals.items() if not dtype.scale and (frame[name].abs() < 2**63).all()}
     return frame.with_columns(frame[name].cast(pl.Int64 if name in fits else pl.Float64) for name in decimals)

@@ -14,12 +14,21 @@ from attnlake.queries.stored import StoredSchema, identifier
 from attnlake.store.catalog.pending import Waiting
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.catalog.state import Catalog
-from attnlake.store.errors import AttnlakeError
+from attnlake.store.errors import AttnlakeError, OvertakenError
 from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
 from attnlake.store.wording import require_whole_characters
 
 OFFLINE: dict[str, str | bool | int | float | list[str]] = {"autoinstall_known_extensions": False}
+
+_CONFINE = """
+    set allowed_directories = ['attnlake://tables/'];
+    set allow_persistent_secrets = false;
+    set python_enable_replacements = false;
+    set temp_directory = '';
+    set enable_external_access = false;
+    set disabled_filesystems = 'LocalFileSystem';
+    set lock_configuration = true"""
 
 _NAME = re.compile(r"(?:(?:stored|internal|user_tables)\.)?\w+")
 _OPEN_ENDED = re.compile(
@@ -36,10 +45,17 @@ class Snapshot:
 
     A snapshot takes no lock, writes nothing to the lake, and sees no later commit. It refuses a query that
     reads a table with pending rows, unless `partial` is set. Given `keys`, its views hold only those.
+    If `is_confined` is set, its queries can read no file but the lake's tables, and can write none.
     """
 
     def __init__(
-        self, lake: Lake, catalog: Catalog, *, partial: bool = False, keys: frozenset[Key] | None = None
+        self,
+        lake: Lake,
+        catalog: Catalog,
+        *,
+        partial: bool = False,
+        keys: frozenset[Key] | None = None,
+        is_confined: bool = False,
     ) -> None:
         self.catalog, self._lake, self._is_narrowed = catalog, lake, keys is not None
         self.connection = duckdb.connect(config=OFFLINE)
@@ -48,7 +64,11 @@ class Snapshot:
         self.connection.execute(schema.CREATE_SCHEMAS)
         self._cursor = self.connection.cursor()  # A query's `use` or `begin` does not reach this cursor.
         chosen = None if keys is None else Selection(keys=keys).rows(catalog)
-        self._stored = StoredSchema(self._cursor, lake, catalog, check=True, chosen=chosen)
+        self._stored = StoredSchema(
+            self._cursor, lake, catalog, check=True, chosen=chosen, is_confined=is_confined
+        )
+        if is_confined:
+            self.connection.execute(_CONFINE)
         self._label_columns: list[LabelColumn] = []
         self._views = schema.statements() | schema.user_view_statements(self._stored.user_tables)
         self._tables = {f"stored.{name}": name for name in self._stored.names}
@@ -112,6 +132,11 @@ class Snapshot:
         query = f"select {', '.join(Key._fields)} from results where (\n{condition}\n)"
         return frozenset(map(Key._make, self.sql(query, warn=False).iter_rows()))
 
+    def keep_in_memory(self, view: str) -> None:
+        """Work out a view's rows once, so that many later queries of it are quick."""
+        self.sql(f"create table internal.kept_{view} as from {view}")
+        self.sql(f"create or replace view {view} as from internal.kept_{view}")
+
     def has_rows(self, view: str) -> bool:
         return not self.sql(f"select 1 from {identifier(view)} limit 1", warn=False).is_empty()
 
@@ -123,10 +148,15 @@ class Snapshot:
         """Create the views that a query names, and check the files of their tables."""
         require_whole_characters(query, "the query")
         names = _names(query)
-        if any(map(_OPEN_ENDED.fullmatch, names)):
-            self.complete()
-        for name in names:
-            self._create(name)
+        try:
+            if any(map(_OPEN_ENDED.fullmatch, names)):
+                self.complete()
+            for name in names:
+                self._create(name)
+        except duckdb.IOException as error:  # The file was there when it was checked.
+            raise OvertakenError(
+                f"A job has replaced a file of this snapshot. Open a new one. {error}"
+            ) from error
 
     def complete(self) -> duckdb.DuckDBPyConnection:
         """Create every view with its comments, and return the connection."""

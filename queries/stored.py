@@ -50,10 +50,12 @@ class StoredSchema:
         catalog: Catalog,
         check: bool,
         chosen: pl.DataFrame | None = None,
+        is_confined: bool = False,
     ) -> None:
         """Pass `check` to check each table's files. The clients of `lake.duckdb` check nothing.
 
         Given `chosen` rows of `catalog.keys.frame`, the tables hold only what belongs to those keys.
+        If `is_confined` is set, DuckDB needs no access of its own to the disk.
         """
         self._chosen = chosen
         self._connection, self._storage, self._catalog, self._check = connection, lake.storage, catalog, check
@@ -64,12 +66,12 @@ class StoredSchema:
             and not catalog.captures.frame["folder"].count()
             and lake.storage.read(paths.SHARED) is not None
         )
-        self._remote = None
-        if lake.storage.filesystem:
-            from attnlake.store.files.remote_tables import RemoteTables
+        self._filesystem = None
+        if lake.storage.filesystem or is_confined:
+            from attnlake.store.files.table_filesystem import TableFilesystem
 
-            self._remote = RemoteTables(lake.storage)
-            connection.register_filesystem(self._remote)
+            self._filesystem = TableFilesystem(lake.storage)
+            connection.register_filesystem(self._filesystem)
 
     @cached_property
     def waiting(self) -> Waiting:
@@ -171,8 +173,8 @@ class StoredSchema:
         self._connection.unregister("frame")
 
     def _union_of_files(self, name: str, files: dict[TableFile, int]) -> str:
-        if self._remote:
-            self._remote.add(files)
+        if self._filesystem:
+            self._filesystem.add(files)
         elif self._check or self._copies_rows:
             check_files(self._storage, files)
         parts = self._catalog.parts(name).frame
@@ -192,7 +194,7 @@ class StoredSchema:
         return " union all by name ".join(selects)
 
     def _from_parquet(self, name: str, files: list[str]) -> str:
-        url = self._remote.url if self._remote else self._storage.url
+        url = self._filesystem.url if self._filesystem else self._storage.url
         # DuckDB takes every path for a glob; brackets make these characters literal.
         literals = ", ".join(quote(re.sub(r"[\[*?]", r"[\g<0>]", url(file))) for file in files)
         is_users = name not in tables.BUILT_IN  # A user's function may return other columns in each file.

@@ -61,7 +61,8 @@ class Plot:
             channel = alt.Y(f"{field}:{kinds[field]}", title=y_title)
             return channel.scale(zero=False) if numeric["y"] and not is_bars else channel
 
-        base: Chart = alt.Chart(alt.InlineData(values=data.to_dicts()), width=560, height=320).encode(x)
+        rows = data.with_row_index("row").to_dicts()  # The explorer finds a point's key by its row.
+        base: Chart = alt.Chart(alt.InlineData(values=rows), width=560, height=320).encode(x)
         if self.color:
             is_family = self.color == "family"
             scale = Palette(catalog).scales(data["color"].drop_nulls())[0] if is_family else alt.Scale()

@@ -24,12 +24,16 @@ def save_chart(chart: Chart, output: str | os.PathLike[str]) -> None:
     if suffix == ".html":
         save_page(chart_page(chart.to_dict(validate=False), Path(output).stem), output)
         return
+    with replacing(output) as draft:
+        draft.write_bytes(picture(chart, suffix))
+
+
+def picture(chart: Chart, suffix: str) -> bytes:
+    """Return the bytes of a chart's .svg, .png or .pdf file."""
     with alt.data_transformers.enable("default", max_rows=None):
         spec = xml_safe(chart.to_dict())
-    with replacing(output) as draft:
-        if suffix == ".svg":
-            draft.write_text(vl_convert.vegalite_to_svg(spec, VEGA_LITE_VERSION), "utf-8")
-        elif suffix == ".png":
-            draft.write_bytes(vl_convert.vegalite_to_png(spec, VEGA_LITE_VERSION, scale=2))
-        else:
-            draft.write_bytes(vl_convert.vegalite_to_pdf(spec, VEGA_LITE_VERSION))
+    if suffix == ".svg":
+        return vl_convert.vegalite_to_svg(spec, VEGA_LITE_VERSION).encode()
+    if suffix == ".png":
+        return vl_convert.vegalite_to_png(spec, VEGA_LITE_VERSION, scale=2)
+    return vl_convert.vegalite_to_pdf(spec, VEGA_LITE_VERSION)

@@ -31,8 +31,10 @@ def _read_asset(path: str) -> str:
 
 
 @functools.cache
-def _vega_script() -> Markup:
+def vega_script() -> Markup:
+    """Return Vega, Vega-Lite and vega-embed as one script."""
     script = vl_convert.javascript_bundle("window.vegaEmbed = vegaEmbed;", VEGA_LITE_VERSION)
+    script = f"(() => {{{script}\n}})();"  # Or its short names, such as `go`, would be global.
     return Markup(script.replace("</script", r"<\/script"))
 
 
@@ -49,5 +51,5 @@ _ENVIRONMENT = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_ENVIRONMENT.globals |= {"vega": _vega_script, "asset": lambda path: Markup(_read_asset(path))}
+_ENVIRONMENT.globals |= {"vega": vega_script, "asset": lambda path: Markup(_read_asset(path))}
 _ENVIRONMENT.filters |= {"embedded": _embedded, "abridge": abridge, "counted": counted}

@@ -3,17 +3,17 @@
 import base64
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
-from attnlake.compute.inspection import LayerView, Spans, view_layer
+from attnlake.compute.inspection import LayerView, Spans, read_lead_shares, view_head, view_layer
 from attnlake.compute.layouts import KAPPA
-from attnlake.compute.spectral.graph import Doubles
 from attnlake.queries.snapshot import Snapshot
 from attnlake.queries.stored import quote
 from attnlake.reports.charts.characters import visible
@@ -32,6 +32,8 @@ _ARRAY_BYTES = 10_400_000
 """The room for a page's arrays. In base64 they grow by a third, which leaves the page under 15 MB."""
 _GRAPH_NODES = 250
 """The most dots in the page's token graph. A larger graph takes too long to lay out at every layer."""
+_THUMBNAIL_SIDE = 144
+"""The most blocks along the side of a head's small picture, in the explorer."""
 _ROUNDING = 0.01
 """How far from 1 a row of 16-bit weights may sum in a model that has neither a lead nor a learned sink."""
 
@@ -52,42 +54,90 @@ def inspect_key(lake: Lake, key: Key, layers: Sequence[int], first: int | None, 
     """Build a key's page, which holds `layers`, by default all, and opens at the layer `first`."""
     capture = lake.capture(key)
     held = sorted({*(layers or capture.layers), *([] if first is None else [first])})
-    if absent := set(held) - set(capture.layers):
-        captured = abridge(capture.layers, 40)
-        raise AttnlakeError(f"Layer {min(absent)} was not captured. Choose from: {captured}.")
+    _require_layers(capture, held)
     heads = lake.tensors(capture).heads(capture)
     spans = _spans(key.n, len(held), heads)
-    tokens, warnings = _tokens_and_warnings(lake, key, capture)
-    views = list(runner.run("layers", partial(view_layer, lake, key, heads, spans), held, len(held)))
+    views = runner.run("layers", partial(view_layer, lake, key, heads, spans), held, len(held))
+    arrays = {view.layer: _arrays(view) for view in views}
+    with Snapshot(lake, lake.catalog()) as snapshot:
+        page = _page(lake, key, arrays, first or held[-1], spans, snapshot.sql)
+    return Inspection(key, without_paths(page, lake.catalog()))
+
+
+def live_page(lake: Lake, key: Key, first: int | None, sql: Callable[[str], pl.DataFrame]) -> str:
+    """Build the page for the explorer. It fetches `live_layer` and `live_head` as it needs them."""
+    capture = lake.capture(key)
+    _require_layers(capture, [] if first is None else [first])
+    return _page(
+        lake, key, dict.fromkeys(capture.layers), first or capture.layers[-1], _live_spans(key.n), sql
+    )
+
+
+def live_layer(lake: Lake, key: Key, layer: int) -> dict[str, Any]:
+    """Return one layer's arrays in full, but each of its heads only as finely as its small picture needs."""
+    capture = lake.capture(key)
+    _require_layers(capture, [layer])
+    return _arrays(view_layer(lake, key, lake.tensors(capture).heads(capture), _live_spans(key.n), layer))
+
+
+def live_head(lake: Lake, key: Key, layer: int, head: int) -> dict[str, str]:
+    """Return one head's attention in full."""
+    attention, on_lead = view_head(lake, key, layer, head)
+    return {"attention": _encoded(attention, "<f2"), "leadShares": _encoded(on_lead, "<f2")}
+
+
+def _require_layers(capture: Capture, layers: Sequence[int]) -> None:
+    if absent := set(layers) - set(capture.layers):
+        captured = abridge(capture.layers, 40)
+        raise AttnlakeError(f"Layer {min(absent)} was not captured. Choose from: {captured}.")
+
+
+def _page(
+    lake: Lake,
+    key: Key,
+    layers: Mapping[int, dict[str, Any] | None],
+    first: int,
+    spans: Spans,
+    sql: Callable[[str], pl.DataFrame],
+) -> str:
+    """Return the page with the given layers' arrays. The page fetches those that are None."""
+    capture = lake.capture(key)
+    heads = lake.tensors(capture).heads(capture)
     data = {
-        "tokens": tokens,
-        "layers": {view.layer: _arrays(view) for view in views},
+        "tokens": _tokens(lake, key, capture, sql),
+        "layers": layers,
         "spans": asdict(spans),
         "threshold": KAPPA / key.n,
-        "lead": _name_of_lead(capture, views),
+        "lead": _name_of_lead(lake, key, layers),
     }
-    page = render(
+    return render(
         "pages/assets/inspect.html",
         title=f"Inside {key.family}",
         key=key,
         capture=capture,
-        first=first or held[-1],
+        first=first,
         heads=heads,
+        is_live=layers[first] is None,
         counts_learned_sink=HEAD_ROWS in capture.arrays,
         spans=spans,
         kappa=KAPPA,
-        warnings=warnings,
+        warnings=sql(f"select warning from lead_warnings where model = {quote(key.model)}")["warning"],
         data=data,
     )
-    return Inspection(key, without_paths(page, lake.catalog()))
 
 
-def _name_of_lead(capture: Capture, views: Sequence[LayerView]) -> str | None:
+def _name_of_lead(lake: Lake, key: Key, layers: Iterable[int]) -> str | None:
     """Return the page's word for what takes the weight that goes to no node, or None if nothing does."""
-    if capture.lead:
+    if lake.capture(key).lead:
         return "lead"
-    has_learned_sink = any(shares.max() > _ROUNDING for view in views for shares in view.lead_shares)
+    has_learned_sink = any(read_lead_shares(lake, key, layer).max() > _ROUNDING for layer in layers)
     return "sink" if has_learned_sink else None
+
+
+def _live_spans(n: int) -> Spans:
+    return Spans(
+        attention=1, heads=math.ceil(n / _THUMBNAIL_SIDE), modes=1, graph=math.ceil(n / _GRAPH_NODES)
+    )
 
 
 def _spans(n: int, layers: int, heads: int) -> Spans:
@@ -109,23 +159,20 @@ def _spans(n: int, layers: int, heads: int) -> Spans:
     )
 
 
-def _tokens_and_warnings(lake: Lake, key: Key, capture: Capture) -> tuple[dict[str, Any], list[str]]:
+def _tokens(lake: Lake, key: Key, capture: Capture, sql: Callable[[str], pl.DataFrame]) -> dict[str, Any]:
     # The labels go on past n, since the key may end in the middle of a character.
     labels = lake.nodes(key).sort("node")["text"].to_list()
     source = f"family = {quote(key.family)} and realization = {key.realization}"
     model = f"model = {quote(key.model)}"
-    with Snapshot(lake, lake.catalog()) as snapshot:
-        text = "".join(snapshot.sql(f"select text from texts where {source}")["text"])
-        scores = snapshot.sql(f"from node_scores where {model} and {source} and n = {key.n} order by node")
-        warnings = snapshot.sql(f"select warning from lead_warnings where {model}")["warning"].to_list()
-    tokens = {
+    text = "".join(sql(f"select text from texts where {source}")["text"])
+    scores = sql(f"from node_scores where {model} and {source} and n = {key.n} order by node")
+    return {
         "labels": [visible(label) for label in labels[: key.n]],
         "breaks": [node for node, label in enumerate(labels[: key.n]) if "\n" in label],
         "parts": sorted(_parts_of_characters(labels, text)),
         "response": list(capture.response_nodes),
         "surprise": scores.select(-pl.col("logprob")).to_series().to_list(),
     }
-    return tokens, warnings
 
 
 def _parts_of_characters(labels: Sequence[str], text: str) -> set[int]:
@@ -160,5 +207,5 @@ def _arrays(view: LayerView) -> dict[str, Any]:
     }
 
 
-def _encoded(values: Doubles, dtype: str) -> str:
+def _encoded(values: ArrayLike, dtype: str) -> str:
     return base64.b64encode(np.asarray(values, dtype).tobytes()).decode()

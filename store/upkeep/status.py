@@ -49,7 +49,7 @@ class Status:
 
 
 def status(lake: Lake, catalog: Catalog) -> Status:
-    families = _families(catalog)
+    families = family_counts(catalog)
     tensor_bytes = sum(size for path, size in catalog.sizes.items() if path.startswith(paths.TENSORS))
     return Status(
         location=lake.location,
@@ -69,7 +69,8 @@ def _bytes_in(lake: Lake, *places: str) -> int:
     return sum(info.size for place in places for info in lake.storage.files(place).values())
 
 
-def _families(catalog: Catalog) -> pl.DataFrame:
+def family_counts(catalog: Catalog) -> pl.DataFrame:
+    """Return the rows of `Status.families`, from the catalog alone."""
     captures = catalog.captures.frame.select("capture_id", bytes=pl.col("size") // pl.col("places"))
     waiting = pending(catalog, due(catalog), catalog.keys.frame)
     waiting = waiting.select("capture_id", "n").unique().with_columns(is_pending=True)

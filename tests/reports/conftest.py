@@ -49,12 +49,8 @@ def full_lake(tmp_path_factory, model):
 
 
 @pytest.fixture(scope="module")
-def browser(program, pytestconfig):
+def browser(program):
     with sync_playwright() as playwright:
-        if pytestconfig.getoption("--firefox"):
-            path = program("firefox-esr", "firefox")
-            yield playwright.firefox.launch(channel="moz-firefox", executable_path=path)
-            return
         quiet = [
             "--disable-background-networking",
             "--disable-component-update",

@@ -281,7 +281,7 @@ def test_a_token_that_expires_while_zarr_writes_is_named_and_the_job_resumes(ser
 
 
 def test_a_token_that_expires_while_duckdb_reads_is_named(merged, proxy, monkeypatch):
-    monkeypatch.setattr("attnlake.store.files.remote_tables._SMALL_FILE", 0)
+    monkeypatch.setattr("attnlake.store.files.table_filesystem._SMALL_FILE", 0)
     with api.snapshot(merged) as snapshot:
         snapshot.prepare("from diagnostics")
         proxy.answer = expiring_at("GET", "")

@@ -1,6 +1,7 @@
 // The inspect page's panels. Each draws on its canvas, and returns a function from a point to the node, key or mode there.
 
-const [INK, MUTED, BLUE, ORANGE, RED] = ["#1f2933", "#9aa5b1", "#33638d", "#d55e00", "#a61b3c"];
+const [MUTED, ORANGE] = ["#9aa5b1", "#e8710a"];
+const themed = (name) => getComputedStyle(document.body).getPropertyValue(`--${name}`); // A colour of the light or dark theme.
 const VIRIDIS = [[68, 1, 84], [59, 82, 139], [33, 145, 140], [94, 201, 98], [253, 231, 37]];
 const FAINTEST = Number(`1e-${Math.ceil(Math.log10(n)) + 1}`);
 const LINE = 12; // The room that a label takes, in pixels.
@@ -26,7 +27,7 @@ function prepare(canvas) {
   return { pen, width, height };
 }
 
-function write(pen, text, x, y, textAlign, fillStyle = INK) {
+function write(pen, text, x, y, textAlign, fillStyle = themed("ink")) {
   Object.assign(pen, { textAlign, fillStyle }).fillText(text, x, y);
 }
 
@@ -58,8 +59,8 @@ function drawMatrix(pen, matrix, corner, size, strip) {
   pen.drawImage(matrix.picture, 0, 0, part, part, corner, 0, size, size);
   if (!strip) return;
   const [left, full] = [corner - strip, strip - 2];
-  Object.assign(pen, { fillStyle: "#eef2f6" }).fillRect(left, 0, full, size);
-  Object.assign(pen, { fillStyle: RED }).beginPath();
+  Object.assign(pen, { fillStyle: themed("panel") }).fillRect(left, 0, full, size);
+  Object.assign(pen, { fillStyle: themed("alert") }).beginPath();
   for (const node of range(n)) pen.rect(left, (node * size) / n, full * matrix.onLead(node), size / n);
   pen.fill();
 }
@@ -70,13 +71,13 @@ function drawMap(canvas, { matrix, node, key }) {
   const margin = 72 + strip;
   const [size, cell] = [width - margin, (width - margin) / n];
   drawMatrix(pen, matrix, margin, size, strip);
-  if (lead) write(pen, lead, margin - strip / 2 - 1, size + 10, "center", RED);
+  if (lead) write(pen, lead, margin - strip / 2 - 1, size + 10, "center", themed("alert"));
   // As many tokens as fit, and always the chosen one. An odd step meets both numbers and separators.
   const label = (chosen, draw) => {
     const regular = range(n).filter((index) => index % (Math.ceil(LINE / cell) | 1) === 0);
     const clear = regular.filter((index) => chosen === undefined || Math.abs(index - chosen) * cell >= LINE);
     for (const index of chosen === undefined ? clear : [...clear, chosen]) {
-      draw(clipped(tokens.labels[index]), Math.max(5, Math.min(size - 5, (index + 0.5) * cell)), index === chosen ? ORANGE : INK);
+      draw(clipped(tokens.labels[index]), Math.max(5, Math.min(size - 5, (index + 0.5) * cell)), index === chosen ? ORANGE : undefined);
     }
   };
   label(node, (text, y, colour) => write(pen, text, margin - strip - 4, y, "right", colour));
@@ -101,7 +102,7 @@ function drawGraph(canvas, { layer, matrix, node, lit }) {
   const chosen = Math.floor(node / span);
   matrix.edges ??= edgesOf(matrix);
   const drawEdge = ({ source, target, weight }, colour) => line(pen, [dots[source], dots[target]], colour, Math.min(3, 0.2 + 4 * Math.sqrt(weight * span)));
-  for (const edge of matrix.edges) drawEdge(edge, `rgb(82 96 109 / ${Math.min(0.4, 0.1 + 80 / matrix.edges.length)})`);
+  for (const edge of matrix.edges) drawEdge(edge, `rgb(120 133 146 / ${Math.min(0.4, 0.1 + 80 / matrix.edges.length)})`);
   for (const edge of matrix.edges) if (edge.source === chosen) drawEdge(edge, ORANGE);
   const size = Math.max(3, Math.min(6, 40 / Math.sqrt(count)));
   const disc = (dot, extra, fillStyle) => {
@@ -110,10 +111,11 @@ function drawGraph(canvas, { layer, matrix, node, lit }) {
     pen.fill();
   };
   for (const dot of range(count)) disc(dot, 5, orange(largest(lit.slice(dot * span, (dot + 1) * span))));
+  for (const dot of range(count)) disc(dot, 0.6, MUTED); // On a dark page, the violet dots need this edge.
   for (const dot of range(count)) disc(dot, 0, `rgb(${viridis(dot / (count - 1))})`);
   if (node !== undefined) {
-    disc(chosen, 3, INK);
-    disc(chosen, 0, "#fff");
+    disc(chosen, 3, themed("ink"));
+    disc(chosen, 0, themed("paper"));
   }
   for (const index of n <= 40 ? range(n) : node === undefined ? [] : [node]) {
     const [x, y] = dots[Math.floor(index / span)];
@@ -148,10 +150,11 @@ function drawRows(canvas, rows, { across, chosen, marks, shadedFrom = n }) {
       const gap = cell > 4 ? 1 : 0;
       Object.assign(pen, { fillStyle }).fillRect(left + index * cell, bottom, Math.max(thinnest, cell - gap), -tall * (bottom - top));
     };
-    Object.assign(pen, { fillStyle: "#eef2f6" }).fillRect(left + shadedFrom * cell, top, (n - shadedFrom) * cell, bottom - top);
+    Object.assign(pen, { fillStyle: themed("panel") }).fillRect(left + shadedFrom * cell, top, (n - shadedFrom) * cell, bottom - top);
     marks.forEach((strength, index) => bar(index, 1, orange(0.5 * strength), 1));
-    values.forEach((value, index) => value && bar(index, share(value), BLUE));
-    if (values[chosen]) bar(chosen, share(values[chosen]), INK, 2);
+    const blue = themed("link");
+    values.forEach((value, index) => value && bar(index, share(value), blue));
+    if (values[chosen]) bar(chosen, share(values[chosen]), themed("ink"), 2);
     if (chosen !== undefined) write(pen, "▼", left + (chosen + 0.5) * cell, top - 3, "center");
     line(pen, [[left, top], [left, bottom], [width, bottom]], MUTED);
     write(pen, title + (isLog ? ", log scale" : ""), left, top - 14, "left");

@@ -4,7 +4,7 @@ const byId = (id) => document.getElementById(id);
 const make = (tag, properties) => Object.assign(document.createElement(tag), properties);
 const PANELS = { map: drawMap, graph: drawGraph, spectrum: drawSpectrum, bars: drawBars };
 
-let layer;
+let layer, head; // What is drawn. The menus run ahead of it while it is being fetched.
 let [kept, pointed] = [{}, {}]; // What was clicked, and what is under the pointer.
 const finders = {};
 const isEmpty = ({ node, mode }) => node === undefined && mode === undefined;
@@ -20,7 +20,7 @@ const tokenElements = tokens.labels.map((label, node) => {
 // Half precision holds three digits, down to about 0.0001.
 const weightText = (weight) => (weight < 1e-4 ? "under 0.0001" : weight.toPrecision(3));
 const percent = (share) => (share < 0.005 ? "<1%" : share >= 0.995 ? ">99%" : `${Math.round(100 * share)}%`);
-const paperName = (head) => `L${byId("layer").value - 1}H${head - 1}`; // Papers count from 0.
+const paperName = (head) => `L${layer.number - 1}H${head - 1}`; // Papers count from 0.
 const named = (node) => [make("code", { textContent: tokens.labels[node] }), ` (${node + 1})`];
 
 // Describe the five heaviest nodes, or the five heaviest blocks of `span` nodes.
@@ -52,18 +52,18 @@ function describe({ matrix, node, key, mode }, weights) {
 function showLeadShares(node) {
   const inBlocks = layer.matrices.some((matrix) => matrix.span > 1) ? ", or for its block" : "";
   byId("whose").textContent = node === undefined ? "as the mean over all tokens" : `for token ${node + 1}${inBlocks}`;
-  layer.matrices.forEach((matrix, head) => {
+  layer.matrices.forEach((matrix, index) => {
     matrix.meanOnLead ??= sum(range(n).map(matrix.onLead)) / n;
     const text = `${lead} ${percent(node === undefined ? matrix.meanOnLead : matrix.onLead(node))}`;
-    byId("heads").children[head].querySelector(".on-lead").textContent = text;
-    if (head === Number(byId("head").value)) byId("lead").textContent = text;
+    byId("heads").children[index].querySelector(".on-lead").textContent = text;
+    if (index === head) byId("lead").textContent = text;
   });
 }
 
 function show() {
   const chosen = isEmpty(pointed) ? kept : pointed;
   const { node, mode } = chosen;
-  const matrix = layer.matrices[byId("head").value];
+  const matrix = layer.matrices[head];
   let weights = [];
   if (node !== undefined) weights = range(node + 1).map((key) => matrix.at(node, key));
   if (mode !== undefined) weights = range(n).map((index) => layer.inMode(index, mode));
@@ -81,40 +81,81 @@ function show() {
     element.classList.toggle("chosen", index === node);
   });
   byId("readout").replaceChildren(...describe(shown, weights));
+  // The readout never shrinks, since that would move the tokens under the pointer to and fro.
+  byId("readout").style.minHeight = `${byId("readout").offsetHeight}px`;
   for (const [id, draw] of Object.entries(PANELS)) finders[id] = draw(byId(id), shown);
 }
 
-function showHead() {
-  const head = Number(byId("head").value);
-  const { span } = layer.matrices[head];
-  const advice = Object.keys(layers).length > 1 ? " With fewer --layers, the blocks are smaller." : "";
-  byId("blocks").textContent = span > 1 ? `Here and in the map, attention is averaged in blocks of ${span} × ${span} nodes.${advice}` : "";
-  [...byId("heads").children].forEach((button, index) => button.setAttribute("aria-pressed", index === head));
-  show();
-}
-
-function showLayer() {
-  layer = layerOf(byId("layer").value);
-  byId("hfer").textContent = sum(layer.shares).toPrecision(3);
+function showHeadButtons() {
   byId("heads").replaceChildren();
-  layer.matrices.forEach((matrix, head) => {
+  layer.matrices.forEach((matrix, index) => {
     const button = byId("heads").appendChild(make("button"));
-    const name = head ? `${head} (${paperName(head)})` : "mean";
-    byId("head").options[head].text = name;
-    button.append(make("canvas"), head ? `head ${name}` : name, make("span", { className: "on-lead" }));
+    const name = index ? `${index} (${paperName(index)})` : "mean";
+    byId("head").options[index].text = name;
+    button.append(make("canvas"), index ? `head ${name}` : name, make("span", { className: "on-lead" }));
     const { pen, width, height } = prepare(button.firstChild);
     drawMatrix(pen, matrix, width - height, height, width - height);
     button.onclick = () => {
-      byId("head").value = head;
-      showHead();
+      byId("head").value = index;
+      showChoice(true);
     };
   });
-  showHead();
+}
+
+// Show the layer and head of the menus. If they cannot be fetched, the menus go back to what is drawn.
+async function showChoice(isStep) {
+  const [number, wanted] = [byId("layer").value, Number(byId("head").value)];
+  const isStale = () => number !== byId("layer").value || wanted !== Number(byId("head").value);
+  delete document.body.dataset.ready;
+  try {
+    const next = layer?.number === number ? layer : await layerOf(number);
+    await sharpen(next, wanted);
+    if (isStale()) return;
+    const isNew = next !== layer;
+    [layer, head] = [next, wanted];
+    if (isNew) showHeadButtons();
+  } catch (error) {
+    if (isStale()) return;
+    if (layer) [byId("layer").value, byId("head").value] = [layer.number, head];
+    Object.assign(byId("trouble"), { textContent: error.message, hidden: false });
+    document.body.dataset.ready = "true";
+    return;
+  }
+  byId("trouble").hidden = true;
+  byId("hfer").textContent = sum(layer.shares).toPrecision(3);
+  const { span } = layer.matrices[head];
+  const advice = Object.keys(layers).length > 1 ? " With fewer --layers, the blocks are smaller, and `attnlake explore` needs none." : "";
+  byId("blocks").textContent = span > 1 ? `Here and in the map, attention is averaged in blocks of ${span} × ${span} nodes.${advice}` : "";
+  [...byId("heads").children].forEach((button, index) => button.setAttribute("aria-pressed", index === head));
+  show();
+  announce(isStep);
+  document.body.dataset.ready = "true";
+}
+
+// Tell the explorer what is shown, so that its URL can keep that.
+function announce(isStep) {
+  const detail = { layer: layer.number, head, node: kept.node === undefined ? undefined : kept.node + 1, isStep };
+  if (isLive) window.frameElement?.dispatchEvent(new CustomEvent("inspected", { bubbles: true, detail }));
 }
 
 function keep(choice) {
   [kept, pointed] = [choice, {}];
   show();
+  announce(false);
+}
+
+// Return the choice after an arrow key, Home or End, or nothing for another key. The map has rows and columns.
+function moved(name, axis) {
+  const within = (value, last) => Math.min(Math.max(value, 0), last);
+  const along = (from, last) => ({ ArrowRight: from + 1, ArrowLeft: from - 1, Home: 0, End: last })[name];
+  if (axis !== "cell") {
+    const target = along(kept[axis] ?? -1, n - 1);
+    return target === undefined ? undefined : { [axis]: within(target, n - 1) };
+  }
+  const [down, across] = [{ ArrowDown: 1, ArrowUp: -1 }[name], along(kept.key ?? 0, n - 1)];
+  if (down === undefined && across === undefined) return undefined;
+  const node = kept.node === undefined ? 0 : within(kept.node + (down ?? 0), n - 1);
+  return { node, key: within(across ?? kept.key ?? 0, node) };
 }
 
 function scrollToToken(node) {
@@ -138,22 +179,31 @@ function listen(element, find, axis = "node") {
     scrollToToken(kept.node);
   });
   element.addEventListener("keydown", (event) => {
-    const from = kept[axis] ?? -1;
-    const target = { ArrowRight: from + 1, ArrowLeft: from - 1, Home: 0, End: n - 1 }[event.key];
+    const choice = moved(event.key, axis);
     if (event.key === "Escape") keep({});
-    if (target === undefined) return;
+    if (!choice) return;
     event.preventDefault();
-    keep({ [axis]: Math.min(Math.max(target, 0), n - 1) });
+    keep(choice);
     scrollToToken(kept.node);
   });
 }
 
-listen(byId("tokens"), (event) => ({ node: event.target.node }));
-for (const id of Object.keys(PANELS)) listen(byId(id), (event) => finders[id](event.offsetX, event.offsetY), id === "spectrum" ? "mode" : "node");
-byId("layer").onchange = showLayer;
-byId("head").onchange = showHead;
-addEventListener("resize", show);
-byId("faintest").textContent = FAINTEST;
-document.querySelector(".shades").style.background = `linear-gradient(to right, ${VIRIDIS.map((colour) => `rgb(${colour})`)})`;
-showLayer();
-document.body.dataset.ready = "true";
+async function start() {
+  const asked = new URLSearchParams(isLive ? location.search : "");
+  if (byId("head").options[asked.get("head")]) byId("head").value = asked.get("head");
+  if (tokenElements[asked.get("node") - 1]) kept = { node: asked.get("node") - 1 };
+  byId("faintest").textContent = FAINTEST;
+  document.querySelector(".shades").style.background = `linear-gradient(to right, ${VIRIDIS.map((colour) => `rgb(${colour})`)})`;
+  byId("layer").onchange = byId("head").onchange = () => showChoice(true);
+  await showChoice(false);
+  if (!layer) return;
+  scrollToToken(kept.node);
+  listen(byId("tokens"), (event) => ({ node: event.target.node }));
+  const axes = { map: "cell", spectrum: "mode" };
+  for (const id of Object.keys(PANELS)) listen(byId(id), (event) => finders[id](event.offsetX, event.offsetY), axes[id]);
+  addEventListener("resize", show);
+  // The canvases hold the theme's colours, and a printed page is always light.
+  for (const media of ["(prefers-color-scheme: dark)", "print"]) matchMedia(media).addEventListener("change", show);
+}
+
+start();

@@ -1,12 +1,13 @@
-"""An fsspec filesystem through which DuckDB reads a remote lake's tables.
+"""An fsspec filesystem through which DuckDB can read a lake's tables, and can do nothing else.
 
-DuckDB opens a file several times in each query, and each time would cost requests. The files never
-change and the catalog knows their sizes, so a table's small files are fetched together, checked and kept.
+DuckDB opens a file several times in each query, and on a remote lake each time would cost requests. The files
+never change and the catalog knows their sizes, so there a table's small files are fetched together and kept.
 """
 
 import io
 from collections.abc import Collection
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 from fsspec import AbstractFileSystem
@@ -18,7 +19,7 @@ from attnlake.store.files.storage import Storage
 _SMALL_FILE = 2**22
 
 
-class RemoteTables(AbstractFileSystem):  # type: ignore[misc]
+class TableFilesystem(AbstractFileSystem):  # type: ignore[misc]
     protocol = "attnlake"
     cachable = False
 
@@ -30,8 +31,8 @@ class RemoteTables(AbstractFileSystem):  # type: ignore[misc]
 
     def add(self, files: Collection[TableFile]) -> None:
         """Check the files, and serve them from now on."""
-        small = [file for file in files if file.size <= _SMALL_FILE]
-        check_files(self._storage, [file for file in files if file.size > _SMALL_FILE])
+        small = [file for file in files if self._storage.filesystem and file.size <= _SMALL_FILE]
+        check_files(self._storage, set(files) - set(small))
         fetched = zip(small, self._storage.read_many([file.path for file in small]), strict=True)
         self._kept |= {file.path: checked_bytes(file, data) for file, data in fetched}
         self._sizes |= {file.path: file.size for file in files}
@@ -49,6 +50,9 @@ class RemoteTables(AbstractFileSystem):  # type: ignore[misc]
         return datetime.fromtimestamp(0, UTC)
 
     def _open(self, path: str, **_: Any) -> Any:
+        self.info(path)  # This refuses every file that is not a table's.
+        if self._storage.folder:
+            return Path(self._storage.url(path)).open("rb")
         if path in self._kept:
             return io.BytesIO(self._kept[path])
         return self._storage.filesystem.open(
