@@ -197,9 +197,7 @@ def luminance(colour):
     ]
 
 
-def test_charts_follow_a_dark_page_but_are_saved_and_printed_light(visit_figures, pytestconfig):
-    if pytestconfig.getoption("--firefox"):
-        pytest.skip("Playwright cannot change Firefox's colour scheme.")
+def test_charts_follow_a_dark_page_but_are_saved_and_printed_light(visit_figures):
     page = visit_figures("diagnostics", "text", "effects", "forecasts", "clusters")
     corner = """canvas => {
         const copy = new OffscreenCanvas(1, 1).getContext("2d");
