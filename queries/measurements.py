@@ -1,17 +1,26 @@
-"""Reading a lake for `compare` and `detect`: its keys, their labels, and their measurements as a matrix."""
+"""Reading a lake for `compare` and `detect`: its keys, their labels, and their measurements."""
 
-from collections.abc import Collection, Iterator
+import os
+import tempfile
+import threading
+import weakref
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 import polars.selectors as cs
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
+from attnlake.queries.results import with_plain_numbers
 from attnlake.queries.snapshot import Snapshot
 from attnlake.queries.stored import identifier, quote
 from attnlake.store.definitions.columns import INTEGER, ITEM
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key
+from attnlake.store.memory import release_freed_memory
 
 _KEY = list(Key._fields)
 _KEY_LABELS = {
@@ -45,8 +54,51 @@ _SIBLING = """
 """The SQL that pairs the families of one file's columns by the names that they were read under. It works even
 where the records' hashes are missing, as in an older lake, or were taken before and after an edit."""
 _PLACE = ["layer", "head"]
-_ROW, _COLUMN = "matrix row", "matrix column"
-_Block = tuple[pl.DataFrame, NDArray[np.float64]]
+_ROW = "matrix row"
+_ROWS_AT_ONCE = 2**17
+_BYTES_IN_MEMORY = 2**26
+_Values = NDArray[np.float64]
+
+
+class _Name(NamedTuple):
+    feature: str
+    layer: int | None = None
+    head: int | None = None
+
+
+_Places = dict[tuple[int | None, int | None], _Values]
+"""One measure's column for each layer and head."""
+
+
+class _ColumnFile:
+    """Columns of numbers, which move from memory to a temporary file once they are large."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115  # The next line closes it.
+        weakref.finalize(self, self._file.close)
+        self._lock = threading.Lock()
+
+    def add(self, values: _Values) -> "StoredColumn":
+        column = StoredColumn(self, self._file.seek(0, os.SEEK_END), values.nbytes)
+        self._file.write(values.tobytes())
+        return column
+
+    def read(self, start: int, size: int) -> _Values:
+        with self._lock:
+            self._file.seek(start)
+            return np.frombuffer(self._file.read(size))
+
+
+@dataclass(frozen=True)
+class StoredColumn:
+    """One measurement of every key, which is read from its file whenever NumPy asks for it."""
+
+    file: _ColumnFile
+    start: int
+    size: int
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> _Values:
+        return np.array(self.file.read(self.start, self.size), dtype, copy=copy)
 
 
 class Measurements:
@@ -128,31 +180,44 @@ class Measurements:
         )
         return pl.DataFrame([column for column in self._query(keys, query) if column.count()])
 
-    def features(self, keys: pl.DataFrame) -> _Block:
-        """Return the `feature, layer, head` of each column, and a (key, column) matrix with NaN for gaps."""
+    def features(self, keys: pl.DataFrame) -> tuple[pl.DataFrame, list[StoredColumn]]:
+        """Return the `feature, layer, head` of each column, and the columns, with NaN for gaps."""
         own = {f'user_tables."{name}"': f"{name}." for name in self._snapshot.user_tables}
-        lengths = keys.select("n").with_row_index(_ROW)
-        blocks = list(_blocks(lengths, "", keys.height))
+        file = _ColumnFile()
+        columns = [(_Name("n"), file.add(keys["n"].cast(pl.Float64).to_numpy()))]
         for view, prefix in (dict.fromkeys(_FEATURE_VIEWS, "") | own).items():
-            rows = self._query(keys, f"select * exclude ({', '.join(_KEY)}) from chosen natural join {view}")
-            if view == "variant_diagnostics":
-                for (variant,), part in rows.sort("variant").group_by("variant", maintain_order=True):
-                    blocks += _blocks(part.drop("variant"), f"{variant}_", keys.height)
-            elif rows.schema.get(ITEM) != INTEGER:  # Several rows for one layer are no single measurement.
-                blocks += _blocks(rows.drop(cs.string() | cs.list()), prefix, keys.height)
-        names, values = zip(*blocks, strict=True)
-        return pl.concat(names), np.hstack(values)
+            query = f"select * exclude ({', '.join(_KEY)}) from chosen natural join {view}"
+            # Several rows for one layer are no single measurement.
+            batches = (rows for rows in self._batches(keys, query) if rows.schema.get(ITEM) != INTEGER)
+            found = _columns(batches, prefix, keys.height, has_variants=view == "variant_diagnostics")
+            columns += [(name, file.add(values)) for name, values in found]
+            release_freed_memory()
+        return _names(name for name, _ in columns), [values for _, values in columns]
 
-    def measures(self, view: str, columns: str, keys: pl.DataFrame) -> _Block:
-        """Return some columns of one view in the form of `features`. `columns` is a select list in SQL."""
-        rows = self._query(keys, f'select "{_ROW}", {columns} from chosen natural join {view}')
-        names, values = zip(*_blocks(rows, "", keys.height), strict=True)
-        return pl.concat(names), np.hstack(values)
+    def measures(self, view: str, columns: str, keys: pl.DataFrame) -> tuple[pl.DataFrame, _Values]:
+        """Return some columns of one view, named as in `features`, as a (key, column) matrix.
+
+        `columns` is a select list in SQL.
+        """
+        batches = self._batches(keys, f'select "{_ROW}", {columns} from chosen natural join {view}')
+        found = list(_columns(batches, "", keys.height))
+        matrix = np.column_stack([np.empty((keys.height, 0)), *(values for _, values in found)])
+        return _names(name for name, _ in found), matrix
 
     def _query(self, keys: pl.DataFrame, query: str) -> pl.DataFrame:
         """Run a query that sees the keys as the table `chosen`, each with its row in the matrix."""
-        self._snapshot.connection.register("chosen", keys.select(_KEY).with_row_index(_ROW).to_arrow())
+        self._choose(keys)
         return self._snapshot.sql(query)
+
+    def _batches(self, keys: pl.DataFrame, query: str) -> Iterator[pl.DataFrame]:
+        """Run a query as `_query` does, and yield its rows a batch at a time."""
+        self._choose(keys)
+        with self._snapshot.querying(query) as result:
+            for batch in result.to_arrow_reader(_ROWS_AT_ONCE):
+                yield with_plain_numbers(pl.DataFrame(batch))
+
+    def _choose(self, keys: pl.DataFrame) -> None:
+        self._snapshot.connection.register("chosen", keys.select(_KEY).with_row_index(_ROW).to_arrow())
 
 
 def _label_queries(name: str) -> dict[str, str]:
@@ -175,30 +240,44 @@ def _label_queries(name: str) -> dict[str, str]:
     return {"keys": own} | queries
 
 
-def _blocks(rows: pl.DataFrame, prefix: str, keys: int) -> Iterator[_Block]:
-    """Yield each measure's columns of the matrix. A measure of whole layers also gets its mean over them."""
-    # A user's measure may be called `head`, but it is then a float.
-    where = [column for column in _PLACE if column in rows.columns and rows[column].dtype.is_integer()]
-    named_in_full = {column: prefix + column for column in rows.columns if column not in (_ROW, *where)}
-    rows, measures = rows.rename(named_in_full), named_in_full.values()
-    has_mean = "layer" in rows.columns and "head" not in rows.columns
-    absent = {column: pl.lit(None) for column in _PLACE if column not in rows.columns}
-    rows = rows.with_columns(**absent).select(
-        _ROW, pl.col(_PLACE).cast(pl.Int32), *(_finite(measure) for measure in measures)
-    )
-    if has_mean:
-        # Sorted, so that the sums, and with them the ties, are the same in every run.
-        rows = rows.sort(_ROW, "layer")
-        means = rows.drop(_PLACE).group_by(_ROW).mean()
-        rows = pl.concat([rows, means], how="diagonal")
-    places = rows.select(_PLACE).unique().sort(_PLACE)
-    rows = rows.join(places.with_row_index(_COLUMN), on=_PLACE, nulls_equal=True)
-    for measure in measures:
-        values = np.full((keys, places.height), np.nan)
-        values[rows[_ROW].to_numpy(), rows[_COLUMN].to_numpy()] = rows[measure].to_numpy()
-        is_known = ~np.isnan(values).all(axis=0)
-        named = places.with_columns(feature=pl.lit(measure)).select("feature", *_PLACE)
-        yield named.filter(is_known), values[:, is_known]
+def _columns(
+    batches: Iterator[pl.DataFrame], prefix: str, keys: int, has_variants: bool = False
+) -> Iterator[tuple[_Name, _Values]]:
+    """Yield each measure's columns. A measure of whole layers also gets its mean over them."""
+    found: dict[tuple[str, str], _Places] = defaultdict(lambda: defaultdict(lambda: np.full(keys, np.nan)))
+    for rows in batches:
+        # A user's measure may be called `head`, but it is then a float.
+        where = [column for column in _PLACE if column in rows.columns and rows[column].dtype.is_integer()]
+        measures = rows.drop(_ROW, *where, cs.string() | cs.list()).columns
+        rows = rows.with_columns(map(_finite, measures))
+        groups = {"opening": pl.col("variant") + "_" if has_variants else pl.lit(prefix)}
+        groups |= {name: pl.col(name) if name in where else pl.lit(None, pl.Int32) for name in _PLACE}
+        places = rows.select(_ROW, **groups).with_row_index().group_by(*groups).agg("index")
+        key_rows, numbers = rows[_ROW].to_numpy(), {measure: rows[measure].to_numpy() for measure in measures}
+        for (opening, layer, head), index in zip(places.select(*groups).rows(), places["index"], strict=True):
+            own = index.to_numpy()
+            for measure in measures:
+                found[opening, measure][layer, head][key_rows[own]] = numbers[measure][own]
+    for opening, measure in sorted(found, key=lambda name: name[0].removesuffix("_")):
+        columns = found[opening, measure]
+        in_order = sorted(columns, key=lambda place: (place[0] or 0, place[1] or 0))
+        if all(layer is not None and head is None for layer, head in in_order):
+            columns[None, None] = _mean([columns[place] for place in in_order])
+            in_order.insert(0, (None, None))
+        for place in in_order:
+            if not np.isnan(columns[place]).all():
+                yield _Name(opening + measure, *place), columns[place]
+
+
+def _mean(layers: list[_Values]) -> _Values:
+    """Return each key's mean over the layers that it has."""
+    counts = np.isfinite(layers).sum(axis=0)
+    return np.asarray(np.nansum(layers, axis=0) / np.where(counts, counts, np.nan))
+
+
+def _names(names: Iterable[_Name]) -> pl.DataFrame:
+    schema = {"feature": pl.String(), "layer": INTEGER, "head": INTEGER}
+    return pl.DataFrame(list(map(tuple, names)), schema, orient="row")
 
 
 def _finite(column: str) -> pl.Expr:

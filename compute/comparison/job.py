@@ -1,5 +1,10 @@
 """Running a comparison: choose the keys and the controls, test every measurement, and fit the probe."""
 
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import compress
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -8,11 +13,12 @@ from attnlake.compute.comparison.cohort import Cohort, choose_cohort, read_label
 from attnlake.compute.comparison.controls import Controls, knots, residuals
 from attnlake.compute.comparison.labels import Labels, centred_ranks
 from attnlake.compute.comparison.probe import FOLDS, Fold, Inputs, Probe, folds_of, held_out_aurocs
-from attnlake.compute.comparison.question import MeasurementTables, Question, split
+from attnlake.compute.comparison.question import Column, MeasurementTables, Question, split
 from attnlake.compute.comparison.result import LENGTHS, Comparison, ProbeAurocs
 from attnlake.compute.comparison.search import is_testable, search
 from attnlake.compute.spectral.graph import Doubles
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.memory import release_freed_memory
 from attnlake.store.runner import Runner
 from attnlake.store.wording import counted, suggest
 
@@ -22,6 +28,8 @@ _HOW_TO_GET = {
     "cut_off": "Compare only keys that the model has answered",
     "distinct_states": "Compare only number sequences",
 }
+_LARGE_PROBE = 2**24
+"""Each fold of the probe holds a copy of the measurements, so with more numbers than this they take turns."""
 
 
 def compare(tables: MeasurementTables, question: Question, runner: Runner) -> Comparison:
@@ -30,7 +38,7 @@ def compare(tables: MeasurementTables, question: Question, runner: Runner) -> Co
     names, values = tables.features(cohort.keys)
     without_layer = names.with_row_index().filter(pl.col("layer").is_null())
     key_features = {
-        name: values[:, column] for column, name in without_layer.select("index", "feature").rows()
+        name: np.asarray(values[column]) for column, name in without_layer.select("index", "feature").rows()
     }
     chosen = _chosen_controls(tables, question, cohort, key_features)
     controls = _as_arrays(chosen, cohort.keys.height)
@@ -39,8 +47,9 @@ def compare(tables: MeasurementTables, question: Question, runner: Runner) -> Co
         raise AttnlakeError(
             "Too few of these keys have the chosen features. Choose others, or leave --feature out."
         )
-    names, values = names.filter(searched), values[:, searched]
+    names, values = names.filter(searched), list(compress(values, searched))
     rows = names.hstack(search(values, labels, controls, question.seed, runner))
+    release_freed_memory()
     label_ranks = centred_ranks(labels.values)
     return Comparison(
         rows=rows.sort("p", -(pl.col("statistic") - labels.no_effect).abs(), maintain_order=True),
@@ -62,28 +71,41 @@ def compare(tables: MeasurementTables, question: Question, runner: Runner) -> Co
     )
 
 
+@dataclass(frozen=True)
+class _ProbeInputs:
+    """The controls and the measurements as a probe's inputs. Each measurement is read only in its turn."""
+
+    controls: Controls
+    values: Sequence[Column]
+
+    def __iter__(self) -> Iterator[Inputs]:
+        yield Inputs(self.controls.numbers, pieces=knots(len(self.controls.numbers)))
+        yield Inputs(self.controls.indicators)
+        yield from (Inputs(np.asarray(column)[:, None]) for column in self.values)
+
+
 def probe_aurocs(
-    values: Doubles, labels: Labels, controls: Controls, seed: int, runner: Runner
+    values: Sequence[Column], labels: Labels, controls: Controls, seed: int, runner: Runner
 ) -> ProbeAurocs | None:
     """Cross-validate the probe, at a fixed penalty. Return None unless two groups have units to hold out."""
-    folds = folds_of(labels, np.arange(len(values)), FOLDS, seed) if labels.is_two_groups else []
+    keys = len(labels.values)
+    folds = folds_of(labels, np.arange(keys), FOLDS, seed) if labels.is_two_groups else []
     if sum(bool(np.ptp(labels.values[fold.test])) for fold in folds) < 2:
         return None
 
-    def auroc(stage: str, inputs: list[Inputs]) -> float:
-        scores = np.zeros(len(values))
+    def auroc(stage: str, measurements: Sequence[Column]) -> float:
+        inputs, scores = _ProbeInputs(controls, measurements), np.zeros(keys)
+        turns = threading.Semaphore(1 if keys * len(measurements) > _LARGE_PROBE else FOLDS)
 
         def score(fold: Fold) -> None:
-            scores[fold.test] = Probe.fit(inputs, labels, fold.train).log_odds(fold.test)
+            with turns:
+                scores[fold.test] = Probe.fit(inputs, labels, fold.train).log_odds(fold.test)
 
         list(runner.run(stage, score, folds, len(folds)))
         return float(held_out_aurocs(scores, labels, folds).item())
 
-    alone = [Inputs(controls.numbers, pieces=knots(len(values))), Inputs(controls.indicators)]
     has_controls = controls.numbers.size or controls.indicators.size
-    return ProbeAurocs(
-        auroc("probe", [*alone, Inputs(values)]), auroc("controls", alone) if has_controls else None
-    )
+    return ProbeAurocs(auroc("probe", values), auroc("controls", []) if has_controls else None)
 
 
 def _asked_for(names: pl.DataFrame, question: Question) -> NDArray[np.bool_]:

@@ -10,6 +10,8 @@ from attnlake.compute.spectral.graph import Doubles
 
 Integers = NDArray[np.int64]
 
+_NUMBERS_IN_BLOCK, _SMALLEST_BLOCK = 2**20, 40
+
 
 @dataclass(frozen=True)
 class Labels:
@@ -48,6 +50,16 @@ class Labels:
         return min(len(np.unique(self.units[side])) for side in sides)
 
 
+def blocks_of(count: int, keys: int) -> list[slice]:
+    """Divide `count` resamples or permutations into blocks that take little memory for this many keys.
+
+    >>> blocks_of(60, keys=20_000)
+    [slice(0, 52, None), slice(52, 60, None)]
+    """
+    size = max(_NUMBERS_IN_BLOCK // keys, _SMALLEST_BLOCK)
+    return [slice(at, min(at + size, count)) for at in range(0, count, size)]
+
+
 def centred_ranks(values: Doubles) -> Doubles:
     """Return the ranks within each column, scaled to lie between −½ and ½. Ties share their mean."""
     keys = len(values)
@@ -56,7 +68,8 @@ def centred_ranks(values: Doubles) -> Doubles:
 
 def dense_ranks(values: NDArray[np.generic]) -> Integers:
     """Return each value's, or row's, place among the distinct ones, from 0."""
-    return np.unique(values, axis=0, return_inverse=True)[1].ravel()
+    # With an axis, NumPy sorts even single numbers as records, which is many times as slow.
+    return np.unique(values, axis=0 if values.ndim > 1 else None, return_inverse=True)[1].ravel()
 
 
 def sum_matrix(sets: Integers, count: int | None = None) -> sparse.csr_array:

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.neighbors import radius_neighbors_graph
+from sklearn.preprocessing import normalize
 
 from attnlake.compute.comparison.labels import Integers
 from attnlake.compute.spectral.graph import Doubles
@@ -17,6 +17,7 @@ _SIMILARITIES = (0.6, 0.7, 0.8, 0.9)
 _COMMON = 0.4
 """A word that this share of the texts has belongs to a template."""
 _FEW_VARIANTS, _LARGE_SHARE = 16, 0.3
+_PAIRS_AT_ONCE, _WORDS_AT_ONCE = 2**20, 2**21
 
 
 def near_duplicates(texts: Sequence[str], labels: Doubles) -> Integers:
@@ -66,7 +67,36 @@ def _weighted(words: sparse.csr_array) -> sparse.csr_array:
 
 def _near_sets(vectors: sparse.csr_array, similarity: float) -> list[Integers]:
     """Return the sets of two rows or more that chains of near rows connect."""
-    near = radius_neighbors_graph(vectors, 1 - similarity, metric="cosine")
-    _, components = connected_components(near, directed=False)
+    vectors, count = normalize(vectors), vectors.shape[0]
+    least = similarity - 1e-9  # Otherwise rounding would decide about a cosine that equals the limit.
+    components = np.arange(count)
+    for pairs in _candidate_pairs(vectors, least):
+        first, second = pairs[:, components[pairs[0]] != components[pairs[1]]]
+        is_near = (vectors[first] * vectors[second]).sum(axis=1) >= least
+        if is_near.any():
+            ends = components[first[is_near]], components[second[is_near]]
+            links = sparse.coo_array((np.ones(is_near.sum()), ends), (count, count))
+            components = connected_components(links, directed=False)[1][components]
     sets = np.split(np.argsort(components, kind="stable"), np.cumsum(np.bincount(components))[:-1])
     return [members for members in sets if len(members) > 1]
+
+
+def _candidate_pairs(vectors: sparse.csr_array, least: float) -> Iterator[Integers]:
+    """Yield batches of pairs of rows, as (end, pair), among which are all with a cosine of `least` or more.
+
+    The rows have length 1. Leave out each row's commonest words, for as long as those alone have a length
+    below `least`. Two rows that then share no word cannot be near (prefix filtering).
+    """
+    rare = vectors[:, np.argsort(-(vectors != 0).sum(axis=0))].sorted_indices()
+    words = np.diff(rare.indptr)
+    sums = np.cumsum(np.append(0, rare.data**2))
+    lengths_so_far = np.sqrt(sums[1:] - np.repeat(sums[rare.indptr[:-1]], words))
+    rare.data = lengths_so_far >= least - 1e-6  # The margin covers the rounding of the running sum.
+    rare.eliminate_zeros()
+    by_word, batch = rare.T.tocsr(), max(_WORDS_AT_ONCE // max(words.max(), 1), 1)
+    partners = np.minimum(rare @ rare.sum(axis=0), len(words))
+    starts = np.unique(np.cumsum(partners) // _PAIRS_AT_ONCE, return_index=True)[1]
+    for rows in np.split(np.arange(len(words)), starts[1:]):
+        first, second = (rare[rows] @ by_word).nonzero()
+        pairs = np.vstack([rows[first], second])[:, rows[first] < second]
+        yield from (pairs[:, at : at + batch] for at in range(0, pairs.shape[1], batch))

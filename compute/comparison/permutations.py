@@ -4,6 +4,9 @@ A *cell* is the keys of one unit that have one label. A unit with several cells,
 labels shuffled among them. The units with one cell have theirs shuffled among those of a like size.
 """
 
+import copy
+from collections.abc import Iterator
+
 import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg
@@ -12,6 +15,7 @@ from attnlake.compute.comparison.controls import residuals
 from attnlake.compute.comparison.labels import (
     Integers,
     Labels,
+    blocks_of,
     centred_ranks,
     dense_ranks,
     safe_ratio,
@@ -22,55 +26,77 @@ from attnlake.compute.spectral.graph import Doubles
 PERMUTATIONS = 2000
 
 
-def draw_sort_keys(keys: int, rng: np.random.Generator) -> Doubles:
-    """Return random numbers to shuffle by, as (permutation, key). Even measurements with gaps share them."""
-    return rng.random((PERMUTATIONS - 1, keys))
+class Shuffles:
+    """The labels of the cells in every permutation, with the real labels first.
+
+    `known` says which of all the keys the labels are of. Lots are drawn for every key, so that even
+    measurements with gaps share them.
+    """
+
+    def __init__(self, labels: Labels, known: NDArray[np.bool_], rng: np.random.Generator) -> None:
+        cells = _cells(labels)
+        first_keys = np.unique(cells, return_index=True)[1]
+        units = labels.units[first_keys]
+        is_mixed = np.bincount(units)[units] > 1
+        self._counted = _counted_keys(cells, is_mixed, labels, copy.deepcopy(rng).random(len(known))[known])
+        self._cells = cells[self._counted]
+        sizes = np.log2(np.bincount(self._cells)).astype(np.int64)
+        self._blocks = blocks = dense_ranks(np.where(is_mixed, units, -1 - sizes))
+        self.real = real = self.centred_cell_means(centred_ranks(labels.values)[:, None]).ravel()
+        self.variances = (np.bincount(blocks, real**2) / np.maximum(np.bincount(blocks) - 1, 1))[blocks]
+        # Each label is kept as its place among the distinct labels, which usually takes one byte.
+        self._levels, places = np.unique(real, return_inverse=True)
+        self._places = np.empty((PERMUTATIONS, len(real)), np.min_scalar_type(len(self._levels)))
+        self._places[0], shuffled = places, self._places[1:]
+        in_order, drawing_keys = places[np.lexsort((real, blocks))], np.flatnonzero(known)[first_keys]
+        for some in blocks_of(len(shuffled), len(known)):
+            lots = rng.random((some.stop - some.start, len(known)))[:, drawing_keys]
+            np.put_along_axis(shuffled[some], np.argsort(blocks + lots, axis=1), in_order, axis=1)
+
+    def __iter__(self) -> Iterator[Doubles]:
+        """Yield the labels of a few permutations at a time, as (permutation, cell)."""
+        for some in blocks_of(*self._places.shape):
+            yield self._levels.take(self._places[some])
+
+    def centred_cell_means(self, rows: Doubles) -> Doubles:
+        """Return each cell's mean, less the mean of its block: the cells that it is shuffled among."""
+        cells = set_means(self._cells, rows[self._counted])
+        return cells - set_means(self._blocks, cells)[self._blocks]
 
 
 class Permutations:
     """A permutation test of partial correlation: the controls are taken out of the shuffled labels too."""
 
-    def __init__(self, labels: Labels, lots: Doubles, basis: Doubles) -> None:
-        cells = _cells(labels)
-        first_keys = np.unique(cells, return_index=True)[1]
-        units = labels.units[first_keys]
-        is_mixed = np.bincount(units)[units] > 1
-        self._counted = _counted_keys(cells, is_mixed, labels, lots[0])
-        self._cells = cells[self._counted]
-        sizes = np.log2(np.bincount(self._cells)).astype(np.int64)
-        self._blocks = blocks = dense_ranks(np.where(is_mixed, units, -1 - sizes))
-        vectors, lengths, _ = linalg.svd(self._centred_cell_means(basis), full_matrices=False)
+    def __init__(self, shuffles: Shuffles, basis: Doubles) -> None:
+        self._shuffles = shuffles
+        vectors, lengths, _ = linalg.svd(shuffles.centred_cell_means(basis), full_matrices=False)
         self._basis = vectors[:, lengths > 1e-9]
-        real = self._centred_cell_means(centred_ranks(labels.values)[:, None]).ravel()
-        shuffled = np.empty((len(lots), len(real)))
-        by_lot = np.argsort(blocks + lots[:, first_keys], axis=1)
-        np.put_along_axis(shuffled, by_lot, real[np.lexsort((real, blocks))], axis=1)
-        left = residuals(np.vstack([real, shuffled]).T, self._basis).T
-        self._arrangements = safe_ratio(
-            left * np.linalg.norm(real), np.linalg.norm(left, axis=1, keepdims=True)
-        )
-        self._variances = (np.bincount(blocks, real**2) / np.maximum(np.bincount(blocks) - 1, 1))[blocks]
 
     def scores(self, ranks: Doubles) -> Doubles:
         """Return the scores as (permutation, measurement), in standard deviations, the real labels first.
 
         On that scale measurements are alike, whatever their ties, their gaps and how alike a pair is.
         """
-        cells = residuals(self._centred_cell_means(ranks), self._basis)
-        variances = self._variances @ cells**2
-        if self._basis.size:  # The noise may be largest just where the controls leave most of the labels.
-            variances = np.maximum(variances, self._arrangements**2 @ cells**2)
-        return safe_ratio(self._arrangements @ cells, np.sqrt(variances))
+        cells = residuals(self._shuffles.centred_cell_means(ranks), self._basis)
+        squares, length = cells**2, np.linalg.norm(self._shuffles.real)
+        usual_variances, scores = self._shuffles.variances @ squares, []
+        for left in self._shuffles:
+            if not self._basis.size:
+                scores.append(safe_ratio(left @ cells, np.sqrt(usual_variances)))
+                continue
+            left -= (left @ self._basis) @ self._basis.T
+            left_squares = left.round(9, out=left) ** 2
+            # What the controls leave of the labels is stretched to the length of the whole labels.
+            stretch = safe_ratio(length, np.sqrt(left_squares.sum(axis=1, keepdims=True)))
+            # The noise may be largest just where the controls leave most of the labels.
+            variances = np.maximum(usual_variances, stretch**2 * (left_squares @ squares))
+            scores.append(safe_ratio(stretch * (left @ cells), np.sqrt(variances)))
+        return np.vstack(scores)
 
     def share_left(self, ranks: Doubles) -> Doubles:
         """Return the share of each measurement's variance within blocks that the controls leave."""
-        cells = self._centred_cell_means(ranks)
+        cells = self._shuffles.centred_cell_means(ranks)
         return safe_ratio(np.square(residuals(cells, self._basis)).sum(axis=0), np.square(cells).sum(axis=0))
-
-    def _centred_cell_means(self, rows: Doubles) -> Doubles:
-        """Return each cell's mean, less the mean of its block: the cells that it is shuffled among."""
-        cells = set_means(self._cells, rows[self._counted])
-        return cells - set_means(self._blocks, cells)[self._blocks]
 
 
 def _cells(labels: Labels) -> Integers:

@@ -3,7 +3,7 @@
 Whatever a function here fits or chooses, it does from the rows that it is given as `train` alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import StratifiedGroupKFold
 
-from attnlake.compute.comparison.bootstrap import Bootstrap
+from attnlake.compute.comparison.bootstrap import Counts, resampled_statistics
 from attnlake.compute.comparison.labels import Integers, Labels, safe_ratio
 from attnlake.compute.spectral.graph import Doubles
 
@@ -72,31 +72,43 @@ class Terms:
 class Probe:
     """A fitted regression on one set of inputs, or on several together."""
 
-    inputs: Sequence[Inputs]
+    inputs: Iterable[Inputs]
+    """The sets of inputs. They are gone through several times, and only one is held at a time."""
     terms: Sequence[Terms]
     weights: Doubles
     intercept: float
 
     @classmethod
-    def fit(cls, inputs: Sequence[Inputs], labels: Labels, train: Integers) -> "Probe":
+    def fit(cls, inputs: Iterable[Inputs], labels: Labels, train: Integers) -> "Probe":
         terms = [Terms.of(each, train) for each in inputs]
-        columns = np.hstack([own(each.values[train]) for own, each in zip(terms, inputs, strict=True)])
+        columns = _side_by_side(inputs, terms, train)
         if not columns.size:
             share = labels.values[train].mean()
             return cls(inputs, terms, np.empty(0), float(np.log(share / (1 - share))))
         # Each set has its own penalty, so that thousands of weak measurements do not drown a few strong ones.
         freedom = np.repeat([each.inverse_penalty for each in inputs], [len(own.columns) for own in terms])
-        means, scales = columns.mean(axis=0), np.sqrt(freedom) / columns.std(axis=0)
-        fitted = LogisticRegression(max_iter=5000).fit((columns - means) * scales, labels.values[train])
+        # In place, since the columns may be most of what the process holds.
+        means = columns.mean(axis=0)
+        columns -= means
+        scales = np.sqrt(freedom * len(train) / np.einsum("kt,kt->t", columns, columns))
+        columns *= scales
+        fitted = LogisticRegression(max_iter=5000).fit(columns, labels.values[train])
         weights = fitted.coef_[0] * scales
         return cls(inputs, terms, weights, float(fitted.intercept_[0] - means @ weights))
 
     def log_odds(self, rows: Integers) -> Doubles:
-        columns = np.hstack(
-            [own(each.values[rows]) for own, each in zip(self.terms, self.inputs, strict=True)]
-        )
+        columns = _side_by_side(self.inputs, self.terms, rows)
         # Rounded, so that equal rows tie however the product is summed.
         return np.asarray(columns @ self.weights + self.intercept).round(10)
+
+
+def _side_by_side(inputs: Iterable[Inputs], terms: Sequence[Terms], rows: Integers) -> Doubles:
+    """Return the terms of all the inputs as one matrix of (row, term)."""
+    ends = np.cumsum([len(own.columns) for own in terms])
+    columns = np.empty((len(rows), ends[-1]))
+    for each, own, end in zip(inputs, terms, ends, strict=True):
+        columns[:, end - len(own.columns) : end] = own(each.values[rows])
+    return columns
 
 
 def folds_of(labels: Labels, rows: Integers, count: int, seed: int) -> list[Fold]:
@@ -110,11 +122,15 @@ def folds_of(labels: Labels, rows: Integers, count: int, seed: int) -> list[Fold
     ]
 
 
+def inner_folds(labels: Labels, train: Integers, seed: int) -> list[Fold]:
+    """Divide the training rows into the folds by which inputs are chosen."""
+    return folds_of(labels, train, _INNER_FOLDS, seed)
+
+
 def choose_inputs(
-    candidates: Sequence[Inputs], beside: Sequence[Inputs], labels: Labels, train: Integers, seed: int
+    candidates: Sequence[Inputs], beside: Sequence[Inputs], labels: Labels, folds: Sequence[Fold]
 ) -> Inputs:
-    """Return the candidate, with the penalty, that best predicts inner folds when fitted with `beside`."""
-    folds = folds_of(labels, train, _INNER_FOLDS, seed)
+    """Return the candidate, with the penalty, that best predicts the folds when fitted with `beside`."""
 
     def at_strength(inputs: Inputs, strength: float) -> Inputs:
         return replace(inputs, inverse_penalty=strength / (inputs.pieces * inputs.values.shape[1]))
@@ -132,17 +148,18 @@ def choose_inputs(
 
 
 def held_out_aurocs(
-    scores: Doubles, labels: Labels, folds: Sequence[Fold], weights: NDArray[np.float32] | None = None
+    scores: Doubles, labels: Labels, folds: Sequence[Fold], weights: Counts | None = None
 ) -> Doubles:
     """Return the AUROC of held-out scores, under each resample of `weights` or else as they are.
 
     Only keys of one fold are ranked against each other, since each fold has a probe of its own.
     """
-    weights = np.ones((len(scores), 1), np.float32) if weights is None else weights
+    weights = np.ones((len(scores), 1), np.uint8) if weights is None else weights
     in_order, pairs = np.zeros(weights.shape[1]), np.zeros(weights.shape[1])
     for _, test in folds:
         own, drawn = Labels(labels.values[test], labels.units[test], is_two_groups=True), weights[test]
-        count = (own.values @ drawn) * ((1 - own.values) @ drawn)
-        in_order += count * (Bootstrap(own, drawn).statistics(scores[test]) - 0.5)
+        count = drawn[own.values == 1].sum(axis=0, dtype=float) * drawn[own.values == 0].sum(axis=0)
+        aurocs = resampled_statistics(own, drawn, scores[test, None]).ravel()
+        in_order += count * np.nan_to_num(aurocs - 0.5)
         pairs += count
     return (0.5 + safe_ratio(in_order, pairs)).round(6)

@@ -1,17 +1,18 @@
 """Testing every measurement against the labels, before and after the controls are taken out."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from attnlake.compute.comparison.bootstrap import Bootstrap, draw_weights
+from attnlake.compute.comparison.bootstrap import Counts, draw_weights, intervals
 from attnlake.compute.comparison.controls import Controls, residuals
 from attnlake.compute.comparison.labels import Labels, centred_ranks
-from attnlake.compute.comparison.permutations import Permutations, corrected_p, draw_sort_keys
+from attnlake.compute.comparison.permutations import Permutations, Shuffles, corrected_p
+from attnlake.compute.comparison.question import Column
 from attnlake.compute.spectral.graph import Doubles
 from attnlake.store.runner import Runner
 
@@ -26,7 +27,8 @@ class _SharedDesign:
 
     labels: Labels
     basis: Doubles
-    bootstrap: Bootstrap
+    known: NDArray[np.bool_]
+    weights: Counts
     permutations: Permutations
     adjusted_permutations: Permutations
 
@@ -35,7 +37,7 @@ class _SharedDesign:
 class _ColumnsTask:
     design: _SharedDesign
     columns: list[int]
-    values: Doubles
+    values: Sequence[Column]
 
 
 @dataclass(frozen=True)
@@ -45,9 +47,9 @@ class _TestedColumns:
     """The largest score in each permutation."""
 
 
-def is_testable(values: Doubles, labels: Labels) -> NDArray[np.bool_]:
+def is_testable(values: Sequence[Column], labels: Labels) -> NDArray[np.bool_]:
     """Return, for each column, whether it is known for enough units of each group."""
-    testable = np.zeros(values.shape[1], bool)
+    testable = np.zeros(len(values), bool)
     for known, columns in _columns_by_known_keys(values):
         if known.any():
             some = labels.subset(known)
@@ -55,40 +57,43 @@ def is_testable(values: Doubles, labels: Labels) -> NDArray[np.bool_]:
     return testable
 
 
-def search(values: Doubles, labels: Labels, controls: Controls, seed: int, runner: Runner) -> pl.DataFrame:
-    """Return a row of statistics for each column of `values`, a (key, measurement) matrix with NaN gaps."""
+def search(
+    values: Sequence[Column], labels: Labels, controls: Controls, seed: int, runner: Runner
+) -> pl.DataFrame:
+    """Return a row of statistics for each of the measurements in `values`."""
     batches = [
         (known, [columns[at : at + _COLUMNS_IN_TASK] for at in range(0, len(columns), _COLUMNS_IN_TASK)])
         for known, columns in _columns_by_known_keys(values)
     ]
 
     def tasks() -> Iterator[_ColumnsTask]:
-        lots = draw_sort_keys(len(values), np.random.default_rng([seed, 0]))
         for known, pieces in batches:
             some = labels.subset(known)
-            bootstrap = Bootstrap(some, draw_weights(some, np.random.default_rng([seed, 1])))
+            weights = draw_weights(some, np.random.default_rng([seed, 1]))
             basis = controls.subset(known).basis(some)
-            plain = Permutations(some, lots[:, known], np.ones((known.sum(), 1)))
-            design = _SharedDesign(some, basis, bootstrap, plain, Permutations(some, lots[:, known], basis))
-            yield from (_ColumnsTask(design, columns, values[:, columns][known]) for columns in pieces)
+            shuffles = Shuffles(some, known, np.random.default_rng([seed, 0]))
+            plain = Permutations(shuffles, np.ones((known.sum(), 1)))
+            design = _SharedDesign(some, basis, known, weights, plain, Permutations(shuffles, basis))
+            yield from (_ColumnsTask(design, piece, [values[at] for at in piece]) for piece in pieces)
 
     total = sum(len(pieces) for _, pieces in batches)
     plain, controlled = zip(*runner.run("compare", _run, tasks(), total), strict=True)
     before, after = _corrected(plain), _corrected(controlled)
     adjusted = after.select(adjusted="statistic", adjusted_p="p", adjusted_low="low", adjusted_high="high")
-    return before.hstack(adjusted).with_columns(keys=np.isfinite(values).sum(axis=0))
+    return before.hstack(adjusted).with_columns(keys=np.array([np.isfinite(own).sum() for own in values]))
 
 
-def _columns_by_known_keys(values: Doubles) -> list[tuple[NDArray[np.bool_], list[int]]]:
+def _columns_by_known_keys(values: Sequence[Column]) -> list[tuple[NDArray[np.bool_], list[int]]]:
     """Group the columns by the keys that have a value in them."""
     alike = defaultdict(list)
-    for column, known in enumerate(np.isfinite(values).T):
+    for column, known in enumerate(map(np.isfinite, values)):
         alike[known.tobytes()].append(column)
     return [(np.frombuffer(known, bool), columns) for known, columns in alike.items()]
 
 
 def _run(task: _ColumnsTask) -> tuple[_TestedColumns, _TestedColumns]:
-    ranks, design = centred_ranks(task.values), task.design
+    design = task.design
+    ranks = centred_ranks(np.column_stack(task.values)[design.known])
     unexplained = ranks * (design.adjusted_permutations.share_left(ranks) > _LEAST_LEFT)
     adjusted = centred_ranks(residuals(unexplained, design.basis))
     return (
@@ -100,7 +105,7 @@ def _run(task: _ColumnsTask) -> tuple[_TestedColumns, _TestedColumns]:
 def _test(task: _ColumnsTask, ranks: Doubles, scores: Doubles) -> _TestedColumns:
     design = task.design
     statistic = design.labels.statistic(ranks)
-    low, high = zip(*map(design.bootstrap.interval, ranks.T), strict=True)
+    low, high = intervals(design.labels, design.weights, ranks)
     # An effect within units is no evidence for the opposite one over all keys.
     score = np.maximum(scores[0] * np.sign(statistic - design.labels.no_effect), 0)
     rows = {"column": task.columns, "statistic": statistic, "low": low, "high": high, "score": score}

@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 from scipy import special
 
-from attnlake.compute.comparison.bootstrap import Bootstrap, draw_weights
+from attnlake.compute.comparison.bootstrap import draw_weights, intervals
 from attnlake.compute.comparison.cohort import Cohort, choose_cohort
 from attnlake.compute.comparison.labels import Integers, centred_ranks
-from attnlake.compute.comparison.probe import FOLDS, Inputs, Probe, choose_inputs
+from attnlake.compute.comparison.probe import FOLDS, Inputs, Probe, choose_inputs, inner_folds
 from attnlake.compute.comparison.question import MeasurementTables, Question
 from attnlake.compute.detection import curves
 from attnlake.compute.detection.readouts import LOGPROB, READOUTS, Keys
@@ -91,9 +91,8 @@ def use(
         scores = cohort.keys.join(unseen, on=Key._fields, how="left", maintain_order="left")[
             "log_odds"
         ].to_numpy()
-        low, high = Bootstrap(
-            labels, draw_weights(labels, np.random.default_rng([question.seed, 1]))
-        ).interval(scores)
+        weights = draw_weights(labels, np.random.default_rng([question.seed, 1]))
+        low, high = intervals(labels, weights, scores[:, None]).ravel()
         evaluation = _evaluation(cohort, question, scores, [np.arange(len(scores))])
         auroc = labels.statistic(centred_ranks(scores[:, None])).item()
         result = replace(result, auroc=auroc, low=low, high=high, evaluation=evaluation)
@@ -180,7 +179,7 @@ def _evaluation(
 
 def _detector(name: str, result: Detection, candidates: list[Inputs], cohort: Cohort, seed: int) -> Detector:
     keys, labels, every = cohort.keys, cohort.labels, np.arange(cohort.keys.height)
-    inputs = choose_inputs(candidates, [], labels, every, seed)
+    inputs = choose_inputs(candidates, [], labels, inner_folds(labels, every, seed))
     probe = Probe.fit([inputs], labels, every)
     [terms], (other_value, value) = probe.terms, cohort.groups
     fitted_to = keys["prompt_id"].to_list(), labels.values.tolist(), labels.units.tolist()

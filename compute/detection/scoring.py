@@ -19,6 +19,7 @@ from attnlake.compute.comparison.probe import (
     choose_inputs,
     folds_of,
     held_out_aurocs,
+    inner_folds,
 )
 from attnlake.compute.detection.readouts import BASELINE, BY_NAME
 from attnlake.compute.spectral.graph import Doubles
@@ -50,6 +51,7 @@ def score_readouts(
     """Cross-validate the readouts, which include the baseline. Each gives the inputs to choose among."""
     keys = len(labels.values)
     folds = folds_of(labels, np.arange(keys), FOLDS, seed)
+    inner = [inner_folds(labels, fold.train, seed) for fold in folds]
     rivals = [name for name in readouts if not BY_NAME[name].is_baseline]
     alone = {name: np.full(keys, np.nan) for name in readouts}
     together = {name: np.full(keys, np.nan) for name in rivals}
@@ -58,7 +60,7 @@ def score_readouts(
     def fit(task: _Fit) -> None:
         train, test = folds[task.fold]
         beside = [chosen[_Fit(BASELINE.name, False, task.fold)]] if task.with_baseline else []
-        chosen[task] = choose_inputs(readouts[task.readout], beside, labels, train, seed)
+        chosen[task] = choose_inputs(readouts[task.readout], beside, labels, inner[task.fold])
         scores = together if task.with_baseline else alone
         scores[task.readout][test] = Probe.fit([*beside, chosen[task]], labels, train).log_odds(test)
 
@@ -68,7 +70,7 @@ def score_readouts(
 
     # The first column of weights is the keys as they are, and the others are resamples of the units.
     weights = np.hstack(
-        [np.ones((keys, 1), np.float32), draw_weights(labels, np.random.default_rng([seed, 1]))]
+        [np.ones((keys, 1), np.uint8), draw_weights(labels, np.random.default_rng([seed, 1]))]
     )
     aurocs = {name: held_out_aurocs(scores, labels, folds, weights) for name, scores in alone.items()}
     rows = []

@@ -58,6 +58,16 @@ def value(result, feature, layer=None, head=None):
     return result.rows.filter(same, feature=feature)["statistic"].item()
 
 
+def test_columns_that_are_read_in_batches_and_kept_on_disk_give_the_same_result(labelled, monkeypatch):
+    options = {"family": "one", "feature": "hfer,centered_hfer,entropy,n"}
+    whole = api.compare(labelled, "label", **options)
+    monkeypatch.setattr("attnlake.queries.measurements._ROWS_AT_ONCE", 7)
+    monkeypatch.setattr("attnlake.queries.measurements._BYTES_IN_MEMORY", 1000)
+    in_pieces = api.compare(labelled, "label", **options)
+    assert in_pieces.rows.equals(whole.rows)
+    assert in_pieces.probe == whole.probe
+
+
 def test_every_kind_of_feature_has_the_auroc_of_its_rows_in_sql(labelled):
     result = api.compare(labelled, "label", family="one")
     for place, source in {

@@ -6,11 +6,11 @@ import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from attnlake.compute.comparison.bootstrap import Bootstrap, draw_weights
+from attnlake.compute.comparison import job
+from attnlake.compute.comparison import search as searching
+from attnlake.compute.comparison.bootstrap import draw_weights, resampled_statistics
 from attnlake.compute.comparison.controls import Controls
-from attnlake.compute.comparison.job import probe_aurocs
 from attnlake.compute.comparison.labels import Labels
-from attnlake.compute.comparison.search import search
 from attnlake.compute.runners import local
 
 VALUES = np.array(
@@ -35,7 +35,17 @@ def quickly(monkeypatch):
     """The tests of p look at no interval, and a permutation test keeps its level with fewer permutations."""
     monkeypatch.setattr("attnlake.compute.comparison.permutations.PERMUTATIONS", 400)
     monkeypatch.setattr("attnlake.compute.comparison.bootstrap.RESAMPLES", 1)
-    monkeypatch.setattr(Bootstrap, "interval", lambda *_: (0.0, 1.0))
+    monkeypatch.setattr(
+        "attnlake.compute.comparison.search.intervals", lambda *given: np.zeros((2, given[-1].shape[1]))
+    )
+
+
+def search(matrix, *rest):
+    return searching.search(matrix.T, *rest)
+
+
+def probe_aurocs(matrix, *rest):
+    return job.probe_aurocs(matrix.T, *rest)
 
 
 def labelled(values, units=None):
@@ -112,7 +122,7 @@ def test_thousands_of_keys_lose_no_accuracy_in_a_resample():
     labels = labelled(rng.integers(0, 2, 20_000).astype(float))
     values, weights = rng.normal(labels.values), draw_weights(labels, rng)[:, :3]
     expected = [roc_auc_score(labels.values, values, sample_weight=counts) for counts in weights.T]
-    assert Bootstrap(labels, weights).statistics(values) == pytest.approx(expected, abs=1e-5)
+    assert resampled_statistics(labels, weights, values[:, None]).ravel() == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_p_of_one_feature_is_scipys_permutation_test_up_to_chance(runner):
@@ -146,6 +156,24 @@ def meaningless(design, rng, keys=60):
         "grouped": units % 2,
     }[design]
     return values, labelled(labels.astype(float), units), controlled(keys, lengths)
+
+
+@pytest.mark.parametrize("design", ["single", "number", "paired", "grouped"])
+def test_the_size_of_the_blocks_changes_no_result(runner, monkeypatch, design):
+    values, *rest = meaningless(design, np.random.default_rng(0))
+    values = values[:, :4]
+    values[::7, 1] = np.nan
+    whole = search(values, *rest, 0, runner)
+    monkeypatch.setattr("attnlake.compute.comparison.labels._NUMBERS_IN_BLOCK", 60 * 70)
+    assert search(values, *rest, 0, runner).equals(whole)
+
+
+def test_folds_that_take_turns_give_the_same_probe(monkeypatch):
+    design = meaningless("single", np.random.default_rng(0))
+    with local(2, None) as runner:
+        together = probe_aurocs(*design, 0, runner)
+        monkeypatch.setattr(job, "_LARGE_PROBE", 1)
+        assert probe_aurocs(*design, 0, runner) == together
 
 
 @pytest.mark.parametrize("design", ["single", "number", "paired", "grouped"])

@@ -5,8 +5,12 @@ import itertools
 import numpy as np
 import polars as pl
 import pytest
+from scipy import sparse
+from scipy.sparse.csgraph import connected_components
+from sklearn.metrics.pairwise import cosine_similarity
 
 from attnlake import api
+from attnlake.compute.comparison import near_duplicates as finding
 from attnlake.compute.comparison.controls import Controls
 from attnlake.compute.comparison.labels import Labels, dense_ranks
 from attnlake.compute.comparison.near_duplicates import near_duplicates
@@ -53,7 +57,7 @@ def test_random_labels_on_near_duplicates_are_seldom_found_once_those_are_joined
         values = rng.normal(size=(16, 10)).repeat(8, axis=0) + rng.normal(0, 0.3, (128, 10))
         nothing = Controls(np.empty((128, 0)), np.empty((128, 0)))
         for name, units in (("joined", units_of(texts, labels)), ("apart", np.arange(128))):
-            rows = search(values, Labels(labels, units, True), nothing, seed, TaskRunner())
+            rows = search(values.T, Labels(labels, units, True), nothing, seed, TaskRunner())
             found[name] += rows["p"].min() < 0.05
     assert found["joined"] <= 5  # A rate of 5% passes 5 of 40 about once in 70 tries.
     assert found["apart"] >= 36
@@ -73,6 +77,26 @@ def test_prompts_that_only_share_a_template_stay_apart(templates, words):
     # Where the label goes by the template, many templates are the units; two could only be refused.
     if words > 4 or templates <= 2:
         assert units_of(texts).max() + 1 == (len(texts) if templates <= 2 else templates)
+
+
+@pytest.mark.parametrize("similarity", [0.6, 0.8, 0.9])
+@pytest.mark.parametrize("at_once", [200, 2**20])
+def test_the_near_sets_are_those_that_comparing_every_pair_gives(monkeypatch, similarity, at_once):
+    monkeypatch.setattr(finding, "_PAIRS_AT_ONCE", at_once)
+    monkeypatch.setattr(finding, "_WORDS_AT_ONCE", at_once)
+    rng = np.random.default_rng(0)
+    has_word = rng.random((400, 150)) < 0.8 / np.arange(2, 152)
+    vectors = sparse.csr_array(has_word * rng.uniform(0.5, 2, 150))
+    _, components = connected_components(cosine_similarity(vectors) >= similarity)
+    expected = [np.flatnonzero(components == each).tolist() for each in np.unique(components)]
+    found = sorted(members.tolist() for members in finding._near_sets(vectors, similarity))
+    assert found
+    assert found == [members for members in expected if len(members) > 1]
+
+
+def test_a_cosine_of_exactly_the_limit_is_near():
+    vectors = sparse.csr_array(np.array([[1, 1, 1, 1, 1, 0, 0], [1, 1, 1, 0, 0, 1, 1]]) * 0.7)
+    assert len(finding._near_sets(vectors, 0.6)) == 1
 
 
 def test_near_duplicates_are_found_inside_long_templates():
