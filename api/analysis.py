@@ -31,7 +31,6 @@ from attnlake.queries import schema as views
 from attnlake.queries.output import refuse_inputs
 from attnlake.queries.snapshot import Snapshot
 from attnlake.store.catalog.selection import Selection
-from attnlake.store.definitions.analyses import LAYER_SVD, VECTORS, lookback_analysis
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
@@ -67,12 +66,11 @@ def compute(
     """
     from attnlake.compute import job
     from attnlake.compute.lengths import add_lengths
-    from attnlake.compute.methods import check_lookback_widths, methods
+    from attnlake.compute.methods import FurtherTables, check_lookback_widths, methods
 
     widths = parse_widths(lookback)
     lake = open_lake(lake)
-    others = [analysis for analysis, is_asked in ((LAYER_SVD, svd), (VECTORS, vectors)) if is_asked]
-    chosen = methods(lake.catalog(), listed(graph or ()), device, [*map(lookback_analysis, widths), *others])
+    chosen = methods(lake.catalog(), FurtherTables(tuple(listed(graph or ())), svd, widths, vectors), device)
     with writing(lake, progress), cluster_or_cores(scheduler, workers, progress, shard) as runner:
         if lengths is not None:
             lake.retry_if_changed(functools.partial(add_lengths, lake, parse_lengths(lengths)))

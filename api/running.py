@@ -26,8 +26,9 @@ from attnlake.api.querying import narrowed, sql
 from attnlake.api.recording import record_study, recorded
 from attnlake.compute.runners import Shard, TaskRunner, remote
 from attnlake.ingest.edits.options import EditOptions, edits_of_study, read_edit_options, read_study_to_edit
-from attnlake.ingest.study.option import Option, Options
+from attnlake.ingest.study.option import Option, Options, listed
 from attnlake.ingest.study.options import ExtraTables, IngestOptions, LoadingOptions, ModelOptions, Vectors
+from attnlake.ingest.study.ranges import parse_widths
 from attnlake.ingest.study.study_file import read_study
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.definitions.analyses import VECTORS
@@ -36,6 +37,7 @@ from attnlake.store.runner import Result, Runner
 
 if TYPE_CHECKING:
     from attnlake.compute.detection.result import Detected, Detection
+    from attnlake.compute.in_pass import TablesInPass
     from attnlake.compute.job import Computed
     from attnlake.ingest.checks.report import Checked
     from attnlake.ingest.edits.run import Intervened
@@ -109,7 +111,7 @@ def run(lake: AnyLake, study: AnyStudy = "quick", *, options: RunJob) -> Run:
     check_detect_tables(read)
     record_study(lake, study, read, edits, options)
     edit = partial(intervene_on_study, lake, read.steps, edits, partial(narrowed, lake))
-    ingested = _run_job(lake, options, partial(ingest, lake, read.steps))
+    ingested = _run_job(lake, options, partial(ingest, lake, read.steps, _measurer(tables, options.workers)))
     if options.dry_run:
         work = _run_job(lake, options, edit) if edits else None
         return Run(ingested, Computed(captures=0, graphs=0), pl.DataFrame(), report="", intervened=work)
@@ -144,7 +146,7 @@ def ingest(lake: AnyLake, study: AnyStudy = None, *, options: IngestJob) -> "Est
     edits_of_study(read, {})  # A mistake in the edits is refused now, and not after a long ingest.
     lake = open_lake(lake, must_exist=False)
     record_study(lake, study, read, [], options)
-    ingested = _run_job(lake, options, partial(ingest, lake, read.steps))
+    ingested = _run_job(lake, options, partial(ingest, lake, read.steps, _measurer(read.extra_tables, None)))
     if read.extra_tables.vectors and not options.dry_run and lake.id is not None:
         with (
             writing(lake, options.progress),
@@ -180,6 +182,15 @@ def check(options: LoadingOptions) -> "Checked":
     from attnlake.ingest.checks.report import check
 
     return check(ModelOptions.read(options.given(LoadingOptions)), TaskRunner())
+
+
+def _measurer(tables: ExtraTables, workers: int | None) -> "TablesInPass":
+    """Return what computes the tables of the captures that keep no tensors."""
+    from attnlake.compute.in_pass import TablesInPass
+    from attnlake.compute.methods import FurtherTables
+
+    graphs, widths = tuple(listed(tables.graph or ())), parse_widths(tables.lookback)
+    return TablesInPass(FurtherTables(graphs, tables.svd, widths, tables.vectors), workers)
 
 
 def _run_job(lake: Lake, options: JobOptions, job: Callable[[Runner, bool], Result]) -> Result:

@@ -51,7 +51,7 @@ class Computed:
 
 
 @dataclass(frozen=True)
-class _CaptureWork:
+class CaptureWork:
     """One capture's pending work: the lengths at which each method has yet to run."""
 
     capture: Capture
@@ -97,7 +97,9 @@ class _LayersTask:
 Todo = Mapping[str, dict[Method, tuple[int, ...]]]
 """The lengths at which each method has yet to run, under each capture's id."""
 _BuildFrame = Callable[[Table, Sequence[ResultRow]], pl.DataFrame]
-_RowsOrDamage = dict[int, list[ResultRow]] | DamageError
+Results = dict[int, list[ResultRow]]
+"""The rows of each method, under its place in the capture's work."""
+_RowsOrDamage = Results | DamageError
 
 
 def compute(
@@ -127,7 +129,7 @@ def carry_out(
     works = {work.capture.id: work for work in _plan(catalog, todo, runner)}
     if works:
         lake.prepare_to_write()
-    done: list[_CaptureWork] = []
+    done: list[CaptureWork] = []
     damage: dict[str, DamageError] = {}
     with Batch(lake, all_or_nothing) as batch:
         while works:
@@ -137,13 +139,13 @@ def carry_out(
                     broken[work.capture.id] = found
                 else:
                     model = catalog.models[work.capture.first_key.model]
-                    batch.add(_parts(work, found, replace, build_frame), [model])
+                    batch.add(parts_of(work, found, replace, build_frame), [model])
                     done.append(work)
             # Another process may have pruned a capture that failed, or moved it. Try a moved one again.
             now = {id_: lake.catalog().captures.get(id_) for id_ in broken}
             damage |= {id_: error for id_, error in broken.items() if now[id_] == works[id_].capture}
             works = {
-                id_: _CaptureWork(capture, works[id_].lengths)
+                id_: CaptureWork(capture, works[id_].lengths)
                 for id_, capture in now.items()
                 if capture and capture.tensors and id_ not in damage
             }
@@ -155,9 +157,9 @@ def carry_out(
     return Computed(captures=len(done), graphs=sum(work.graphs for work in done))
 
 
-def _plan(catalog: Catalog, todo: Todo, runner: Runner) -> list[_CaptureWork]:
+def _plan(catalog: Catalog, todo: Todo, runner: Runner) -> list[CaptureWork]:
     ours = [id_ for id_ in runner.share(catalog.captures.frame["capture_id"].to_list()) if id_ in todo]
-    works = [_CaptureWork(catalog.captures[id_], todo[id_]) for id_ in ours]
+    works = [CaptureWork(catalog.captures[id_], todo[id_]) for id_ in ours]
     if pruned := [work.capture.first_key.family for work in works if not work.capture.tensors]:
         log.warning(
             "Skipped %s (%s) with pending rows but no tensors. Repeat the ingest with --restore.",
@@ -169,12 +171,12 @@ def _plan(catalog: Catalog, todo: Todo, runner: Runner) -> list[_CaptureWork]:
 
 
 def _measure(
-    lake: Lake, works: dict[str, _CaptureWork], runner: Runner
-) -> Iterator[tuple[_CaptureWork, _RowsOrDamage]]:
+    lake: Lake, works: dict[str, CaptureWork], runner: Runner
+) -> Iterator[tuple[CaptureWork, _RowsOrDamage]]:
     """Run the tasks, and yield each capture's rows as soon as its last layer is done."""
     tasks = list(_tasks(lake, works))
     waiting = Counter({id_: len(work.layers) for id_, work in works.items()})
-    results: dict[str, dict[int, list[ResultRow]]] = defaultdict(lambda: defaultdict(list))
+    results: dict[str, Results] = defaultdict(lambda: defaultdict(list))
     damage: dict[str, DamageError] = {}
     tasks.reverse()  # Popping frees each task, and a group's cached arrays go with its last task.
     for measured in runner.run("compute", _run, (tasks.pop() for _ in range(len(tasks))), len(tasks)):
@@ -190,7 +192,7 @@ def _measure(
                 yield works[id_], damage.get(id_, finished)
 
 
-def _tasks(lake: Lake, works: dict[str, _CaptureWork]) -> Iterator[_LayersTask]:
+def _tasks(lake: Lake, works: dict[str, CaptureWork]) -> Iterator[_LayersTask]:
     groups: dict[str, list[CaptureLayer]] = defaultdict(list)
     for work in works.values():
         groups[work.capture.path] += [CaptureLayer(work.capture, layer) for layer in work.layers]
@@ -205,19 +207,28 @@ def _tasks(lake: Lake, works: dict[str, _CaptureWork]) -> Iterator[_LayersTask]:
 
 
 def _run(task: _LayersTask) -> list[tuple[str, _RowsOrDamage]]:
-    """Read each layer once for all its lengths, and measure the layers of one n together."""
+    """Read each layer once for all its lengths, and measure those that are not damaged."""
     reads = frozenset(
         array for measures in task.measures for each in measures.values() for array in each.reads
     )
-    found: list[tuple[str, _RowsOrDamage]] = []
-    stacks: dict[tuple[Measure, int], list[tuple[Layer, list[ResultRow]]]] = defaultdict(list)
     layers = task.reader.layers(task.stretch, reads)
-    for each, layer, measures in zip(task.stretch, layers, task.measures, strict=True):
-        if isinstance(layer, DamageError):
-            found.append((each.capture.id, layer))
-            continue
-        results: dict[int, list[ResultRow]] = {index: [] for index in measures}
-        found.append((each.capture.id, results))
+    sound = [
+        (layer, own) for layer, own in zip(layers, task.measures, strict=True) if isinstance(layer, Layer)
+    ]
+    results = iter(measure_layers(sound))
+    return [
+        (each.capture.id, layer if isinstance(layer, DamageError) else next(results))
+        for each, layer in zip(task.stretch, layers, strict=True)
+    ]
+
+
+def measure_layers(layers: Sequence[tuple[Layer, dict[int, _Calculation]]]) -> list[Results]:
+    """Make each layer's calculations, and measure the layers of one n together."""
+    found: list[Results] = []
+    stacks: dict[tuple[Measure, int], list[tuple[Layer, list[ResultRow]]]] = defaultdict(list)
+    for layer, measures in layers:
+        results: Results = {index: [] for index in measures}
+        found.append(results)
         for index, measure in measures.items():
             for n in measure.lengths:
                 stacks[measure.function, n].append((layer.only(measure.reads).prefix(n), results[index]))
@@ -230,8 +241,8 @@ def _run(task: _LayersTask) -> list[tuple[str, _RowsOrDamage]]:
     return found
 
 
-def _parts(
-    work: _CaptureWork, results: dict[int, list[ResultRow]], replace: bool, build_frame: _BuildFrame
+def parts_of(
+    work: CaptureWork, results: Results, replace: bool = False, build_frame: _BuildFrame = Table.frame
 ) -> Iterator[NewPart]:
     for index, (method, lengths) in enumerate(work.lengths.items()):
         analysis = method.analysis

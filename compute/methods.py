@@ -27,19 +27,37 @@ class Method:
     """True if the function runs on a GPU, and so is given several layers even of a large capture."""
 
 
-def methods(catalog: Catalog, graphs: Sequence[str], device: str, others: Sequence[Analysis]) -> list[Method]:
-    """Return the methods of the analyses that are due in the lake, of some variants, and of some others."""
+@dataclass(frozen=True)
+class FurtherTables:
+    """The tables that were asked for, besides those that every key gets."""
+
+    graphs: tuple[str, ...] = ()
+    svd: bool = False
+    lookback_widths: tuple[int, ...] = ()
+    vectors: bool = False
+
+    def with_due(self, catalog: Catalog) -> list[Analysis]:
+        """Return the analyses that are due in the lake, and then those of these tables."""
+        asked = [
+            *map(variant_analysis, variants_named(self.graphs)),
+            *map(analyses.lookback_analysis, self.lookback_widths),
+            *([analyses.LAYER_SVD] if self.svd else []),
+            *([analyses.VECTORS] if self.vectors else []),
+        ]
+        return [analysis for analysis in due(catalog) if analysis not in asked] + asked
+
+
+def methods(catalog: Catalog, further: FurtherTables, device: str) -> list[Method]:
+    """Return the methods of the analyses that are due in the lake, and of the further tables."""
     if not re.fullmatch(r"cpu|cuda(:\d+)?", device):
         raise AttnlakeError(f"Eigensolves cannot run on {device!r}. Choose from: cpu, cuda, cuda:INDEX.")
-    variants = variants_named(graphs)
-    for variant in (variant for variant in variants if variant.graph.is_optional):
+    for variant in (variant for variant in variants_named(further.graphs) if variant.graph.is_optional):
         if not catalog.captures.frame["optional"].list.contains(variant.graph.name).any():
             raise AttnlakeError(
                 f"The graph {variant.name!r} is made during the pass, and no capture has it. Repeat the "
                 f"ingest with --graph {variant.name}."
             )
-    asked = [*map(variant_analysis, variants), *others]
-    return methods_of([analysis for analysis in due(catalog) if analysis not in asked] + asked, device)
+    return methods_of(further.with_due(catalog), device)
 
 
 def methods_of(chosen: list[Analysis], device: str = "cpu") -> list[Method]:

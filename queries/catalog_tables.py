@@ -65,6 +65,7 @@ def _captures(catalog: Catalog) -> pl.DataFrame:
     versions = {text: _listed_versions(json.loads(text)) for text in frame["versions"].unique()}
     return frame.with_columns(
         has_tensors=pl.col("folder").is_not_null(),
+        has_spectra=pl.col("spectra").fill_null(True),
         path="folder",
         bytes=(pl.col("size") // pl.col("places")).fill_null(0),
         captured_at="time",
@@ -188,7 +189,8 @@ CATALOG_TABLES = {
             **columns.MODEL,
             "n": Column(INTEGER, "The number of nodes captured."),
             "layers": Column(INTEGERS, "The layers captured."),
-            "has_tensors": Column(BOOLEAN, "False once the capture's tensors were pruned or set aside."),
+            "has_tensors": Column(BOOLEAN, "False if its tensors were pruned, set aside or never kept."),
+            "has_spectra": Column(BOOLEAN, "False if it was made with `--no-spectra`."),
             "optional": Column(pl.List(TEXT)),
             "response": Column(INTEGERS),
             "path": Column(TEXT, "The Zarr group, relative to the lake."),

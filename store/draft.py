@@ -174,9 +174,9 @@ def _new_records(catalog: Catalog, records: list[Record]) -> list[Record]:
                 new.append(record)  # It was still running at an earlier merge.
             case Capture(), None if record.id in served:
                 new.append(record)
-            case Capture(), Capture() if record.improves_on(old):
-                new.append(record)
-                restored.append(record.id)
+            case Capture(), Capture() if (capture := old.updated_by(record)) != old:
+                new.append(capture)
+                restored += [record.id] if record.improves_on(old) else []
     if restored:  # Their pruned keys are ordinary keys again.
         pruned = catalog.keys.where(pl.col("capture_id").is_in(restored), pruned=True)
         new += [entry.model_copy(update={"pruned": False}) for entry in pruned]

@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--kills", type=int, default=16, help="How many processes the interruption test kills.")
+    parser.addoption("--kills", type=int, default=18, help="How many processes the interruption test kills.")
     parser.addoption(
         "--histories", type=int, default=6, help="How many orders of commands are tried on a lake."
     )

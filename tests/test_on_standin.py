@@ -17,6 +17,7 @@ import lakes
 import standin
 import tiny
 from attnlake import api
+from attnlake.ingest.capture import passes
 from attnlake.ingest.edits import kinds
 from attnlake.ingest.model.network import Network
 from attnlake.store import Lake
@@ -71,9 +72,9 @@ def heads(lake, model):
 def batches_and_scores(lake, model):
     prompts = ["a b " * 7, "the cat sat " * 3, "x y z " * 5]  # Alike enough in length to share a batch.
     stock = Network.observe_to_the_head
-    with mock.patch.object(Network, "observe_to_the_head", autospec=True, side_effect=stock) as passes:
+    with mock.patch.object(Network, "observe_to_the_head", autospec=True, side_effect=stock) as observed:
         api.ingest(lake, model=model, label="m", prompts=prompts, heads="stats")
-    assert len(passes.call_args.args[1]) == len(prompts)
+    assert len(observed.call_args.args[1]) == len(prompts)
     api.compute(lake)
 
 
@@ -88,6 +89,14 @@ def answers_and_readouts(lake, model):
         lake, model=model, label="m", prompts=records, template="So {x}?", generate=3, temperature=1, **kept
     )
     api.compute(lake, vectors=True)
+
+
+@feature(["layer_diagnostics", "node_scores", "head_stats", "head_readouts", "lens"])
+def a_shared_opening_with_no_tensors_kept(lake, model):
+    prompts = [f"{'the cat sat ' * 10}{index}" for index in range(12)]
+    with mock.patch.object(passes, "open_with", side_effect=passes.open_with) as opened:
+        api.ingest(lake, model=model, label="m", prompts=prompts, heads="stats", lens=True, keep="none")
+    assert opened.call_count == 1
 
 
 @feature(["extrapolation"], ["llama", "gpt_neo"])

@@ -2,7 +2,8 @@
 
 from collections import deque
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from attnlake.compute.spectral import graph
 from attnlake.ingest.capture.pooling import Pooling
 from attnlake.ingest.capture.scores import LogProbabilities, node_scores
 from attnlake.ingest.capture.value_graph import ValueGraph
+from attnlake.ingest.model import continuation
 from attnlake.ingest.model.attention import Heads
 from attnlake.ingest.model.network import Network, Output, OutputRequest, StopPass
 from attnlake.ingest.model.transfer import LayerTransfer
@@ -33,6 +35,24 @@ Watch = Callable[[int, Tensor, Heads | None], None]
 
 
 @dataclass(frozen=True)
+class Opening:
+    """What a pass over the start of some prompts left, so that their own passes can go on from there."""
+
+    nodes: int
+    tokens: int
+    """The number of its tokens, the lead included."""
+    keys_and_values: continuation.KeysAndValues
+    layers: dict[int, Layer]
+    scores: LogProbabilities | None
+    """The scores of its nodes and of the one after them, which all its prompts have too."""
+
+    def fill_in(self, layer: Layer) -> None:
+        """Write the opening's rows into a layer of one of its prompts."""
+        for array, values in self.layers[layer.number].arrays.items():
+            array.prefix(layer.arrays[array], self.nodes)[...] = values
+
+
+@dataclass(frozen=True)
 class CaptureRequest:
     """The layers, arrays and other results that a pass is to give."""
 
@@ -43,6 +63,8 @@ class CaptureRequest:
     output_request: OutputRequest | None = None
     """The output to return as well. This is possible only for a single prompt, and without scores."""
     watchers: Sequence[Watch] = ()
+    opening: Opening | None = None
+    """The opening of all the prompts. The pass, and so the watchers, then have only the tokens after it."""
 
 
 @dataclass(frozen=True)
@@ -62,12 +84,14 @@ def capture(
     In a batch of several prompts, the nodes must be tokens. Shorter prompts are padded at their ends, which a
     causal model cannot see.
     """
-    pooling = Pooling(prompts, request.pool, request.arrays)
+    opening = request.opening
+    pooling = Pooling(prompts, request.pool, request.arrays, opening.nodes if opening else 0)
     value_pooling = (
         Pooling(prompts, request.pool, required_arrays()) if VALUE_ATTENTION in request.arrays else None
     )
-    tokens = max(len(prompt.ids) for prompt in prompts)
-    batch = [prompt.ids + prompt.ids[-1:] * (tokens - len(prompt.ids)) for prompt in prompts]
+    to_run = [Prompt.of_tokens(each.ids[opening.tokens :]) for each in prompts] if opening else prompts
+    tokens = max(len(prompt.ids) for prompt in to_run)
+    batch = [prompt.ids + prompt.ids[-1:] * (tokens - len(prompt.ids)) for prompt in to_run]
     waiting: list[list[Layer]] = [[] for _ in prompts]
     underflowed = torch.zeros(len(prompts), tokens, dtype=torch.long)
     transfers: deque[LayerTransfer] = deque()
@@ -80,6 +104,8 @@ def capture(
                 raise network.not_finite(f"layer {number}")
             for place, prompt in enumerate(prompts):
                 own = {array: values[place] for array, values in arrays.items()}
+                if opening:
+                    opening.fill_in(Layer(number, own))
                 waiting[place].append(Layer(number, own).prefix(prompt.n))
             write(waiting[0].pop())
 
@@ -92,7 +118,9 @@ def capture(
             watch(number, states, heads)
         if number not in request.layers:
             return
-        arrays = {**pooling.attention(heads), HIDDEN: pooling.hidden(states)}
+        arrays = pooling.attention(heads)
+        if HIDDEN in request.arrays:
+            arrays[HIDDEN] = pooling.hidden(states)
         if value_pooling:
             arrays[VALUE_ATTENTION] = value_pooling.attention(ValueGraph(network, number, heads))[ATTENTION]
         underflowed.add_(heads.underflowed)
@@ -108,28 +136,49 @@ def capture(
         states = output if isinstance(output, Tensor) else output[0]
         for watch in request.watchers:
             watch(len(network.blocks) + 1, states, None)
-        if last_arrays:
+        if keeps_final and request.layers:
             transfers.append(
                 LayerTransfer(request.layers[-1], last_arrays | {FINAL_HIDDEN: pooling.hidden(states)})
             )
 
     output = entering_head = None
-    with network.blocks[-1].register_forward_hook(observe_final):
+    after_opening = continuation.continuing(opening.keys_and_values) if opening else nullcontext()
+    with network.blocks[-1].register_forward_hook(observe_final), after_opening:
         if request.output_request:
             output = network.observe_with_output(batch[0], observe, request.output_request)
         elif request.scores:
             entering_head = network.observe_to_the_head(batch, observe)
         else:
             network.observe(batch, observe)
-    scores = [None] * len(prompts) if entering_head is None else node_scores(network, prompts, entering_head)
+    scores: Sequence[LogProbabilities | None] = [None] * len(prompts)
+    if entering_head is not None:
+        scores = of_run = node_scores(network, to_run, entering_head)
+        if opening and opening.scores is not None:
+            scores = [np.concatenate([opening.scores, own[1:]]) for own in of_run]
     write_arrived(at_most_left=0)
     for layers in waiting:
         for layer in layers:
             write(layer)
     return [
         CaptureResult(int(rows[: len(prompt.ids)].sum()), own, output)
-        for prompt, rows, own in zip(prompts, underflowed, scores, strict=True)
+        for prompt, rows, own in zip(to_run, underflowed, scores, strict=True)
     ]
+
+
+def open_with(network: Network, prompt: Prompt, nodes: int, request: CaptureRequest) -> Opening:
+    """Run a prompt's first `nodes` nodes as an opening. Its prompts must have the next node in common too."""
+    start, tokens = (
+        Prompt.of_tokens(prompt.tokens[: nodes + 1].tolist(), prompt.lead),
+        prompt.positions(nodes),
+    )
+    layers: list[Layer] = []
+    # With a watcher, the pass goes through every layer.
+    watched = replace(request, watchers=[*request.watchers, lambda *_: None])
+    with continuation.keeping(tokens) as kept:
+        [result] = capture(network, [start], watched, layers.append)
+    # Any further calls are those of the one-token passes that give logits.
+    by_number = {layer.number: layer.prefix(nodes) for layer in layers}
+    return Opening(nodes, tokens, kept[: len(network.layers)], by_number, result.scores)
 
 
 def layers_of(network: Network, prompt: Prompt, request: CaptureRequest) -> list[Layer]:

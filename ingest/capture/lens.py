@@ -22,12 +22,18 @@ class LensReader:
     """A watcher that fills the table `lens` for some keys of a batch."""
 
     def __init__(
-        self, keys: Sequence[KeyInBatch], layers: tuple[int, ...], network: Network, tokenizer: Any
+        self,
+        keys: Sequence[KeyInBatch],
+        layers: tuple[int, ...],
+        network: Network,
+        tokenizer: Any,
+        skipped: int = 0,
     ) -> None:
+        """Prepare for a pass that leaves out the first `skipped` tokens."""
         network.once(_check_lens)
         self._keys, self._network, self._tokenizer = keys, network, tokenizer
         self._layers = *layers, len(network.blocks) + 1
-        self._places = torch.tensor([[key.place, _predicting_token(key.prompt)] for key in keys]).T
+        self._places = torch.tensor([[key.place, _predicting_token(key.prompt) - skipped] for key in keys]).T
         self._states: list[Tensor] = []
 
     def see(self, number: int, states: Tensor, _: Heads | None) -> None:

@@ -3,6 +3,9 @@
 import logging
 from dataclasses import replace
 
+import polars as pl
+
+from attnlake.ingest.capture.openings import with_openings
 from attnlake.ingest.capture.recipe import CaptureRecipe, capture_bytes, spans_part
 from attnlake.ingest.capture.task import CaptureTask, KeysToCommit, choose_layers
 from attnlake.ingest.inputs.exchange import Exchange
@@ -16,6 +19,7 @@ from attnlake.store.catalog.pending import pending
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions import analyses, tables
 from attnlake.store.definitions.arrays import FINAL_HIDDEN, LayerArray
+from attnlake.store.definitions.columns import INTEGER, TEXT
 from attnlake.store.definitions.readout_tables import FIELD_ATTENTION, FIELD_SPANS
 from attnlake.store.definitions.records import Capture, Entry
 from attnlake.store.errors import AttnlakeError
@@ -28,23 +32,31 @@ log = logging.getLogger("attnlake")
 
 
 def plan_captures(
-    lake: Lake, catalog: Catalog, options: CaptureOptions, model: ChosenModel, keys: dict[Key, Sample]
+    lake: Lake,
+    catalog: Catalog,
+    options: CaptureOptions,
+    recipe: CaptureRecipe,
+    model: ChosenModel,
+    keys: dict[Key, Sample],
 ) -> tuple[list[CaptureTask], KeysToCommit]:
     """Return the fewest passes that serve the keys, given longest first, and the keys that need no pass."""
-    planner = _CapturePlanner(lake, catalog, options, model)
+    planner = _CapturePlanner(lake, catalog, options, recipe, model)
     planner.add_new_keys({key: sample for key, sample in keys.items() if key not in catalog.keys})
     planner.add_stored_keys(
         {entry: sample for key, sample in keys.items() if (entry := catalog.keys.get(key))}
     )
+    planner.add_spectra()
     planner.add_scores()
     planner.add_readings()
-    return list(planner.tasks.values()), planner.without_pass
+    return with_openings(planner.tasks.values()), planner.without_pass
 
 
 class _CapturePlanner:
-    def __init__(self, lake: Lake, catalog: Catalog, options: CaptureOptions, model: ChosenModel) -> None:
+    def __init__(
+        self, lake: Lake, catalog: Catalog, options: CaptureOptions, recipe: CaptureRecipe, model: ChosenModel
+    ) -> None:
         self._lake, self._catalog, self._options, self._model = lake, catalog, options, model
-        self._recipe, self._demanded = CaptureRecipe.of(options), options.demanded_arrays
+        self._recipe, self._demanded = recipe, options.demanded_arrays
         self._samples: dict[Entry, Sample] = {}
         self.tasks: dict[str, CaptureTask] = {}
         self.without_pass = KeysToCommit(self._recipe.tags)
@@ -71,40 +83,43 @@ class _CapturePlanner:
                 for n in lengths:
                     if n == key.n or (n < key.n and shares):
                         serving.setdefault(prompts[key].prefix_ids[n - 1], id_)
-            entry = Entry(key=key, capture=serving[prompt_id])
+            entry = Entry(key=key, capture=serving[prompt_id], pruned=not self._recipe.keeps_tensors)
             self._samples[entry] = sample
             if task := self.tasks.get(entry.capture):
                 task.keys.add(sample, entry)
             else:
                 of_stored_captures[entry] = sample
-        self._remake_incomplete(of_stored_captures)
+        self._remake_incomplete(self._needing_tensors(of_stored_captures))
         for entry, sample in of_stored_captures.items():
             self._committed_with(entry).add(sample, entry)
 
     def add_stored_keys(self, present: dict[Entry, Sample]) -> None:
         """Plan a pass for each key in the lake whose capture lacks something that the key needs."""
-        catalog, unfinished = self._catalog, set()
-        if any(entry.pruned for entry in present):
-            pruned = catalog.keys.frame.filter(pruned=True, model=self._model.name)
-            unfinished = set(pending(catalog, analyses.STANDARD, pruned).select("capture_id", "n").rows())
-
-        def needs_tensors(entry: Entry) -> bool:
-            if self._options.restore or not entry.pruned:
-                return True
-            has_arrays = self._demanded <= catalog.captures[entry.capture].arrays
-            return (entry.capture, entry.key.n) in unfinished or not has_arrays
-
+        catalog = self._catalog
         self._samples |= present
-        needed = {entry: sample for entry, sample in present.items() if needs_tensors(entry)}
+        needed = self._needing_tensors(present)
         self._remake_incomplete(needed)
         for entry, sample in present.items():
             keys = self._committed_with(entry) if entry in needed else self.without_pass
             keys.add(sample)
-            keys.kept.append(entry.model_copy(update={"pruned": False}) if entry in needed else entry)
+            is_restored = entry in needed and self._recipe.keeps_tensors
+            keys.kept.append(entry.model_copy(update={"pruned": False}) if is_restored else entry)
         for capture, sample in self._captures_of(present):
             has_nodes = catalog.covered(tables.NODES.slot(capture.id))
             if not has_nodes and (prompt := self._encode_again(capture, sample)):
                 self.without_pass.parts.append(NewPart(tables.NODES, capture.id, prompt.nodes()))
+
+    def add_spectra(self) -> None:
+        """Ask for the spectra of each stored capture that was made with `--no-spectra`."""
+        without = set(self._catalog.captures.frame.filter(spectra=False)["capture_id"])
+        for entry, sample in self._samples.items() if self._recipe.spectra else ():
+            if entry.capture in without:
+                # Only the mark is added. A record with tensors would undo another job's prune.
+                marked = self._catalog.captures[entry.capture].model_copy(
+                    update={"spectra": True, "tensors": None}
+                )
+                self._committed_with(entry).add(sample)
+                self._committed_with(entry).captures.append(marked)
 
     def add_scores(self) -> None:
         """Have the planned passes score their prompts, and add a pass for each unscored stored capture.
@@ -159,6 +174,31 @@ class _CapturePlanner:
             if task := self.tasks.get(entry.capture):
                 self.tasks[task.id] = replace(task, readings=(*task.readings, reading))
 
+    def _needing_tensors(self, entries: dict[Entry, Sample]) -> dict[Entry, Sample]:
+        """Return the keys that have a claim on their stored captures' tensors, or lack rows from them."""
+        catalog, recipe = self._catalog, self._recipe
+
+        def has_claim(entry: Entry) -> bool:
+            return self._options.restore or (recipe.keeps_tensors and not entry.pruned)
+
+        def lacks_more(capture: Capture) -> bool:
+            return not self._demanded <= capture.arrays or (recipe.spectra and not capture.spectra)
+
+        if all(map(has_claim, entries)):
+            return entries
+        wanted = recipe.measurer.analyses(catalog) if recipe.measurer else analyses.STANDARD
+        graphs = pl.DataFrame(
+            [(e.capture, e.key.n) for e in entries], {"capture_id": TEXT, "n": INTEGER}, orient="row"
+        )
+        unfinished = set(pending(catalog, wanted, graphs).select("capture_id", "n").rows())
+        return {
+            entry: sample
+            for entry, sample in entries.items()
+            if has_claim(entry)
+            or (entry.capture, entry.key.n) in unfinished
+            or lacks_more(catalog.captures[entry.capture])
+        }
+
     def _fields_to_store(self, entry: Entry, sample: Sample) -> tuple[FieldSpan, ...]:
         """Return the nodes of a key's fields only if some table lacks them, since it takes the tokenizer."""
         if not (isinstance(sample.data, Exchange) and sample.data.field_places):
@@ -186,7 +226,8 @@ class _CapturePlanner:
         captures = self._captures_of(entries)
         incomplete = [(capture, sample) for capture, sample in captures if not capture.holds(self._demanded)]
         for capture, prompt in self._unplanned_prompts(incomplete):
-            arrays = capture.arrays | self._demanded
+            gains_spectra = self._recipe.spectra and not capture.spectra
+            arrays = capture.arrays | (self._recipe.arrays if gains_spectra else self._demanded)
             self._add_task(capture.id, capture.first_key, prompt, capture.serves_prefixes, arrays)
 
     def _unplanned_prompts(self, captures: list[tuple[Capture, Sample]]) -> list[tuple[Capture, Prompt]]:
@@ -224,9 +265,8 @@ class _CapturePlanner:
         self, id_: str, key: Key, prompt: Prompt, serves_prefixes: bool, arrays: frozenset[LayerArray]
     ) -> None:
         size = capture_bytes(self._model.record, self._model.architecture, prompt.n, arrays)
-        self.tasks[id_] = CaptureTask(
-            id_, key, prompt, serves_prefixes, arrays, size, KeysToCommit(self._recipe.tags)
-        )
+        keys, keeps = KeysToCommit(self._recipe.tags), self._recipe.keeps(self._catalog.captures.get(id_))
+        self.tasks[id_] = CaptureTask(id_, key, prompt, serves_prefixes, arrays, size, keys, keeps)
 
 
 def _check_fit(model: ChosenModel, prompts: dict[Key, Prompt]) -> None:

@@ -1,7 +1,6 @@
 """Pooling a layer's heads and tokens into one graph and one signal over nodes."""
 
 from collections.abc import Sequence
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -27,7 +26,10 @@ from attnlake.store.definitions.settings import Pool
 class Pooling:
     """The pooling of a batch whose nodes line up with its longest prompt's. Axis 0 is always the prompt."""
 
-    def __init__(self, prompts: Sequence[Prompt], pool: Pool, arrays: frozenset[LayerArray]) -> None:
+    def __init__(
+        self, prompts: Sequence[Prompt], pool: Pool, arrays: frozenset[LayerArray], skipped: int = 0
+    ) -> None:
+        """If `skipped`, the pass leaves out the lead and that many nodes of text, whose rows stay zero."""
         prompt = max(prompts, key=lambda prompt: prompt.n)
         self._lead, self._n, self._arrays = len(prompt.lead), prompt.n, arrays
         self._likeness = pad_sequence([torch.tensor(each.likeness) for each in prompts], batch_first=True)
@@ -37,9 +39,13 @@ class Pooling:
         self._mean = pool == "mean" and len(self._node_of) > prompt.n
         # The tokens whose rows are wanted, and where each node's share of them starts.
         self._rows = self._lead + (torch.arange(len(self._node_of)) if self._mean else ends - 1)
+        self._rows -= self._lead + skipped if skipped else 0
+        self._skipped = skipped
         self._starts = [0, *prompt.ends.tolist()] if self._mean else list(range(prompt.n + 1))
 
     def hidden(self, states: Tensor) -> Tensor:
+        if self._skipped:
+            return torch.nn.functional.pad(states.float(), (0, 0, self._skipped, 0))
         return self._pool_rows(states[:, to_device(self._rows, states.device)].float(), 0, self._n)
 
     def attention(self, heads: Rows) -> dict[LayerArray, Tensor]:
@@ -58,7 +64,12 @@ class Pooling:
             if array in self._arrays
         }
         step = max(1, heads.block_rows * n // len(self._rows))
-        cpu.in_blocks(partial(self._fill_rows, made, heads), n, step, heads.side_by_side)
+
+        def fill(first: int, last: int) -> None:
+            self._fill_rows(made, heads, self._skipped + first, self._skipped + last)
+
+        if made:
+            cpu.in_blocks(fill, n - self._skipped, step, heads.side_by_side)
         return made
 
     def _fill_rows(self, made: dict[LayerArray, Tensor], heads: Rows, first: int, last: int) -> None:
@@ -82,8 +93,10 @@ class Pooling:
             if HEAD_ATTENTION in made:
                 made[HEAD_ATTENTION][:, these, nodes, :last] = weights
             total, sink = weights.sum(1).add_(total), sink + group.on_lead.sum(1)
-        made[ATTENTION][:, nodes, :last] = self._pool_keys(total, last) / heads.count
-        made[SINK_MASS][:, nodes] = self._pool_rows(sink[..., None], first, last)[..., 0] / heads.count
+        if ATTENTION in made:
+            made[ATTENTION][:, nodes, :last] = self._pool_keys(total, last) / heads.count
+        if SINK_MASS in made:
+            made[SINK_MASS][:, nodes] = self._pool_rows(sink[..., None], first, last)[..., 0] / heads.count
 
     def _before_renormalising(
         self, group: HeadGroup, pooled: Tensor, first: int, last: int

@@ -25,11 +25,34 @@ _ROW_SETS = _EVERY_ROW, _LAST_ROW, _RESPONSE_ROWS, _ROW_BEFORE = range(4)
 _FROM_ROWS = {"from_last": _LAST_ROW, "from_response": _RESPONSE_ROWS, "from_before": _ROW_BEFORE}
 
 
+class OpeningSums:
+    """A watcher of an opening's pass, which keeps what the opening's rows add to each prompt's readouts."""
+
+    def __init__(self, tokens: int) -> None:
+        self.tokens = tokens
+        self.received: dict[int, Tensor] = {}
+        """In each layer, the weight that each token gets from all the rows, as (head, token)."""
+        self.log_self: dict[int, Tensor] = {}
+
+    def see(self, number: int, _: Tensor, heads: Heads | None) -> None:
+        if heads is None:
+            return
+        received, logs = torch.zeros(heads.count, self.tokens, device=heads.device), []
+        step = block_rows(heads.count, self.tokens, heads.device.type == "cpu")
+        for rows in torch.arange(self.tokens).split(step):
+            own = heads.own_weights(rows)
+            received[:, : int(rows[-1]) + 1] += own.weights[0].sum(1)
+            logs.append(own.log_self[0])
+        self.received[number], self.log_self[number] = received, torch.cat(logs, 1)
+
+
 class HeadReader:
     """A watcher that fills `head_readouts` and `field_attention` for some keys of a batch."""
 
-    def __init__(self, keys: Sequence[KeyInBatch], layers: tuple[int, ...]) -> None:
-        self._keys, self._layers = keys, layers
+    def __init__(
+        self, keys: Sequence[KeyInBatch], layers: tuple[int, ...], opening: OpeningSums | None = None
+    ) -> None:
+        self._keys, self._layers, self._opening = keys, layers, opening
         self._places = torch.tensor([key.place for key in keys])
         self._tokens = max(len(key.prompt.ids) for key in keys)
         self._fields = [list(dict.fromkeys(span.field for span in key.reading.fields)) for key in keys]
@@ -59,7 +82,7 @@ class HeadReader:
             to_device(each, heads.device) for each in (self._row_sets, self._before_response, self._in_field)
         )
         is_token, in_response = row_sets[:, None, _EVERY_ROW] > 0, row_sets[:, None, _RESPONSE_ROWS]
-        received, of_rows = self._sums(heads, row_sets, torch.stack([before, in_response[:, 0]], -1))
+        received, of_rows = self._sums(number, heads, row_sets, torch.stack([before, in_response[:, 0]], -1))
         log_self, on_context, on_response = of_rows.unbind(-1)
 
         seeing_rows = is_token.flip(-1).cumsum(-1).flip(-1)
@@ -80,7 +103,7 @@ class HeadReader:
             }
         )
 
-    def _sums(self, heads: Heads, row_sets: Tensor, key_sets: Tensor) -> tuple[Tensor, Tensor]:
+    def _sums(self, number: int, heads: Heads, row_sets: Tensor, key_sets: Tensor) -> tuple[Tensor, Tensor]:
         """Go through the weights a block of rows at a time, and return two arrays that start (key, head).
 
         The first has the weight that each token gets from each set of rows. The second has, for each row,
@@ -89,8 +112,13 @@ class HeadReader:
         places, of_rows = to_device(self._places, heads.device), []
         received = torch.zeros(len(places), heads.count, len(_ROW_SETS), self._tokens, device=heads.device)
         step = block_rows(len(places) * heads.count, self._tokens, heads.device.type == "cpu")
-        for rows in torch.arange(self._tokens).split(step):
-            own, first, end = heads.own_weights(rows), int(rows[0]), int(rows[-1]) + 1
+        skipped = self._opening.tokens if self._opening else 0
+        if self._opening:  # Its rows are in no set but that of every row, and so need no weights on the sets.
+            received[:, :, _EVERY_ROW, :skipped] = self._opening.received[number]
+            of_rows.append(received.new_zeros(len(places), heads.count, skipped, 3))
+            of_rows[0][..., 0] = self._opening.log_self[number]
+        for rows in torch.arange(skipped, self._tokens).split(step):
+            own, first, end = heads.own_weights(rows - skipped), int(rows[0]), int(rows[-1]) + 1
             weights, logs = own.weights[places], own.log_self[places]
             received[..., :end] += row_sets[:, None, :, first:end] @ weights
             of_rows.append(torch.cat([logs[..., None], weights @ key_sets[:, None, :end]], -1))

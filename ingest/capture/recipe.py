@@ -4,13 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from attnlake.ingest.capture.measurer import Measurer
 from attnlake.ingest.capture.task import KeyReading
 from attnlake.ingest.study.options import CaptureOptions
 from attnlake.ingest.tokens.prompt import FieldSpan
 from attnlake.store.definitions.arrays import HEAD_ROWS, LayerArray
 from attnlake.store.definitions.kinds import Kind
 from attnlake.store.definitions.readout_tables import FIELD_SPANS
-from attnlake.store.definitions.records import Entry, Model
+from attnlake.store.definitions.records import Capture, Entry, Model
 from attnlake.store.files.parts import NewPart
 from attnlake.store.keys import RunId
 
@@ -26,10 +27,22 @@ class CaptureRecipe:
     score: bool | None
     lens: bool
     tags: Mapping[str, str]
+    spectra: bool
+    measurer: Measurer | None
+    """What computes the tables during the pass, or None if the tensors are kept."""
 
     @classmethod
-    def of(cls, options: CaptureOptions) -> "CaptureRecipe":
-        return cls(options.arrays, options.score, options.lens, options.tags)
+    def of(cls, options: CaptureOptions, measurer: Measurer | None) -> "CaptureRecipe":
+        measurer = measurer if options.keep == "none" else None
+        return cls(options.arrays, options.score, options.lens, options.tags, options.spectra, measurer)
+
+    @property
+    def keeps_tensors(self) -> bool:
+        return self.measurer is None
+
+    def keeps(self, stored: Capture | None) -> bool:
+        """Return whether a pass stores its tensors. A capture that has some never loses them."""
+        return self.keeps_tensors or bool(stored and stored.tensors)
 
     def scores(self, kind: Kind) -> bool:
         return kind.is_whole if self.score is None else self.score

@@ -1,12 +1,12 @@
-"""Checking, in float32, that a model's batches and scores give the same numbers as plain passes."""
+"""Checking, in float32, that batches, shared openings and scores give the same numbers as plain passes."""
 
 import logging
 from dataclasses import replace
 
 import numpy as np
 
-from attnlake.ingest.capture.forward_pass import CaptureRequest, capture
-from attnlake.ingest.model import probe
+from attnlake.ingest.capture.forward_pass import CaptureRequest, CaptureResult, Opening, capture
+from attnlake.ingest.model import continuation, probe
 from attnlake.ingest.model.network import Network
 from attnlake.ingest.tokens.prompt import Prompt
 from attnlake.store.definitions.arrays import Layer
@@ -40,9 +40,44 @@ def _batch_agrees(network: Network, scored: bool) -> bool:
         batched = capture(network, prompts, request, together.append)
     if batched is None:
         return False
-    return all(map(_agree, together, apart)) and all(
+    return all(map(_agree, together, apart)) and _scores_agree(network, batched, alone)
+
+
+def can_share_openings(network: Network, tokens: int, scored: bool) -> bool:
+    """Return whether prompts of up to `tokens` tokens give the same numbers after a shared opening."""
+    if network.attention_path == "fast" and tokens <= network.shared_positions and not network.is_hooked:
+        with probe.tolerating_failure("A shared opening", network, may_be_refused=True):
+            if _opening_agrees(probe.in_float32(network), tokens, scored):
+                return True
+    log.info("%s runs each prompt whole, since a shared opening may give it other numbers.", network.name)
+    return False
+
+
+def _opening_agrees(network: Network, tokens: int, scored: bool) -> bool:
+    """Compare with plain passes: for a short prompt in every layer, and for a long one in the last."""
+    ids = probe.probe_ids(network)
+    longest = np.random.default_rng(0).choice(ids, tokens).tolist()
+    for own, layers in ((ids, network.layers), (longest, network.layers[-1:])):
+        nodes = max(len(own) // 2, len(own) - len(ids))
+        prompts, request = [Prompt.of_tokens(own[1:], (own[0],))] * 2, CaptureRequest(layers, scores=scored)
+        whole: list[Layer] = []
+        shared: list[Layer] = []
+        # The plain pass is the opening's too, so that a window which hides any of its tokens is refused.
+        with continuation.keeping(1 + nodes) as kept:
+            [plain] = capture(network, prompts[:1], request, whole.append)
+        start = {layer.number: layer.prefix(nodes) for layer in whole}
+        scores = None if plain.scores is None else plain.scores[: nodes + 1]
+        opening = Opening(nodes, 1 + nodes, kept, start, scores)
+        results = capture(network, prompts, replace(request, opening=opening), shared.append)
+        if not (all(map(_agree, shared, whole * 2)) and _scores_agree(network, results, [plain] * 2)):
+            return False
+    return True
+
+
+def _scores_agree(network: Network, results: list[CaptureResult], plain: list[CaptureResult]) -> bool:
+    return all(
         np.allclose(ours.scores, theirs.scores, rtol=0, atol=probe.tolerance(network), equal_nan=True)
-        for ours, theirs in zip(batched, alone, strict=True)
+        for ours, theirs in zip(results, plain, strict=True)
         if ours.scores is not None and theirs.scores is not None
     )
 

@@ -9,7 +9,7 @@ from attnlake.ingest.tokens.prompt import FieldSpan, Prompt
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.arrays import LayerArray
 from attnlake.store.definitions.readout_tables import FIELD_ATTENTION, HEAD_READOUTS, LENS
-from attnlake.store.definitions.records import Entry, Model, OwnerId, Record, Tag
+from attnlake.store.definitions.records import Capture, Entry, Model, OwnerId, Record, Tag
 from attnlake.store.definitions.table import Table
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.files.parts import NewPart
@@ -31,6 +31,8 @@ class KeysToCommit:
     """The keys that the lake already has. They are committed again if another job has removed them."""
     parts: list[NewPart] = field(default_factory=list)
     """Rows that need no pass: answers, the nodes of fields, and nodes that a repair has set aside."""
+    captures: list[Capture] = field(default_factory=list)
+    """The stored captures that had no spectra, and are now to get them."""
 
     def add(self, sample: Sample, *new: Entry) -> None:
         self.samples[sample.source.id] = sample
@@ -47,7 +49,7 @@ class KeysToCommit:
         return [model, *(each.family for each in samples), *(each.source for each in samples), *tags]
 
     def records(self, model: Model) -> list[Record]:
-        return [*self.names(model), *self.new, *self.kept]
+        return [*self.names(model), *self.new, *self.kept, *self.captures]
 
     def lacking_parts(self, catalog: Catalog) -> list[NewPart]:
         """Return the rows of the samples that the lake lacks, and the other rows that need no pass."""
@@ -101,6 +103,13 @@ class KeyInBatch(NamedTuple):
     reading: KeyReading
 
 
+class SharedOpening(NamedTuple):
+    """The start of a prompt that other prompts have too, and that is run once for them all."""
+
+    id: str
+    nodes: int
+
+
 @dataclass(frozen=True)
 class CaptureTask:
     """One forward pass to make, with the keys that it will serve."""
@@ -110,13 +119,16 @@ class CaptureTask:
     prompt: Prompt
     serves_prefixes: bool
     arrays: frozenset[LayerArray]
-    """The arrays to store. A pass that only scores or reads a stored capture has none."""
+    """The capture's arrays. A pass that only scores or reads a stored capture has none."""
     size: int
     """The approximate size of the tensors, in bytes."""
     keys: KeysToCommit
+    keeps_tensors: bool
+    """If false, the arrays are measured as they come, and are not stored."""
     scored: bool = False
     readings: tuple[KeyReading, ...] = ()
     sharer: PassSharer | None = None
+    opening: SharedOpening | None = None
 
 
 def choose_layers(model: Model, available: tuple[int, ...]) -> tuple[int, ...]:

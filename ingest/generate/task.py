@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from attnlake.ingest.capture.openings import with_openings
 from attnlake.ingest.capture.recipe import CaptureRecipe, capture_bytes, spans_part
 from attnlake.ingest.capture.task import CaptureTask, KeysToCommit
 from attnlake.ingest.generate.answer import Answer
@@ -73,7 +74,7 @@ def run_answers(
 
     catalog, captures = lake.catalog(), dict[str, CaptureTask]()
     for task, answer, prompt in zip(tasks, answers, prompts, strict=True):
-        entry = _entry(task, prompt, model)
+        entry = _entry(task, prompt, model, recipe)
         if capture := captures.get(entry.capture):
             advance_by_half()
         else:
@@ -82,7 +83,15 @@ def run_answers(
             size = capture_bytes(model, network.architecture, prompt.n, arrays)
             serves_prefixes, keys = len(prompt.ids) <= network.shared_positions, KeysToCommit(recipe.tags)
             capture = CaptureTask(
-                entry.capture, entry.key, prompt, serves_prefixes, arrays, size, keys, scored
+                entry.capture,
+                entry.key,
+                prompt,
+                serves_prefixes,
+                arrays,
+                size,
+                keys,
+                recipe.keeps(stored),
+                scored,
             )
         row = {"text": answer.text, "tokens": len(answer.tokens), "ended": answer.ended, **dict(decoding)}
         capture.keys.add(task.sample, entry)
@@ -92,16 +101,20 @@ def run_answers(
         captures[capture.id] = replace(
             capture, readings=(*capture.readings, recipe.reading(entry, PROMPTS, prompt.fields))
         )
-    for group in group_captures(captures.values()):
-        run_captures(lake, loader, group, advance_by_half)
+    for group in group_captures(with_openings(captures.values())):
+        run_captures(lake, loader, recipe, group, advance_by_half)
     return [str(answer.ended) for answer in answers]
 
 
-def _entry(task: AnswerTask, prompt: Prompt, model: Model) -> Entry:
+def _entry(task: AnswerTask, prompt: Prompt, model: Model, recipe: CaptureRecipe) -> Entry:
     key, answer_id = Key(model.name, *task.sample.source.id, prompt.n), prompt.prefix_ids[-1]
     if task.stored is None:
         return Entry(
-            key=key, capture=model.capture_id(answer_id), decoding=task.decoding, answer_id=answer_id
+            key=key,
+            capture=model.capture_id(answer_id),
+            pruned=not recipe.keeps_tensors,
+            decoding=task.decoding,
+            answer_id=answer_id,
         )
     if task.stored.answer_id != answer_id:
         raise AttnlakeError(

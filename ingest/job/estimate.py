@@ -76,8 +76,8 @@ def check_room(lake: Lake, needed: int) -> None:
         if needed > free:
             raise AttnlakeError(
                 f"This takes about {format_bytes(needed)}, and the disk has {format_bytes(free)} free. Make "
-                "room with `attnlake prune`, or ask for less: --precision half, --layers, fewer "
-                "--realizations."
+                "room with `attnlake prune`, or keep only the tables with --keep none, and fewer of those "
+                "with --no-spectra. Or ask for less: --precision half, --layers, fewer --realizations."
             )
 
 
@@ -89,20 +89,27 @@ def _disk(plan: Plan) -> dict[object, int]:
     layers = len(model.layers or shape.attention_layers)
     sizes: dict[object, int] = {} if len(plan.catalog.keys) else {"database": _DATABASE_BYTES}
     for task in plan.captures:
-        sizes[task.id] = task.size + _NODE_BYTES * task.prompt.n + _CAPTURE_BYTES
+        sizes[task.id] = (
+            (task.size if task.keeps_tensors else 0) + _NODE_BYTES * task.prompt.n + _CAPTURE_BYTES
+        )
         head_arrays = sum("head" in array.axes for array in task.arrays)
         for entry in (*task.keys.new, *task.keys.kept):
             sizes[task.id, entry.key.n, "heads"] = head_arrays * layers * max(shape.heads) * _HEAD_BYTES
         for reading in (reading for reading in task.readings if reading.readouts):
             sizes[task.id, reading.entry.key.n, "readouts"] = layers * max(shape.heads) * _READOUT_BYTES
     arrays = plan.options.arrays | {FINAL_HIDDEN}
+    kept_arrays = arrays if plan.recipe.keeps_tensors else frozenset()
+
+    def of_graph(n: int) -> int:
+        return _MODE_BYTES * n + _GRAPH_BYTES if plan.recipe.spectra else 0
+
     for answer in plan.answers:
         n, of_heads = answer.longest_n, max(shape.heads) * (_HEAD_BYTES + _READOUT_BYTES)
-        in_layer = _MODE_BYTES * n + _GRAPH_BYTES + (of_heads if HEAD_ROWS in arrays else 0)
+        in_layer = of_graph(n) + (of_heads if HEAD_ROWS in arrays else 0)
         of_tables = layers * in_layer + _NODE_BYTES * n + _CAPTURE_BYTES + _KEY_BYTES
-        sizes[model.name, answer.sample.source.id] = capture_bytes(model, shape, n, arrays) + of_tables
+        sizes[model.name, answer.sample.source.id] = capture_bytes(model, shape, n, kept_arrays) + of_tables
     for entry in plan.new_entries:
-        sizes[entry.capture, entry.key.n] = layers * (_MODE_BYTES * entry.key.n + _GRAPH_BYTES)
+        sizes[entry.capture, entry.key.n] = layers * of_graph(entry.key.n)
         sizes[entry.key] = _KEY_BYTES
     for sample in plan.samples:
         if sample.source.id not in plan.catalog.sources:

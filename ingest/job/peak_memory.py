@@ -2,7 +2,7 @@
 
 import torch
 
-from attnlake.ingest.capture.run import BATCH_TOKENS
+from attnlake.ingest.capture.passes import BATCH_TOKENS
 from attnlake.ingest.generate.plan import lots_of
 from attnlake.ingest.job.plan import Plan
 from attnlake.ingest.model.attention import block_rows
@@ -52,6 +52,9 @@ def peak_memory(plan: Plan) -> int:
     if any(HEAD_ATTENTION in task.arrays for task in plan.captures):
         pooling += 4 * _LIVE_HEADS * max(shape.heads) * prompt.n**2
         waiting += 4 * batch * min(prompt.n, batch) * sum(shape.heads)
+    if any(task.opening for task in plan.captures):  # Its keys, values and layers stay between passes.
+        cache += 2 * shape.blocks * len(prompt.ids) * shape.width // shape.heads_per_key * 4
+        waiting += 3 * max(task.size for task in plan.captures if task.opening)
     weights = model.weights.bytes_in(model.record.dtype)
     if is_narrow:  # Every check in float32 widens a piece of a weight at a time.
         weights += 4 * rows_to_widen(shape.width) * shape.width

@@ -3,7 +3,9 @@
 import logging
 import math
 
+from attnlake.ingest.capture.measurer import Measurer
 from attnlake.ingest.capture.plan import plan_captures
+from attnlake.ingest.capture.recipe import CaptureRecipe
 from attnlake.ingest.capture.task import CaptureTask, KeysToCommit
 from attnlake.ingest.capture.whole_prompts import whole_keys
 from attnlake.ingest.checks.replay import check_replay
@@ -39,8 +41,15 @@ class Plan:
     """The keys that stored captures serve."""
     forecasts: list[ForecastTask]
 
-    def __init__(self, lake: Lake, catalog: Catalog, options: IngestOptions, runner: Runner) -> None:
-        self._lake, self.options = lake, options
+    def __init__(
+        self,
+        lake: Lake,
+        catalog: Catalog,
+        options: IngestOptions,
+        runner: Runner,
+        measurer: Measurer | None = None,
+    ) -> None:
+        self._lake, self.options, self.recipe = lake, options, CaptureRecipe.of(options, measurer)
         gathered, self.replacement = gather(lake, catalog, options)
         self.samples = samples = _share_of(gathered, runner)
         _check_lengths(samples, max(options.n_values))
@@ -69,7 +78,9 @@ class Plan:
         unanswered = plan_answers(self.catalog, model, self.keys, decodings)
         self.answers = list(unanswered.values())
         self.keys = {key: sample for key, sample in self.keys.items() if key not in unanswered}
-        captures, self.without_pass = plan_captures(self._lake, self.catalog, options, model, self.keys)
+        captures, self.without_pass = plan_captures(
+            self._lake, self.catalog, options, self.recipe, model, self.keys
+        )
         self.forecasts = plan_forecasts(self.catalog, model, self.samples, options.forecast_times)
         self.captures = share_passes(captures, self.forecasts)
 

@@ -5,7 +5,7 @@ from collections import Counter
 from dataclasses import replace
 from functools import partial
 
-from attnlake.ingest.capture.recipe import CaptureRecipe
+from attnlake.ingest.capture.measurer import Measurer
 from attnlake.ingest.forecast.task import run_forecast
 from attnlake.ingest.generate.plan import lots_of
 from attnlake.ingest.generate.task import run_answers
@@ -27,11 +27,13 @@ from attnlake.store.wording import counted
 log = logging.getLogger("attnlake")
 
 
-def ingest(lake: Lake, steps: list[IngestOptions], runner: Runner, dry_run: bool) -> Estimate:
+def ingest(
+    lake: Lake, steps: list[IngestOptions], measurer: Measurer, runner: Runner, dry_run: bool
+) -> Estimate:
     """Carry out the steps, and return what that took. With `dry_run`, only return what it would take."""
     try:
         catalog = lake.catalog()
-        plans = _plan_all(lake, catalog, steps, runner)
+        plans = _plan_all(lake, catalog, steps, measurer, runner)
         cost = estimate(plans)
         if dry_run:
             _note_open_leads(plans)
@@ -45,21 +47,23 @@ def ingest(lake: Lake, steps: list[IngestOptions], runner: Runner, dry_run: bool
         followed = []
         for plan in plans:
             if lake.catalog().position != catalog.position:  # An earlier step, or another job, has committed.
-                plan = Plan(lake, lake.catalog(), plan.options, runner)
+                plan = Plan(lake, lake.catalog(), plan.options, runner, plan.recipe.measurer)
             followed.append(_carry_out(lake, plan, runner))
         return estimate(followed)
     finally:
         unload()
 
 
-def _plan_all(lake: Lake, catalog: Catalog, steps: list[IngestOptions], runner: Runner) -> list[Plan]:
+def _plan_all(
+    lake: Lake, catalog: Catalog, steps: list[IngestOptions], measurer: Measurer, runner: Runner
+) -> list[Plan]:
     """Plan every step before any runs, so that a mistake in the last costs no time and changes nothing."""
     plans: list[Plan] = []
     for step in steps:
         if plans and (plans[-1].keys or plans[-1].answers):
             catalog = plans[-1].catalog.after([Change(put=tuple(plans[-1].names))])
         earlier = {sample.source.id for plan in plans for sample in plan.samples}
-        plans.append(Plan(lake, catalog, step, runner))
+        plans.append(Plan(lake, catalog, step, runner, measurer))
         if clashing := [source for source in plans[-1].replacement.stale if source.id in earlier]:
             raise AttnlakeError(
                 f"Two steps of the study give {clashing[0].family!r} different data, so one would replace "
@@ -101,7 +105,9 @@ def _carry_out(lake: Lake, plan: Plan, runner: Runner) -> Plan:
         _forecast(lake, plan, runner)
     except NameTakenError:
         # Another process bound a name first. Planning again adopts its states and lead, or refuses.
-        return _carry_out(lake, Plan(lake, lake.catalog(), plan.options, runner), runner)
+        return _carry_out(
+            lake, Plan(lake, lake.catalog(), plan.options, runner, plan.recipe.measurer), runner
+        )
     return plan
 
 
@@ -110,7 +116,7 @@ def _capture(lake: Lake, plan: Plan, runner: Runner) -> None:
         return
     from attnlake.ingest.capture.run import group_captures, run_captures
 
-    run_group = partial(run_captures, lake, plan.model.loader)
+    run_group = partial(run_captures, lake, plan.model.loader, plan.recipe)
     if underflowed := sum(runner.run_lots("capture", run_group, group_captures(plan.captures))):
         log.warning(
             "%s of single heads had all the weight on the lead, and so no part in the head mean. See "
@@ -122,7 +128,7 @@ def _capture(lake: Lake, plan: Plan, runner: Runner) -> None:
 def _answer(lake: Lake, plan: Plan, runner: Runner) -> None:
     if not plan.answers:
         return
-    run_lot = partial(run_answers, lake, plan.model.loader, CaptureRecipe.of(plan.options))
+    run_lot = partial(run_answers, lake, plan.model.loader, plan.recipe)
     lots = runner.run_lots("answer", run_lot, list(lots_of(plan.answers)))
     endings = Counter(ending for lot in lots for ending in lot)
     if endings["limit"]:

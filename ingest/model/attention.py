@@ -26,6 +26,9 @@ Reweigh = Callable[[Tensor, Tensor, Tensor, int, slice], Tensor]
 """A function that returns new weights for some heads' rows. It takes their logits and weights as
 (prompt, head, row, key), the rows' places in the pass, the number of cached keys, and the heads' places."""
 
+ChangeKeys = Callable[[Tensor, Tensor, Tensor | None], tuple[Tensor, Tensor, Tensor | None]]
+"""A function that sees the keys, the values and the mask of an attention call, and returns those to use."""
+
 
 class HeadGroup(NamedTuple):
     """Some rows of a few heads' attention. Each field's first axes are (prompt, head, row)."""
@@ -71,7 +74,7 @@ class Heads(Rows, Protocol):
     """The number of heads that put all their weight on the lead, as (prompt, token)."""
 
     def own_weights(self, rows: Tensor) -> OwnWeights:
-        """Return the given ascending rows of all the heads, in a pass that continues no cache."""
+        """Return the given ascending rows of all the heads."""
 
 
 def block_rows(heads: int, keys: int, on_cpu: bool) -> int:
@@ -121,10 +124,10 @@ class FastPathHeads:
             yield HeadGroup(renormalised, mass[..., 0], weights[..., :lead].sum(-1))
 
     def own_weights(self, rows: Tensor) -> OwnWeights:
-        blocks, logs = [], []
+        blocks, logs, cached = [], [], self._key.shape[2] - self._query.shape[2]
         for logits, weights in self._softmax(rows):
             # From the logits, since a row's weight on itself may be too small for a float.
-            logs.append(_on_self(logits, rows) - logits.amax(-1) + weights.amax(-1).log())
+            logs.append(_on_self(logits, cached + rows) - logits.amax(-1) + weights.amax(-1).log())
             blocks.append(weights)
         return OwnWeights(torch.cat(blocks, 1), torch.cat(logs, 1))
 
@@ -226,6 +229,7 @@ def _on_self(values: Tensor, rows: Tensor) -> Tensor:
 observer: ContextVar[Callable[[Heads], None] | None] = ContextVar("observer", default=None)
 """A function that is called with the heads of every attention call on the fast path."""
 reweighing: ContextVar[Reweigh | None] = ContextVar("reweighing", default=None)
+changing_keys: ContextVar[ChangeKeys | None] = ContextVar("changing_keys", default=None)
 changing_heads: ContextVar[Callable[[Tensor], Tensor] | None] = ContextVar("changing_heads", default=None)
 """A function that replaces the heads' outputs, which are (prompt, row, head, feature)."""
 
@@ -248,6 +252,8 @@ def _attend(
         raise NotImplementedError(f"The fast path does not know {sorted(unknown)}.")
     if attention_mask is not None and (attention_mask.dtype != torch.bool or attention_mask.shape[1] > 1):
         raise NotImplementedError("A mask that holds a bias needs the general path.")
+    if change_keys := changing_keys.get():
+        key, value, attention_mask = change_keys(key, value, attention_mask)
     scaling = query.shape[-1] ** -0.5 if scaling is None else scaling
     scores = FastPathHeads(query, key, value, attention_mask, scaling, softcap, s_aux, reweighing.get())
     if observe := observer.get():

@@ -16,6 +16,7 @@ from transformers import GenerationConfig
 from attnlake.ingest.model import architecture, attention, cpu, hub_kernels, precision
 from attnlake.ingest.model.architecture import Architecture
 from attnlake.ingest.model.attention import GeneralPathHeads, Heads
+from attnlake.ingest.model.continuation import Continuation
 from attnlake.ingest.model.failures import DtypeError, first_line
 from attnlake.ingest.model.memory import is_full_memory
 from attnlake.store.definitions.settings import AttentionPath
@@ -244,6 +245,10 @@ class Network:
     def _call(self, batch: list[list[int]], use_cache: bool = False, **arguments: Any) -> Any:
         with self._running():
             tokens = torch.tensor(batch, device=self.device)
+            if isinstance(continued := attention.changing_keys.get(), Continuation):
+                arguments["position_ids"] = (
+                    continued.tokens + torch.arange(tokens.shape[1], device=self.device)[None]
+                )
             return self.model(input_ids=tokens, use_cache=use_cache, return_dict=True, **arguments)
 
     @contextmanager

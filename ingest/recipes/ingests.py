@@ -135,9 +135,15 @@ class Ingests:
                 "score": None if is_scored == family.kind.is_whole else is_scored,
                 "lens": entry.key.n in catalog.covered(LENS.slot(capture.id)) or None,
                 "forecast": sorted(catalog.covered(tables.forecast_table(family).slot(entry.run))) or None,
+                "keep": "none" if entry.pruned and self._was_made_with(entry, "keep", "none") else None,
+                "spectra": None if capture.spectra else False,
                 "tag": self._tags.get(entry.run),
             }
-            | ({"unfit": "truncate"} if family.kind.is_whole and entry.made_by in self._truncating else {})
+            | (
+                {"unfit": "truncate"}
+                if family.kind.is_whole and self._was_made_with(entry, "unfit", "truncate")
+                else {}
+            )
         )
 
     @cached_property
@@ -147,10 +153,9 @@ class Ingests:
             tags[tag.run][tag.name] = tag.value
         return tags
 
-    @cached_property
-    def _truncating(self) -> set[str]:
-        """The commands that cut prompts which were too long for their model."""
-        return {id_ for id_, row in self._catalog.history.items() if '"unfit": "truncate"' in row.options}
+    def _was_made_with(self, entry: Entry, option: str, value: str) -> bool:
+        command = self._catalog.history.get(str(entry.made_by))
+        return command is not None and f'"{option}": "{value}"' in command.options
 
 
 def _model_keys(model: Model) -> TomlTable:

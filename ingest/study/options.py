@@ -504,6 +504,13 @@ class CaptureOptions(Options):
         str | Sequence[str] | Mapping[str, object] | None,
         Option("A tag to slice by in SQL.", metavar="NAME=VALUE", parse=parse_tags, repeats="as a list"),
     ] = None
+    keep: Annotated[
+        Literal["all", "none"],
+        Option("Keep the attention and hidden states, or compute the tables during the pass and keep none."),
+    ] = "all"
+    spectra: Annotated[
+        bool, Option("Solve each layer's graph; or keep only scores, answers, readouts, heads and vectors.")
+    ] = True
     restore: Annotated[bool, Option("Capture pruned keys again.")] = False
 
     @property
@@ -528,7 +535,7 @@ class CaptureOptions(Options):
         usual = {
             each for each in optional_arrays() if each.by_default and each.option not in self.model_fields_set
         }
-        return self.demanded_arrays | usual
+        return self.demanded_arrays | (usual if self.spectra or self.keep == "all" else set())
 
 
 class IngestOptions(CaptureOptions, TextOptions, SeriesOptions, AnswerOptions, PromptOptions, ModelOptions):

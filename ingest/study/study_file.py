@@ -68,6 +68,7 @@ def read_study(
             values.pop("revision", None)  # It belongs to the model that was swapped out.
         steps += [IngestOptions.read(each, where) for each in each_checkpoint(values, where)]
         steps[-1].refuse_ineffective()
+        _refuse_what_is_not_kept(steps[-1], extra_tables)
     return Study(steps, extra_tables, edit_tables, detect_tables, label_files, where)
 
 
@@ -84,6 +85,15 @@ def with_shared_keys_on_top(ingests: list[TomlTable], movable: Collection[str] |
     }
     rest = [{key: value for key, value in table.items() if key not in shared} for table in ingests]
     return shared | {"ingest": rest} if any(rest) else shared
+
+
+def _refuse_what_is_not_kept(step: IngestOptions, tables: ExtraTables) -> None:
+    if step.restore and step.keep == "none":
+        raise AttnlakeError("--restore brings tensors back, and --keep none stores none. Leave one out.")
+    asked = {"--graph": tables.graph, "--svd": tables.svd, "--lookback": tables.lookback}
+    asked["--heads full with --keep none"] = step.heads == "full" and step.keep == "none"
+    if not step.spectra and (wasted := [name for name, is_given in asked.items() if is_given]):
+        raise AttnlakeError(f"{wasted[0]} gives nothing with --no-spectra. Leave one of them out.")
 
 
 def _is_bound_to_weights(table: TomlTable, overrides: Mapping[str, Any]) -> bool:

@@ -33,7 +33,7 @@ select
     capture_id, model, captures.n, captures.layers, has_tensors,
     list_contains(optional, 'gini') as has_gini, path, bytes,
     checkpoint, revision, dtype, bos, pool, precision,
-    captured_at::timestamp as captured_at, device, attention_path, underflowed_rows, versions, place
+    captured_at::timestamp as captured_at, device, attention_path, underflowed_rows, versions, place, has_spectra
 from stored.captures
 join stored.models using (model);
 

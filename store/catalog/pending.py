@@ -40,7 +40,7 @@ def pending(
     wanted, found = keys.select(_GRAPH).unique(), []
     stored = {table.name: old_cutoff.up_to_date(catalog, table.name) for a in chosen for table in a.tables}
     # An analysis treats alike all captures that agree in these columns, so one example stands for each group.
-    traits = ["layers", "optional", "channels", pl.col("folder", "response").is_null()]
+    traits = ["layers", "optional", "channels", "spectra", pl.col("folder", "response").is_null()]
     for ids in catalog.captures.frame.group_by(traits).agg("capture_id")["capture_id"]:
         example = catalog.captures[ids[0]]
         graphs = wanted.filter(pl.col("capture_id").is_in(ids.implode()))

@@ -76,6 +76,7 @@ def _capture_row(capture: Capture) -> dict[str, Any]:
 
 
 def _capture(row: dict[str, Any]) -> Capture:
+    row = row | {"spectra": row["spectra"] is not False}  # It is null in an earlier release's checkpoint.
     return Capture(
         **row,
         id=row["capture_id"],
@@ -118,6 +119,7 @@ CAPTURES = RowFormat[Capture](
         "optional": pl.List(TEXT),
         "response": INTEGERS,
         "final_layer": INTEGER,
+        "spectra": BOOLEAN,
         "time": TEXT,
         "device": TEXT,
         "attention_path": TEXT,

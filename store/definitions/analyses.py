@@ -41,9 +41,16 @@ class Analysis:
     """If true, a pruned capture that lacks these rows is pending, so its ingest captures it again."""
     detail: str = ""
     """A label that tells this analysis's parts from those of other analyses in the same table."""
+    is_spectral: bool = field(default=True, compare=False)
+    """If true, `--no-spectra` leaves the analysis out."""
+
+    def suits(self, capture: Capture) -> bool:
+        """Return whether the capture gets these rows, if its layers are at hand."""
+        return bool(self.layers(capture)) and (capture.spectra or not self.is_spectral)
 
     def applies_to(self, capture: Capture) -> bool:
-        return bool(self.layers(capture)) and (self.worth_a_pass or capture.tensors is not None)
+        """Return whether the capture is pending without these rows."""
+        return self.suits(capture) and (self.worth_a_pass or capture.tensors is not None)
 
     def version_for(self, capture: Capture) -> str:
         """Return the version, marked with the arrays that the capture lacks, so that it changes with them."""
@@ -81,7 +88,9 @@ STANDARD = (
     BASELINES := Analysis((tables.BASELINES,), (HIDDEN, GINI, SINK_MASS), PROPORTIONAL_CUTOFF),
     LAST_SVD := Analysis((tables.SVD,), (HIDDEN,), layers=lambda capture: capture.layers[-1:]),
     HUBS := Analysis((tables.HUBS,), (ATTENTION,), worth_a_pass=False),
-    HEAD_STATS := Analysis((tables.HEAD_STATS,), (HEAD_ROWS,), layers=_layers_with(HEAD_ROWS)),
+    HEAD_STATS := Analysis(
+        (tables.HEAD_STATS,), (HEAD_ROWS,), layers=_layers_with(HEAD_ROWS), is_spectral=False
+    ),
     HEAD_DIAGNOSTICS := Analysis(
         (tables.HEAD_DIAGNOSTICS,),
         (HEAD_ATTENTION, HIDDEN),
@@ -93,7 +102,7 @@ STANDARD = (
 """The analyses that every key gets. The others below are computed once they have been asked for."""
 
 LAYER_SVD = Analysis((tables.LAYER_SVD,), (HIDDEN,))
-VECTORS = Analysis((readout_tables.VECTORS,), (HIDDEN, FINAL_HIDDEN))
+VECTORS = Analysis((readout_tables.VECTORS,), (HIDDEN, FINAL_HIDDEN), is_spectral=False)
 
 
 def lookback_analysis(width: int) -> Analysis:

@@ -236,6 +236,8 @@ class Capture(Frozen):
     """The first and the last node of the prompt's response, from 1."""
     final_layer: int | None = None
     """The count of blocks plus 1, if the capture has the last block's output, which is read as that layer."""
+    spectra: bool = True
+    """False if it was made with `--no-spectra`, so that its graphs are not to be solved."""
 
     @model_validator(mode="before")
     @classmethod
@@ -262,6 +264,12 @@ class Capture(Frozen):
     def improves_on(self, old: "Capture | None") -> bool:
         """Return whether this record has tensors that an older record of the same pass lacks."""
         return self.tensors is not None and (not (old and old.tensors) or self.arrays > old.arrays)
+
+    def updated_by(self, later: "Capture") -> "Capture":
+        """Return this record with whatever a later record of the same pass adds to it."""
+        has_more_rows = not (self.tensors or later.tensors) and later.arrays > self.arrays
+        better = later if later.improves_on(self) or has_more_rows else self
+        return better.model_copy(update={"spectra": self.spectra or later.spectra})
 
     def with_tensors(self, tensors: Tensors | None) -> "Capture":
         return self.model_copy(update={"tensors": tensors})

@@ -62,6 +62,7 @@ def jobs(tmp_path_factory, model, clean_in_pieces):
         ("upgrade", lakes.old(folder / "old"), [["compute", "--lengths", "6"], ["compact"]]),
         ("replace and label", with_own, corrections),
         ("rename and tag", with_own, renamings),
+        ("keep none", None, [["ingest", *flags(model), "--keep", "none"]]),
     ]:
         end = shutil.copytree(start, folder / name) if start else folder / name
         assert lakes.finish(lakes.start(lakes.interrupted, end, commands, at=0, tally=folder / "tally")) == 0
@@ -104,7 +105,7 @@ def test_a_killed_job_leaves_whole_entries_and_resumes_to_the_same_tables(tmp_pa
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "job", range(8), ids="ingest compute prune merge compact upgrade replace rename".split()
+    "job", range(9), ids="ingest compute prune merge compact upgrade replace rename keep-none".split()
 )
 def test_ctrl_c_stops_a_job_cleanly(tmp_path, jobs, job):
     start, commands, end, changes = jobs[job]
