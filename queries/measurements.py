@@ -186,11 +186,11 @@ class Measurements:
         file = _ColumnFile()
         columns = [(_Name("n"), file.add(keys["n"].cast(pl.Float64).to_numpy()))]
         for view, prefix in (dict.fromkeys(_FEATURE_VIEWS, "") | own).items():
-            query = f"select * exclude ({', '.join(_KEY)}) from chosen natural join {view}"
-            # Several rows for one layer are no single measurement.
-            batches = (rows for rows in self._batches(keys, query) if rows.schema.get(ITEM) != INTEGER)
-            found = _columns(batches, prefix, keys.height, has_variants=view == "variant_diagnostics")
-            columns += [(name, file.add(values)) for name, values in found]
+            for query in self._feature_queries(view, keys):
+                found = _columns(
+                    self._batches(keys, query), prefix, keys.height, view == "variant_diagnostics"
+                )
+                columns += [(name, file.add(values)) for name, values in found]
             release_freed_memory()
         return _names(name for name, _ in columns), [values for _, values in columns]
 
@@ -203,6 +203,21 @@ class Measurements:
         found = list(_columns(batches, "", keys.height))
         matrix = np.column_stack([np.empty((keys.height, 0)), *(values for _, values in found)])
         return _names(name for name, _ in found), matrix
+
+    def _feature_queries(self, view: str, keys: pl.DataFrame) -> list[str]:
+        """Return the queries that read a view. A view of heads is large, so each measure gets one."""
+
+        def without(columns: Iterable[str]) -> str:
+            left_out = ", ".join(map(identifier, [*_KEY, *columns]))
+            return f"select * exclude ({left_out}) from chosen natural join {view}"
+
+        no_rows = self._query(keys, f"{without([])} limit 0")
+        if no_rows.schema.get(ITEM) == INTEGER:  # Several rows for one layer are no single measurement.
+            return []
+        if "head" not in _place_columns(no_rows):
+            return [without([])]
+        measures = _measure_columns(no_rows)
+        return [without(set(measures) - {measure}) for measure in measures]
 
     def _query(self, keys: pl.DataFrame, query: str) -> pl.DataFrame:
         """Run a query that sees the keys as the table `chosen`, each with its row in the matrix."""
@@ -246,9 +261,7 @@ def _columns(
     """Yield each measure's columns. A measure of whole layers also gets its mean over them."""
     found: dict[tuple[str, str], _Places] = defaultdict(lambda: defaultdict(lambda: np.full(keys, np.nan)))
     for rows in batches:
-        # A user's measure may be called `head`, but it is then a float.
-        where = [column for column in _PLACE if column in rows.columns and rows[column].dtype.is_integer()]
-        measures = rows.drop(_ROW, *where, cs.string() | cs.list()).columns
+        where, measures = _place_columns(rows), _measure_columns(rows)
         rows = rows.with_columns(map(_finite, measures))
         groups = {"opening": pl.col("variant") + "_" if has_variants else pl.lit(prefix)}
         groups |= {name: pl.col(name) if name in where else pl.lit(None, pl.Int32) for name in _PLACE}
@@ -267,6 +280,15 @@ def _columns(
         for place in in_order:
             if not np.isnan(columns[place]).all():
                 yield _Name(opening + measure, *place), columns[place]
+
+
+def _place_columns(rows: pl.DataFrame) -> list[str]:
+    # A user's measure may be called `head`, but it is then a float.
+    return [column for column in _PLACE if column in rows.columns and rows[column].dtype.is_integer()]
+
+
+def _measure_columns(rows: pl.DataFrame) -> list[str]:
+    return rows.drop(_ROW, *_place_columns(rows), cs.string() | cs.list()).columns
 
 
 def _mean(layers: list[_Values]) -> _Values:
