@@ -4,40 +4,21 @@ Each time is from the click until Chromium has drawn the whole page. Every round
 no answer is one that the server has kept.
 """
 
-import multiprocessing
 import shutil
-import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from urllib.parse import urlencode
 
 import click
 import numpy as np
+from many_prompts import prepare
 from playwright.sync_api import Page, sync_playwright
+from scale import attnlake
 
 from attnlake import api
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-
-
-def fill(lake: Path, count: int) -> None:
-    """Run short prompts with two labels through a tiny random model of 2 layers and 4 heads."""
-    import tiny
-
-    rng = np.random.default_rng(0)
-    prompts = [
-        {
-            "text": "".join(rng.choice(list("abcdef "), rng.integers(15, 40 + 5 * (index % 2)))) + ".",
-            "label": index % 2,
-            "topic": f"topic {index % 7}",
-        }
-        for index in range(count)
-    ]
-    model = {"model": tiny.model(), "tokenizer": tiny.tokenizer(), "label": "tiny"}
-    api.ingest(lake, prompts=prompts, name="prompts", heads="stats", score=True, **model)
-    api.compute(lake)
+ROUNDS = 5
 
 
 def visits(turn: int, n: int) -> dict[str, str]:
@@ -68,20 +49,25 @@ def seconds_to_show(page: Page, address: str) -> float:
         frame.content_frame.locator("body[data-ready] .token").first.wait_for()
     seconds = time.perf_counter() - started
     if errors := page.locator("main .error").all_inner_texts():
-        raise click.ClickException(errors[0])
+        raise click.ClickException(f"{address}: {errors[0]}")
     return seconds
 
 
 @click.command(help=__doc__)
-@click.option("--lake", type=Path, help="Keep the lake here, and use it again if it is there.")
+@click.option(
+    "--folder", type=Path, help="Keep the lake here, or use the one that `many_prompts.py` left here."
+)
 @click.option("--prompts", default=100_000, show_default=True)
-def main(lake: Path | None, prompts: int) -> None:
-    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
-        lake = lake or Path(folder, "lake")
+def main(folder: Path | None, prompts: int) -> None:
+    with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
+        own = (folder or Path(scratch)) / str(prompts)
+        lake, options = own / "lake", [*prepare(own, prompts), "--heads", "stats"]
         if not lake.exists():
-            with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-                pool.submit(fill, lake, prompts).result()
-        lengths = api.sql(lake, "select n from keys where realization < 5 order by realization")["n"]
+            attnlake("ingest", *options, "--keep", "none")
+        attnlake(
+            "ingest", *options, "--restore", "--realizations", ROUNDS
+        )  # These are the ones to look into.
+        lengths = api.sql(lake, f"select n from keys where realization < {ROUNDS} order by realization")["n"]
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         started = time.perf_counter()
         with api.explore(lake, browser=False) as explorer:

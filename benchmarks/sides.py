@@ -6,6 +6,7 @@ numbers. The file must import in spectral-trust's environment too, so every impo
 
 import json
 import resource
+import subprocess
 import sys
 import tempfile
 import time
@@ -23,7 +24,17 @@ _DIAGNOSTICS = """select concat_ws(' ', family, realization, n, layer), fiedler,
     from layer_diagnostics"""
 _EXTREMES = """select concat_ws(' ', realization, n, layer),
     min(eigenvalue) filter (mode = 2) as second, max(eigenvalue) as largest from modes group by all"""
-_FORECASTS = "select concat_ws(' ', family, realization, t), expected from extrapolation"
+_SCORES = "select realization::varchar, mean_logprob as logprob from scores"
+_CHECKED_PROMPTS = 8
+_SCRIPT = """
+import sys, torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+model = AutoModelForCausalLM.from_pretrained(sys.argv[1], dtype=torch.float32)
+tokenizer = AutoTokenizer.from_pretrained(sys.argv[1])
+ids = torch.tensor([[tokenizer.bos_token_id, *tokenizer(sys.argv[2], add_special_tokens=False)["input_ids"]]])
+with torch.no_grad():
+    print(model(ids).logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None]).mean().item())
+"""
 
 
 def _load(job: Job, attention: str) -> tuple[Any, Any]:
@@ -65,7 +76,7 @@ def published(job: Job) -> Job:
     import torch
 
     model, tokenizer = _load(job, "eager")
-    start, answers = time.perf_counter(), {}
+    start, answers, solving = time.perf_counter(), {}, []
     for realization, states in enumerate(job["states"]):
         for n in job["lengths"]:
             ids, nodes = (torch.tensor(each, device=model.device) for each in _tokens(states, tokenizer, n))
@@ -74,13 +85,16 @@ def published(job: Job) -> Job:
                     ids[None], output_attentions=True, output_hidden_states=True, use_cache=False
                 )
             for layer, heads in enumerate(output.attentions):
-                found = _by_the_book(heads[0], output.hidden_states[layer][0], nodes)
+                found = _by_the_book(heads[0], output.hidden_states[layer][0], nodes, solving)
                 answers[f"{FAMILY} {realization} {n} {layer + 1}"] = found
             del output
-    return {"seconds": time.perf_counter() - start, "answers": answers}
+    seconds, usage = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF)
+    remark = f"eigensolves {sum(solving):.1f} s; {usage.ru_stime:.0f} s of processor time in the kernel"
+    return {"seconds": seconds, "answers": answers, "remark": remark}
 
 
-def _by_the_book(heads: Any, hidden: Any, nodes: Any) -> dict[str, float]:
+def _by_the_book(heads: Any, hidden: Any, nodes: Any, solving: list[float]) -> dict[str, float]:
+    """Return one layer's diagnostics, and add the seconds of its eigensolves to `solving`."""
     import torch
 
     last = torch.bincount(nodes).cumsum(0)
@@ -89,10 +103,13 @@ def _by_the_book(heads: Any, hidden: Any, nodes: Any) -> dict[str, float]:
     weights = (attention + attention.T) / 2
     degrees = weights.sum(1)
     laplacian = degrees.diag() - weights
-    energies = (torch.linalg.eigh(laplacian)[1].T @ hidden[last].float()).square().sum(1)
+    normalized, start = laplacian * degrees.rsqrt() * degrees.rsqrt()[:, None], time.perf_counter()
+    basis, fiedler = torch.linalg.eigh(laplacian)[1], float(torch.linalg.eigvalsh(normalized)[1])
+    solving.append(time.perf_counter() - start)
+    energies = (basis.T @ hidden[last].float()).square().sum(1)
     shares = energies / energies.sum()
     return {
-        "fiedler": float(torch.linalg.eigvalsh(laplacian * degrees.rsqrt() * degrees.rsqrt()[:, None])[1]),
+        "fiedler": fiedler,
         "hfer": float(shares[n // 2 :].sum()),
         "effective_support": float(torch.special.entr(shares).sum().exp()),
     }
@@ -176,25 +193,42 @@ def product(job: Job) -> Job:
         middle = time.perf_counter()
         api.compute(lake, device=job.get("solves_on", "cpu"))
         end = time.perf_counter()
+        query = _EXTREMES if "sentences" in job or job.get("as_text") else _DIAGNOSTICS
         return {
             "seconds": end - start,
             "count": _count(job),
             "remark": f"ingest {middle - start:.1f} s, of which passes {capturing[-1] - capturing[0]:.1f}; "
             f"compute {end - middle:.1f}",
-            "answers": _answers(
-                lake, _EXTREMES if "sentences" in job or job.get("as_text") else _DIAGNOSTICS
-            ),
+            "answers": _answers(lake, _SCORES if job.get("answers") == "scores" else query),
         }
+
+
+def command(job: Job) -> Job:
+    """The command `ingest` for the second sentence, in a lake that has the first."""
+    with tempfile.TemporaryDirectory() as lake:
+        for name, text in zip(("first", "second"), job["sentences"], strict=True):
+            options = "--model", job["model"], "--prompt", text, "--name", name, "--lake", lake
+            seconds, _ = _timed_python("-m", "attnlake.cli", "ingest", *options)
+        return {"seconds": seconds, "answers": _answers(lake, f"{_SCORES} where family = 'second'")}
+
+
+def plain_script(job: Job) -> Job:
+    """A script that loads the model and scores the second sentence. It too runs after a first time."""
+    for text in job["sentences"]:
+        seconds, printed = _timed_python("-c", _SCRIPT, job["model"], text)
+    return {"seconds": seconds, "answers": {"0": {"logprob": float(printed)}}}
+
+
+def _timed_python(*arguments: str) -> tuple[float, str]:
+    start = time.perf_counter()
+    done = subprocess.run([sys.executable, *arguments], check=True, stdout=subprocess.PIPE, text=True)
+    return time.perf_counter() - start, done.stdout
 
 
 def study(job: Job) -> Job:
     """The quick study in a new lake, from the first import to the report."""
-    if "source" in job:
-        sys.path.insert(0, job["source"])
     start, stages = time.perf_counter(), {}
     from attnlake import api
-
-    assert api.__file__.startswith(job.get("source", ""))
 
     def progress(stage: str, *_: int) -> None:
         stages.setdefault(stage, []).append(time.perf_counter())
@@ -204,7 +238,6 @@ def study(job: Job) -> Job:
         return {
             "seconds": time.perf_counter() - start,
             "remark": ", ".join(f"{stage} {times[-1] - times[0]:.0f} s" for stage, times in stages.items()),
-            "answers": _answers(lake, _DIAGNOSTICS) | _answers(lake, _FORECASTS),
         }
 
 
@@ -222,15 +255,31 @@ def bare_pass(job: Job) -> Job:
     model, tokenizer = _load(job, "sdpa")
     start = time.perf_counter()
     prompts = sorted(tokenizer(job["sentences"])["input_ids"], key=len, reverse=True)
-    for first in range(0, len(prompts), 64):
-        batch = [ids + [0] * (len(prompts[first]) - len(ids)) for ids in prompts[first : first + 64]]
+    size = max(1, 1024 // len(prompts[0]))  # Larger batches are no quicker on a CPU.
+    for first in range(0, len(prompts), size):
+        batch = [ids + [0] * (len(prompts[first]) - len(ids)) for ids in prompts[first : first + size]]
         with torch.no_grad():
             model.base_model(torch.tensor(batch, device=model.device), use_cache=False)[0].cpu()
     return {
         "seconds": time.perf_counter() - start,
         "count": len(prompts),
-        "remark": f"{sum(map(len, prompts)) / len(prompts):.1f} tokens in a sentence",
+        "remark": f"{sum(map(len, prompts)) / len(prompts):.1f} tokens in a prompt",
+        "answers": _plain_scores(model, tokenizer, job["sentences"]) if "answers" in job else {},
     }
+
+
+def _plain_scores(model: Any, tokenizer: Any, texts: list[str]) -> dict[str, dict[str, float]]:
+    """Return the mean log-probabilities of a few of the texts, each from a pass of its own."""
+    import torch
+
+    scores = {}
+    for index in range(0, len(texts), len(texts) // _CHECKED_PROMPTS):
+        tokens = tokenizer(texts[index], add_special_tokens=False)["input_ids"]
+        ids = torch.tensor([tokenizer.bos_token_id, *tokens], device=model.device)
+        with torch.no_grad():
+            logs = model(ids[None]).logits[0, :-1].log_softmax(-1).gather(1, ids[1:, None])
+        scores[str(index)] = {"logprob": logs.mean().item()}
+    return scores
 
 
 def spectral_trust(job: Job) -> Job:
@@ -278,10 +327,12 @@ def _text(job: Job) -> str:
 
 
 SIDES: dict[str, Callable[[Job], Job]] = {
-    side.__name__: side for side in (published, floor, product, study, bare_pass, spectral_trust)
+    side.__name__: side
+    for side in (published, floor, product, command, plain_script, study, bare_pass, spectral_trust)
 }
 
 if __name__ == "__main__":
     result = SIDES[sys.argv[1]](json.load(sys.stdin))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    peak *= 1 if sys.platform == "darwin" else 1024
     print(json.dumps({"count": 1, "remark": "", "peak": peak} | result))

@@ -4,17 +4,22 @@
 sequence   one chaotic sequence, against the published procedure and the floor
 tokens     the same as text and to n = 2000, against spectral-trust
 sentences  many short sentences, against spectral-trust and a bare pass
-study      the quick study, against release 0.1
+opening    prompts with a long opening in common, against a bare pass
+one_more   a whole command that adds one short prompt, against a script that runs it
+study      the time of the quick study
 large      the time and memory of SmolLM2-1.7B
+
+Every rival runs with malloc set to keep the memory that it frees, which spares it most of its page faults.
+attnlake runs as it is installed.
 
 spectral-trust is AGPL software. It is installed from PyPI into an environment of its own, and only called.
 """
 
 import itertools
 import json
+import os
 import subprocess
 import sys
-import tempfile
 import venv
 from dataclasses import dataclass, field
 from importlib.metadata import version
@@ -30,7 +35,7 @@ from attnlake.queries.formats import format_table
 from attnlake.store.wording import format_bytes
 
 HERE = Path(__file__).parent
-RELEASE = "6767c2a"
+FEW_PAGE_FAULTS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36)}
 NO_GINI, NO_LEAD = {"gini": False}, {"bos": "none"}
 
 
@@ -44,8 +49,12 @@ class Side:
     """What it adds to the job."""
     is_checked: bool = True
 
+    @property
+    def is_rival(self) -> bool:
+        return self.function not in ("product", "command", "study")
 
-def sequence(job: Job, _: Path) -> list[Side]:
+
+def sequence(job: Job) -> list[Side]:
     on_gpu = Side(f"attnlake, compute --device {job['device']}", "product", {"solves_on": job["device"]})
     return [
         Side("published procedure", "published"),
@@ -55,7 +64,7 @@ def sequence(job: Job, _: Path) -> list[Side]:
     ]
 
 
-def tokens(*_: object) -> list[Side]:
+def tokens(_: Job) -> list[Side]:
     lengths = {"lengths": parse_lengths("100:2000:100")}
     return [
         Side("spectral-trust", "spectral_trust", lengths),
@@ -63,8 +72,7 @@ def tokens(*_: object) -> list[Side]:
     ]
 
 
-def sentences(*_: object) -> list[Side]:
-    """spectral-trust takes them one by one, so a tenth of them shows its time."""
+def short_sentences() -> list[str]:
     words = (
         ["The farmer", "My old teacher", "A child", "Her neighbour", "The young doctor"],
         ["sold", "painted", "never found", "quickly repaired", "forgot"],
@@ -72,32 +80,54 @@ def sentences(*_: object) -> list[Side]:
         ["last week.", "before the rain.", "in the village.", "on Monday morning."],
     )
     texts = [" ".join(choice) for choice in itertools.product(*words)]
-    every = {"sentences": np.random.default_rng(0).permutation(texts).tolist()}
+    return np.random.default_rng(0).permutation(texts).tolist()
+
+
+def sentences(_: Job) -> list[Side]:
+    """spectral-trust takes them one by one, so a tenth of them shows its time."""
+    texts = short_sentences()
+    every = {"sentences": texts}
     return [
-        Side("spectral-trust", "spectral_trust", {"sentences": every["sentences"][: len(texts) // 10]}),
+        Side("spectral-trust", "spectral_trust", {"sentences": texts[: len(texts) // 10]}),
         Side("attnlake", "product", every, is_checked=False),
         Side("--bos none, like spectral-trust", "product", every | {"options": NO_LEAD}),
         Side("bare pass", "bare_pass", every, is_checked=False),
     ]
 
 
-def study(_: Job, scratch: Path) -> list[Side]:
-    archive = scratch / "release.tar"
-    subprocess.run(
-        ["git", "archive", "--prefix=attnlake/", "-o", archive, RELEASE], cwd=HERE.parent, check=True
-    )
-    subprocess.run(["tar", "-xf", archive], cwd=scratch, check=True)
-    return [Side("release 0.1", "study", {"source": str(scratch)}), Side("attnlake", "study")]
+def opening(job: Job) -> list[Side]:
+    """200 prompts of 320 tokens, of which the first 300 are the same. Their answers are their scores."""
+    from transformers import AutoTokenizer
+
+    tokenizer, texts = AutoTokenizer.from_pretrained(job["model"]), short_sentences()
+
+    def cut(parts: list[str], tokens: int) -> str:
+        return tokenizer.decode(tokenizer(" ".join(parts), add_special_tokens=False)["input_ids"][:tokens])
+
+    shared = cut(texts[-50:], 300)
+    prompts = {"sentences": [shared + cut(["", *texts[at : at + 3]], 20) for at in range(200)]}
+    light = {"options": {"keep": "none", "spectra": False, "heads": "stats"}, "answers": "scores"}
+    return [Side("bare pass", "bare_pass", prompts | light), Side("attnlake", "product", prompts | light)]
 
 
-def large(*_: object) -> list[Side]:
+def one_more(_: Job) -> list[Side]:
+    """The lake already has the model and one prompt. Each time is that of a whole process."""
+    prompts = {"sentences": short_sentences()[:2]}
+    return [Side("plain script", "plain_script", prompts), Side("attnlake ingest", "command", prompts)]
+
+
+def study(_: Job) -> list[Side]:
+    return [Side("attnlake", "study", is_checked=False)]
+
+
+def large(_: Job) -> list[Side]:
     """The times include loading the model."""
     model = {"model": "HuggingFaceTB/SmolLM2-1.7B", "loads_the_model": True}
     model |= {"lengths": parse_lengths("100:800:100"), "options": NO_GINI}
     return [Side(dtype, "product", model | {"dtype": dtype}) for dtype in ("float32", "bfloat16")]
 
 
-WORKS = {work.__name__: work for work in (sequence, tokens, sentences, study, large)}
+WORKS = {work.__name__: work for work in (sequence, tokens, sentences, opening, one_more, study, large)}
 
 
 def rival_python() -> Path:
@@ -118,7 +148,9 @@ def rival_python() -> Path:
 def measure(side: Side, job: Job) -> Job:
     python = rival_python() if side.function == "spectral_trust" else sys.executable
     command = [python, HERE / "sides.py", side.function]
-    done = subprocess.run(command, input=json.dumps(job | side.job), capture_output=True, text=True)
+    settings = os.environ | (FEW_PAGE_FAULTS if side.is_rival else {})
+    given = json.dumps(job | side.job)
+    done = subprocess.run(command, input=given, env=settings, capture_output=True, text=True)
     if done.returncode:
         raise click.ClickException(f"{side.name} failed:\n{done.stderr[-2000:]}")
     run = json.loads(done.stdout.splitlines()[-1])
@@ -131,7 +163,7 @@ def disagreement(ours: Job, theirs: Job, dtype: str) -> float:
     absolute, relative = (1e-4, 0.005) if dtype == "float32" else (2e-3, 0.02)
 
     def allowed(name: str, value: float) -> float:
-        special = {"effective_support": relative * value, "expected": 0.5}
+        special = {"effective_support": relative * value, "logprob": 2e-3}
         return special.get(name, absolute * max(value, 1))
 
     errors = [
@@ -196,9 +228,8 @@ def main(
     disagreeing = []
     for name in works or ["sequence"]:
         click.echo(f"\n{name}")
-        with tempfile.TemporaryDirectory() as scratch:
-            if not compare(WORKS[name](job, Path(scratch)), job, repeats):
-                disagreeing.append(name)
+        if not compare(WORKS[name](job), job, repeats):
+            disagreeing.append(name)
     if disagreeing:
         raise click.ClickException(f"The answers disagree in: {', '.join(disagreeing)}.")
 

@@ -11,6 +11,7 @@ from attnlake.queries import label_columns, reference, schema
 from attnlake.queries.own_objects import keep_own_objects
 from attnlake.queries.snapshot import OFFLINE, Snapshot
 from attnlake.queries.stored import StoredSchema
+from attnlake.store.cache import cached
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.keys import digest
 from attnlake.store.lake import Lake, Location
@@ -65,11 +66,15 @@ def refresh(lake: Lake) -> None:
 
 
 @functools.cache
-def _database_of_built_in_views(_views_digest: str) -> bytes:
+def _database_of_built_in_views(views_digest: str) -> bytes:
     """Return a database file that has the built-in views and their comments, and an empty schema `stored`.
 
-    The views are the same in every lake and take most of a refresh to create, so a process does that once.
+    The views are the same in every lake and take most of a refresh to create, so the user's cache keeps them.
     """
+    return cached(views_digest, _create_built_in_views)
+
+
+def _create_built_in_views() -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         no_lake, path = Lake(Path(folder, "lake"), must_exist=False), Path(folder, "views.duckdb")
         with duckdb.connect(path, config=_FOR_OTHER_CLIENTS) as connection:

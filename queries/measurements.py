@@ -117,7 +117,8 @@ class Measurements:
             select
                 model, family, realization, n, prompt_id, is_whole, is_text, is_control,
                 family || ' ' || realization as source, record, {_SIBLING} as sibling, series,
-                (capture_id, n) in (select (capture_id, n) from stored.diagnostics) as is_computed,
+                (capture_id, n) in (select (capture_id, n) from stored.diagnostics)
+                    or capture_id in (select capture_id from captures where not has_spectra) as is_computed,
                 response_n
             from chosen
             natural join internal.prompts

@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 
+os.environ["ATTNLAKE_CACHE"] = os.devnull  # No test may be served by what another has kept.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 

@@ -93,7 +93,7 @@ def answers_and_readouts(lake, model):
 
 @feature(["layer_diagnostics", "node_scores", "head_stats", "head_readouts", "lens"])
 def a_shared_opening_with_no_tensors_kept(lake, model):
-    prompts = [f"{'the cat sat ' * 10}{index}" for index in range(12)]
+    prompts = [f"{'the cat sat ' * 10}{index}" for index in range(40)]
     with mock.patch.object(passes, "open_with", side_effect=passes.open_with) as opened:
         api.ingest(lake, model=model, label="m", prompts=prompts, heads="stats", lens=True, keep="none")
     assert opened.call_count == 1

@@ -22,14 +22,14 @@ def can_batch(network: Network, scored: bool) -> bool:
     """Return whether a prompt gives the same numbers in a padded batch as it does alone."""
     # A hook may act only on prompts longer than the ones that are tried here.
     may_pad = network.shared_positions and not network.is_hooked
-    if may_pad and _batch_agrees(probe.in_float32(network), scored):
+    if may_pad and network.recall(_batch_agrees, scored):
         return True
     log.info("%s runs one prompt at a time, since a batch may give it other numbers.", network.name)
     return False
 
 
 def _batch_agrees(network: Network, scored: bool) -> bool:
-    ids = probe.probe_ids(network)
+    network, ids = probe.in_float32(network), probe.probe_ids(network)
     prompts = [Prompt.of_tokens(tokens) for tokens in (ids, ids[::-2], ids[::4])]
     request = CaptureRequest(network.layers, scores=scored)
     together: list[Layer] = []
@@ -47,7 +47,7 @@ def can_share_openings(network: Network, tokens: int, scored: bool) -> bool:
     """Return whether prompts of up to `tokens` tokens give the same numbers after a shared opening."""
     if network.attention_path == "fast" and tokens <= network.shared_positions and not network.is_hooked:
         with probe.tolerating_failure("A shared opening", network, may_be_refused=True):
-            if _opening_agrees(probe.in_float32(network), tokens, scored):
+            if network.recall(_opening_agrees, tokens, scored):
                 return True
     log.info("%s runs each prompt whole, since a shared opening may give it other numbers.", network.name)
     return False
@@ -55,7 +55,7 @@ def can_share_openings(network: Network, tokens: int, scored: bool) -> bool:
 
 def _opening_agrees(network: Network, tokens: int, scored: bool) -> bool:
     """Compare with plain passes: for a short prompt in every layer, and for a long one in the last."""
-    ids = probe.probe_ids(network)
+    network, ids = probe.in_float32(network), probe.probe_ids(network)
     longest = np.random.default_rng(0).choice(ids, tokens).tolist()
     for own, layers in ((ids, network.layers), (longest, network.layers[-1:])):
         nodes = max(len(own) // 2, len(own) - len(ids))
@@ -84,9 +84,8 @@ def _scores_agree(network: Network, results: list[CaptureResult], plain: list[Ca
 
 def check_scores(network: Network) -> None:
     """Refuse a model whose scores, made a few positions at a time, differ from those of a plain pass."""
-    network, ids = probe.in_float32(network), probe.probe_ids(network)
     with probe.tolerating_failure("Scoring", network):
-        if _score_error(network, ids) < probe.tolerance(network):
+        if network.recall(_scores_are_plain):
             return
     raise AttnlakeError(
         f"{network.name} ({network.model.config.model_type}) cannot be scored: its head does not give, "
@@ -94,12 +93,14 @@ def check_scores(network: Network) -> None:
     )
 
 
-def _score_error(network: Network, ids: list[int]) -> float:
+def _scores_are_plain(network: Network) -> bool:
+    network, ids = probe.in_float32(network), probe.probe_ids(network)
     [captured] = capture(network, [Prompt.of_tokens(ids)], CaptureRequest((), scores=True), lambda _: None)
     places = list(range(len(ids) - 1))
     plain = replace(network, attention_path="general").run(ids, places).logits.log_softmax(-1)
     assert captured.scores is not None
-    return float(np.abs(captured.scores[1:] - plain[places, ids[1:]].numpy()).mean())
+    error = np.abs(captured.scores[1:] - plain[places, ids[1:]].numpy()).mean()
+    return bool(error < probe.tolerance(network))
 
 
 def _agree(ours: Layer, theirs: Layer) -> bool:

@@ -40,6 +40,7 @@ class Checked:
 
 def check(options: ModelOptions, runner: Runner) -> Checked:
     model = ChosenModel(options, Catalog(), runner)
+    model.keeps_trials = False
     try:
         try_out(model, runner, lead_must_work=False)
         with model.loader.running() as network:

@@ -61,10 +61,14 @@ def _try_leads(loader: ModelLoader, prompts: dict[Lead, Prompt]) -> _Findings:
     shares = {}
     with loader.running() as network:
         for lead, prompt in prompts.items():
-            shares[lead] = hub_share(network, prompt, network.layers)
+            shares[lead] = network.recall(_hub_share_after, prompt.lead, prompt.tokens.tolist())
             if shares[lead] <= HUB_LIMIT:
                 break
     return _Findings(shares, network.shared_positions, _notes(network))
+
+
+def _hub_share_after(network: Network, lead: tuple[int, ...], tokens: list[int]) -> float:
+    return hub_share(network, Prompt.of_tokens(tokens, lead), network.layers)
 
 
 def _notes(network: Network) -> list[str]:

@@ -52,6 +52,8 @@ class ChosenModel:
         self._prompts: dict[str, Prompt] = {}
         self.name, self.checkpoint = resolve(options, catalog)
         self.unchecked_fallback: Fallback | None = None
+        # The code of a user's object can change while its weights do not, and so can remote code.
+        self.keeps_trials = not (self.is_users_object or self.checkpoint.trust_remote_code)
         if self.is_users_object and (runner.is_remote or options.device):
             raise AttnlakeError(
                 "A loaded model runs in this process, where it is. Leave out device and scheduler."
@@ -80,7 +82,7 @@ class ChosenModel:
 
     @property
     def loader(self) -> ModelLoader:
-        return ModelLoader(self.record, self.checkpoint, self.device)
+        return ModelLoader(self.record, self.checkpoint, self.device, self.keeps_trials)
 
     @cached_property
     def architecture(self) -> "Architecture":

@@ -34,6 +34,11 @@ def choose_device(device: str | None) -> DeviceChoice:
     return DeviceChoice(device)
 
 
+def hardware(device: torch.device) -> str:
+    """Return the kind of a device, which for a CUDA card is its product's name."""
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
 def free_memory() -> None:
     """Release the GPU memory of unloaded models. Torch would keep it, and the driver counts that as used."""
     if torch.cuda.is_initialized():

@@ -3,11 +3,12 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from attnlake.ingest.model.checkpoint import Checkpoint
 from attnlake.store.definitions.records import Model
+from attnlake.store.keys import digest
 
 if TYPE_CHECKING:
     from attnlake.ingest.model.network import Network
@@ -24,6 +25,8 @@ class ModelLoader:
     """The model's name and settings, which are committed together with its results."""
     checkpoint: Checkpoint
     device: str
+    keeps_trials: bool = False
+    """The verdicts of the model's trials are kept in the user's cache, and are read from there."""
 
     @contextmanager
     def running(self) -> Iterator["Network"]:
@@ -37,9 +40,18 @@ class ModelLoader:
                 unload()
                 model = loading.load_model(self.checkpoint, dtype, self.device)
                 with memory.reporting_full_memory(name, dtype, self.device):
-                    _loaded[identity] = probe.probe(network.Network.of(model, name))
+                    unprobed = replace(network.Network.of(model, name), identity=self._identity(model))
+                    _loaded[identity] = probe.probe(unprobed)
             with memory.reporting_full_memory(name, dtype, self.device, has_prompts=True):
                 yield _loaded[identity]
+
+    def _identity(self, model: Any) -> str | None:
+        from attnlake.ingest.model.devices import hardware
+
+        if not self.keeps_trials:
+            return None
+        devices = sorted({hardware(weights.device) for weights in model.parameters()})
+        return digest(self.checkpoint.identity, self.record.dtype, devices)
 
     def tokenizer(self, network: "Network") -> Any:
         """Return the running model's tokenizer, which a worker loads only once."""

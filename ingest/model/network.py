@@ -3,6 +3,7 @@
 import functools
 import inspect
 import itertools
+import json
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -19,6 +20,7 @@ from attnlake.ingest.model.attention import GeneralPathHeads, Heads
 from attnlake.ingest.model.continuation import Continuation
 from attnlake.ingest.model.failures import DtypeError, first_line
 from attnlake.ingest.model.memory import is_full_memory
+from attnlake.store.cache import cached
 from attnlake.store.definitions.settings import AttentionPath
 from attnlake.store.errors import AttnlakeError
 
@@ -74,6 +76,8 @@ class Network:
     """The most tokens for which a prefix's attention is the top left corner of a longer prompt's."""
     rounding_error: float = 0.0
     """The total variation by which the model's dtype moves its attention, in the worst layer."""
+    identity: str | None = None
+    """A digest of the weights, the dtype and the device, or None if no trial of this model may be kept."""
     remembered: dict[Hashable, Any] = field(default_factory=dict, init=False)
     """The results that `once` keeps."""
 
@@ -101,6 +105,17 @@ class Network:
         if call not in self.remembered:
             self.remembered[call] = function(self, *arguments)
         result: Result = self.remembered[call]
+        return result
+
+    def recall(self, trial: Callable[..., Result], *arguments: object) -> Result:
+        """Return `trial(self, *arguments)`, from the user's cache if an earlier process has made that trial.
+
+        The arguments must differ in their `repr` if they differ at all, and JSON must hold the result.
+        """
+        if self.identity is None:
+            return trial(self, *arguments)
+        key = self.identity, self.attention_path, self.widened, trial.__qualname__, repr(arguments)
+        result: Result = json.loads(cached(key, lambda: json.dumps(trial(self, *arguments)).encode()))
         return result
 
     @property

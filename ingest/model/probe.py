@@ -17,6 +17,7 @@ from attnlake.ingest.model import architecture
 from attnlake.ingest.model.attention import Heads
 from attnlake.ingest.model.memory import is_full_memory
 from attnlake.ingest.model.network import Network
+from attnlake.store.definitions.settings import AttentionPath
 from attnlake.store.errors import AttnlakeError
 
 _TOKENS = 24
@@ -74,6 +75,14 @@ def tolerating_failure(shortcut: str, network: Network, may_be_refused: bool = F
 
 def probe(network: Network) -> Network:
     """Return the network with its heads counted, and on the fast path if that matches its own attention."""
+    path, heads, shared, rounding = network.recall(_try_paths)
+    return replace(
+        network, attention_path=path, heads=dict(heads), shared_positions=shared, rounding_error=rounding
+    )
+
+
+def _try_paths(network: Network) -> tuple[AttentionPath, list[tuple[int, int]], int, float]:
+    """Return the attention path, each layer's number and heads, the shared positions and the rounding error."""
     exact, ids = in_float32(network), probe_ids(network)
     reference = _reference(exact, ids)
     distance = np.inf
@@ -87,8 +96,8 @@ def probe(network: Network) -> Network:
     )
     rounding = ObservedAttention.of(network, ids).distance(reference) if exact.widened else 0.0
     shared = network.architecture.shared_positions if shares_prefixes else 0
-    heads = dict(zip(reference.layers, map(len, reference.weights), strict=True))
-    return replace(network, heads=heads, shared_positions=shared, rounding_error=rounding)
+    heads = list(zip(reference.layers, map(len, reference.weights), strict=True))
+    return network.attention_path, heads, shared, rounding
 
 
 def probe_ids(network: Network) -> list[int]:

@@ -11,7 +11,6 @@ from attnlake.reports.charts.palette import Palette
 from attnlake.reports.charts.style import Chart, with_theme, with_usermeta
 
 
-
 @dataclass(frozen=True)
 class Axes:
     """What the fields `x`, `y` and `color` of a chart's rows stand for."""

@@ -76,7 +76,7 @@ _BUILT_IN = (
 
 
 def sources(moment: Moment) -> dict[str, Source]:
-    """Return the built-in sources, and those of the user's own tables that have numbers for heads."""
+    """Return the built-in sources that have rows, and those of the user's own tables that have numbers for heads."""
     own = []
     for name in moment.user_tables:
         view = f"user_tables.{identifier(name)}"
@@ -84,7 +84,8 @@ def sources(moment: Moment) -> dict[str, Source]:
         if "head" in columns:
             measures = columns.drop(*Key._fields, "layer", "head").select(pl.selectors.numeric()).columns
             own += [Source(view, tuple(measures), sample="true")] if measures else []
-    return {source.view: source for source in (EDITS, *_BUILT_IN, *own)}
+    filled = [source for source in _BUILT_IN if moment.has_rows(source.view)]
+    return {source.view: source for source in (*([EDITS] if moment.has_edits else []), *filled, *own)}
 
 
 def choices(moment: Moment) -> pl.DataFrame:

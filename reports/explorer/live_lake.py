@@ -8,6 +8,7 @@ import polars as pl
 from attnlake.queries.confined import Limits, QueryProcess
 from attnlake.queries.snapshot import Snapshot
 from attnlake.store.catalog.state import Catalog
+from attnlake.store.definitions import edit_tables
 from attnlake.store.lake import Lake
 from attnlake.store.upkeep.status import family_counts
 
@@ -32,6 +33,13 @@ class Moment:
         kinds = self.sql("from results limit 0").schema.items()
         self.columns = {name: kind for (name, kind), count in zip(kinds, filled, strict=True) if count}
         """The columns of the view `results` that hold any value, with their types."""
+
+    def has_rows(self, table: str) -> bool:
+        return len(self.catalog.parts(table)) > 0
+
+    @property
+    def has_edits(self) -> bool:
+        return any(self.has_rows(table.name) for table in edit_tables.TABLES)
 
     def _run(self, query: str) -> pl.DataFrame:
         with self._lock:

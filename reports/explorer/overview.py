@@ -4,7 +4,6 @@ from attnlake.reports.explorer.address import Address
 from attnlake.reports.explorer.live_lake import Moment
 from attnlake.reports.explorer.page import Page, Table
 from attnlake.store.definitions import tables
-from attnlake.store.definitions.edit_tables import TABLES as EDIT_TABLES
 
 _QUERIES = {
     "Models": "select model, checkpoint, revision, dtype, lead\nfrom models\norder by model",
@@ -25,15 +24,12 @@ limit 20""",
 
 
 def page(moment: Moment, _: Address) -> Page:
-    def has_rows(*names: str) -> bool:
-        return any(len(moment.catalog.parts(name)) for name in names)
-
     return Page(
         "Overview",
         {
             "tables": {title: Table.of(query, moment.sql(query)) for title, query in _QUERIES.items()},
             "pending": moment.families.filter(moment.families["pending"] > 0).to_dicts(),
-            "has_heads": has_rows(tables.HEAD_STATS.name),
-            "has_edits": has_rows(*(table.name for table in EDIT_TABLES)),
+            "has_heads": moment.has_rows(tables.HEAD_STATS.name),
+            "has_edits": moment.has_edits,
         },
     )

@@ -5,8 +5,10 @@ never change and the catalog knows their sizes, so there a table's small files a
 """
 
 import io
-from collections.abc import Collection
+import threading
+from collections.abc import Callable, Collection
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -49,12 +51,39 @@ class TableFilesystem(AbstractFileSystem):  # type: ignore[misc]
     def modified(self, path: str) -> datetime:
         return datetime.fromtimestamp(0, UTC)
 
-    def _open(self, path: str, **_: Any) -> Any:
-        self.info(path)  # This refuses every file that is not a table's.
-        if self._storage.folder:
-            return Path(self._storage.url(path)).open("rb")
+    def _open(self, path: str, **_: Any) -> "_SharedFile":
+        return _SharedFile(partial(self._read, path), self.info(path)["size"])
+
+    def _read(self, path: str, start: int, end: int) -> bytes:
         if path in self._kept:
-            return io.BytesIO(self._kept[path])
-        return self._storage.filesystem.open(
-            self._storage.url(path), size=self._sizes[path], cache_type="none"
-        )
+            return self._kept[path][start:end]
+        if self._storage.filesystem:
+            return bytes(self._storage.filesystem.cat_file(self._storage.url(path), start=start, end=end))
+        with Path(self._storage.url(path)).open("rb") as file:
+            file.seek(start)
+            return file.read(end - start)
+
+
+class _SharedFile(io.RawIOBase):
+    """An open file with a position for each thread.
+
+    DuckDB's threads each seek and then read in one open file. With one position, they would get each
+    other's bytes.
+    """
+
+    def __init__(self, read: Callable[[int, int], bytes], size: int) -> None:
+        self._read, self._size = read, size
+        self._positions: dict[int, int] = {}
+
+    def tell(self) -> int:
+        return self._positions.get(threading.get_ident(), 0)
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        origin = {io.SEEK_SET: 0, io.SEEK_CUR: self.tell(), io.SEEK_END: self._size}[whence]
+        self._positions[threading.get_ident()] = origin + offset
+        return origin + offset
+
+    def read(self, size: int = -1) -> bytes:
+        start = self.tell()
+        end = self.seek(self._size if size < 0 else min(start + size, self._size))
+        return self._read(start, end) if end > start else b""

@@ -1,6 +1,7 @@
 """`connect`, and the `lake.duckdb` that other clients open."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import duckdb
@@ -9,6 +10,7 @@ import pytest
 from attnlake import api
 from attnlake.queries.connection import connect, refresh
 from attnlake.store import Lake
+from attnlake.store.files.table_filesystem import TableFilesystem
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 VERSIONS = [pytest.param(1, marks=pytest.mark.slow), pytest.param(2, marks=pytest.mark.slow), 3]
@@ -41,3 +43,14 @@ def test_a_snapshot_and_a_connection_change_nothing_in_the_lake(tmp_path, versio
         for query in ("from layer_diagnostics", "from modes", "show tables"):
             assert snapshot.sql(query).height == len(connection.sql(query).fetchall()) > 0
     assert times() == before
+
+
+def test_threads_that_share_an_open_table_file_each_get_their_own_bytes(clean):
+    lake = Lake(clean)
+    filesystem, [file] = TableFilesystem(lake.storage), lake.catalog().files("diagnostics")
+    filesystem.add([file])
+    with filesystem.open(filesystem.url(file.path)) as opened, ThreadPoolExecutor(1) as other:
+        opened.seek(10)
+        other.submit(opened.seek, 50).result()
+        data = (clean / file.path).read_bytes()
+        assert (opened.read(8), other.submit(opened.read, 8).result()) == (data[10:18], data[50:58])

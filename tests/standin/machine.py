@@ -35,6 +35,7 @@ def cuda(gpus=1, memory=_MEMORY):
         "empty_cache": lambda: None,
         "manual_seed_all": lambda seed: None,
         "get_device_capability": lambda device=None: (9, 0),
+        "get_device_name": lambda device=None: "Stand-in",
         "device_count": lambda: gpus,
         "current_device": lambda: 0,
         "_exchange_device": lambda index: 0,
