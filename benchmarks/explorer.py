@@ -54,9 +54,7 @@ def seconds_to_show(page: Page, address: str) -> float:
 
 
 @click.command(help=__doc__)
-@click.option(
-    "--folder", type=Path, help="Keep the lake here, or use the one that `many_prompts.py` left here."
-)
+@click.option("--folder", type=Path, help="Keep the lake here, or use one that many_prompts.py left here.")
 @click.option("--prompts", default=100_000, show_default=True)
 def main(folder: Path | None, prompts: int) -> None:
     with tempfile.TemporaryDirectory() as scratch, sync_playwright() as playwright:
@@ -64,9 +62,7 @@ def main(folder: Path | None, prompts: int) -> None:
         lake, options = own / "lake", [*prepare(own, prompts), "--heads", "stats"]
         if not lake.exists():
             attnlake("ingest", *options, "--keep", "none")
-        attnlake(
-            "ingest", *options, "--restore", "--realizations", ROUNDS
-        )  # These are the ones to look into.
+        attnlake("ingest", *options, "--restore", "--realizations", ROUNDS)  # A page needs their tensors.
         lengths = api.sql(lake, f"select n from keys where realization < {ROUNDS} order by realization")["n"]
         page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         started = time.perf_counter()

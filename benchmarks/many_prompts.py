@@ -16,6 +16,7 @@ from scale import attnlake
 
 from attnlake.store.wording import format_bytes
 
+_TESTS = Path(__file__).parents[1] / "tests"
 _SAVE_MODEL = "import pathlib, sys, tiny; tiny.save(pathlib.Path(sys.argv[1]))"
 
 
@@ -32,9 +33,7 @@ def prepare(folder: Path, count: int) -> list[object]:
             text = "".join(rng.choices("abcdef ", k=rng.randrange(15, 40 + 5 * (index % 2))))
             csv.writer(file).writerow([f"a{text}.", index % 2, f"topic {index % 7}"])
     # In a process of its own, since a child's peak memory starts at its parent's.
-    subprocess.run(
-        [sys.executable, "-c", _SAVE_MODEL, model], cwd=Path(__file__).parents[1] / "tests", check=True
-    )
+    subprocess.run([sys.executable, "-c", _SAVE_MODEL, model], cwd=_TESTS, check=True, capture_output=True)
     return ["--prompts", prompts, "--model", model, "--label", "tiny", "--lake", folder / "lake"]
 
 

@@ -43,10 +43,7 @@ def cached(key: object, make: Callable[[], bytes]) -> bytes:
 @functools.cache
 def _installation() -> str:
     root = Path(__file__).parents[1]
-    code = sorted(
-        file for part in _CODE for kind in ("py", "sql") for file in root.glob(f"{part}/**/*.{kind}")
-    )
+    files = (file for part in _CODE for kind in ("py", "sql") for file in root.glob(f"{part}/**/*.{kind}"))
+    code = [zlib.crc32(file.read_bytes()) for file in sorted(files)]
     packages = sorted(each.name for folder in sys.path for each in Path(folder).glob("*.dist-info"))
-    return digest(
-        [zlib.crc32(file.read_bytes()) for file in code], packages, sys.version, platform.uname()[:5]
-    )
+    return digest(code, packages, sys.version, platform.uname()[:5])

@@ -96,7 +96,8 @@ class Draft:
         future = catalog.after([Change(put=tuple(new))]) if new else catalog
         if not all(future.has(record.capture) for record in new if isinstance(record, Entry)):
             raise OvertakenError("A capture was removed while this job relied on it. Run the job again.")
-        written = self._write_missing(catalog, [part for part in parts if future.has(part.owner)])
+        owners = set(filter(future.has, {part.owner for part in parts}))
+        written = self._write_missing(catalog, [part for part in parts if part.owner in owners])
         new += [*written, *self._rewrite_remainders(catalog, written)]
         # Names are repeated, so that one lost commit cannot orphan all that came after it.
         names = [catalog.stored(r) for r in records if isinstance(r, Model | Family | Source)]

@@ -82,7 +82,7 @@ def probe(network: Network) -> Network:
 
 
 def _try_paths(network: Network) -> tuple[AttentionPath, list[tuple[int, int]], int, float]:
-    """Return the attention path, each layer's number and heads, the shared positions and the rounding error."""
+    """Return the path, the layers with their heads, the shared positions and the rounding error."""
     exact, ids = in_float32(network), probe_ids(network)
     reference = _reference(exact, ids)
     distance = np.inf

@@ -76,7 +76,7 @@ _BUILT_IN = (
 
 
 def sources(moment: Moment) -> dict[str, Source]:
-    """Return the built-in sources that have rows, and those of the user's own tables that have numbers for heads."""
+    """Return the built-in sources that have rows, and the user's tables that have numbers for heads."""
     own = []
     for name in moment.user_tables:
         view = f"user_tables.{identifier(name)}"

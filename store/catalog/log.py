@@ -32,7 +32,10 @@ SEAM = "seam"
 """The suffix of a repair's marker that tells readers to accept a commit that follows another history."""
 
 _LONGEST_TAIL = 10_000
-"""A checkpoint is written during a job once this many records have been committed since the last one."""
+"""A checkpoint is written during a job once this many records have been committed since the last one.
+
+In a large lake it waits for half as many records as there are keys, since it holds the whole catalog.
+"""
 _COMMIT_COST = 10
 """Reading a commit takes as long as reading this many records in it."""
 
@@ -46,7 +49,8 @@ class CommitLog:
         self.storage = storage
         self._lock = threading.RLock()
         self._catalog: Catalog | None = None
-        self._records_since_checkpoint = 0
+        self._records_since_checkpoint = self._keys_in_checkpoint = 0
+        self._known_checkpoints: list[str] = []
         self._lacks_last_commits = False
 
     def read(self) -> Catalog:
@@ -56,6 +60,7 @@ class CommitLog:
             if self._catalog is None or not self._skipped_are_still_damaged(self._catalog.position):
                 # The head may lag behind a missing commit, so list the folder once.
                 last, self._records_since_checkpoint = max([last, *self.numbers()]), 0
+                self._known_checkpoints = checkpoints.folders(self.storage)
                 self._catalog = next(self.usable_checkpoints(), None) or Catalog()
             try:
                 self._catalog = self._read_new_commits(self._catalog, last)
@@ -74,8 +79,9 @@ class CommitLog:
                 with suppress(OSError):
                     self.storage.write(paths.HEAD, b"%08d\n" % number * 2)
                     self.storage.replace(paths.commit_file(number, COPY), line)
-                if self._records_since_checkpoint + change.size >= _LONGEST_TAIL:
-                    self.checkpoint(_LONGEST_TAIL)
+                longest_tail = max(_LONGEST_TAIL, self._keys_in_checkpoint // 2)
+                if self._records_since_checkpoint + change.size >= longest_tail:
+                    self.checkpoint(longest_tail)
                 break
         return change
 
@@ -96,10 +102,12 @@ class CommitLog:
             self.read_whole()
             if self._records_since_checkpoint < tail:
                 return
-            self.clear_cache()  # Another process may have written one.
+            if checkpoints.folders(self.storage) != self._known_checkpoints:
+                self.clear_cache()  # Another process has written one.
             catalog = self.read_whole()
             if self._records_since_checkpoint >= tail:
                 checkpoints.write(self.storage, catalog)
+                self._keys_in_checkpoint = len(catalog.keys)
                 self.clear_cache()
                 for number in self.numbers(COPY):
                     if number <= catalog.position.commits and self.envelope(number, copy=False):

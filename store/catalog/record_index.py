@@ -3,6 +3,7 @@
 A row becomes a Python object only when it is asked for. Use `frame` for questions about all the records.
 """
 
+import bisect
 import copy
 from collections.abc import Hashable, Iterator
 from functools import cached_property
@@ -10,7 +11,6 @@ from typing import Generic
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from attnlake.store.catalog.row_formats import LOOKUP, IndexedRecord, RowFormat, lookup_hash
 
@@ -38,16 +38,17 @@ class _CheckpointRows(Generic[IndexedRecord]):
         if not len(order):
             return {}
         lookup = lookup_hash(id_)
-        first, last = lookups.searchsorted([lookup, lookup + 1])
-        rows = order[first:last].tolist()
+        first = bisect.bisect_left(lookups, lookup)
+        rows = order[first : bisect.bisect_right(lookups, lookup, first)]
         found = {row: self.row_format.to_record(self.frame.row(row, named=True)) for row in rows}
         return {row: record for row, record in found.items() if record.id == id_}
 
     @cached_property
-    def _sorted_lookups(self) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    def _sorted_lookups(self) -> tuple[memoryview, memoryview]:
+        """Return the rows' numbers and their lookups. NumPy's own arrays are slow to read one value from."""
         lookups = self._rows.select(LOOKUP).collect().to_series().to_numpy()
         order = lookups.argsort()
-        return order, lookups[order]
+        return order.data, lookups[order].data
 
 
 class RecordIndex(Generic[IndexedRecord]):

@@ -22,6 +22,8 @@ from attnlake.store.wording import counted
 
 _CROWD = 16
 """A job ends by compacting once there are this many small files with about as many members each."""
+_ROUTINE_MEMBERS = GROUP_CAPTURES // 2
+"""Such a compaction leaves fuller files alone, since each member that moves takes a record in a commit."""
 _ROUTINE_BYTES = 2**28
 """The most bytes that such a compaction rewrites, since the old files stay on disk for a day."""
 _IDLE_TAIL = 400
@@ -92,7 +94,7 @@ def _files_worth_joining(files: list[StoredFile]) -> Iterator[list[StoredFile]]:
     """Choose mostly deleted files, and crowds of files of like size, so that a row is rarely rewritten."""
     classes: dict[int, list[StoredFile]] = defaultdict(list)
     for file in files:
-        if file.is_small:
+        if file.is_small and file.alive <= _ROUTINE_MEMBERS:
             classes[int(math.log(file.alive, _CROWD))].append(file)
     crowded = [file for alike in classes.values() if len(alike) >= _CROWD for file in alike]
     mostly_dead = [file for file in files if 2 * file.alive <= file.members]
