@@ -171,6 +171,17 @@ def test_a_choice_in_one_panel_shows_in_the_others(inspected, lake):
 
 
 @pytest.mark.slow
+def test_the_arrow_keys_read_out_the_heat_map_cell_by_cell(inspected, lake):
+    key, page = inspected()
+    for button in ["ArrowDown"] * 10 + ["ArrowUp"] + ["ArrowRight"] * 3 + ["ArrowLeft"]:
+        page.locator("#map").press(button)
+    weight = np.float16(lake.attention(*key, 2)[8, 2])
+    assert (chosen(page), f"to b (3) is {weight:#.3g}" in page.inner_text("#readout")) == ([8], True)
+    page.locator("#map").press("End")  # A token sees nothing after itself.
+    assert f"(9) is {np.float16(lake.attention(*key, 2)[8, 8]):#.3g}" in page.inner_text("#readout")
+
+
+@pytest.mark.slow
 def test_a_tap_and_the_keyboard_choose_a_token_on_a_phone(inspected):
     key, page = inspected(width=375)
     page.locator("#tokens .token").nth(2).tap()
