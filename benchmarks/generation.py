@@ -14,6 +14,7 @@ import time
 from pathlib import Path
 
 import torch
+from fairness import restart_with_few_page_faults
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from attnlake.ingest.generate.answer import Answer
@@ -70,4 +71,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    restart_with_few_page_faults()
     main()

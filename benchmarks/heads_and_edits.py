@@ -10,6 +10,7 @@ from typing import Any
 import click
 import numpy as np
 import torch
+from fairness import restart_with_few_page_faults
 from plain_edits import PlainEdits
 from scale import attnlake
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -32,7 +33,7 @@ def seconds(call: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-@click.group(chain=True, help=__doc__)
+@click.group(help=__doc__)
 def main() -> None:
     pass
 
@@ -90,6 +91,7 @@ def silence() -> None:
 
 def race(edit: str, scope: str, rounds: int, by_hand: Callable[[PlainEdits], list[float]]) -> None:
     """attnlake's time includes its checks of the model, and committing the rows."""
+    restart_with_few_page_faults()
     source, times, theirs = loaded(), [], []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as lake:

@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 import click
 import numpy as np
 import torch
+from fairness import restart_with_few_page_faults
 from torch import Tensor
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
@@ -178,4 +179,5 @@ def main(rounds: int, lens_python: str | None, lens_alone: bool) -> None:
 
 
 if __name__ == "__main__":
+    restart_with_few_page_faults()
     main()

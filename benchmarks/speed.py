@@ -2,7 +2,7 @@
 
 \b
 sequence   one chaotic sequence, against the published procedure and the floor
-tokens     the same as text and to n = 2000, against spectral-trust
+tokens     the same sequence as text, against spectral-trust
 sentences  many short sentences, against spectral-trust and a bare pass
 opening    prompts with a long opening in common, against a bare pass
 one_more   a whole command that adds one short prompt, against a script that runs it
@@ -27,6 +27,7 @@ from pathlib import Path
 
 import click
 import numpy as np
+from fairness import FEW_PAGE_FAULTS
 from sides import FAMILY, RANDOM, Job
 
 from attnlake.ingest.inputs import families
@@ -35,7 +36,6 @@ from attnlake.queries.formats import format_table
 from attnlake.store.wording import format_bytes
 
 HERE = Path(__file__).parent
-FEW_PAGE_FAULTS = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**36)}
 NO_GINI, NO_LEAD = {"gini": False}, {"bos": "none"}
 
 
@@ -65,10 +65,9 @@ def sequence(job: Job) -> list[Side]:
 
 
 def tokens(_: Job) -> list[Side]:
-    lengths = {"lengths": parse_lengths("100:2000:100")}
     return [
-        Side("spectral-trust", "spectral_trust", lengths),
-        Side("attnlake", "product", lengths | {"as_text": True, "options": NO_LEAD}),
+        Side("spectral-trust", "spectral_trust"),
+        Side("attnlake", "product", {"as_text": True, "options": NO_LEAD}),
     ]
 
 
@@ -209,7 +208,7 @@ def compare(sides: list[Side], job: Job, repeats: int) -> bool:
     help=f"A Llama, or for `sequence` {RANDOM}: the shape of Llama-3.2-3B, with no download.",
 )
 @click.option("--device", default="cpu", show_default=True, help="On a GPU the model runs in float16.")
-@click.option("--lengths", default="100:1000:100", show_default=True, help="For `sequence`.")
+@click.option("--lengths", default="100:1000:100", show_default=True, help="For `sequence` and `tokens`.")
 @click.option("--realizations", default=1, show_default=True, help="For `sequence`.")
 @click.option("--repeats", default=3, show_default=True, help="Rounds of all sides; the median run is shown.")
 def main(

@@ -11,6 +11,7 @@ import zarr
 import lakes
 from attnlake import api
 from attnlake.compute import methods
+from attnlake.compute.in_pass import TablesInPass
 from attnlake.compute.measures import per_layer
 from attnlake.compute.runners import TaskRunner
 from attnlake.ingest.capture.pooling import Pooling
@@ -116,7 +117,8 @@ def test_an_optional_array_needs_its_definition_its_option_and_the_code_that_mak
 
     def ingest(lake, dry_run=False, **options):
         step = WithSquares.read({"model": model, **lakes.SMALL, **options})
-        return run.ingest(Lake(lake, must_exist=False), [step], TaskRunner(), dry_run)
+        measurer = TablesInPass(methods.FurtherTables())
+        return run.ingest(Lake(lake, must_exist=False), [step], measurer, TaskRunner(), dry_run)
 
     stock = Pooling.attention
 

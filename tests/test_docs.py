@@ -85,7 +85,9 @@ def test_commands_that_need_a_cluster_or_a_download_have_valid_options(arguments
     if arguments[0] in ("run", "ingest"):
         assert read_study(given.get("study"), options).steps
     assert {argument for argument in arguments if argument.startswith("--")} <= {
-        f"--{name}".replace("_", "-") for name, value in given.items() if value is not None
+        f"--{'no-' if value is False else ''}{name}".replace("_", "-")
+        for name, value in given.items()
+        if value is not None
     }
 
 

@@ -78,7 +78,7 @@ class Permutations:
         On that scale measurements are alike, whatever their ties, their gaps and how alike a pair is.
         """
         cells = residuals(self._shuffles.centred_cell_means(ranks), self._basis)
-        squares, length = cells**2, np.linalg.norm(self._shuffles.real, keepdims=True)
+        squares, length = cells**2, np.linalg.norm(self._shuffles.real, axis=0, keepdims=True)
         usual_variances, scores = self._shuffles.variances @ squares, []
         for left in self._shuffles:
             if not self._basis.size:

@@ -108,7 +108,7 @@ def _strongest(
         f"with strongest as (\nselect model, family, realization, n, {value} as value\nfrom {source.view}\n"
         f"where {source.condition(chosen)}\n    and {place}\n    and {value} is not null\n"
         f"order by {order}\nlimit {_PROMPTS}\n)\n"
-        "select model, family, realization, n, strongest.value, text, response\n"
+        "select strongest.value, text, response, model, family, realization, n\n"
         "from strongest\njoin results using (model, family, realization, n)\n"
         f"order by {order.replace('value', 'strongest.value')}"
     )

@@ -24,8 +24,8 @@ def page(moment: Moment, address: Address) -> Page:
     count = moment.sql(f"select count(*) from results where {condition}").item()
     pages = max(1, math.ceil(count / _ROWS))
     number = min(address.whole_number("page") or 1, pages)
-    # The plotted columns come early, where they are seen without scrolling.
-    leading = [*Key._fields, "text", "response", *(column.name for column in plot.columns.values())]
+    # The prompt and the plotted columns come first, where they are seen without scrolling.
+    leading = ["text", "response", *(column.name for column in plot.columns.values()), *Key._fields]
     names = dict.fromkeys(name for name in (*leading, *moment.columns) if name in moment.columns)
     columns = ", ".join(identifier(name) for name in names if name != "history_id")
     query = f"select {columns}\nfrom results\nwhere {condition}\norder by {_order(address, moment)}"
