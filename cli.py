@@ -9,7 +9,9 @@ if not __package__:  # Run as `python cli.py` from a clone: its root is the pack
     assert _spec is not None
     sys.modules["attnlake"] = importlib.util.module_from_spec(_spec)
 
+import atexit
 import errno
+import gc
 import io
 import logging
 import shlex
@@ -107,6 +109,10 @@ class _Commands(click.Group):
         for stream in (sys.stdout, sys.stderr):
             if isinstance(stream, io.TextIOWrapper):
                 stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+        # A full garbage collection walks all that torch and transformers define. Python would make many
+        # while it imports them and more as it exits, which takes a third of a short command's time.
+        gc.set_threshold(*gc.get_threshold()[:2], 1000)
+        atexit.register(gc.freeze)
         return super().main(*args, **kwargs)
 
     def invoke(self, ctx: click.Context) -> Any:

@@ -26,6 +26,7 @@ _EXTREMES = """select concat_ws(' ', realization, n, layer),
     min(eigenvalue) filter (mode = 2) as second, max(eigenvalue) as largest from modes group by all"""
 _SCORES = "select realization::varchar, mean_logprob as logprob from scores"
 _CHECKED_PROMPTS = 8
+_FEW_COLLECTIONS = "import atexit, gc; gc.set_threshold(700, 10, 1000); atexit.register(gc.freeze)"
 _SCRIPT = """
 import sys, torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -214,8 +215,9 @@ def command(job: Job) -> Job:
 
 def plain_script(job: Job) -> Job:
     """A script that loads the model and scores the second sentence. It too runs after a first time."""
+    script = _FEW_COLLECTIONS + _SCRIPT if job.get("few_collections") else _SCRIPT
     for text in job["sentences"]:
-        seconds, printed = _timed_python("-c", _SCRIPT, job["model"], text)
+        seconds, printed = _timed_python("-c", script, job["model"], text)
     return {"seconds": seconds, "answers": {"0": {"logprob": float(printed)}}}
 
 

@@ -112,7 +112,11 @@ def opening(job: Job) -> list[Side]:
 def one_more(_: Job) -> list[Side]:
     """The lake already has the model and one prompt. Each time is that of a whole process."""
     prompts = {"sentences": short_sentences()[:2]}
-    return [Side("plain script", "plain_script", prompts), Side("attnlake ingest", "command", prompts)]
+    return [
+        Side("attnlake ingest", "command", prompts),
+        Side("plain script", "plain_script", prompts),
+        Side("with attnlake's gc settings", "plain_script", prompts | {"few_collections": True}),
+    ]
 
 
 def study(_: Job) -> list[Side]:
