@@ -11,6 +11,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,15 @@ def _load(job: Job, attention: str) -> tuple[Any, Any]:
     return model, tokenizer
 
 
+def _linears(job: Job) -> AbstractContextManager[Any]:
+    """Return the context of a rival's passes, in which it may borrow attnlake's choice of matrix routines."""
+    if not job.get("borrows_linears"):
+        return nullcontext()
+    from attnlake.ingest.model.cpu import Linears
+
+    return Linears()
+
+
 def _tokens(states: list[int], tokenizer: Any, n: int) -> tuple[list[int], list[int]]:
     """The ids of n nodes after one BOS, and each other token's node."""
     labels = [label for state in states for label in (f"{state:03d}", ",")][:n]
@@ -81,7 +91,7 @@ def published(job: Job) -> Job:
     for realization, states in enumerate(job["states"]):
         for n in job["lengths"]:
             ids, nodes = (torch.tensor(each, device=model.device) for each in _tokens(states, tokenizer, n))
-            with torch.no_grad():
+            with torch.no_grad(), _linears(job):
                 output = model.base_model(
                     ids[None], output_attentions=True, output_hidden_states=True, use_cache=False
                 )
@@ -260,7 +270,7 @@ def bare_pass(job: Job) -> Job:
     size = max(1, 1024 // len(prompts[0]))  # Larger batches are no quicker on a CPU.
     for first in range(0, len(prompts), size):
         batch = [ids + [0] * (len(prompts[first]) - len(ids)) for ids in prompts[first : first + size]]
-        with torch.no_grad():
+        with torch.no_grad(), _linears(job):
             model.base_model(torch.tensor(batch, device=model.device), use_cache=False)[0].cpu()
     return {
         "seconds": time.perf_counter() - start,

@@ -37,6 +37,7 @@ from attnlake.store.wording import format_bytes
 
 HERE = Path(__file__).parent
 NO_GINI, NO_LEAD = {"gini": False}, {"bos": "none"}
+OUR_LINEARS = {"borrows_linears": True}
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,11 @@ class Side:
 
 def sequence(job: Job) -> list[Side]:
     on_gpu = Side(f"attnlake, compute --device {job['device']}", "product", {"solves_on": job["device"]})
+    on_cpu = Side("the procedure with our linear layers", "published", OUR_LINEARS)
     return [
         Side("published procedure", "published"),
         Side("attnlake", "product"),
-        on_gpu if job["device"].startswith("cuda") else Side("--no-gini", "product", {"options": NO_GINI}),
+        on_gpu if job["device"].startswith("cuda") else on_cpu,
         Side("floor", "floor", is_checked=False),
     ]
 
@@ -106,7 +108,11 @@ def opening(job: Job) -> list[Side]:
     shared = cut(texts[-50:], 300)
     prompts = {"sentences": [shared + cut(["", *texts[at : at + 3]], 20) for at in range(200)]}
     light = {"options": {"keep": "none", "spectra": False, "heads": "stats"}, "answers": "scores"}
-    return [Side("bare pass", "bare_pass", prompts | light), Side("attnlake", "product", prompts | light)]
+    return [
+        Side("bare pass", "bare_pass", prompts | light),
+        Side("the same with our linear layers", "bare_pass", prompts | light | OUR_LINEARS),
+        Side("attnlake", "product", prompts | light),
+    ]
 
 
 def one_more(_: Job) -> list[Side]:
