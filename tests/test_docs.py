@@ -121,4 +121,4 @@ def test_links_lead_somewhere(page):
         assert target.exists(), file
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub("[,?]", "", heading).lower().replace(" ", "-") for heading in headings]
+            assert anchor in [re.sub("[,?`]", "", heading).lower().replace(" ", "-") for heading in headings]
