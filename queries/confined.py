@@ -125,7 +125,7 @@ def answer_questions(location: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C reaches this process too, and needs no traceback.
     answerer = _Answerer(Lake(location))
     with suppress(AttnlakeError):  # Most first queries read this view. One that fails here will say why.
-        answerer.answer(Question("from results limit 0", 0, partial=True))
+        answerer.answer(Question("select count(*) from (from results limit 0)", 1, partial=True))
     with suppress(EOFError):
         while question := pickle.load(sys.stdin.buffer):
             reply: Answer | AttnlakeError
@@ -157,7 +157,7 @@ class _Answerer:
             raise AttnlakeError(
                 f"The result is over {format_bytes(_MOST_BYTES)}. Save it with `attnlake sql --output FILE`."
             )
-        advice = [] if len(rows) or not question.most_rows else listing.advice(snapshot, question.query)
+        advice = [] if len(rows) else listing.advice(snapshot, question.query)
         return Answer(rows.slice(0, question.most_rows), len(rows) > question.most_rows, advice)
 
     def _prepared_snapshot(self, query: str) -> Snapshot:
