@@ -16,6 +16,9 @@ from attnlake.ingest.model import surgery
 from attnlake.ingest.model.surgery import Change, Surgery
 from attnlake.store.definitions.settings import Pool
 
+_ROUNDING = 5e-6
+"""A bound on the rounding in a float32 sum of attention weights, as a share of their total."""
+
 
 @dataclass(frozen=True)
 class Site:
@@ -175,10 +178,12 @@ def _least_attended(logits: Tensor, weights: Tensor, visible: Tensor, size: Tens
     order = logits.masked_fill(~visible, torch.inf).argsort(stable=True)
     ascending = weights.masked_fill(~visible, 2).gather(-1, order)
     counts = torch.arange(1, weights.shape[-1] + 1, device=weights.device)
-    equal = (weights * visible).sum(-1, keepdim=True) / counts
+    total = (weights * visible).sum(-1, keepdim=True)
+    equal = total / counts
     # The distance to equal weights is what the keys under that level gain.
     gaining = torch.minimum(torch.searchsorted(ascending, equal), counts)
     distances = gaining * equal - nn.functional.pad(ascending.cumsum(-1), (1, 0)).gather(-1, gaining)
-    is_far_enough = (distances >= size) & (counts <= visible.sum(-1, keepdim=True))
+    # Where a cut keeps just the least attended keys, a distance equals the size. Rounding must not decide.
+    is_far_enough = (distances >= size - _ROUNDING * total) & (counts <= visible.sum(-1, keepdim=True))
     count = (counts * is_far_enough).amax(-1, keepdim=True).clamp(min=1)
     return visible & (order.argsort() < count)

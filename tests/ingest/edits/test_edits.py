@@ -13,6 +13,7 @@ from scipy.fft import dct
 import tiny
 from attnlake import api
 from attnlake.ingest.edits import experiment, kinds, shortcuts
+from attnlake.ingest.edits.site import _least_attended
 from attnlake.ingest.model import surgery
 from attnlake.ingest.model.network import Network
 from attnlake.store import AttnlakeError, Lake
@@ -302,6 +303,15 @@ def test_a_cut_is_judged_only_against_a_control_of_its_own_size(tmp_path, monkey
     chart = api.chart(tmp_path, "effects").to_json()
     panels = ("Size of the edit", "Size of uniform", "The edit minus matched", "The edit minus uniform")
     assert [panel in chart for panel in panels] == [True, True, True, False]
+
+
+def test_rounding_does_not_choose_the_keys_of_a_matched_control():
+    """Each cut keeps the three least attended keys, so equal weights on them are exactly far enough."""
+    logits = torch.randn(1, 1, 500, 12, generator=torch.Generator().manual_seed(0)).sort().values
+    logits[..., 3:] += 2
+    weights, is_kept = logits.softmax(-1), torch.arange(12) < 3
+    moved = (weights * ~is_kept).sum(-1, keepdim=True)
+    assert (_least_attended(logits, weights, torch.ones_like(is_kept), moved) == is_kept).all()
 
 
 def test_together_is_one_run_with_every_layer_edited(tmp_path):
