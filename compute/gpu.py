@@ -1,35 +1,33 @@
-"""Solving a stack of graphs on a GPU."""
+"""Solving one graph's Fourier basis on a GPU."""
 
 import re
 import threading
-from collections.abc import Sequence
 
 import numpy as np
 import torch
 
-from attnlake.compute.spectral import stacks
-from attnlake.store.definitions.arrays import Array
+from attnlake.compute.spectral.graph import Floats
 from attnlake.store.errors import AttnlakeError
 
 _FULL_MEMORY = re.compile("out of memory|ALLOC_FAILED")
 """The driver and cuSOLVER report a full GPU as a plain RuntimeError, unlike torch's own allocator."""
-_one_stack_at_a_time = threading.Lock()
-"""One stack fills the GPU. Meanwhile the other threads read, and run analyses that need no eigensolve."""
+_one_graph_at_a_time = threading.Lock()
+"""cuSOLVER gains little from stacks or streams. While one thread waits for it, the others use the CPU."""
 
 
-def solve(
-    attention: Sequence[Array], hidden: Sequence[Array], is_normalized: bool, device: str
-) -> list[Array]:
-    """Return each graph's eigenvalues, modal energies and low normalized spectrum, solved on `device`."""
-    if device.startswith("cuda") and int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
+def require_device(device: str) -> None:
+    if int(device.partition(":")[2] or 0) >= torch.cuda.device_count():
         raise AttnlakeError(f"PyTorch finds no {device} device here. Pass --device cpu, or leave it out.")
-    with _one_stack_at_a_time:
-        stacked = [torch.from_numpy(np.stack(arrays)) for arrays in (attention, hidden)]
+
+
+def modal_spectrum(laplacian: Floats, signal: Floats, device: str) -> tuple[Floats, Floats]:
+    """Return the Laplacian's eigenvalues, ascending, and the signal's energy in each mode."""
+    with _one_graph_at_a_time:
         try:
             # In float64: no TF32 setting can reach it, and cuSOLVER's float32 solver can stop early.
-            on_device = [each.to(device).double() for each in stacked]
-            found = stacks.solve(torch, on_device[0], on_device[1], is_normalized)
-            return [each.cpu().numpy() for each in found]
+            values, basis = torch.linalg.eigh(torch.from_numpy(laplacian).to(device).double())
+            energies = (basis.T @ torch.from_numpy(signal).to(device).double()).square().sum(-1)
+            return values.clip(min=0).float().cpu().numpy(), energies.float().cpu().numpy()
         except torch.linalg.LinAlgError as error:  # type: ignore[attr-defined]
             raise np.linalg.LinAlgError from error
         except RuntimeError as error:

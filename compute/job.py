@@ -1,6 +1,6 @@
 """The compute job, which fills a lake's pending rows from its stored tensors.
 
-A task is one layer of a large capture, or many layers of small captures. On a GPU it is many of either.
+A task is one layer of a large capture, or many layers of small captures.
 """
 
 import logging
@@ -30,8 +30,6 @@ from attnlake.store.wording import abridge, counted
 
 _MOST_ERRORS = 20
 _LARGE_GRAPH = 1000
-_GPU_TASK_BYTES = 2**27
-"""The stored size of a GPU task's layers. In memory they take up to four times as much."""
 
 log = logging.getLogger("attnlake")
 
@@ -199,8 +197,7 @@ def _tasks(lake: Lake, works: dict[str, CaptureWork]) -> Iterator[_LayersTask]:
     for wanted in groups.values():
         reader = lake.tensors(wanted[0].capture)
         wanted.sort(key=lambda each: -each.slab)  # The last layer has the most to do.
-        on_gpu = any(method.on_gpu for method in works[wanted[0].capture.id].lengths)
-        for stretch in reader.stretches(wanted, _GPU_TASK_BYTES if on_gpu else None):
+        for stretch in reader.stretches(wanted):
             yield _LayersTask(
                 reader, stretch, [works[capture.id].measures(layer) for capture, layer in stretch]
             )

@@ -23,8 +23,6 @@ class Method:
     analysis: Analysis
     measure: Measure
     """The function. Each of the analysis's tables takes its own columns from each row."""
-    on_gpu: bool = False
-    """True if the function runs on a GPU, and so is given several layers even of a large capture."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +64,8 @@ def methods_of(chosen: list[Analysis], device: str = "cpu") -> list[Method]:
 
 
 def _all_methods(chosen: list[Analysis], device: str) -> list[Method]:
-    on_gpu = device != "cpu"
     return [
-        Method(analyses.SPECTRAL, partial(measures.diagnostics, device), on_gpu),
+        Method(analyses.SPECTRAL, partial(measures.diagnostics, device)),
         Method(analyses.BASELINES, per_layer(measures.graphless_baselines)),
         Method(analyses.LAST_SVD, per_layer(measures.singular_values)),
         Method(analyses.LAYER_SVD, per_layer(measures.singular_values)),
@@ -77,7 +74,7 @@ def _all_methods(chosen: list[Analysis], device: str) -> list[Method]:
         Method(analyses.HEAD_STATS, per_layer(measures.head_stats)),
         Method(analyses.HEAD_DIAGNOSTICS, per_layer(partial(measures.head_diagnostics, device))),
         *(
-            Method(variant_analysis(variant), partial(measures.variant_diagnostics, variant, device), on_gpu)
+            Method(variant_analysis(variant), partial(measures.variant_diagnostics, variant, device))
             for variant in VARIANTS
         ),
         *(

@@ -1,4 +1,4 @@
-"""Choosing the eigensolver for each graph. Small graphs, and all graphs on a GPU, are solved in stacks."""
+"""Choosing the eigensolver for each graph. Small graphs are solved in stacks, and always on the CPU."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from attnlake.compute.spectral.graph import Floats
 
 _SMALL = 48
 """The most nodes at which a call of LAPACK for each graph takes longer than the arithmetic."""
-_STACK_VALUES = {"cpu": 2**19, "cuda": 2**26}
+_STACK_VALUES = 2**19
 
 
 class Spectrum(NamedTuple):
@@ -26,12 +26,16 @@ def solve(
     graphs: Sequence[tuple[Floats, Floats]], device: str, is_normalized: bool = False
 ) -> list[Spectrum]:
     """Return the spectrum of each graph, which is given as its attention and its hidden states."""
+    if device != "cpu":
+        from attnlake.compute import gpu
+
+        gpu.require_device(device)
     by_shape: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for place, (_, hidden) in enumerate(graphs):
         by_shape[hidden.shape].append(place)
     found: dict[int, Spectrum] = {}
     for (n, features), places in by_shape.items():
-        height = max(1, _STACK_VALUES[device.partition(":")[0]] // (n * (n + features)))
+        height = max(1, _STACK_VALUES // (n * (n + features)))
         for start in range(0, len(places), height):
             stack = places[start : start + height]
             solved = _solve_stack([graphs[place] for place in stack], device, is_normalized)
@@ -41,23 +45,24 @@ def solve(
 
 def _solve_stack(graphs: list[tuple[Floats, Floats]], device: str, is_normalized: bool) -> list[Spectrum]:
     attention, hidden = zip(*graphs, strict=True)
-    with suppress(np.linalg.LinAlgError):  # Alone, a graph has a second solver to fall back on.
-        if device != "cpu":
-            from attnlake.compute import gpu
-
-            return _unstacked(gpu.solve(attention, hidden, is_normalized, device))
-        if len(attention[0]) <= _SMALL:
-            doubles = np.array(attention, np.float64), np.array(hidden, np.float64)
-            return _unstacked(stacks.solve(np, *doubles, is_normalized))
-    return [_solve_alone(*each, is_normalized) for each in graphs]
-
-
-def _unstacked(stacked: Sequence[Floats]) -> list[Spectrum]:
-    eigenvalues, energies, low = (values.astype(np.float32) for values in stacked)
-    return [Spectrum(*each) for each in zip(eigenvalues, energies, low, strict=True)]
+    if len(attention[0]) <= _SMALL:
+        with suppress(np.linalg.LinAlgError):  # Alone, a graph has a second solver to fall back on.
+            solved = stacks.solve(
+                np.array(attention, np.float64), np.array(hidden, np.float64), is_normalized
+            )
+            eigenvalues, energies, low = (values.astype(np.float32) for values in solved)
+            return [Spectrum(*each) for each in zip(eigenvalues, energies, low, strict=True)]
+    return [_solve_alone(*each, device, is_normalized) for each in graphs]
 
 
-def _solve_alone(attention: Floats, hidden: Floats, is_normalized: bool) -> Spectrum:
+def _solve_alone(attention: Floats, hidden: Floats, device: str, is_normalized: bool) -> Spectrum:
     weights = graph.symmetrize(attention)
     laplacian = graph.normalized_laplacian if is_normalized else graph.laplacian
-    return Spectrum(*spectra.modal_spectrum(weights, hidden, laplacian), spectra.low_spectrum(weights))
+    low = spectra.low_spectrum(weights)  # On the CPU, where a few eigenvalues cost far less than all.
+    if device != "cpu":
+        from attnlake.compute import gpu
+
+        with suppress(np.linalg.LinAlgError):
+            signal = np.require(hidden, requirements=["C_CONTIGUOUS", "WRITEABLE"])  # As torch needs it.
+            return Spectrum(*gpu.modal_spectrum(laplacian(weights), signal, device), low)
+    return Spectrum(*spectra.modal_spectrum(weights, hidden, laplacian), low)

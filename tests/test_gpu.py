@@ -1,5 +1,7 @@
 """The same numbers on a GPU as on the CPU. These need no network: run them with `pytest -m gpu`."""
 
+import shutil
+
 import pytest
 import torch
 from polars.testing import assert_frame_equal
@@ -31,9 +33,11 @@ def test_the_check_passes(tmp_path, style, dtype):
 
 
 @pytest.mark.skipif(DEVICE != "cuda", reason="Needs CUDA")
-def test_eigensolves_on_the_gpu_equal_those_on_the_cpu(lake, clean):
-    api.compute(lake, device="cuda", recompute=True)
-    lakes.assert_same_tables(lake, clean)
+def test_eigensolves_on_the_gpu_equal_those_on_the_cpu(tmp_path, model):
+    lakes.build(tmp_path / "theirs", model, lengths="24,100,400", realizations=1)
+    shutil.copytree(tmp_path / "theirs", tmp_path / "ours")
+    api.compute(tmp_path / "ours", device="cuda", recompute=True)
+    lakes.assert_same_tables(tmp_path / "ours", tmp_path / "theirs")
 
 
 @pytest.mark.skipif(DEVICE != "cuda", reason="Needs CUDA")
@@ -75,7 +79,8 @@ def test_heads_and_edits_equal_those_on_the_cpu(tmp_path, kind):
     model, views = tiny.save(tmp_path / "model", kind), ("head_stats", "effects")
     for device in (DEVICE, "cpu"):
         lakes.build(tmp_path / device, model, device=device, heads="full", pool="mean")
-        options = {"horizon": 4, "forecast": True, "device": device}
+        # The other two have short sliding windows, past which their forecasts would take 18,000 passes.
+        options = {"horizon": 4, "forecast": kind == "llama", "device": device}
         api.intervene(tmp_path / device, edit="skip,head=1,band=0:0.5,keep-near=2", **options)
         api.intervene(tmp_path / device, edit="skip,head=1,cut-near=2", scope="scored", **options)
     for view in views:

@@ -11,6 +11,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+import torch
 from polars.testing import assert_frame_equal
 
 import lakes
@@ -150,6 +151,20 @@ def test_a_feature_gives_the_results_of_the_cpu(tmp_path, reference, machine):
     with MACHINES[machine]() as gpus:
         found = case.results(tmp_path, model)
     assert min(gpu.allocations for gpu in gpus) > 100  # Far more than the weights, so each did some work.
+    assert_same_views(found, expected)
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="Needs CUDA")
+def test_a_feature_gives_the_results_of_the_cpu_on_a_real_gpu(tmp_path, reference):
+    case, model, expected = reference
+    before = torch.cuda.memory_stats().get("allocation.all.allocated", 0)
+    found = case.results(tmp_path, model)
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] - before > 100
+    assert_same_views(found, expected)
+
+
+def assert_same_views(found, expected):
     for view, rows in expected.items():
         assert not rows.is_empty()
         assert_frame_equal(found[view], rows, abs_tol=1e-5, rel_tol=1e-4)
@@ -182,7 +197,8 @@ def test_a_loaded_model_runs_where_it_is_and_keeps_the_identity_that_it_has_on_t
 
 
 @pytest.mark.parametrize("device", ["cuda", "cuda:1"])
-def test_eigensolves_on_a_gpu_equal_those_on_the_cpu(lake, clean, cli, device):
+def test_eigensolves_on_a_gpu_equal_those_on_the_cpu(lake, clean, cli, device, monkeypatch):
+    monkeypatch.setattr("attnlake.compute.solving._SMALL", 0)  # Smaller graphs would stay on the CPU.
     with standin.cuda(gpus=2) as gpus:
         assert cli("compute", "--lake", lake, "--device", device, "--recompute").exit_code == 0
     assert [gpu.allocations > 0 for gpu in gpus] == [device == "cuda", device == "cuda:1"]

@@ -69,12 +69,9 @@ class GroupReader:
         known = {stored.name for array in arrays.LAYER_ARRAYS for stored in array.as_stored}
         return set(self._tensors.arrays) - known - {array.name for array in arrays.NODE_ARRAYS}
 
-    def stretches(
-        self, wanted: Sequence[CaptureLayer], size: int | None = None
-    ) -> Iterator[list[CaptureLayer]]:
-        """Divide the layers, in order, into runs that lie within `size` bytes and can be read at once."""
-        if size is None:
-            size = _STRETCH_BYTES if self._tensors.places > 1 else 0
+    def stretches(self, wanted: Sequence[CaptureLayer]) -> Iterator[list[CaptureLayer]]:
+        """Divide the layers, in order, into runs that lie close together and can be read at once."""
+        size = _STRETCH_BYTES if self._tensors.places > 1 else 0
         slab_bytes = 1 + self._tensors.share // len(self._capture.layers)
         reach = min(_STRETCH_SLABS, size // slab_bytes)
         stretch: list[CaptureLayer] = []

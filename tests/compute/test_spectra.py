@@ -19,7 +19,7 @@ def on_cpu(weights, signal):
 
 
 def in_torch(weights, signal):
-    return [stack[1] for stack in gpu.solve([weights[::-1, ::-1], weights], [signal] * 2, False, "cpu")]
+    return *gpu.modal_spectrum(graph.laplacian(weights), signal, "cpu"), spectra.low_spectrum(weights)
 
 
 def as_chosen(weights, signal):

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM
 import standin
 import tiny
 from attnlake import api
-from attnlake.compute.spectral import stacks
+from attnlake.compute import solving
 from attnlake.ingest.capture.pooling import Pooling
 from attnlake.ingest.model import attention, cpu, memory, precision, probe
 from attnlake.ingest.model.network import Network
@@ -107,8 +107,9 @@ def test_a_full_memory_in_an_edit_or_a_loaded_model_is_named(lake, tmp_path, mon
 
 @pytest.mark.parametrize("error", [None, "cublas"])
 def test_a_gpu_that_fills_in_an_eigensolve_is_named(lake, monkeypatch, error):
+    monkeypatch.setattr(solving, "_SMALL", 0)
     if error:
-        monkeypatch.setattr(stacks, "solve", raising(FULL[error]))
+        monkeypatch.setattr(torch.linalg, "eigh", raising(FULL[error]))
     with standin.cuda(memory=10**9 if error else 1000), pytest.raises(AttnlakeError, match="cuda ran out of"):
         api.compute(lake, device="cuda", recompute=True)
 
