@@ -32,10 +32,14 @@ def test_a_command_has_one_row_with_its_resolved_options_and_a_repeat_has_none(
     lake, study = tmp_path / "lake", questions.with_name("study.toml")
     study.write_text('prompts = "questions.csv"\ntemplate = "Q: {question}"\nlabel = "tiny"\n')
     for _ in range(2):
-        assert cli("ingest", study, "--model", model, "--heads", "stats", "--lake", lake).exit_code == 0
+        options = "--model", model, "--heads", "stats", "--device", "cpu"
+        assert cli("ingest", study, *options, "--lake", lake).exit_code == 0
     (row,) = api.history(lake).to_dicts()
     options = json.loads(row["options"])
-    assert row["command_line"] == f"attnlake ingest study.toml --model {Path(model).name} --heads stats"
+    assert (
+        row["command_line"]
+        == f"attnlake ingest study.toml --model {Path(model).name} --heads stats --device cpu"
+    )
     assert (row["command"], row["finished"], row["device"], row["seconds"] > 0) == (
         "ingest",
         True,

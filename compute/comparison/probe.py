@@ -19,6 +19,11 @@ from attnlake.compute.spectral.graph import Doubles
 FOLDS, _INNER_FOLDS = 5, 3
 _STRENGTHS, _USUAL_STRENGTH = (0.03, 0.3, 3, 30, 300), 3
 """The inverse penalties to try, each times the number of terms. Inputs are chosen at the usual one."""
+_MOST_TERMS_FOR_NEWTON = 256
+"""Newton's method reads the keys a few times. L-BFGS reads them up to hundreds of times, and the more often
+the more keys there are, but it is the quicker for many terms."""
+_ROWS_AT_ONCE = 1024
+"""So few rows stay in the processor's cache while their terms are worked out."""
 
 
 class Fold(NamedTuple):
@@ -53,13 +58,12 @@ class Terms:
 
     @classmethod
     def of(cls, inputs: Inputs, train: Integers) -> "Terms":
-        values = inputs.values[train].astype(np.float64)
+        values = inputs.values[train]
         is_known = ~np.isnan(values)
-        means = np.where(is_known, values, 0).sum(axis=0) / is_known.sum(axis=0).clip(min=1)
-        filled = np.where(is_known, values, means)
+        means = values.sum(axis=0, dtype=np.float64, where=is_known) / is_known.sum(axis=0).clip(min=1)
         inner = np.linspace(0, 1, inputs.pieces + 1)[1:-1]
-        bends = np.quantile(filled, inner, axis=0) if len(inner) else filled[:0]
-        edges = np.vstack([filled.min(axis=0), *bends, filled.max(axis=0)])
+        bends = np.quantile(np.where(is_known, values, means), inner, axis=0) if len(inner) else []
+        edges = np.vstack([np.fmin.reduce(values), *bends, np.fmax.reduce(values)], dtype=np.float64)
         pieces, columns = np.nonzero(np.diff(edges, axis=0) > 1e-9 * np.abs(edges).max(axis=0))
         return cls(columns, means[columns], edges[pieces, columns], edges[pieces + 1, columns])
 
@@ -92,7 +96,8 @@ class Probe:
         columns -= means
         scales = np.sqrt(freedom * len(train) / np.einsum("kt,kt->t", columns, columns))
         columns *= scales
-        fitted = LogisticRegression(max_iter=5000).fit(columns, labels.values[train])
+        solver = "newton-cholesky" if len(freedom) <= _MOST_TERMS_FOR_NEWTON else "lbfgs"
+        fitted = LogisticRegression(solver=solver, max_iter=5000).fit(columns, labels.values[train])
         weights = fitted.coef_[0] * scales
         return cls(inputs, terms, weights, float(fitted.intercept_[0] - means @ weights))
 
@@ -107,7 +112,9 @@ def _side_by_side(inputs: Iterable[Inputs], terms: Sequence[Terms], rows: Intege
     ends = np.cumsum([len(own.columns) for own in terms])
     columns = np.empty((len(rows), ends[-1]))
     for each, own, end in zip(inputs, terms, ends, strict=True):
-        columns[:, end - len(own.columns) : end] = own(each.values[rows])
+        for start in range(0, len(rows), _ROWS_AT_ONCE):
+            block = slice(start, start + _ROWS_AT_ONCE)
+            columns[block, end - len(own.columns) : end] = own(each.values[rows[block]])
     return columns
 
 
