@@ -5,6 +5,7 @@ They work through the methods of `Site`, so that reading this file for `--help` 
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple, Self
 
@@ -141,6 +142,24 @@ class HeadEdit(Edit):
             raise AttnlakeError(f"{model} has no {self.text}. Choose a head from 1 to {most}.")
         # One head has the same rows however it was spelled.
         return {self._alone(self.heads[0].number) if len(self.heads) == 1 else self: layers}
+
+    def with_controls(self) -> list[Edit]:
+        """Give a set of heads the control `random`. For one head, the edit of `all` shows every other."""
+        return [self, replace(self, control="random")] if len(self.heads) > 1 else [self]
+
+    def has_other_heads(self, heads: dict[int, int]) -> bool:
+        """Return whether each layer has at least as many unedited heads as edited ones."""
+        return all(2 * len(self.heads_in(layer)) <= count for layer, count in heads.items())
+
+    def on_other_heads(self, heads: dict[int, int], seed: Sequence[int]) -> Self:
+        """Return the same edit of as many other heads in each layer, drawn at random."""
+        drawn = []
+        for layer, count in heads.items():
+            own = self.heads_in(layer)
+            others = [number for number in range(1, count + 1) if number not in own]
+            shuffled = np.random.default_rng([layer, *seed]).permutation(others)
+            drawn += [Head(layer, int(number)) for number in shuffled[: len(own)]]
+        return replace(self, heads=tuple(drawn))
 
     def _alone(self, number: int) -> Self:
         return replace(self, text=self._text(number), heads=(Head(None, number),))

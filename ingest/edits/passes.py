@@ -3,11 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from attnlake.ingest.edits.kinds import Edit, Layers
+from attnlake.ingest.edits.kinds import Edit, HeadEdit, Layers
 from attnlake.ingest.edits.options import USUAL_HORIZON, EditOptions
 from attnlake.ingest.edits.scored_prompt import ScoredNodes, ScoredPrompt
 from attnlake.ingest.model.chosen import ChosenModel
 from attnlake.ingest.tokens.chat import shared_start
+from attnlake.ingest.tokens.prompt import Prompt
 from attnlake.store.definitions.records import Entry
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key
@@ -65,13 +66,33 @@ def passes_of(options: EditOptions, model: ChosenModel) -> list[EditedPass]:
     """Return a pass for each edit, control and layer. Each is of all nodes, until `in_nodes` narrows it."""
     passes = []
     for asked in options.edits:
-        heads = {layer: model.architecture.heads[layer - 1] for layer in _layers(asked, options, model)}
+        heads = _head_counts(_layers(asked, options, model), model)
         is_together = len(asked.own_layers) > 1 if asked.own_layers else options.together
         for edit, layers in asked.spelled_out(heads, model.name).items():
             groups = [layers] if is_together else [(layer,) for layer in layers]
             for each in edit.with_controls() if options.controls else [edit]:
                 passes += [EditedPass(each, group, is_together) for group in groups]
-    return list(dict.fromkeys(passes))
+    return [edited for edited in dict.fromkeys(passes) if _is_possible(edited, model)]
+
+
+def _is_possible(edited: EditedPass, model: ChosenModel) -> bool:
+    """Return False for the control of a set of heads that leaves too few others to draw from."""
+    if isinstance(edited.edit, HeadEdit) and edited.edit.control:
+        return edited.edit.has_other_heads(_head_counts(edited.layers, model))
+    return True
+
+
+def for_prompt(edited: EditedPass, prompt: Prompt, model: ChosenModel) -> EditedPass:
+    """Draw a control's random heads. Each prompt has its own, so that a family's spread covers the draw."""
+    if isinstance(edited.edit, HeadEdit) and edited.edit.control:
+        return replace(
+            edited, edit=edited.edit.on_other_heads(_head_counts(edited.layers, model), prompt.ids)
+        )
+    return edited
+
+
+def _head_counts(layers: Layers, model: ChosenModel) -> dict[int, int]:
+    return {layer: model.architecture.heads[layer - 1] for layer in layers}
 
 
 def in_nodes(

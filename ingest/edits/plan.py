@@ -10,7 +10,7 @@ from attnlake.ingest.edits.answers import AnswerReader
 from attnlake.ingest.edits.donors import DonorKeys
 from attnlake.ingest.edits.kinds import DonorUse
 from attnlake.ingest.edits.options import EditOptions
-from attnlake.ingest.edits.passes import EditedPass, in_nodes, passes_of, scored_nodes
+from attnlake.ingest.edits.passes import EditedPass, for_prompt, in_nodes, passes_of, scored_nodes
 from attnlake.ingest.edits.scored_prompt import ScoredNodes, ScoredPrompt
 from attnlake.ingest.edits.task import WITH_FORECAST, EditTask, KeyInputs, slot_of, version_of
 from attnlake.ingest.model.chosen import ChosenModel
@@ -64,9 +64,10 @@ class EditPlanner:
             else:
                 works += self._work_of_captures(options, model, entries, passes)
         for work in sorted(works, key=lambda work: -work.scored_prompt.prompt.n):
-            loader = model.loader
+            loader, prompt = model.loader, work.scored_prompt.prompt
             tasks = [
-                EditTask(loader, work.scored_prompt, each, tuple(own)) for each, own in work.owners.items()
+                EditTask(loader, work.scored_prompt, for_prompt(each, prompt, model), tuple(own))
+                for each, own in work.owners.items()
             ]
             tasks.sort(key=lambda task: task.edited.layers)
             yield from (tasks[start : start + _MOST_PASSES] for start in range(0, len(tasks), _MOST_PASSES))

@@ -100,7 +100,7 @@ left join head_names using (edit, layers);
 --   error_difference_std: Its sample standard deviation.
 --   logit_diff_difference_mean: The same for `logit_diff_change`.
 --   logit_diff_difference_std: Its sample standard deviation.
---   size_ratio: In a control's row, its mean size over the edit's, on the same prompts.
+--   size_ratio: In a control's row, its mean size over the edit's, on the same prompts. It is 1 for `random`, which edits as many heads.
 --   node: The edited node, where it is the same one in every realization.
 --   restored: For a patch with `--answers`, (mean patched − mean unedited) / (mean donor − mean unedited) of `logit_diff`. It is 0 if the patch does nothing, and 1 if it does as much as the whole donor. Null if the divisor is within 0.002 of zero.
 create view effect_summary as
@@ -124,7 +124,7 @@ cells as (
         *,
         case
             when control = 'none' then null
-            when sum(size) over cell = sum(edit_size) over cell then 1
+            when sum(size) over cell is not distinct from sum(edit_size) over cell then 1
             else sum(size) over cell / sum(edit_size) over cell
         end as ratio,
         donor_logit_diff - (logit_diff - logit_diff_change) as donor_gap,

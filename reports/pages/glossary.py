@@ -28,6 +28,8 @@ _CONTROLS = {
     "as far as the edit moved it or until the weights are equal.",
     "matched": "A control for keep-near and cut-near: like uniform, but it goes on toward the least attended "
     "nodes until it has moved as much attention as the edit.",
+    "random": "A control for a set of heads: the same edit of as many other heads in the same layers, which "
+    "are drawn afresh for each prompt.",
 }
 _FEATURES = {
     "fiedler": "The Fiedler value. It is high if attention connects all the nodes well, and near 0 if they "

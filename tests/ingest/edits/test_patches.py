@@ -228,7 +228,7 @@ def test_a_set_of_heads_is_one_edit_in_either_spelling(tmp_path, name):
     )
     bench.run(f"{name}=L0H3+L2H0+L0H1,{name}=l1h2,{name}=L1H0+L1H1", donor=donor)
     bench.run(f"{name}=4+1", at="2,3", together=True, donor=donor)
-    rows = bench.run(f"{name}=3,{name}=1+2", at=2, donor=donor)
+    rows = bench.run(f"{name}=3,{name}=1+2", at=2, donor=donor).filter(control="none")
     assert sorted(rows.select(pl.col("edit").str.strip_prefix(name), "layer", "head_name").rows()) == [
         ("=1+2", 2, "L1H0+L1H1"),
         ("=3", 2, "L1H2"),
@@ -243,6 +243,28 @@ def test_a_set_of_heads_is_one_edit_in_either_spelling(tmp_path, name):
             for head in heads
         ]
         assert measures(row) == bench.measures(ROWS[0], *hooks), row
+
+
+@pytest.mark.parametrize("name", ["patch-pattern", "patch-head"])
+def test_the_control_of_a_set_edits_as_many_other_heads_in_its_layers(tmp_path, name):
+    bench = Bench(tmp_path, tiny.model(num_hidden_layers=3, initializer_range=0.3))
+    rows = bench.run(f"{name}=L0H0+L0H3+L1H1,{name}=L0H0+L0H1+L0H2").filter(control="random")
+    assert set(rows["edit"]) == {f"{name}=L0H0+L0H3+L1H1"}  # The second set leaves too few other heads.
+
+    def by_hand(record, head_of_layer_2):
+        heads = (2, 1), (3, 1), (head_of_layer_2, 2)
+        donor = bench.ids(record["clean"])
+        return bench.measures(record, *(bench.patch(f"{name}={head}", layer, donor) for head, layer in heads))
+
+    drawn = [
+        [head for head in (1, 2, 3, 4) if measures(row) == by_hand(record, head)]
+        for row, record in zip(rows.to_dicts(), ROWS, strict=True)
+    ]
+    assert all(heads in ([1], [3], [4]) for heads in drawn)
+    assert len(set(map(tuple, drawn))) > 1
+    query = "select kl_mean, kl_difference_mean from effect_summary where layer is null order by control"
+    (of_edit, _), (of_control, difference) = api.sql(tmp_path, query).rows()
+    assert difference == pytest.approx(of_edit - of_control)
 
 
 @pytest.mark.slow
