@@ -125,8 +125,8 @@ CATALOG_TABLES = {
             "layers": Column(INTEGERS, "The layers asked for; null is all that have attention."),
             "lead": Column(
                 TEXT,
-                "The text before the first node. For a name from release 0.1 it is null until an ingest adds "
-                "keys to it.",
+                "The text before the first node. If it was not recorded, it is null until an ingest adds "
+                "keys to the model.",
             ),
             "lead_tokens": Column(INTEGERS, "The token ids before the first node."),
             "lead_hub_share": Column(

@@ -29,7 +29,7 @@ class Comparison:
     """The result of `api.compare`, which prints as a few sentences."""
 
     rows: pl.DataFrame
-    """One row for each feature, layer and head, the strongest first. docs/compare.md has the columns."""
+    """One row for each feature, layer and head, the strongest first. docs/prompts.md has the columns."""
     by: str
     groups: dict[str, int]
     """Each group's count of keys, or nothing for a numeric label. The AUROC is that of the last group."""

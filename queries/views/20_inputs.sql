@@ -4,7 +4,7 @@
 -- One row for each (family, realization, t, channel).
 --   value: The state in the input's own units; null where the family is not rescaled.
 --   clipped: The value itself, if it lay outside `low` to `high`; otherwise null.
---   is_interpolated: The file has a gap here, so the value is invented. Null if an earlier release read the file.
+--   is_interpolated: The file has a gap here, so the value is invented. Null where the gaps were not recorded.
 create view states as
 select
     family, realization, t, channel, state, low + (state - 50) / 900 * (high - low) as value, low, high,

@@ -19,7 +19,7 @@ from stored.series_forecasts;
 --   t: How many states the model has seen.
 --   state: The number, 0 to 999.
 --   probability: Normalised over the 1,000 numbers.
---   scale: How values became states: `past` (the values so far are 250 to 750), `first:T`, `LOW:HIGH`, `built-in`, or `unknown` for a series that an earlier release forecast.
+--   scale: How values became states: `past` (the values so far are 250 to 750), `first:T`, `LOW:HIGH`, `built-in`, or `unknown` where it was not recorded.
 --   may_leak: Values after t set the scale, or may have. That flatters the model.
 --   value: The state in the input's own units, on this forecast's scale.
 create view extrapolation_distribution as

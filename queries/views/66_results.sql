@@ -69,7 +69,7 @@ left join scores using (model, family, realization, n)
 left join answers using (model, family, realization, n)
 left join commands using (model, family, realization, n);
 
--- Which commands have changed the lake? Results of earlier releases have none.
+-- Which commands have changed the lake?
 -- One row for each command, or call from Python.
 create view history as
 select

@@ -24,7 +24,7 @@ from pooled;
 
 -- # Findings: attnlake run
 
--- Do the paper's claims hold at n = `length`, and do they survive the controls? docs/findings.md gives each rule.
+-- Do the paper's claims hold at n = `length`, and do they survive the controls? docs/method.md gives each rule.
 -- One row for each (model, claim, diagnostic).
 --   claim: The claim's stable name.
 --   diagnostic: The quantity meant.
@@ -37,7 +37,7 @@ from pooled;
 --   threshold: What the statistic must exceed.
 --   rule: The kind of statistic.
 --   realizations: How many distinct realizations count.
---   number: The claim's number in docs/findings.md.
+--   number: The claim's number in docs/method.md.
 --   statement: The claim in words.
 --   warning: Why the verdict is not to be trusted, from `lead_warnings`; null if there is no such reason.
 --   reason: Why there is not enough data, and the command that adds it; null for the other verdicts.

@@ -92,7 +92,7 @@ def test_only_heads_measured_in_the_most_families_compete_to_follow_complexity(t
 
 
 def test_every_charts_name_is_in_the_help_and_the_docs(cli):
-    usage, docs = cli("report", "--help").stdout, (Path(__file__).parents[3] / "docs/reports.md").read_text()
+    usage, docs = cli("report", "--help").stdout, (Path(__file__).parents[3] / "docs/commands.md").read_text()
     assert [f.name for f in FIGURES if f"  {f.name} " not in usage or f"`{f.name}`" not in docs] == []
 
 
