@@ -159,7 +159,8 @@ def compare(
     output: ResultFiles = (),
     format: Format = None,
     top: Annotated[
-        int | None, Option("Only this many of the strongest rows.", otherwise="15 on screen, else all")
+        int | None,
+        Option("Only this many of the strongest rows.", otherwise="15 on screen or a page, else all"),
     ] = None,
     raw: Raw = False,
     partial: Partial = False,

@@ -22,8 +22,8 @@ This page lists every command and option. `docs/generate.py` makes it from the c
 - Results go to standard output, and progress and notes go to standard error. A mistake exits with a code
   other than 0, and names its cause and its fix.
 - If you repeat a command, it does only what is still missing.
-- An option that takes a list, a model or an input file may be given several times, and the values add up.
-  Any other option is an error the second time.
+- An option that is marked with … may be given several times, and its values add up. Any other option is an
+  error the second time.
 - No `--output` overwrites a file that was ingested, or one of a lake's own files.
 """
 SCHEMA_OPENING = """\
@@ -38,9 +38,10 @@ views are public, and the schemas `stored` and `internal` are not.
 class MarkdownHelp(click.HelpFormatter):
     """A formatter that writes a command's help as Markdown, and refers back to tables that it has written."""
 
-    def __init__(self, command: str, written: dict[str, str]) -> None:
+    def __init__(self, context: click.Context, written: dict[str, str]) -> None:
         super().__init__()
-        self._command, self._written, self._heading = command, written, ""
+        self._command, self._written, self._heading = str(context.command.name), written, ""
+        self._repeated = {option.opts[0] for option in context.command.get_params(context) if option.multiple}
 
     def write_usage(self, prog: str, args: str = "", prefix: str | None = None) -> None:
         self.write(f"\n## {self._command}\n\n`{prog} {args}`\n")
@@ -52,7 +53,11 @@ class MarkdownHelp(click.HelpFormatter):
         self._heading = heading
 
     def write_dl(self, rows: Iterable[tuple[str, str]], col_max: int = 0, col_spacing: int = 0) -> None:
-        lines = [f"| `{cell(term)}` | {cell(meaning)} |\n" for term, meaning in rows if "--help" not in term]
+        lines = [
+            f"| `{cell(term)}`{' …' if term.split()[0] in self._repeated else ''} | {cell(meaning)} |\n"
+            for term, meaning in rows
+            if "--help" not in term
+        ]
         table = f"| {self._heading} | |\n|---|---|\n{''.join(lines)}"
         first = self._written.setdefault(table, self._command) if len(lines) > 1 else self._command
         self.write(table if first == self._command else f"{self._heading}: as for [`{first}`](#{first}).\n")
@@ -66,8 +71,9 @@ def commands_page() -> str:
     written: dict[str, str] = {}
     parts = [COMMANDS_OPENING, "\n", " · ".join(f"[{name}](#{name})" for name in sorted(main.commands)), "\n"]
     for name, command in sorted(main.commands.items()):
-        formatter = MarkdownHelp(name, written)
-        command.format_help(click.Context(command, info_name=f"attnlake {name}"), formatter)
+        context = click.Context(command, info_name=f"attnlake {name}")
+        formatter = MarkdownHelp(context, written)
+        command.format_help(context, formatter)
         parts.append(formatter.getvalue())
     return "".join(parts)
 

@@ -202,7 +202,9 @@ class ModelOptions(LoadingOptions):
     ] = None
     layers: Annotated[
         Numbers | None,
-        Option("Layers to capture, from 1.", otherwise="all", parse=_layers, repeats="with commas"),
+        Option(
+            "Layers to capture, from 1.", otherwise="all with attention", parse=_layers, repeats="with commas"
+        ),
     ] = None
     pool: Annotated[Pool | None, Option("How a number's tokens become a node.", otherwise="last")] = None
     precision: Annotated[
@@ -217,6 +219,7 @@ class InputOptions(Options):
         str | Iterable[str] | None,
         Option(
             "Families or suites (main, extra, shuffled, three-channel, none): a,b.",
+            otherwise="main; none for prompts, or for an ingest of a file",
             parse=_names,
             repeats="with commas",
         ),

@@ -98,11 +98,16 @@ class Curves:
         def opacity(shown: float, dimmed: float) -> alt.OpacityValue:
             return alt.when(picked).then(alt.value(shown)).otherwise(alt.value(dimmed))  # type: ignore[return-value]
 
+        ratios = frame.select((pl.max("mean") / pl.min("mean")).over("panel"))
+        ticks = style.FINE_LOG if self.log_y and (ratios["mean"] < 30).all() else {}
+
         def y(field: str) -> alt.Y:
             if self.is_effect:
                 return style.effect_axis(field)
             scale = alt.Scale(nice=False, padding=8, **({"type": "log"} if self.log_y else {"zero": False}))
-            return alt.Y(f"{field}:Q", title=None, scale=scale).axis(format=NUMBER_FORMAT, minExtent=32)
+            return alt.Y(f"{field}:Q", title=None, scale=scale).axis(
+                format=NUMBER_FORMAT, minExtent=32, **ticks
+            )
 
         across = alt.Scale(nice=False, padding=6, **({"type": "log"} if self.log_x else {"zero": False}))
         is_whole = frame[self.x].dtype.is_integer()

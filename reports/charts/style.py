@@ -16,6 +16,11 @@ INTEGERS: dict[str, Any] = {
     "labelExpr": "datum.value % 1 ? '' : datum.label",
 }
 """Options for an axis or legend of whole numbers. On a short axis Vega still puts ticks between them."""
+_FINE_LOG_TICKS = [
+    float(f"{step}e{power}") for power in range(-3, 4) for step in (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
+]
+FINE_LOG: dict[str, Any] = {"values": _FINE_LOG_TICKS, "tickCount": len(_FINE_LOG_TICKS)}
+"""Options for a short logarithmic axis, on which Vega's own ticks would leave nothing between 0.1 and 0.2."""
 
 
 def effect_axis(field: str, **scaling: Any) -> alt.Y:
