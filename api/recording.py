@@ -30,6 +30,7 @@ from attnlake.store.lake import Lake
 from attnlake.store.versions import library_versions
 
 _UNRECORDED = ("lake", "progress", "confirm", "tokenizer")
+_GIVEN_BY_PLACE = ("study", "file", "other", "name", "tags")
 _FILES = ("study", "file", "output", "other")
 """The arguments that name files or lakes, besides the options that say so themselves."""
 _FOLDERS = re.compile(
@@ -173,7 +174,8 @@ def _words(name: str, value: Any, option: Option) -> Iterator[str]:
         yield flag if value else flag.replace("--", "--no-")
         return
     items = [f"{key}={each}" for key, each in value.items()] if isinstance(value, dict) else listed(value)
-    for item in (
-        items if option.repeats == "as a list" or not option.has_flag else [",".join(map(str, items))]
-    ):
-        yield from [flag, str(item)] if option.has_flag else [str(item)]
+    if name in _GIVEN_BY_PLACE and not option.has_flag:
+        yield from map(str, items)
+        return
+    for item in items if option.repeats == "as a list" else [",".join(map(str, items))]:
+        yield from (flag, str(item))

@@ -26,6 +26,13 @@ def questions(tmp_path):
     return path
 
 
+def test_the_command_line_of_a_graph_can_be_typed_again(lake, cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    line = "attnlake graph --output one.graphml --family period-2"
+    assert cli(*line.split()[1:], "--lake", lake).exit_code == 0
+    assert api.history(lake)["command_line"][-1] == line
+
+
 def test_a_command_has_one_row_with_its_resolved_options_and_a_repeat_has_none(
     tmp_path, model, questions, cli
 ):
