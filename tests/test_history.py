@@ -45,7 +45,7 @@ def test_a_command_has_one_row_with_its_resolved_options_and_a_repeat_has_none(
     options = json.loads(row["options"])
     assert (
         row["command_line"]
-        == f"attnlake ingest study.toml --model {Path(model).name} --heads stats --device cpu"
+        == f"attnlake ingest study.toml --model {Path(model).name} --device cpu --heads stats"
     )
     assert (row["command"], row["finished"], row["device"], row["seconds"] > 0) == (
         "ingest",
