@@ -15,6 +15,7 @@ from attnlake.store.cache import cached
 from attnlake.store.catalog.state import Catalog
 from attnlake.store.keys import digest
 from attnlake.store.lake import Lake, Location
+from attnlake.store.progress_bar import hide_progress_bar
 from attnlake.store.upkeep import database
 
 _FOR_OTHER_CLIENTS = OFFLINE | {"storage_compatibility_version": "v1.0.0"}
@@ -42,7 +43,8 @@ def refresh(lake: Lake) -> None:
     def build(path: Path, catalog: Catalog) -> list[Path]:
         path.write_bytes(_database_of_built_in_views(views_digest))
         with duckdb.connect(path, config=_FOR_OTHER_CLIENTS) as connection:
-            connection.execute("set enable_progress_bar = false; begin")
+            hide_progress_bar(connection)
+            connection.execute("begin")
             stored = StoredSchema(connection, lake, catalog, check=False)
             stored.create_all()
             results = [view for view in schema.views() if view.name == label_columns.VIEW]
@@ -78,7 +80,8 @@ def _create_built_in_views() -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         no_lake, path = Lake(Path(folder, "lake"), must_exist=False), Path(folder, "views.duckdb")
         with duckdb.connect(path, config=_FOR_OTHER_CLIENTS) as connection:
-            connection.execute(f"set enable_progress_bar = false; begin; {schema.CREATE_SCHEMAS}")
+            hide_progress_bar(connection)
+            connection.execute(f"begin; {schema.CREATE_SCHEMAS}")
             # DuckDB creates a view only if the tables that it reads are there.
             StoredSchema(connection, no_lake, no_lake.catalog(), check=False).create_all()
             for statement in schema.statements().values():

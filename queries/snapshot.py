@@ -17,6 +17,7 @@ from attnlake.store.catalog.state import Catalog
 from attnlake.store.errors import AttnlakeError, OvertakenError
 from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
+from attnlake.store.progress_bar import hide_progress_bar
 from attnlake.store.wording import require_whole_characters
 
 OFFLINE: dict[str, str | bool | int | float | list[str]] = {"autoinstall_known_extensions": False}
@@ -59,7 +60,7 @@ class Snapshot:
     ) -> None:
         self.catalog, self._lake, self._is_narrowed = catalog, lake, keys is not None
         self.connection = duckdb.connect(config=OFFLINE)
-        self.connection.execute("set enable_progress_bar = false")
+        hide_progress_bar(self.connection)
         self.connection.execute(f"set variable partial = {bool(partial)}")
         self.connection.execute(schema.CREATE_SCHEMAS)
         self._cursor = self.connection.cursor()  # A query's `use` or `begin` does not reach this cursor.

@@ -12,6 +12,7 @@ from attnlake.ingest.inputs.cells import is_number
 from attnlake.ingest.inputs.tables.table import Indices, TableRequest, in_pieces, some_of
 from attnlake.ingest.study.options import NO_DELIMITER
 from attnlake.store.errors import AttnlakeError
+from attnlake.store.progress_bar import hide_progress_bar
 
 _READ_CSV = """from read_csv($1, columns = $2, sep = $3, max_line_size = $4, buffer_size = $4, quote = '"',
 escape = '"', nullstr = chr(1), header = false, auto_detect = false, null_padding = true, parallel = false)"""
@@ -81,7 +82,7 @@ def _read_csv(lines: pl.Series, mark: str) -> tuple[pl.Series, Indices, pl.Serie
     check_cells(max(len(opening), 2048), width, allowance=size)
     del quotes, opening
     with tempfile.TemporaryDirectory() as folder, duckdb.connect() as connection:
-        connection.execute("set enable_progress_bar = false")
+        hide_progress_bar(connection)
         file, columns = Path(folder, "table.csv"), {str(index): "varchar" for index in range(width)}
         lines.to_frame().write_csv(file, include_header=False, quote_style="never")
         longest = min(size + 99, 2**25)
