@@ -62,7 +62,7 @@ class Terms:
         is_known = ~np.isnan(values)
         means = values.sum(axis=0, dtype=np.float64, where=is_known) / is_known.sum(axis=0).clip(min=1)
         inner = np.linspace(0, 1, inputs.pieces + 1)[1:-1]
-        bends = np.quantile(np.where(is_known, values, means), inner, axis=0) if len(inner) else []
+        bends = np.quantile(np.where(is_known, values, means), inner, axis=0) if len(inner) else values[:0]
         edges = np.vstack([np.fmin.reduce(values), *bends, np.fmax.reduce(values)], dtype=np.float64)
         pieces, columns = np.nonzero(np.diff(edges, axis=0) > 1e-9 * np.abs(edges).max(axis=0))
         return cls(columns, means[columns], edges[pieces, columns], edges[pieces + 1, columns])
