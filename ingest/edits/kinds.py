@@ -82,6 +82,14 @@ class Edit(ABC):
     def with_controls(self) -> list["Edit"]:
         return [self, *(replace(self, control=control) for control in self.controls)]
 
+    def is_possible(self, heads: dict[int, int]) -> bool:
+        """Return whether the edit can be made in these layers. `heads` counts each layer's heads."""
+        return True
+
+    def drawn(self, heads: dict[int, int], seed: Sequence[int]) -> Self:
+        """Return the edit with its random choices made. Most edits have none."""
+        return self
+
     def donated(self, layer: int) -> list[Activation]:
         """Return what the edit needs of its donor, to edit this layer."""
         return []
@@ -147,12 +155,15 @@ class HeadEdit(Edit):
         """Give a set of heads the control `random`. For one head, the edit of `all` shows every other."""
         return [self, replace(self, control="random")] if len(self.heads) > 1 else [self]
 
-    def has_other_heads(self, heads: dict[int, int]) -> bool:
-        """Return whether each layer has at least as many unedited heads as edited ones."""
-        return all(2 * len(self.heads_in(layer)) <= count for layer, count in heads.items())
+    def is_possible(self, heads: dict[int, int]) -> bool:
+        """Return False for the control of a set of heads that leaves too few others to draw from."""
+        has_others = all(2 * len(self.heads_in(layer)) <= count for layer, count in heads.items())
+        return has_others or not self.control
 
-    def on_other_heads(self, heads: dict[int, int], seed: Sequence[int]) -> Self:
-        """Return the same edit of as many other heads in each layer, drawn at random."""
+    def drawn(self, heads: dict[int, int], seed: Sequence[int]) -> Self:
+        """Move the control to as many other heads in each layer, drawn at random."""
+        if not self.control:
+            return self
         drawn = []
         for layer, count in heads.items():
             own = self.heads_in(layer)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from attnlake.ingest.edits.kinds import Edit, HeadEdit, Layers
+from attnlake.ingest.edits.kinds import Edit, Layers
 from attnlake.ingest.edits.options import USUAL_HORIZON, EditOptions
 from attnlake.ingest.edits.scored_prompt import ScoredNodes, ScoredPrompt
 from attnlake.ingest.model.chosen import ChosenModel
@@ -72,23 +72,12 @@ def passes_of(options: EditOptions, model: ChosenModel) -> list[EditedPass]:
             groups = [layers] if is_together else [(layer,) for layer in layers]
             for each in edit.with_controls() if options.controls else [edit]:
                 passes += [EditedPass(each, group, is_together) for group in groups]
-    return [edited for edited in dict.fromkeys(passes) if _is_possible(edited, model)]
-
-
-def _is_possible(edited: EditedPass, model: ChosenModel) -> bool:
-    """Return False for the control of a set of heads that leaves too few others to draw from."""
-    if isinstance(edited.edit, HeadEdit) and edited.edit.control:
-        return edited.edit.has_other_heads(_head_counts(edited.layers, model))
-    return True
+    return [each for each in dict.fromkeys(passes) if each.edit.is_possible(_head_counts(each.layers, model))]
 
 
 def for_prompt(edited: EditedPass, prompt: Prompt, model: ChosenModel) -> EditedPass:
     """Draw a control's random heads. Each prompt has its own, so that a family's spread covers the draw."""
-    if isinstance(edited.edit, HeadEdit) and edited.edit.control:
-        return replace(
-            edited, edit=edited.edit.on_other_heads(_head_counts(edited.layers, model), prompt.ids)
-        )
-    return edited
+    return replace(edited, edit=edited.edit.drawn(_head_counts(edited.layers, model), prompt.ids))
 
 
 def _head_counts(layers: Layers, model: ChosenModel) -> dict[int, int]:
