@@ -1,7 +1,7 @@
 """Choosing the eigensolver for each graph. Small graphs are solved in stacks, and always on the CPU."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -30,29 +30,34 @@ def solve(
         from attnlake.compute import gpu
 
         gpu.require_device(device)
+    stacked: dict[int, Spectrum] = {}
+    for places in _stacks_of_small_graphs(graphs):
+        with suppress(np.linalg.LinAlgError):  # Alone, a graph has a second solver to fall back on.
+            solved = _solve_stack([graphs[place] for place in places], is_normalized)
+            stacked.update(zip(places, solved, strict=True))
+    return [
+        stacked[place] if place in stacked else _solve_alone(attention, hidden, device, is_normalized)
+        for place, (attention, hidden) in enumerate(graphs)
+    ]
+
+
+def _stacks_of_small_graphs(graphs: Sequence[tuple[Floats, Floats]]) -> Iterator[list[int]]:
+    """Yield the places of the graphs in each stack. The graphs of a stack have one shape."""
     by_shape: dict[tuple[int, ...], list[int]] = defaultdict(list)
     for place, (_, hidden) in enumerate(graphs):
-        by_shape[hidden.shape].append(place)
-    found: dict[int, Spectrum] = {}
+        if len(hidden) <= _SMALL:
+            by_shape[hidden.shape].append(place)
     for (n, features), places in by_shape.items():
         height = max(1, _STACK_VALUES // (n * (n + features)))
         for start in range(0, len(places), height):
-            stack = places[start : start + height]
-            solved = _solve_stack([graphs[place] for place in stack], device, is_normalized)
-            found.update(zip(stack, solved, strict=True))
-    return [found[place] for place in range(len(graphs))]
+            yield places[start : start + height]
 
 
-def _solve_stack(graphs: list[tuple[Floats, Floats]], device: str, is_normalized: bool) -> list[Spectrum]:
+def _solve_stack(graphs: list[tuple[Floats, Floats]], is_normalized: bool) -> list[Spectrum]:
     attention, hidden = zip(*graphs, strict=True)
-    if len(attention[0]) <= _SMALL:
-        with suppress(np.linalg.LinAlgError):  # Alone, a graph has a second solver to fall back on.
-            solved = stacks.solve(
-                np.array(attention, np.float64), np.array(hidden, np.float64), is_normalized
-            )
-            eigenvalues, energies, low = (values.astype(np.float32) for values in solved)
-            return [Spectrum(*each) for each in zip(eigenvalues, energies, low, strict=True)]
-    return [_solve_alone(*each, device, is_normalized) for each in graphs]
+    solved = stacks.solve(np.array(attention, np.float64), np.array(hidden, np.float64), is_normalized)
+    eigenvalues, energies, low = (values.astype(np.float32) for values in solved)
+    return [Spectrum(*each) for each in zip(eigenvalues, energies, low, strict=True)]
 
 
 def _solve_alone(attention: Floats, hidden: Floats, device: str, is_normalized: bool) -> Spectrum:
