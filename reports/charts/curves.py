@@ -98,8 +98,7 @@ class Curves:
         def opacity(shown: float, dimmed: float) -> alt.OpacityValue:
             return alt.when(picked).then(alt.value(shown)).otherwise(alt.value(dimmed))  # type: ignore[return-value]
 
-        ratios = frame.select((pl.max("mean") / pl.min("mean")).over("panel"))
-        ticks = style.FINE_LOG if self.log_y and (ratios["mean"] < 30).all() else {}
+        ticks = _log_ticks(frame) if self.log_y else {}
 
         def y(field: str) -> alt.Y:
             if self.is_effect:
@@ -145,6 +144,14 @@ class Curves:
         if "axis" in frame.columns:  # An invisible rule gives one range to the panels that share an `axis`.
             layers.append(alt.Chart().mark_rule(opacity=0).encode(y("min(floor)"), y2="max(ceiling):Q"))
         return layers
+
+
+def _log_ticks(frame: pl.DataFrame) -> dict[str, Any]:
+    """Return finer ticks than Vega's own, if every panel's logarithmic axis is short."""
+    ends = frame.group_by("panel").agg(low=pl.min("mean"), high=pl.max("mean")).drop_nulls()
+    if ends.is_empty() or not (ends["high"] < 30 * ends["low"]).all():
+        return {}
+    return style.fine_log_ticks(min(ends["low"]), max(ends["high"]))
 
 
 def _or_mean(field: str) -> str:

@@ -1,5 +1,6 @@
 """The look that all charts share: their theme, titles and axes."""
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -16,11 +17,13 @@ INTEGERS: dict[str, Any] = {
     "labelExpr": "datum.value % 1 ? '' : datum.label",
 }
 """Options for an axis or legend of whole numbers. On a short axis Vega still puts ticks between them."""
-_FINE_LOG_TICKS = [
-    float(f"{step}e{power}") for power in range(-3, 4) for step in (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)
-]
-FINE_LOG: dict[str, Any] = {"values": _FINE_LOG_TICKS, "tickCount": len(_FINE_LOG_TICKS)}
-"""Options for a short logarithmic axis, on which Vega's own ticks would leave nothing between 0.1 and 0.2."""
+
+
+def fine_log_ticks(low: float, high: float) -> dict[str, Any]:
+    """Return options for a short logarithmic axis. Vega's own ticks leave nothing between 0.1 and 0.2."""
+    powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 1)
+    ticks = [float(f"{step}e{power}") for power in powers for step in (1, 1.2, 1.5, 2, 2.5, 3, 4, 5, 6, 8)]
+    return {"values": ticks, "tickCount": len(ticks)}
 
 
 def effect_axis(field: str, **scaling: Any) -> alt.Y:
