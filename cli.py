@@ -249,7 +249,7 @@ def run(lake: str, **given: Any) -> None:
         click.echo()
         _print_frame(result.accuracy)
     for detected in result.detected:
-        click.echo(f"\n{detected}")
+        click.echo(f"\n{detected.title}\n{detected}")
     program = "attnlake" if shutil.which("attnlake") else sys.argv[0] if __package__ else "python cli.py"
     place = "" if lake == "lake" else f" --lake {shlex.quote(lake)}"
     click.echo(f"\nReport: {result.report}")

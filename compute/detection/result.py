@@ -7,7 +7,7 @@ import polars as pl
 
 from attnlake.compute.comparison.result import FEW_UNITS
 from attnlake.compute.detection.readouts import BASELINE, LOGPROB
-from attnlake.store.wording import counted
+from attnlake.store.wording import abridge, counted
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Detection:
 
     @property
     def title(self) -> str:
-        return f"Detecting {self.evaluation.by}"
+        return f"Detecting {self.evaluation.by} in {_families(self.evaluation.keys)}"
 
     def __str__(self) -> str:
         return "\n".join(self.sentences())
@@ -116,7 +116,7 @@ class Detected:
 
     @property
     def title(self) -> str:
-        return f"The detector {self.detector}"
+        return f"The detector {self.detector} on {_families(self.rows)}"
 
     def __str__(self) -> str:
         return "\n".join(self.sentences())
@@ -142,6 +142,10 @@ class Detected:
                 )
             found += self.evaluation.sentences()
         return found
+
+
+def _families(keys: pl.DataFrame) -> str:
+    return abridge(keys["family"].unique().sort(), most=3)
 
 
 def _with_interval(row: dict[str, Any], name: str, prefix: str) -> str:

@@ -217,6 +217,7 @@ def test_a_study_file_answers_labels_and_detects(tmp_path, writer, cli):
     (tmp_path / "s.toml").write_text(f"{top}[[detect]]\nby = 'judge'\nsave = 'j'\n[[detect]]\nuse = 'j'\n")
     printed = cli("run", tmp_path / "s.toml", "--lake", tmp_path / "lake").stdout
     assert all(words in printed for words in ("accuracy", "as the detector 'j'", "Scored 14 keys"))
+    assert {"Detecting judge in p", "The detector j on p"} <= set(printed.splitlines())
     assert all(
         api.sql(tmp_path / "lake", f"from {view}").height for view in ("lens", "vectors", "detections")
     )
