@@ -39,11 +39,15 @@ class Merged:
 
     keys: int
     """How many keys were new to the lake."""
+    inputs: int
+    """How many realizations' states or texts were new to the lake."""
     skipped: tuple[SourceId, ...]
     """Built-in realizations whose states differ between the lakes, and whose keys were left behind."""
 
     def __str__(self) -> str:
         text = f"Added {counted(self.keys, 'key')}."
+        if self.inputs and not self.keys:
+            text = f"Added the inputs of {counted(self.inputs, 'realization')}, and no keys."
         if self.skipped:
             names = abridge(f"{family} {realization}" for family, realization in self.skipped)
             text += (
@@ -85,6 +89,7 @@ def merge(lake: Lake, other: Lake, piece: Piece, runner: Runner) -> Merged:
     sources = [source for source in sources if source.id not in skipped]
     entries = [] if piece.inputs_only else [entry for entry in entries if entry.key.source not in skipped]
     theirs = theirs.without(parts_of_other_fields(theirs, piece.selection.rows(theirs)))
+    new_inputs = sum(source.id not in ours.sources for source in sources)
     job = _Merge(lake, other, theirs, piece)
     job.check(sources, entries)
     lake.prepare_to_write()
@@ -96,7 +101,7 @@ def merge(lake: Lake, other: Lake, piece: Piece, runner: Runner) -> Merged:
     commit(lake, commands_to_copy(theirs, keys, {source.family for source in sources}))
     batches = list(_batches(theirs, entries))
     new_keys = sum(runner.run("merge", job.copy_keys, batches, len(batches)))
-    return Merged(new_keys, tuple(sorted(skipped)))
+    return Merged(new_keys, new_inputs, tuple(sorted(skipped)))
 
 
 def _was_generated_differently(source: Source, ours: Catalog, theirs: Catalog) -> bool:

@@ -120,7 +120,8 @@ def test_lorenz_states_from_another_cpu_do_not_split_a_study(tmp_path, model, mo
     api.ingest(tmp_path / "here", label="a", **options)
     lorenz = families._lorenz
     monkeypatch.setattr(families, "_lorenz", lambda start: lorenz(start + 1e-12))
-    api.merge(tmp_path / "seeded", tmp_path / "here", inputs_only=True)
+    first, again = (api.merge(tmp_path / "seeded", tmp_path / "here", inputs_only=True) for _ in range(2))
+    assert (str(first), again.inputs) == ("Added the inputs of 2 realizations, and no keys.", 0)
     for place, label in (("seeded", "b"), ("apart", "c")):
         api.ingest(tmp_path / place, label=label, **options)
     seeded, apart = (api.merge(tmp_path / "here", tmp_path / place) for place in ("seeded", "apart"))
