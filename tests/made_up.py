@@ -12,12 +12,8 @@ from attnlake.store.keys import RunId, digest
 PROVENANCE = Provenance(time="2000-01-01T00:00:00+00:00", device="cpu", attention_path="fast", versions={})
 
 
-def add(lake, *arguments, **options):
-    commit(lake, *contents(*arguments, **options))
-
-
-def contents(model, family, realization, lengths, tables, prompt=None, forecasts=(), kind="text"):
-    """One capture with its keys. `tables` holds each table's rows; keys with one `prompt` count as equal."""
+def add(lake, model, family, realization, lengths, tables, prompt=None, forecasts=(), kind="text"):
+    """Add a capture and its keys. `tables` holds each table's rows. Keys with one `prompt` count as equal."""
     capture_id, longest = digest(model, family, realization), max(lengths)
     capture = Capture(
         id=capture_id,
@@ -45,7 +41,7 @@ def contents(model, family, realization, lengths, tables, prompt=None, forecasts
     if forecasts:
         times = tuple(row["t"] for row in forecasts)
         parts.append(part("forecasts", RunId(model, family, realization), forecasts, times))
-    return records, parts
+    commit(lake, records, parts)
 
 
 def part(name, owner, rows, covers):
