@@ -1,5 +1,6 @@
 """The public calls that label keys, read their vectors, and predict a label from them. They run no model."""
 
+import dataclasses
 import functools
 import inspect
 from contextlib import nullcontext
@@ -154,6 +155,9 @@ def detect(
     realization: Realizations = None,
     lengths: Lengths = None,
     where: Where = None,
+    keys: Annotated[
+        frozenset[Key] | None, Option("Only these keys. A study passes its own.", has_flag=False)
+    ] = None,
     seed: Seed = 0,
     output: ResultFiles = (),
     format: Format = None,
@@ -187,7 +191,7 @@ def detect(
     question = Question(by or "", listed(between or ()), (), group, (), seed, family is not None, partial)
     outputs, selection = (
         Outputs(listed(output), format, None, raw),
-        select_keys(model, family, realization, lengths),
+        dataclasses.replace(select_keys(model, family, realization, lengths), keys=keys),
     )
 
     def answer(lake: Lake, runner: Runner) -> "Detection | Detected":
@@ -216,7 +220,7 @@ def detect(
 def check_detect_tables(study: Study) -> None:
     """Refuse a mistake in a study's `[[detect]]` tables or its `labels`, before any model runs."""
     parameters = dict(inspect.signature(detect).parameters)
-    known = [name for name in parameters if name not in ("lake", "workers", "progress")]
+    known = [name for name in parameters if name not in ("lake", "keys", "workers", "progress")]
     for path in study.label_files:
         if not path.exists():
             raise AttnlakeError(f"{study.where}the file of labels {path} does not exist. Mend `labels`.")

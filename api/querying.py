@@ -93,9 +93,10 @@ def narrowed(lake: Lake, selection: Selection, where: str | None, partial: bool 
         raise AttnlakeError("--where is empty. Give a condition, such as 'n > 50', or leave it out.")
     with prepared_snapshot(lake, f"results {where}", partial) as current:
         try:
-            chosen = replace(selection, keys=current.keys_where(where))
+            keys = current.keys_where(where)
         except AttnlakeError as error:
             raise type(error)(f"--where cannot be used. {error}") from error
+        chosen = replace(selection, keys=keys if selection.keys is None else keys & selection.keys)
         kept, every = (each.rows(current.catalog).height for each in (chosen, selection))
     if not kept:
         raise AttnlakeError(

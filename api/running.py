@@ -1,5 +1,6 @@
 """The public calls that run a model."""
 
+import logging
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -29,9 +30,10 @@ from attnlake.ingest.edits.options import EditOptions, edits_of_study, read_edit
 from attnlake.ingest.study.option import Option, Options, listed
 from attnlake.ingest.study.options import ExtraTables, IngestOptions, LoadingOptions, ModelOptions, Vectors
 from attnlake.ingest.study.ranges import parse_widths
-from attnlake.ingest.study.study_file import read_study
+from attnlake.ingest.study.study_file import Study, read_study
 from attnlake.store.catalog.selection import Selection
 from attnlake.store.definitions.analyses import VECTORS
+from attnlake.store.errors import AttnlakeError
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Result, Runner
 
@@ -42,6 +44,8 @@ if TYPE_CHECKING:
     from attnlake.ingest.checks.report import Checked
     from attnlake.ingest.edits.run import Intervened
     from attnlake.ingest.job.estimate import Estimate
+
+log = logging.getLogger("attnlake")
 
 
 class JobOptions(Options):
@@ -120,9 +124,7 @@ def run(lake: AnyLake, study: AnyStudy = "quick", *, options: RunJob) -> Run:
     for path in read.label_files:
         label(lake, path)
     intervened = _run_job(lake, options, edit) if edits else None
-    detected = tuple(
-        detect(lake, **table, workers=workers, progress=progress) for table in read.detect_tables
-    )
+    detected = _detect_on_study(lake, read, options) if read.detect_tables else ()
     summary = sql(lake, "from internal.run_summary", partial=True)  # Other jobs may be writing.
     accuracy = sql(lake, "from accuracy order by model, family")
     place = report(lake, workers=workers, progress=progress)
@@ -182,6 +184,29 @@ def check(options: LoadingOptions) -> "Checked":
     from attnlake.ingest.checks.report import check
 
     return check(ModelOptions.read(options.given(LoadingOptions)), TaskRunner())
+
+
+def _detect_on_study(lake: Lake, study: Study, options: RunJob) -> "tuple[Detection | Detected, ...]":
+    """Run the study's `[[detect]]` tables on its own keys, whatever else the lake holds."""
+    from attnlake.ingest.job.plan import plans_for_keys
+
+    if options.shard:
+        log.warning(
+            "Left out the [[detect]] tables, which need the whole study. When every shard has finished, run "
+            "the study once more without --shard."
+        )
+        return ()
+    plans = plans_for_keys(lake, lake.catalog(), study.steps, TaskRunner())
+    keys = frozenset(key for plan in plans for key in plan.keys)
+    results = []
+    for place, table in enumerate(study.detect_tables, 1):
+        try:
+            results.append(
+                detect(lake, **table, keys=keys, workers=options.workers, progress=options.progress)
+            )
+        except AttnlakeError as error:
+            raise type(error)(f"[[detect]] table {place} failed on the study's own keys. {error}") from error
+    return tuple(results)
 
 
 def _measurer(tables: ExtraTables, workers: int | None) -> "TablesInPass":

@@ -13,7 +13,7 @@ from attnlake.ingest.edits.options import USUAL_HORIZON, EditOptions
 from attnlake.ingest.edits.passes import EditedPass, in_nodes, passes_of, scored_nodes
 from attnlake.ingest.edits.plan import EditPlanner
 from attnlake.ingest.edits.task import EditTask, run_edits
-from attnlake.ingest.job.plan import Plan
+from attnlake.ingest.job.plan import Plan, plans_for_keys
 from attnlake.ingest.model.chosen import ChosenModel
 from attnlake.ingest.model.loader import unload
 from attnlake.ingest.study.options import IngestOptions
@@ -97,8 +97,7 @@ def intervene_on_study(
     """Run each of a study's edits on those keys of the study's own steps that the edit chooses."""
     catalog, chosen = lake.catalog(), []
     try:
-        # Edits need only the keys, and the study may have been ingested without its forecasts.
-        plans = [Plan(lake, catalog, step.model_copy(update={"forecast": "none"}), runner) for step in steps]
+        plans = plans_for_keys(lake, catalog, steps, runner)
         if any(plan.replacement or plan.new_entries or plan.answers for plan in plans):
             if dry_run:
                 return _upper_bound(plans, edits)

@@ -104,6 +104,11 @@ class Plan:
         return self.has_passes or bool(self.model.is_users_object and self.without_pass.new)
 
 
+def plans_for_keys(lake: Lake, catalog: Catalog, steps: list[IngestOptions], runner: Runner) -> list[Plan]:
+    """Plan a study only to learn its keys. It may have been ingested without its forecasts."""
+    return [Plan(lake, catalog, step.model_copy(update={"forecast": "none"}), runner) for step in steps]
+
+
 def _share_of(samples: list[Sample], runner: Runner) -> list[Sample]:
     """Return this shard's samples. Equal samples go to one shard, whatever the lake already holds."""
     ours = set(runner.share(dict.fromkeys(sample.content for sample in samples)))

@@ -21,7 +21,7 @@ class Selection:
     realizations: Sequence[int] | None = None
     lengths: Sequence[int] | None = None
     keys: frozenset[Key] | None = None
-    """The keys that meet a condition of `--where`."""
+    """The keys that meet a condition of `--where`, or that belong to a study."""
 
     def rows(self, catalog: Catalog) -> pl.DataFrame:
         """Return the selected rows of `catalog.keys.frame`."""

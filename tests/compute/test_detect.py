@@ -224,6 +224,23 @@ def test_a_study_file_answers_labels_and_detects(tmp_path, writer, cli):
     assert api.chart(tmp_path / "lake", "lens").to_dict()
 
 
+@pytest.mark.slow
+def test_a_study_detects_among_its_own_keys_whatever_else_the_lake_holds(copy, tmp_path, caplog):
+    study = tmp_path / "s.toml"
+    study.write_text(
+        "label = 'm'\nfamily = 'one'\nrealizations = 30\n"
+        "[[detect]]\nby = 'kind'\n[[detect]]\nuse = 'd'\nwhere = 'realization >= 25'\n"
+    )
+    assert api.run(copy, study, shard="0/2").detected == ()
+    assert "without --shard" in caplog.text
+    fitted, used = api.run(copy, study).detected
+    assert fitted.rows.equals(api.detect(copy, "kind", family="one", realization="0:29").rows)
+    assert used.rows["family", "realization"].rows() == [("one", place) for place in range(25, 30)]
+    study.write_text(f"{study.read_text()}family = 'two'\n")
+    with pytest.raises(AttnlakeError, match="table 2 failed on the study's own keys"):
+        api.run(copy, study)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
