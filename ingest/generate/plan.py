@@ -1,9 +1,12 @@
 """Deciding how each family is answered, and which of its prompts still lack an answer."""
 
-from collections.abc import Iterator, Mapping
+import logging
+from collections.abc import Iterable, Iterator, Mapping
+from typing import cast
 
 from attnlake.ingest.capture.task import choose_layers
 from attnlake.ingest.generate.task import AnswerTask
+from attnlake.ingest.inputs.exchange import Exchange
 from attnlake.ingest.inputs.sample import Sample
 from attnlake.ingest.model.chosen import ChosenModel
 from attnlake.ingest.study.options import IngestOptions
@@ -14,9 +17,12 @@ from attnlake.store.definitions.answer_tables import ANSWERS
 from attnlake.store.definitions.records import Decoding
 from attnlake.store.errors import AttnlakeError
 from attnlake.store.keys import Key
+from attnlake.store.wording import abridge
 
 LOT_PROMPTS, LOT_TOKENS = 128, 2**14
 """The most that is answered as one batch. This bounds the cache, and the work that an interruption loses."""
+
+log = logging.getLogger("attnlake")
 
 
 def choose_decodings(
@@ -54,7 +60,21 @@ def plan_answers(
     if tasks:
         model.require_head("answer with", "--generate")
         choose_layers(model.record, model.architecture.attention_layers)
+        _note_unused_chat_template(model, tasks.values())
     return tasks
+
+
+def _note_unused_chat_template(model: ChosenModel, tasks: Iterable[AnswerTask]) -> None:
+    """Warn, and do not refuse, since base models may have a chat template too."""
+    plain = {task.sample.family.name for task in tasks if not cast(Exchange, task.sample.data).is_chat}
+    if plain and model.tokenizer.chat_template:
+        log.warning(
+            "%s has a chat template, but it will continue the prompts of %s as plain text. A model that was "
+            "tuned to chat then often writes nothing. If this is one, pass --chat, with a new --name if the "
+            "lake already has these prompts.",
+            model.name,
+            abridge(sorted(plain)),
+        )
 
 
 def lots_of(tasks: list[AnswerTask]) -> Iterator[list[AnswerTask]]:
