@@ -132,7 +132,7 @@ def remote(
     try:
         from distributed import Client, KilledWorker
     except ImportError as error:
-        raise AttnlakeError("--scheduler needs the cluster extra: pip install '.[cluster]'.") from error
+        raise AttnlakeError("--scheduler needs Dask: pip install 'dask[distributed]'.") from error
     try:
         client = Client(scheduler, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -363,7 +363,7 @@ def _open_storage(location: Location) -> Storage:
         try:
             from attnlake.store.files.s3 import S3Storage
         except ImportError as error:
-            raise AttnlakeError("A lake on S3 needs the s3 extra: pip install '.[s3]'.") from error
+            raise AttnlakeError("A lake on S3 needs s3fs: pip install s3fs.") from error
         return S3Storage(text)
     if "://" in text or not text:
         raise AttnlakeError(f"{text!r} cannot be the location of a lake. Give a folder or s3://bucket/path.")

@@ -41,7 +41,8 @@ def _explain(location: str, error: BaseException) -> str:
     if caused_by(errors.RepositoryNotFoundError, errors.HFValidationError) or statuses & {401, 403, 404}:
         return (
             f"{location!r} is not a folder, and the hub has no such model that you may read. "
-            "Check the spelling; if it is private or gated, get access and run `hf auth login`."
+            "Check the spelling, and any --revision. If it is private or gated, get access and run "
+            "`hf auth login`."
         )
     broke_off = any(type(link).__module__.startswith("httpx") for link in chain)
     if broke_off or caused_by(errors.LocalEntryNotFoundError, errors.OfflineModeIsEnabled):

@@ -49,7 +49,7 @@ def load_config(checkpoint: Checkpoint) -> Any:
     holds_adapter = checkpoint.base or (checkpoint.is_folder and checkpoint.file(ADAPTER_CONFIG))
     if holds_adapter and not importlib.util.find_spec("peft"):
         raise AttnlakeError(
-            f"{checkpoint.location} holds a PEFT adapter, which needs the peft extra: pip install '.[peft]'."
+            f"{checkpoint.location} holds a PEFT adapter, which needs peft: pip install peft."
         )
     if checkpoint.base:
         return load_config(checkpoint.base)

@@ -176,7 +176,7 @@ def with_virtual_tokens(adapter, _):
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        (without_peft, "needs the peft extra"),
+        (without_peft, "pip install peft"),
         (without_base, "base_model_name_or_path.*no model folder"),
         (without_a_weight, "missing adapter keys"),
         (with_virtual_tokens, "adds virtual tokens"),
