@@ -70,8 +70,7 @@ def _note_unused_chat_template(model: ChosenModel, tasks: Iterable[AnswerTask]) 
     if plain and model.tokenizer.chat_template:
         log.warning(
             "%s has a chat template, but it will continue the prompts of %s as plain text. A model that was "
-            "tuned to chat then often writes nothing. If this is one, pass --chat, with a new --name if the "
-            "lake already has these prompts.",
+            "tuned to chat then often writes nothing. If this is one, pass --chat.",
             model.name,
             abridge(sorted(plain)),
         )
