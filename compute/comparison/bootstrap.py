@@ -45,7 +45,20 @@ def draw_weights(labels: Labels, rng: np.random.Generator) -> Counts:
 def intervals(labels: Labels, weights: Counts, values: Doubles) -> Doubles:
     """Return the 95% interval of each column's statistic, as (low or high, column)."""
     drawn = resampled_statistics(labels, weights, values)
-    return np.nanquantile(drawn, [0.025, 0.975], axis=0).round(5)
+    return allowing_for_unseen_units(labels, *np.nanquantile(drawn, [0.025, 0.975], axis=0)).round(5)
+
+
+def allowing_for_unseen_units(labels: Labels, low: Doubles, high: Doubles) -> Doubles:
+    """Widen the intervals that lie too near to a perfect order, which no resample can disturb.
+
+    >>> labels = Labels(np.repeat([0.0, 1], 30), np.arange(60), is_two_groups=True)
+    >>> allowing_for_unseen_units(labels, low=np.array([1, 0.6, 0]), high=np.array([1, 0.8, 0])).round(2)
+    array([[0.88, 0.6 , 0.  ],
+           [1.  , 0.8 , 0.12]])
+    """
+    strongest = 1 - labels.unseen_share
+    strongest_reversed = 2 * labels.no_effect - strongest
+    return np.array([np.minimum(low, strongest), np.maximum(high, strongest_reversed)])
 
 
 def resampled_statistics(labels: Labels, weights: Counts, values: Doubles) -> Doubles:

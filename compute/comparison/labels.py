@@ -49,6 +49,14 @@ class Labels:
         sides = (self.values == 0, self.values == 1) if self.is_two_groups else (slice(None),)
         return min(len(np.unique(self.units[side])) for side in sides)
 
+    @property
+    def unseen_share(self) -> float:
+        """The largest share of a group that its sample misses wholly as often as one time in 40.
+
+        No resample can show such units, so every interval leaves room for them.
+        """
+        return float(1 - 0.025 ** (1 / self.fewest_units))
+
 
 def blocks_of(count: int, keys: int) -> list[slice]:
     """Divide `count` resamples or permutations into blocks that take little memory for this many keys.

@@ -140,17 +140,11 @@ class Comparison:
         if self.fewest_units < FEW_UNITS:
             caution = (
                 f"With only {self.fewest_units} units{' in the smaller group' if self.groups else ''}, the "
-                f"intervals are too narrow, and a real effect can easily miss p < {LEVEL}."
+                f"intervals are rough, and a real effect can easily miss p < {LEVEL}."
             )
             if self.groups and self.units < 8:
                 caution += " With five pairs, or seven units in all, p can never be that small."
             cautions.append(caution)
-        is_perfect = (pl.col("statistic") - self.no_effect).abs() == 1 - self.no_effect
-        if self.rows.filter(is_perfect).height:
-            cautions.append(
-                "Where these keys are in perfect order, resampling gives an interval of no width. New keys "
-                "may still be out of order."
-            )
         if self.keys["family"].n_unique() > 2 and self.by != "family" and not self.group:
             cautions.append(
                 "The result is about these families. To ask whether it holds for others, add --group family."

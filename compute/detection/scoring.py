@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 from scipy import stats
 
-from attnlake.compute.comparison.bootstrap import draw_weights
+from attnlake.compute.comparison.bootstrap import allowing_for_unseen_units, draw_weights
 from attnlake.compute.comparison.labels import Labels
 from attnlake.compute.comparison.probe import (
     FOLDS,
@@ -76,12 +76,14 @@ def score_readouts(
     rows = []
     for name, drawn in aurocs.items():
         auroc = drawn[0]
-        low, high = (auroc + _WIDENING * (np.quantile(drawn[1:], [0.025, 0.975]) - auroc)).clip(0, 1)
+        widened = auroc + _WIDENING * (np.quantile(drawn[1:], [0.025, 0.975]) - auroc)
+        low, high = allowing_for_unseen_units(labels, *widened.clip(0, 1))
         gain = gain_low = gain_high = None
         if name in together:
             gains = held_out_aurocs(together[name], labels, folds, weights) - aurocs[BASELINE.name]
             # The intervals hold for all the readouts at once, so that trying many finds no false gain.
             margin = stats.t.isf(0.025 / len(rivals), labels.fewest_units - 1) * _WIDENING * gains[1:].std()
+            margin = max(margin, labels.unseen_share)
             gain, gain_low, gain_high = gains[0], gains[0] - margin, gains[0] + margin
         settings = Counter(chosen[_Fit(name, False, fold)].setting for fold in range(len(folds)))
         rows.append(

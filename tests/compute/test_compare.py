@@ -151,8 +151,8 @@ def test_complexity_leaves_the_controls_out_and_counts_equal_prompts_once(two_mo
     assert result.keys.height == api.sql(two_models, query).item() < 15
     result = api.compare(two_models, "chaotic", model="base", between=[True, False], lengths=30)
     assert result.groups["true"] == 6
-    assert "the intervals are too narrow" in str(result)
-    assert ("no width" in str(result)) == result.rows["statistic"].is_in([0.0, 1.0]).any()
+    assert "the intervals are rough" in str(result)
+    assert result.rows["low"].max() == pytest.approx(0.025 ** (1 / 6), abs=1e-5)  # Of a perfect order.
 
 
 def test_distinct_states_are_counted_in_each_prefix(two_models):

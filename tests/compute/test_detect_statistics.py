@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from scipy.stats import binomtest
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import StandardScaler
@@ -77,6 +78,15 @@ def test_nothing_is_fitted_or_chosen_on_a_held_out_fold(monkeypatch):
     )
     in_training = {name: [changed(each, fold.train[:1]) for each in own] for name, own in readouts.items()}
     assert all(np.not_equal(predictions(in_training, labels), before))
+
+
+def test_a_perfect_detector_and_a_gain_of_nothing_still_have_intervals():
+    labels = labels_of(np.arange(60) % 2)
+    telling = [Inputs(10 * labels.values[:, None] + np.random.default_rng(0).normal(size=(60, 1)))]
+    row = scored({"baseline": telling, "hidden": telling}, labels).rows.filter(readout="hidden")
+    bound = binomtest(30, 30).proportion_ci().low
+    found = row.select("auroc", "low", "high", "gain", "gain_low", "gain_high").row(0)
+    assert found == pytest.approx((1, bound, 1, 0, bound - 1, 1 - bound), abs=1e-6)
 
 
 def test_no_fold_divides_a_unit_even_within_the_training_keys():

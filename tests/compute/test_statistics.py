@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from attnlake.compute.comparison import job
 from attnlake.compute.comparison import search as searching
-from attnlake.compute.comparison.bootstrap import draw_weights, resampled_statistics
+from attnlake.compute.comparison.bootstrap import draw_weights, intervals, resampled_statistics
 from attnlake.compute.comparison.controls import Controls
 from attnlake.compute.comparison.labels import Labels
 from attnlake.compute.runners import local
@@ -114,6 +114,24 @@ def test_an_interval_is_scipys_own_bootstrap_up_to_chance(runner, design, sample
     ).confidence_interval
     row = row_of(VALUES, design, runner)
     assert (row["low"], row["high"]) == pytest.approx(expected, abs=0.025)
+
+
+@pytest.mark.parametrize("size", [8, 15, 30, 100])
+def test_intervals_hold_the_true_auroc_even_where_the_groups_hardly_overlap(size):
+    rng, labels = np.random.default_rng(0), labelled(np.repeat([0.0, 1], size))
+    weights = draw_weights(labels, rng)
+    for truth in (0.003, 0.5, 0.9, 0.97, 0.997):
+        shift = 2**0.5 * stats.norm.ppf(truth) * labels.values[:, None]
+        low, high = intervals(labels, weights, rng.normal(size=(2 * size, 500)) + shift)
+        assert ((low <= truth) & (truth <= high)).mean() > 0.9, truth
+
+
+def test_a_perfect_order_of_a_number_shows_no_more_than_its_units_can(runner):
+    values = np.arange(20.0)
+    rising, falling = (row_of(sign * values, labelled(values), runner) for sign in (1, -1))
+    bound = stats.binomtest(20, 20).proportion_ci().low
+    found = [row[end] for row in (rising, falling) for end in ("low", "high")]
+    assert found == pytest.approx([bound, 1, -1, -bound], abs=1e-5)
 
 
 @pytest.mark.slow
