@@ -21,6 +21,7 @@ from attnlake.store.wording import abridge
 
 WINDOW = 12_000
 SHORTEST = 2_000
+_EXCERPT_LINES, _EXCERPT_WIDTH = 200, 1_000
 
 log = logging.getLogger("attnlake")
 
@@ -80,14 +81,20 @@ def _are_code(documents: list[Document]) -> list[bool]:
     pooled: dict[str, str] = defaultdict(str)
     for document in documents:
         if len(pooled[document.suffix]) < 100_000:
-            pooled[document.suffix] += document.text[:5000] + "\n"
+            pooled[document.suffix] += _excerpt(document.text) + "\n"
     is_code = {
         suffix: suffix in (*_CODE, NOTEBOOK) or (suffix not in _PROSE and not _reads_as_prose(text))
         for suffix, text in pooled.items()
     }
     return [
-        is_code[each.suffix] if each.suffix else _has_lines_of_code(each.text[:5000]) for each in documents
+        is_code[each.suffix] if each.suffix else _has_lines_of_code(_excerpt(each.text)) for each in documents
     ]
+
+
+def _excerpt(text: str) -> str:
+    """Return lines from all over a text, since source code often opens with a long licence or docstring."""
+    lines = [line for line in text.split("\n") if line.strip()]
+    return "\n".join(line[:_EXCERPT_WIDTH] for line in lines[:: len(lines) // _EXCERPT_LINES + 1])
 
 
 def _has_lines_of_code(text: str) -> bool:

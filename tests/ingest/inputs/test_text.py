@@ -70,6 +70,13 @@ def test_records_keep_their_families_and_order_and_short_ones_are_joined(tmp_pat
     ]
 
 
+@pytest.mark.parametrize("name", ["a.jsonl", "a.unknown"])
+def test_code_that_opens_with_a_long_docstring_keeps_its_whitespace(tmp_path, name):
+    source = '"""\n' + "This line only explains the module.\n" * 150 + '"""\n' + CODE
+    (tmp_path / name).write_text(json.dumps({"text": source}) if name == "a.jsonl" else source)
+    assert [(s.family.kind.name, s.data) for s in read(tmp_path / name)] == [("code", source)]
+
+
 def test_a_record_without_text_is_named(tmp_path):
     (tmp_path / "a.jsonl").write_text('{"text": "a"}\n{"body": "b"}\n')
     with pytest.raises(AttnlakeError, match=r"record 2 has no text under 'text'"):
