@@ -188,7 +188,7 @@ def check(options: LoadingOptions) -> "Checked":
 
 def _detect_on_study(lake: Lake, study: Study, options: RunJob) -> "tuple[Detection | Detected, ...]":
     """Run the study's `[[detect]]` tables on its own keys, whatever else the lake holds."""
-    from attnlake.ingest.job.plan import plans_for_keys
+    from attnlake.ingest.job.run import keys_of_study
 
     if options.shard:
         log.warning(
@@ -196,8 +196,7 @@ def _detect_on_study(lake: Lake, study: Study, options: RunJob) -> "tuple[Detect
             "the study once more without --shard."
         )
         return ()
-    plans = plans_for_keys(lake, lake.catalog(), study.steps, TaskRunner())
-    keys = frozenset(key for plan in plans for key in plan.keys)
+    keys = keys_of_study(lake, study.steps, TaskRunner())
     results = []
     for place, table in enumerate(study.detect_tables, 1):
         try:

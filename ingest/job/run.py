@@ -10,7 +10,7 @@ from attnlake.ingest.forecast.task import run_forecast
 from attnlake.ingest.generate.plan import lots_of
 from attnlake.ingest.generate.task import run_answers
 from attnlake.ingest.job.estimate import Estimate, check_room, estimate
-from attnlake.ingest.job.plan import Plan
+from attnlake.ingest.job.plan import Plan, plans_for_keys
 from attnlake.ingest.job.preview import first_prompts
 from attnlake.ingest.model.loader import unload
 from attnlake.ingest.study.options import IngestOptions
@@ -19,6 +19,7 @@ from attnlake.store.catalog.state import Catalog
 from attnlake.store.definitions.records import Change
 from attnlake.store.draft import commit
 from attnlake.store.errors import AttnlakeError, NameTakenError
+from attnlake.store.keys import Key
 from attnlake.store.lake import Lake
 from attnlake.store.runner import Runner
 from attnlake.store.upkeep.leftovers import reclaim
@@ -50,6 +51,15 @@ def ingest(
                 plan = Plan(lake, lake.catalog(), plan.options, runner, plan.recipe.measurer)
             followed.append(_carry_out(lake, plan, runner))
         return estimate(followed)
+    finally:
+        unload()
+
+
+def keys_of_study(lake: Lake, steps: list[IngestOptions], runner: Runner) -> frozenset[Key]:
+    """Return the keys of a study that has been ingested."""
+    try:
+        plans = plans_for_keys(lake, lake.catalog(), steps, runner)
+        return frozenset(key for plan in plans for key in plan.keys)
     finally:
         unload()
 
