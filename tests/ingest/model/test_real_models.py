@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
+import torch
 from transformers import AutoTokenizer
 
 from attnlake import api
@@ -22,12 +23,19 @@ REFERENCE = Path(__file__).parents[2] / "fixtures" / "reference"
 ACCURACY = {"single": (1e-4, 0.005), "half": (2e-3, 0.02)}
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("Needs CUDA")
+    return request.param
+
+
 @pytest.mark.parametrize("precision", ACCURACY)
-def test_smollm2_matches_the_reference(tmp_path, precision):
-    options = {"realizations": 1, "precision": precision, "device": "cpu"}
+def test_smollm2_matches_the_reference(tmp_path, precision, device):
+    options = {"realizations": 1, "precision": precision, "device": device}
     api.ingest(tmp_path, family="logistic-3.9", lengths=1000, **options)
     api.ingest(tmp_path, family="constant,period-4,logistic-3.9", lengths="100,200", forecast=20, **options)
-    api.compute(tmp_path)
+    api.compute(tmp_path, device=device)
     ours, (absolute, relative) = (
         api.sql(tmp_path, "from layer_diagnostics natural join layer_baselines"),
         ACCURACY[precision],
@@ -97,9 +105,9 @@ def test_pythia_in_16_bits_stays_close_to_float32(tmp_path):
     assert api.sql(tmp_path, "select distinct attention_path from captures").item() == "fast"
 
 
-def test_smollm2s_node_scores_match_the_reference(tmp_path):
+def test_smollm2s_node_scores_match_the_reference(tmp_path, device):
     api.ingest(
-        tmp_path, family="period-8,logistic-3.9", realizations=1, lengths=100, score=True, device="cpu"
+        tmp_path, family="period-8,logistic-3.9", realizations=1, lengths=100, score=True, device=device
     )
     reference = pl.read_csv(REFERENCE / "node_scores.csv").sort("family", "node")
     found = api.sql(tmp_path, "from node_scores order by family, node")
@@ -122,10 +130,10 @@ def test_an_instruct_models_chats_have_the_tokens_of_its_own_template(tmp_path):
 
 
 @pytest.mark.parametrize("precision", ACCURACY)
-def test_smollm2s_heads_variants_and_ranks_match_the_reference(tmp_path, precision):
-    options = {"realizations": 1, "precision": precision, "device": "cpu", "layers": "4,19,25"}
+def test_smollm2s_heads_variants_and_ranks_match_the_reference(tmp_path, precision, device):
+    options = {"realizations": 1, "precision": precision, "device": device, "layers": "4,19,25"}
     api.ingest(tmp_path, family="period-8,logistic-3.9", lengths="100,140", heads="full", **options)
-    api.compute(tmp_path, graph="all", svd=True)
+    api.compute(tmp_path, graph="all", svd=True, device=device)
     absolute, relative = ACCURACY[precision]
     for name, rows in (
         ("heads.csv", "head_stats natural join head_diagnostics"),
@@ -163,11 +171,11 @@ def test_gpt2s_known_heads_are_found(tmp_path):
 
 
 @pytest.mark.parametrize("scope", ["all", "scored"])
-def test_smollm2s_effects_match_the_reference(tmp_path, scope):
+def test_smollm2s_effects_match_the_reference(tmp_path, scope, device):
     reference = pl.read_csv(REFERENCE / "effects.csv").filter(scope=scope)
-    api.ingest(tmp_path, family="period-8,logistic-3.9", realizations=1, lengths=100, layers=1, device="cpu")
+    api.ingest(tmp_path, family="period-8,logistic-3.9", realizations=1, lengths=100, layers=1, device=device)
     edits = reference["edit"].unique().to_list()
-    api.intervene(tmp_path, edit=edits, at="4,19,25", scope=scope, controls=scope == "all", device="cpu")
+    api.intervene(tmp_path, edit=edits, at="4,19,25", scope=scope, controls=scope == "all", device=device)
     key, values = reference.columns[:-2], reference.columns[-2:]
     found = reference.select(key).join(
         api.sql(tmp_path, "from effects"), on=key, how="left", maintain_order="left"
@@ -184,10 +192,7 @@ def test_the_lookback_is_lowest_where_a_gaussian_switches(tmp_path):
 
 
 CAPITALS = {"France": "Paris", "Peru": "Lima", "Burkina Faso": "Ouagadougou", "New Zealand": "Wellington"}
-QUESTIONS = {
-    "prompts": [{"country": country, "capital": city} for country, city in CAPITALS.items()],
-    "device": "cpu",
-}
+QUESTIONS = [{"country": country, "capital": city} for country, city in CAPITALS.items()]
 PLAIN_QUESTION = "Q: What is the capital of {country}?\nA:"
 
 
@@ -199,18 +204,22 @@ def beside_reference(lake, query, name, on):
     ), reference
 
 
-def test_greedy_answers_match_the_reference(tmp_path):
-    api.ingest(tmp_path, template=PLAIN_QUESTION, generate=10, stop="\n", **QUESTIONS)
-    chat = {"template": "What is the capital of {country}?", "system": "Answer in a few words."}
-    api.ingest(tmp_path, model=f"{SMOL}-Instruct", name="chat", generate=10, **chat, **QUESTIONS)
-    found, reference = beside_reference(
-        tmp_path, "from answers natural join scores", "answers.csv", ["model", "realization"]
-    )
+HOW_TO_ASK = {
+    SMOL: {"template": PLAIN_QUESTION, "stop": "\n"},
+    f"{SMOL}-Instruct": {"template": "What is the capital of {country}?", "system": "Answer in a few words."},
+}
+
+
+@pytest.mark.parametrize("name", HOW_TO_ASK)
+def test_greedy_answers_match_the_reference(tmp_path, name, device):
+    api.ingest(tmp_path, model=name, prompts=QUESTIONS, generate=10, device=device, **HOW_TO_ASK[name])
+    found = api.sql(tmp_path, "from answers natural join scores order by realization")
+    reference = pl.read_csv(REFERENCE / "answers.csv").filter(model=name).sort("realization")
     assert found["text", "tokens", "ended"].rows() == reference["text", "tokens", "ended"].rows()
     np.testing.assert_allclose(found["response_logprob"], reference["logprob"], rtol=0, atol=2e-3)
 
 
-def test_readouts_vectors_and_the_lens_match_the_reference(tmp_path):
+def test_readouts_vectors_and_the_lens_match_the_reference(tmp_path, device):
     api.ingest(
         tmp_path,
         template=PLAIN_QUESTION,
@@ -218,7 +227,8 @@ def test_readouts_vectors_and_the_lens_match_the_reference(tmp_path):
         heads="stats",
         lens=True,
         vectors=True,
-        **QUESTIONS,
+        prompts=QUESTIONS,
+        device=device,
     )
     firsts = ", ".join(f"lap_eigvals[{k}] as lap_{k}, sink_scores[{k}] as sink_{k}" for k in (1, 2, 3))
     found, reference = beside_reference(
@@ -239,8 +249,8 @@ def test_readouts_vectors_and_the_lens_match_the_reference(tmp_path):
     np.testing.assert_allclose(found["logprob"], reference["lens_logprob"], rtol=0, atol=2e-3)
 
 
-def test_the_value_graph_matches_the_reference(tmp_path):
-    api.ingest(tmp_path, family="period-8", realizations=1, lengths=100, graph="value", device="cpu")
+def test_the_value_graph_matches_the_reference(tmp_path, device):
+    api.ingest(tmp_path, family="period-8", realizations=1, lengths=100, graph="value", device=device)
     api.compute(tmp_path)
     found, reference = beside_reference(
         tmp_path, "from variant_diagnostics", "value_graph.csv", ["variant", "layer"]
