@@ -216,7 +216,6 @@ def test_an_answer_keeps_its_first_space_where_the_tokenizer_drops_that_of_a_tex
     assert answer.text == " c"
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("options", "is_warned"), [({}, True), ({"chat": True}, False)])
 def test_answering_without_the_models_chat_template_is_warned_of(tmp_path, caplog, options, is_warned):
     model = {"model": tiny.writer(), "tokenizer": tiny.chat_tokenizer(), "label": "m"}
@@ -224,6 +223,7 @@ def test_answering_without_the_models_chat_template_is_warned_of(tmp_path, caplo
     assert ("pass --chat" in caplog.text) == is_warned
 
 
+@pytest.mark.slow
 def test_a_chat_is_answered_after_its_open_turn_and_an_earlier_reply_is_no_response(tmp_path):
     model, turns = tiny.writer(), [("user", "hi"), ("assistant", "yes"), ("user", "so?")]
     chat = {"messages": [{"role": role, "content": text} for role, text in turns]}
