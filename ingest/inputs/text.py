@@ -91,21 +91,25 @@ def _are_code(documents: list[Document]) -> list[bool]:
     ]
 
 
+def _filled_lines(text: str) -> list[str]:
+    return [line for line in text.split("\n") if line.strip()]
+
+
 def _excerpt(text: str) -> str:
     """Return lines from all over a text, since source code often opens with a long licence or docstring."""
-    lines = [line for line in text.split("\n") if line.strip()]
+    lines = _filled_lines(text)
     return "\n".join(line[:_EXCERPT_WIDTH] for line in lines[:: len(lines) // _EXCERPT_LINES + 1])
 
 
 def _has_lines_of_code(text: str) -> bool:
-    lines = [line for line in text.split("\n") if line.strip()]
+    lines = _filled_lines(text)
     telling = sum(bool(re.search(r"^\s+.*[(=_]|([{}]|\):?|(?<!&\w{4});)\s*$", line)) for line in lines)
     return telling > max(1, len(lines) / 4)
 
 
 def _reads_as_prose(text: str) -> bool:
     """Return whether a text has few signs of mathematics or programming, and few short, indented lines."""
-    lines = [line for line in text.split("\n") if line.strip()]
+    lines = _filled_lines(text)
     signs = sum(bool(re.search(r"[=_{}\[\]<>|\\^$#+\u2190-\u22ff]", word)) for word in text.split())
     indented = sum(line[0] in " \t" and len(line.strip()) < 40 for line in lines)
     return not _has_lines_of_code(text) and signs <= len(text) / 150 and indented <= len(lines) / 4
