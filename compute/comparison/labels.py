@@ -53,7 +53,7 @@ class Labels:
     def unseen_share(self) -> float:
         """The largest share of a group that its sample misses wholly as often as one time in 40.
 
-        No resample can show such units, so every interval leaves room for them.
+        No resample can show such units, so intervals that lie near a perfect order are widened for them.
         """
         return float(1 - 0.025 ** (1 / self.fewest_units))
 
